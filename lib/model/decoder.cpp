@@ -11,14 +11,13 @@ namespace peftrun {
 namespace {
 
 // longrope's factors follow each example's own length, so what it is packed with changes nothing.
-Tensor frequencies_of(const Rope& rope, const Sequences& sequences, at::Device device) {
+Tensor frequencies_of(const Rope& rope, const std::vector<int32_t>& boundaries,
+                      const std::vector<int64_t>& positions, at::Device device) {
   Tensor frequencies = upload(rope.frequencies, device);
-  if (rope.long_frequencies.empty() || sequences.longest <= rope.short_length) return frequencies;
+  if (rope.long_frequencies.empty()) return frequencies;
   std::vector<uint8_t> is_long;
-  for (size_t i = 1; i < sequences.boundaries.size(); ++i) {
-    is_long.resize(sequences.boundaries[i],
-                   sequences.boundaries[i] - sequences.boundaries[i - 1] > rope.short_length ? 1 : 0);
-  }
+  for (size_t i = 1; i < boundaries.size(); ++i)
+    is_long.resize(boundaries[i], positions[boundaries[i] - 1] >= rope.short_length ? 1 : 0);
   return upload(rope.long_frequencies, device).where(upload(is_long, device).unsqueeze(1) != 0, frequencies);
 }
 
@@ -68,7 +67,7 @@ BatchContext Decoder::context(const std::vector<int32_t>& boundaries, const std:
                      .token_keys = std::move(token_keys)};
   for (const Rope& rope : spec_.ropes) {
     batch.rotary.push_back(RotaryTable::at_positions(
-        batch.positions, frequencies_of(rope, batch.sequences, compute_.device), rope.amplitude));
+        batch.positions, frequencies_of(rope, boundaries, positions, compute_.device), rope.amplitude));
   }
   return batch;
 }
@@ -97,8 +96,10 @@ Tensor Decoder::attend(int layer, const Tensor& x, const BatchContext& batch,
     qkv = at::cat(parts, 1);
   }
   const BlockSpec& spec = spec_.blocks[layer];
-  const Tensor attended = attention(qkv, spec_.attention, spec.attention, batch.sequences,
-                                    batch.rotary.empty() ? RotaryTable() : batch.rotary[spec.rope], compute_);
+  const RotaryTable rotary = batch.rotary.empty() ? RotaryTable() : batch.rotary[spec.rope];
+  const Tensor attended = batch.cached_attention ? batch.cached_attention(layer, qkv, rotary)
+                                                 : attention(qkv, spec_.attention, spec.attention,
+                                                             batch.sequences, rotary, compute_);
   return linear(attended, block.attention_out, batch.token_keys, weights, compute_);
 }
 

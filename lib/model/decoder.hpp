@@ -9,6 +9,9 @@
 
 namespace peftrun {
 
+// As attention(), for tokens that also see keys and values from earlier passes.
+using CachedAttention = std::function<Tensor(int layer, const Tensor& qkv, const RotaryTable& rotary)>;
+
 // What every block needs to know of a micro-batch, besides its hidden states.
 struct BatchContext {
   Sequences sequences;
@@ -16,6 +19,7 @@ struct BatchContext {
   std::vector<RotaryTable> rotary;         // For each of the model's ropes.
   Tensor token_keys;                       // For dropout; undefined in evaluation.
   std::shared_ptr<RouterBalance> balance;  // Null unless the routers' auxiliary loss is wanted.
+  CachedAttention cached_attention;        // Empty except in generation.
 };
 
 // What is attached to a module. Any part may be empty.
@@ -33,7 +37,7 @@ class Decoder {
   // The adapters must outlive it.
   Decoder(const ModelSpec& spec, const Compute& compute, const AdapterLookup& adapters);
 
-  // `boundaries` and `positions` are a PackedBatch's.
+  // `boundaries` and `positions` are a PackedBatch's. In generation an example may start past position 0.
   BatchContext context(const std::vector<int32_t>& boundaries, const std::vector<int64_t>& positions,
                        Tensor token_keys) const;
 
