@@ -15,7 +15,7 @@ enum class Quantization { kNf4, kFp4, kInt8, kNone };
 enum class Precision { kAuto, kBFloat16, kFloat16, kFloat32 };
 enum class AdapterType { kLora, kDora, kSsf };
 enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference };
-enum class TrainOn { kResponses, kLastResponse, kAll };
+enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions };
 enum class TooLong { kAuto, kTruncate, kDrop };
 enum class Objective { kSft, kDpo };
 enum class DpoLoss { kSigmoid, kIpo };
@@ -86,6 +86,7 @@ struct DataSource {
   std::vector<std::string> files;  // Patterns, within a folder or a hub data set.
   std::string revision;
   double fraction = 1;
+  std::map<std::string, std::string> compose;  // Our field's name -> a Jinja template over the file's fields.
 };
 
 // At most one of the three is set.
@@ -101,6 +102,7 @@ struct DataConfig {
   RowFormat format{};
   Columns columns;
   TrainOn train_on{};
+  bool empty_system{};
   std::optional<int64_t> max_length;
   TooLong too_long{};
   bool shuffle{};
@@ -121,7 +123,9 @@ struct TrainConfig {
   std::optional<int64_t> max_steps;
   double learning_rate{};  // With `auto` resolved.
   Schedule schedule{};
+  double min_rate_ratio{};
   Warmup warmup;
+  std::optional<int64_t> max_warmup_steps;
   double weight_decay{};
   std::array<double, 2> adam_betas{};
   double adam_epsilon{};
@@ -172,6 +176,8 @@ struct Config {
 
   // For each dotted key that the user set, where: "config.yaml:12" or "the command line".
   std::map<std::string, std::string> origins;
+  // Where the file gave a batch for each device: the number of ranks that it was multiplied by.
+  std::optional<int64_t> batch_ranks;
 };
 
 }  // namespace peftrun
