@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "ops/add_product.hpp"
+#include "ops/product.hpp"
 #include "ops/scale_columns.hpp"
 
 namespace peftrun {
@@ -21,13 +21,13 @@ class FrozenTerm final : public LinearTerm {
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
     const at::ScalarType dtype = y.scalar_type();
-    if (update_.a.defined()) y.addmm_(input.x.mm(update_.a.to(dtype).t()), update_.b.to(dtype).t());
+    if (update_.a.defined()) add_product(y, product(input.x, update_.a.to(dtype).t()), update_.b.to(dtype).t());
     if (update_.gain.defined()) scale_columns(y, update_.gain, /*keep_unscaled=*/false);
     return [this, dtype](const AdapterGradients& grads) {
       if (update_.gain.defined())
         scale_columns(grads.base_grad.copy_(grads.y_grad), update_.gain, /*keep_unscaled=*/false);
       const Tensor& sum_grad = update_.gain.defined() ? grads.base_grad : grads.y_grad;
-      if (update_.a.defined()) grads.x_grad.addmm_(sum_grad.mm(update_.b.to(dtype)), update_.a.to(dtype));
+      if (update_.a.defined()) add_product(grads.x_grad, product(sum_grad, update_.b.to(dtype)), update_.a.to(dtype));
     };
   }
 
@@ -49,10 +49,10 @@ class SavedWeight final : public LinearTerm {
   bool rescales_base(const AdapterInput& /*input*/) const override { return true; }
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
-    y.copy_(reference(input, y));
+    y.copy_(product(input.x, weight_.to(y.scalar_type()).t()));
     return [this, x = input.x](const AdapterGradients& grads) {
       grads.base_grad.zero_();
-      grads.x_grad.addmm_(grads.y_grad, weight_.to(x.scalar_type()));
+      add_product(grads.x_grad, grads.y_grad, weight_.to(x.scalar_type()));
       add_product(weight_.grad(), grads.y_grad.t(), x);
     };
   }

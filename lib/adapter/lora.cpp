@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "core/random.hpp"
-#include "ops/add_product.hpp"
+#include "ops/product.hpp"
 #include "ops/dropout.hpp"
 #include "ops/scale_columns.hpp"
 
@@ -66,8 +66,8 @@ void Lora::measure_base(const Tensor& weight, bool is_new) {
 
 // |W + sBA|² = |W|² + 2s <B, W Aᵀ> + s² <B, B (A Aᵀ)> for each row, without forming BA.
 Tensor Lora::row_norms(const Tensor& weight) const {
-  const Tensor paired =
-      weight.to(at::kFloat).mm(a_.t()).addmm_(b_, a_.mm(a_.t()), 2 * scale_, scale_ * scale_);
+  const Tensor paired = product(weight.to(at::kFloat), a_.t()).mul_(2 * scale_);
+  add_product(paired, b_, product(a_, a_.t()), scale_ * scale_);
   return dora_norms(paired.mul_(b_).sum(1).add_(base_squares_));
 }
 
@@ -89,7 +89,7 @@ LinearAdapter::Backward Lora::forward(const AdapterInput& input, const Tensor& y
 }
 
 Tensor Lora::backward_low_rank(const Tensor& update_grad, const Tensor& dropped, const Tensor& low) const {
-  Tensor low_grad = update_grad.mm(derived_.b).mul_(scale_);
+  Tensor low_grad = product(update_grad, derived_.b).mul_(scale_);
   add_product(b_.grad(), update_grad.t(), low, scale_);
   add_product(a_.grad(), low_grad.t(), dropped);
   return low_grad;
@@ -97,14 +97,14 @@ Tensor Lora::backward_low_rank(const Tensor& update_grad, const Tensor& dropped,
 
 LinearAdapter::Backward Lora::forward_lora(const AdapterInput& input, const Tensor& y) const {
   const Dropout dropout = dropout_for(input);
-  const Tensor low = dropout.apply(input.x).mm(derived_.a.t());
-  y.addmm_(low, derived_.b.t(), 1, scale_);
+  const Tensor low = product(dropout.apply(input.x), derived_.a.t());
+  add_product(y, low, derived_.b.t(), scale_);
   return [this, dropout, low, x = input.x](const AdapterGradients& grads) {
     const Tensor low_grad = backward_low_rank(grads.y_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
-      dropout.add_to(grads.x_grad, low_grad.mm(derived_.a));
+      dropout.add_to(grads.x_grad, product(low_grad, derived_.a));
     } else {
-      grads.x_grad.addmm_(low_grad, derived_.a);
+      add_product(grads.x_grad, low_grad, derived_.a);
     }
   };
 }
@@ -112,12 +112,12 @@ LinearAdapter::Backward Lora::forward_lora(const AdapterInput& input, const Tens
 LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tensor& y) const {
   const Dropout dropout = dropout_for(input);
   const Tensor dropped = dropout.apply(input.x);
-  const Tensor low = dropped.mm(derived_.a.t());
+  const Tensor low = product(dropped, derived_.a.t());
   // `scaled` becomes g (x' Wᵀ + s x' Aᵀ Bᵀ). Without dropout that is all of y; with it, it costs a second
   // GEMM.
-  const Tensor scaled = dropout.is_active() ? dropped.mm(input.weight.to(y.scalar_type()).t()) : y;
+  const Tensor scaled = dropout.is_active() ? product(dropped, input.weight.to(y.scalar_type()).t()) : y;
   if (dropout.is_active()) y.sub_(scaled);
-  scaled.addmm_(low, derived_.b.t(), 1, scale_);
+  add_product(scaled, low, derived_.b.t(), scale_);
   const Tensor unscaled = scale_columns(scaled, derived_.gain, input.for_backward);
   if (dropout.is_active()) y.add_(scaled);
 
@@ -129,11 +129,11 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
                                derived_.norms);
     const Tensor low_grad = backward_low_rank(unscaled_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
-      dropout.add_to(
-          grads.x_grad,
-          unscaled_grad.sub_(y_grad).mm(grads.weight.to(y_grad.scalar_type())).addmm_(low_grad, derived_.a));
+      const Tensor dropped_grad = product(unscaled_grad.sub_(y_grad), grads.weight.to(y_grad.scalar_type()));
+      add_product(dropped_grad, low_grad, derived_.a);
+      dropout.add_to(grads.x_grad, dropped_grad);
     } else {
-      grads.x_grad.addmm_(low_grad, derived_.a);
+      add_product(grads.x_grad, low_grad, derived_.a);
     }
   };
 }

@@ -15,6 +15,7 @@
 #include "kernels/cpu/backend.hpp"
 #include "ops/attention.hpp"
 #include "ops/autograd.hpp"
+#include "ops/product.hpp"
 
 namespace peftrun {
 namespace {
@@ -86,14 +87,14 @@ CheckResult check_gemm(const Compute& compute) {
   const Tensor left = keyed_values({size, size}, 1).to(compute.options());
   const Tensor right = keyed_values({size, size}, 2).to(compute.options());
   const Tensor expected = left.slice(0, 0, 8).cpu().to(at::kDouble).mm(right.cpu().to(at::kDouble).t());
-  const double error = relative_error(left.mm(right.t()).slice(0, 0, 8), expected);
+  const double error = relative_error(product(left, right.t()).slice(0, 0, 8), expected);
 
   constexpr int kBetweenWaits = 10;
   double operations = 0;
   const Stopwatch stopwatch;
   while (stopwatch.seconds() < kSeconds) {
     for (int i = 0; i < kBetweenWaits; ++i)
-      operations += 2 * static_cast<double>(left.mm(right.t()).numel() * size);
+      operations += 2 * static_cast<double>(product(left, right.t()).numel() * size);
     synchronize(compute.device);
   }
   return {"GEMM " + dtype_name(compute.dtype), error <= rounding_tolerance(compute.dtype),

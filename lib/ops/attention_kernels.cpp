@@ -4,45 +4,17 @@
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/empty.h>
 
 #include "core/units.hpp"
 #include "device/gpu.hpp"
+#include "ops/cpu_attention.hpp"
 #include "ops/tiled_attention.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr int64_t kGpuHeadMultiple = 8;  // The GPU kernels read heads in 16-byte pieces.
-
-// The CPU kernel takes no lengths, so it runs once an example.
-Attended attend_on_cpu(const Qkv& in, const Sequences& sequences, double scale) {
-  // Example i as [1, heads, length, head_size].
-  const auto example = [boundaries = sequences.boundaries](const Tensor& x, size_t i) {
-    return x.slice(0, boundaries[i], boundaries[i + 1]).transpose(0, 1).unsqueeze(0);
-  };
-  const Tensor output = at::empty(in.q.sizes(), in.q.options());
-  std::vector<Tensor> log_sums;
-  for (size_t i = 0; i + 1 < sequences.boundaries.size(); ++i) {
-    const auto [result, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
-        example(in.q, i), example(in.k, i), example(in.v, i), 0, /*is_causal=*/true, std::nullopt, scale);
-    example(output, i).copy_(result);
-    log_sums.push_back(log_sum);
-  }
-  return {output, [=](const Tensor& output_grad, const Qkv& grads) {
-            for (size_t i = 0; i < log_sums.size(); ++i) {
-              const auto [q_grad, k_grad, v_grad] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
-                  example(output_grad, i), example(in.q, i), example(in.k, i), example(in.v, i),
-                  example(output, i), log_sums[i], 0, /*is_causal=*/true, std::nullopt, scale);
-              example(grads.q, i).copy_(q_grad);
-              example(grads.k, i).copy_(k_grad);
-              example(grads.v, i).copy_(v_grad);
-            }
-          }};
-}
 
 Attended attend_flash(const Qkv& in, const Sequences& sequences, double scale, int64_t window) {
   // How many keys a query sees before and after its own.
@@ -108,14 +80,13 @@ GpuAttention choose_gpu_attention(int capability, at::ScalarType dtype, int64_t 
 }
 
 Attended attend(const Qkv& inputs, const Sequences& sequences, const AttentionRule& rule) {
+  if (inputs.q.is_cpu()) return attend_on_cpu(inputs, sequences, rule);
   const int64_t window = rule.window < sequences.longest ? rule.window : 0;
-  const bool has_flash =
-      inputs.q.is_cuda() && choose_gpu_attention(gpu().info().capability, inputs.q.scalar_type(),
-                                                 inputs.q.size(2)) == GpuAttention::kFlash;
+  const bool has_flash = choose_gpu_attention(gpu().info().capability, inputs.q.scalar_type(),
+                                              inputs.q.size(2)) == GpuAttention::kFlash;
   if (rule.cap > 0 || (window > 0 && !has_flash)) return attend_in_tiles(inputs, sequences, rule);
-  if (has_flash) return attend_flash(inputs, sequences, rule.scale, window);
-  return inputs.q.is_cpu() ? attend_on_cpu(inputs, sequences, rule.scale)
-                           : attend_memory_efficient(inputs, sequences, rule.scale);
+  return has_flash ? attend_flash(inputs, sequences, rule.scale, window)
+                   : attend_memory_efficient(inputs, sequences, rule.scale);
 }
 
 }  // namespace peftrun

@@ -4,7 +4,7 @@
 
 #include "ops/attention.hpp"
 
-// LibTorch's fused attention kernels behind one signature. None holds a length x length matrix.
+// The attention kernels behind one signature. None holds a length x length matrix.
 namespace peftrun {
 
 // Each is [tokens, its heads, head_size], and may view a wider matrix.

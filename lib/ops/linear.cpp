@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "ops/autograd.hpp"
+#include "ops/product.hpp"
 
 namespace peftrun {
 namespace {
@@ -54,16 +55,17 @@ Tensor linear_reference(const Tensor& x, const std::vector<LinearLayer>& layers,
 
 Tensor input_gradient(const Tensor& y_grad, const Tensor& weight, const std::vector<Part>& parts) {
   if (std::ranges::none_of(parts, [](const Part& part) { return bool{part.backward}; }))
-    return y_grad.mm(weight);
+    return product(y_grad, weight);
   const bool any_rescaled = std::ranges::any_of(parts, &Part::rescaled);
   const Tensor base_grad = any_rescaled ? at::empty(y_grad.sizes(), y_grad.options()) : y_grad;
-  const Tensor x_grad = y_grad.new_zeros({y_grad.size(0), weight.size(1)});
+  Tensor x_grad = y_grad.new_zeros({y_grad.size(0), weight.size(1)});
   for (const Part& part : parts) {
     if (any_rescaled && !part.rescaled) part.columns(base_grad).copy_(part.columns(y_grad));
     if (part.backward)
       part.backward({part.columns(y_grad), part.rows(weight), part.columns(base_grad), x_grad});
   }
-  return x_grad.addmm_(base_grad, weight);
+  add_product(x_grad, base_grad, weight);
+  return x_grad;
 }
 
 }  // namespace
@@ -82,7 +84,7 @@ Tensor linear(const Tensor& x, const std::vector<LinearLayer>& layers, const Ten
   return record(differentiable, [&](const Tensors& inputs) {
     const std::vector<PackedWeight> packed = packed_weights(layers, weights);
     const Tensor weight = PackedWeight::stack(packed, compute);
-    const Tensor y = inputs[0].mm(weight.t());
+    const Tensor y = product(inputs[0], weight.t());
     std::vector<Part> parts(layers.size());
     for (size_t i = 0; i < layers.size(); ++i) {
       Part& part = parts[i];

@@ -8,7 +8,7 @@
 
 #include <limits>
 
-#include "ops/add_product.hpp"
+#include "ops/product.hpp"
 
 namespace peftrun {
 
@@ -26,7 +26,7 @@ SlicedHead::SlicedHead(Tensor hidden, const TokenList& targets, float cap, bool 
 }
 
 void SlicedHead::add_slice(const Tensor& slice, int64_t first_token) {
-  const Tensor terms = hidden_.mm(slice.t());
+  const Tensor terms = compute_.reference ? hidden_.mm(slice.t()) : product(hidden_, slice.t());
   const Tensor rescale = compute_.reference ? fold_reference(terms, first_token) : fold(terms, first_token);
   if (!other_rows_.defined()) return;
   other_rows_.mul_(rescale.unsqueeze(1));
@@ -89,10 +89,10 @@ Tensor SlicedHead::gradient() const {
 
 Tensor SlicedHead::slice_gradient(const Tensor& slice, int64_t first_token, const Tensor& weights) const {
   const Tensor log_total = (running_max_ + total().log()).unsqueeze(1);
-  const Tensor logits = capped(hidden_.mm(slice.t()).to(at::kFloat));
+  const Tensor logits = capped(product(hidden_, slice.t()).to(at::kFloat));
   const Tensor probabilities = (logits - log_total).exp_();
   const Tensor logit_grads = probabilities.neg_().add_(target_mask(first_token, slice.size(0))).mul_(weights);
-  return times_slope(logit_grads, logits).to(compute_.dtype).t().mm(hidden_);
+  return product(times_slope(logit_grads, logits).to(compute_.dtype).t(), hidden_);
 }
 
 }  // namespace peftrun

@@ -8,8 +8,7 @@
 namespace peftrun {
 namespace {
 
-constexpr int64_t kCpuTileQueries = 128;
-constexpr int64_t kGpuTileQueries = 512;
+constexpr int64_t kTileQueries = 512;
 constexpr int64_t kKeyMultiple = 8;  // Keeps a row of scores aligned for 16-byte accesses.
 
 // Tokens of the micro-batch: queries [first_query, end) and keys [first_key, end).
@@ -66,7 +65,7 @@ Tensor weights_of(const Tile& tile, const Tensor& q, const Tensor& k, const Atte
 Attended attend_in_tiles(const Qkv& inputs, const Sequences& sequences, const AttentionRule& rule) {
   const AttentionRule bounded{rule.scale, rule.window > 0 ? rule.window : sequences.longest, rule.cap};
   const std::vector<Tile> tiles =
-      tiles_of(sequences, inputs.q.is_cpu() ? kCpuTileQueries : kGpuTileQueries, bounded.window);
+      tiles_of(sequences, kTileQueries, bounded.window);
   const int64_t kv_heads = inputs.k.size(1);
   const Tensor output = at::empty(inputs.q.sizes(), inputs.q.options());
   for (const Tile& tile : tiles) {

@@ -1,0 +1,182 @@
+// One thread's matrix product. The right factor is copied into panels, which are read from start to end; the
+// left one is read where it lies. A tile of the result stays in registers for the whole depth.
+#if defined(PEFTRUN_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PEFTRUN_PANELS_INL
+#undef PEFTRUN_PANELS_INL
+#else
+#define PEFTRUN_PANELS_INL
+#endif
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+
+#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace peftrun::kernels::HWY_NAMESPACE {
+
+// A tile's sums take 24 of 32 registers, or 12 of 16.
+constexpr int64_t kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
+constexpr int64_t kTileRows = 6;
+constexpr int64_t kNarrowTileRows = 8;  // With one vector a row, six sums would wait for each other.
+
+// A matrix in strips of kPanelColumns, each [depth, pitch], with zeros up to a whole vector.
+struct Panels {
+  const float* data;
+  int64_t pitch;
+  int64_t panel_stride;
+
+  // `column` starts a panel.
+  Panels from(int64_t row, int64_t column) const {
+    return {data + row * pitch + column / kPanelColumns * panel_stride, pitch, panel_stride};
+  }
+};
+
+HWY_INLINE int64_t packed_floats(int64_t depth, int64_t columns) {
+  return depth * hwy::DivCeil(columns, kPanelColumns) * kPanelColumns;
+}
+
+// Four floats from each of `first`, `first + stride`, and so on.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* first, int64_t stride) {
+  constexpr int64_t kQuads = hn::MaxLanes(Tag()) / 4;
+  if constexpr (kQuads == 1) {
+    return hn::LoadU(tag, first);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_quads(half, first + kQuads / 2 * stride, stride),
+                       load_quads(half, first, stride));
+  }
+}
+
+// Copies four rows of a vector's columns, from a matrix that is stored by columns.
+HWY_INLINE void transpose_quads(const float* from, int64_t column_stride, float* to, int64_t pitch) {
+  const auto quads = [&](int64_t column)
+                         PEFTRUN_INLINE { return load_quads(kFloats, from + column * column_stride, 4 * column_stride); };
+  const Floats a = quads(0);
+  const Floats b = quads(1);
+  const Floats c = quads(2);
+  const Floats d = quads(3);
+  const Floats early_ac = hn::InterleaveLower(kFloats, a, c);
+  const Floats early_bd = hn::InterleaveLower(kFloats, b, d);
+  const Floats late_ac = hn::InterleaveUpper(kFloats, a, c);
+  const Floats late_bd = hn::InterleaveUpper(kFloats, b, d);
+  hn::Store(hn::InterleaveLower(kFloats, early_ac, early_bd), kFloats, to);
+  hn::Store(hn::InterleaveUpper(kFloats, early_ac, early_bd), kFloats, to + pitch);
+  hn::Store(hn::InterleaveLower(kFloats, late_ac, late_bd), kFloats, to + 2 * pitch);
+  hn::Store(hn::InterleaveUpper(kFloats, late_ac, late_bd), kFloats, to + 3 * pitch);
+}
+
+// `room` is aligned for vectors, and has packed_floats().
+inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* room) {
+  const int64_t pitch = std::min(kPanelColumns, hwy::DivCeil(columns, kLanes) * kLanes);
+  const auto place = [=](int64_t row, uint64_t column) {
+    return room + (column / kPanelColumns * depth + row) * pitch + column % kPanelColumns;
+  };
+  if (matrix.column_stride == 1) {
+    for (int64_t row = 0; row < depth; ++row) {
+      for_each_vector(columns, [&](auto at) PEFTRUN_INLINE {
+        hn::Store(at.load(matrix.from(row, 0).data), kFloats, place(row, at.column));
+      });
+    }
+    return {room, pitch, depth * pitch};
+  }
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    int64_t row = 0;
+    for (; matrix.row_stride == 1 && column + kLanes <= columns && row + 4 <= depth; row += 4)
+      transpose_quads(matrix.from(row, column).data, matrix.column_stride, place(row, column), pitch);
+    for (; row < depth; ++row) {
+      for (int64_t i = column; i < column + kLanes; ++i)
+        *place(row, i) = i < columns ? *matrix.from(row, i).data : 0;
+    }
+  }
+  return {room, pitch, depth * pitch};
+}
+
+// Rows past `rows` repeat the last one, and are not stored.
+template <int64_t kRows, int64_t kVectors>
+HWY_NOINLINE void multiply_tile(const Matrix& left, const Panels& right, const Destination& result,
+                                int64_t rows, int64_t columns, int64_t depth) {
+  const float* left_rows[kRows];
+  Floats sums[kRows][kVectors];
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kRows; ++row) {
+    const int64_t source = std::min(row, rows - 1);
+    left_rows[row] = left.from(source, 0).data;
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kVectors; ++i) {
+      sums[row][i] = hn::Zero(kFloats);
+      hwy::Prefetch(result.from(source, i * kLanes).data);
+    }
+  }
+
+  const int64_t step = left.column_stride;
+  const int64_t pitch = right.pitch;
+  const float* const end = right.data + depth * pitch;
+  int64_t at = 0;
+  for (const float* panel_row = right.data; panel_row != end; panel_row += pitch, at += step) {
+    Floats factors[kVectors];
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kVectors; ++i) factors[i] = hn::Load(kFloats, panel_row + i * kLanes);
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < kRows; ++row) {
+      const Floats value = splat(left_rows[row][at]);
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(value, factors[i], sums[row][i]);
+    }
+  }
+
+  const Destination to = result;
+  const Floats scale = splat(to.scale);
+  const auto store = [&](Floats sum, auto place, float* row) PEFTRUN_INLINE {
+    place.store(to.accumulate ? hn::MulAdd(sum, scale, place.load(row)) : hn::Mul(sum, scale), row);
+  };
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kRows; ++row) {
+    if (row >= rows) continue;
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kVectors; ++i) {
+      if (i + 1 < kVectors || columns >= kVectors * kLanes) {
+        store(sums[row][i], WholeVector{i * kLanes}, to.from(row, 0).data);
+      } else {
+        store(sums[row][i], PartVector{i * kLanes, static_cast<size_t>(columns - i * kLanes)},
+              to.from(row, 0).data);
+      }
+    }
+  }
+}
+
+// Takes the narrowest tile that covers `columns`, or else the widest.
+template <int64_t kVectors = kPanelVectors>
+HWY_INLINE void multiply_fitting_tile(const Matrix& left, const Panels& right, const Destination& result,
+                                      int64_t rows, int64_t columns, int64_t depth) {
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes)
+      return multiply_fitting_tile<kVectors - 1>(left, right, result, rows, columns, depth);
+  }
+  multiply_tile<kTileRows, kVectors>(left, right, result, rows, columns, depth);
+}
+
+// A tile's rows of `left` stay in the first cache while the panels stream from the second.
+inline void multiply(const Matrix& left, const Panels& right, const Destination& result, int64_t rows,
+                     int64_t columns, int64_t depth) {
+  if (columns <= kLanes) {
+    for (int64_t row = 0; row < rows; row += kNarrowTileRows)
+      multiply_tile<kNarrowTileRows, 1>(left.from(row, 0), right, result.from(row, 0), rows - row, columns, depth);
+    return;
+  }
+  for (int64_t row = 0; row < rows; row += kTileRows) {
+    for (int64_t column = 0; column < columns; column += kPanelColumns) {
+      multiply_fitting_tile(left.from(row, 0), right.from(0, column), result.from(row, column), rows - row,
+                            columns - column, depth);
+    }
+  }
+}
+
+}  // namespace peftrun::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,26 @@
+#include "kernels/cpu/products.hpp"
+
+#include "kernels/cpu/targets.hpp"
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/products.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/attention-inl.hpp"
+#include "kernels/cpu/product-inl.hpp"
+
+#if HWY_ONCE
+namespace peftrun::kernels {
+
+HWY_EXPORT(product);
+HWY_EXPORT(attend);
+HWY_EXPORT(attend_backward);
+
+void run_on_cpu(const Product& call) { HWY_DYNAMIC_DISPATCH(product)(call); }
+void run_on_cpu(const Attend& call) { HWY_DYNAMIC_DISPATCH(attend)(call); }
+void run_on_cpu(const AttendBackward& call) { HWY_DYNAMIC_DISPATCH(attend_backward)(call); }
+
+}  // namespace peftrun::kernels
+#endif

@@ -1,0 +1,49 @@
+#include "ops/product.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include "core/error.hpp"
+#include "kernels/cpu/products.hpp"
+
+namespace peftrun {
+namespace {
+
+bool has_own_kernel(const Tensor& left) { return left.is_cpu() && left.scalar_type() == at::kFloat; }
+
+void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& right, double scale,
+                     bool accumulate) {
+  ensure(left.size(1) == right.size(0) && result.sizes().equals({left.size(0), right.size(1)}) &&
+             (result.stride(1) == 1 || result.size(1) <= 1),
+         "a product's shapes agree");
+  const auto matrix = [](const Tensor& x) {
+    return kernels::Matrix{x.data_ptr<float>(), x.stride(0), x.stride(1)};
+  };
+  kernels::run_on_cpu(kernels::Product{
+      .left = matrix(left),
+      .right = matrix(right),
+      .result = {result.data_ptr<float>(), result.stride(0), static_cast<float>(scale), accumulate},
+      .rows = left.size(0),
+      .columns = right.size(1),
+      .depth = left.size(1)});
+}
+
+}  // namespace
+
+Tensor product(const Tensor& left, const Tensor& right) {
+  if (!has_own_kernel(left)) return left.mm(right);
+  Tensor result = at::empty({left.size(0), right.size(1)}, left.options());
+  multiply_on_cpu(result, left, right, 1, /*accumulate=*/false);
+  return result;
+}
+
+void add_product(const Tensor& total, const Tensor& left, const Tensor& right, double scale) {
+  if (has_own_kernel(left)) {
+    multiply_on_cpu(total, left, right, scale, /*accumulate=*/true);
+  } else if (total.scalar_type() == left.scalar_type()) {
+    total.addmm_(left, right, 1, scale);
+  } else {
+    total.add_(left.mm(right), scale);
+  }
+}
+
+}  // namespace peftrun

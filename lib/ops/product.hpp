@@ -1,0 +1,14 @@
+#pragma once
+
+#include "device/compute.hpp"
+
+// Matrix products that record no graph: by kernels/ for float32 on the CPU, and otherwise by LibTorch. The
+// factors are of the compute type, and may be transposed or be parts of wider matrices.
+namespace peftrun {
+
+Tensor product(const Tensor& left, const Tensor& right);
+
+// total += scale * left right, where `total` is of the compute type or float32, and its rows are contiguous.
+void add_product(const Tensor& total, const Tensor& left, const Tensor& right, double scale = 1);
+
+}  // namespace peftrun
