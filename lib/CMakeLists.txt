@@ -38,6 +38,7 @@ peftrun_library(merge TORCH PUBLIC peftrun_adapter peftrun_comm peftrun_hub)
 
 peftrun_library(train TORCH PUBLIC peftrun_merge peftrun_shard peftrun_data)
 
+peftrun_library(generate TORCH PUBLIC peftrun_train)
 peftrun_library(doctor TORCH PUBLIC peftrun_train peftrun_kernels_check)
 
 # What device/gpu.hpp and comm/nccl_collectives.hpp declare. Every program links these objects.

@@ -16,7 +16,7 @@ LAYERS = [
     ["adapter"],
     ["shard", "merge"],
     ["train"],
-    ["doctor"],
+    ["generate", "doctor"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 TORCH = {"ATen", "c10", "torch"}

@@ -54,6 +54,52 @@ void add_inspect_options(CLI::App& command, InspectOptions& options) {
       ->allow_extra_args(false);
 }
 
+// CLI11's own range lets NaN through.
+CLI::Validator number_between(double least, double most, const char* allowed) {
+  return {[=](const std::string& text) {
+            double value = 0;
+            const bool fits = CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
+            return fits ? "" : fmt::format("'{}' is not {}", text, allowed);
+          },
+          ""};
+}
+
+void add_generate_options(CLI::App& command, GenerateOptions& options) {
+  constexpr double kLarge = 1e9;
+  constexpr double kSmall = 1e-9;
+  GenerationRequest& request = options.request;
+  command.add_option("MODEL", request.model, "A model or an adapter, as a folder or a hub id")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("OVERRIDES", request.overrides, "Settings, such as model.quantization=nf4 or train.seed=1")
+      ->type_name("KEY=VALUE");
+  CLI::App& source = *command.add_option_group("Prompt")->require_option(1);
+  source.add_option_function<std::string>(
+      "--prompt", [&request](const std::string& text) { request.prompt = text; }, "The text to answer");
+  source.add_option("--prompts", request.prompts_file, "A prompt on each line, or a data file's rows")
+      ->type_name("FILE");
+  command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
+  CLI::Option* raw = command.add_flag("--raw", request.raw, "Continue the text, without the chat template");
+  command.add_option("--system", request.system, "A system message, for prompts that have none")
+      ->excludes(raw);
+  command
+      .add_option("--max-tokens", request.max_tokens, "The most tokens to add to a prompt; 256 by default")
+      ->check(number_between(1, kLarge, "a count from 1 to 1000000000"));
+  SamplingRequest& sampling = request.sampling;
+  command.add_option("--temperature", sampling.temperature, "0, the default, takes the likeliest token")
+      ->check(number_between(0, kLarge, "a number from 0"));
+  command.add_option("--top-k", sampling.top_k, "Sample from so many likeliest tokens, or with 0 from all")
+      ->check(number_between(0, kLarge, "a count from 0"));
+  command.add_option("--top-p", sampling.top_p, "Sample from the likeliest tokens that hold this share")
+      ->check(number_between(kSmall, 1, "a share above 0, up to 1"));
+  command
+      .add_option("--repetition-penalty", sampling.repetition_penalty,
+                  "Above 1, lowers tokens that have come")
+      ->check(number_between(kSmall, kLarge, "a number above 0"));
+  command.add_flag("--json", options.json, "Print one JSON document");
+}
+
 }  // namespace
 
 CommandLine CommandLine::parse(int count, const char* const* arguments) {
@@ -102,6 +148,9 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
   add_inspect_options(add_command(Command::kInspectAdapter, "inspect-adapter",
                                   "Describe an adapter, and what is wrong with it"),
                       line.inspect);
+  add_generate_options(
+      add_command(Command::kGenerate, "generate", "Continue a prompt with a model or an adapter"),
+      line.generate);
   CLI::App& doctor = add_command(Command::kDoctor, "doctor",
                                  "Check the kernels, the collectives and training on this hardware");
   doctor.add_flag("--json", line.doctor.json, "Print one JSON document");

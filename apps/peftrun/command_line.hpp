@@ -17,6 +17,7 @@ struct CommandLine {
     kPreview,
     kMerge,
     kInspectAdapter,
+    kGenerate,
     kDoctor
   };
 
@@ -29,6 +30,7 @@ struct CommandLine {
   PreviewOptions preview;
   MergeRequest merge;
   InspectOptions inspect;
+  GenerateOptions generate;
   DoctorOptions doctor;
 
   // Throws InputError.

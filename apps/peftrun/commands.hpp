@@ -6,6 +6,7 @@
 
 #include "comm/world.hpp"
 #include "config/config.hpp"
+#include "generate/request.hpp"
 #include "merge/merge.hpp"
 
 // Every rank runs a command. Results go to stdout, from the root rank alone.
@@ -34,6 +35,11 @@ struct InspectOptions {
   bool json = false;
 };
 
+struct GenerateOptions {
+  GenerationRequest request;
+  bool json = false;
+};
+
 struct DoctorOptions {
   DeviceChoice device = DeviceChoice::kAuto;
   bool json = false;
@@ -45,6 +51,7 @@ void run_prepare(Config config, World& world);
 void run_preview(const Config& config, const PreviewOptions& options, World& world);
 void run_merge(const MergeRequest& request, World& world);
 void run_inspect_adapter(const InspectOptions& options, World& world);
+void run_generate(const GenerateOptions& options, World& world);
 void run_doctor(const DoctorOptions& options, World& world);
 
 }  // namespace peftrun

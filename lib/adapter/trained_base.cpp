@@ -1,5 +1,7 @@
 #include "adapter/trained_base.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "core/log.hpp"
 
 namespace peftrun {
@@ -27,10 +29,14 @@ std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
     throw base.error("quantization",
                      fmt::format("is '{}', which this peftrun does not know; upgrade peftrun", quantization));
   }
+  std::optional<JsonFields> template_args = record;
+  for (const char* key : {"config", "tokenizer", "template_args"})
+    template_args = template_args ? template_args->object(key) : std::nullopt;
   return TrainedBase{.path = base.required(&JsonFields::text, "path"),
                      .fingerprint = base.required(&JsonFields::text, "fingerprint"),
                      .encoding = *encoding,
-                     .included = record->texts("included_adapters").value_or(std::vector<std::string>())};
+                     .included = record->texts("included_adapters").value_or(std::vector<std::string>()),
+                     .template_args = template_args ? template_args->json().dump() : ""};
 }
 
 void TrainedBase::warn_if_not(const std::string& other_fingerprint, const std::string& other_path) const {

@@ -17,6 +17,10 @@ const char* ways_to_save_memory(std::string_view phase) {
            "set "
            "distributed.offload: weights";
   }
+  if (phase == "generate") {
+    return "give fewer or shorter prompts, lower train.micro_batch_tokens, quantize with model.quantization, "
+           "or use more ranks";
+  }
   if (phase.starts_with("step") || phase.starts_with("evaluat")) {
     return "lower train.micro_batch_tokens or data.max_length, leave train.gradient_checkpointing on, set "
            "distributed.offload, or use more ranks";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "config/overrides.hpp"
 #include "config/settings.hpp"
 #include "config/unknown_key.hpp"
 #include "core/error.hpp"
@@ -97,6 +98,15 @@ void add_override(const std::string& assignment, Given& given) {
   set_inside(given[key], key, path.substr(key.size()), value);
 }
 
+void read_given(const Given& given, Config& loaded) {
+  for (const Setting& setting : settings()) {
+    const auto found = given.find(setting.key);
+    if (found == given.end() || found->second.is_empty()) continue;
+    setting.read(found->second, loaded);
+    loaded.origins[found->first] = found->second.place;
+  }
+}
+
 void check_objective(const Config& config) {
   const DpoConfig& dpo = config.dpo;
   if (config.train.objective != Objective::kDpo) {
@@ -149,16 +159,19 @@ Config load_config(const fs::path& file, std::span<const std::string> overrides)
 
   Config loaded = config::default_config();
   loaded.output.dir = "outputs" / file.stem();
-  for (const config::Setting& setting : config::settings()) {
-    const auto found = given.find(setting.key);
-    if (found == given.end() || found->second.is_empty()) continue;
-    setting.read(found->second, loaded);
-    loaded.origins[found->first] = found->second.place;
-  }
+  config::read_given(given, loaded);
   if (!loaded.origins.contains("train.learning_rate"))
     loaded.train.learning_rate = config::default_learning_rate(loaded.train.objective);
   config::check_together(loaded, file);
   config::check_objective(loaded);
+  return loaded;
+}
+
+Config config_from_overrides(std::span<const std::string> overrides) {
+  config::Given given;
+  for (const std::string& assignment : overrides) config::add_override(assignment, given);
+  Config loaded = config::default_config();
+  config::read_given(given, loaded);
   return loaded;
 }
 

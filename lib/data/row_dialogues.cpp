@@ -19,7 +19,8 @@ std::string text_or_nothing(const Row& row, const std::string& field) {
   return is_meant(row, field) && !row.has_null(field) ? row.text(field) : "";
 }
 
-// The first of the fields that `columns` maps, else the first that the row has; empty if there is none.
+}  // namespace
+
 std::string first_meant(const Row& row, std::initializer_list<const char*> fields) {
   for (const char* const field : fields) {
     if (row.columns().contains(field)) return field;
@@ -28,7 +29,6 @@ std::string first_meant(const Row& row, std::initializer_list<const char*> field
   return found == fields.end() ? "" : *found;
 }
 
-// Alpaca's `history`, and then its instruction with the input.
 Messages alpaca_turns(const Row& row) {
   Messages turns;
   OrderedJson history = row.has("history") ? read_json(row, "history") : OrderedJson::array();
@@ -47,7 +47,6 @@ Messages alpaca_turns(const Row& row) {
   return turns;
 }
 
-// The prompt that Alpaca's models were trained with, word for word. A `system` text replaces its preamble.
 std::string alpaca_prompt(const Row& row) {
   if (alpaca_turns(row).size() > 1)
     row.fail(
@@ -67,6 +66,8 @@ std::string alpaca_prompt(const Row& row) {
 bool is_conversation_field(const std::string& field) {
   return field == "messages" || field == "conversations";
 }
+
+namespace {
 
 struct Exchange {
   Conversation conversation;

@@ -152,4 +152,25 @@ EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conve
   return encoded;
 }
 
+std::vector<int32_t> tokenize_opening(const Row& row, const EncodingRules& rules, const std::string& text) {
+  const Tokenizer& tokenizer = tokenizer_for(row, rules);
+  auto [ids, offsets] = tokenizer.encode(text, /*add_special_tokens=*/true);
+  if (ids.size() > 1 && ids.back() == tokenizer.eos_id() && offsets.back().end == 0) ids.pop_back();
+  if (ids.empty() && tokenizer.bos_id()) ids.push_back(*tokenizer.bos_id());
+  return without_targets(row, rules, std::move(ids)).input_ids;
+}
+
+std::vector<int32_t> tokenize_question(const Row& row, const EncodingRules& rules,
+                                       const Conversation& conversation) {
+  std::string text;
+  try {
+    text = rules.chat_template->render(conversation, /*add_generation_prompt=*/true);
+    check_roles(conversation, *rules.chat_template);
+  } catch (const InputError& error) {
+    row.fail(error.what());
+  }
+  Encoding encoding = tokenizer_for(row, rules).encode(text, /*add_special_tokens=*/false);
+  return without_targets(row, rules, std::move(encoding.ids)).input_ids;
+}
+
 }  // namespace peftrun

@@ -25,4 +25,10 @@ EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const
 EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conversation& conversation,
                          TrainOn train_on, size_t first_answer = 0);
 
+// These two give the tokens that generation starts from: a text without any EOS that the tokenizer would end
+// it with, and a conversation with the opening of the next answer.
+std::vector<int32_t> tokenize_opening(const Row& row, const EncodingRules& rules, const std::string& text);
+std::vector<int32_t> tokenize_question(const Row& row, const EncodingRules& rules,
+                                       const Conversation& conversation);
+
 }  // namespace peftrun

@@ -53,16 +53,20 @@ std::optional<std::string> recorded_date(const fs::path& folder) {
 
 }  // namespace
 
+std::string todays_date() {
+  std::tm day{};
+  const std::time_t now = std::time(nullptr);
+  ::localtime_r(&now, &day);
+  return fmt::format("{:04}-{:02}-{:02}", day.tm_year + 1900, day.tm_mon + 1, day.tm_mday);
+}
+
 std::string template_date_for(const Config& config) {
   if (const auto date = recorded_date(config.output.dir)) return *date;
   const CheckpointFolders checkpoints(config.output.dir);
   for (const int64_t step : checkpoints.steps()) {
     if (const auto date = recorded_date(checkpoints.folder(step))) return *date;
   }
-  std::tm day{};
-  const std::time_t now = std::time(nullptr);
-  ::localtime_r(&now, &day);
-  return fmt::format("{:04}-{:02}-{:02}", day.tm_year + 1900, day.tm_mon + 1, day.tm_mday);
+  return todays_date();
 }
 
 void warn_of_untrained_end(const Job& job, const Tokenizer& tokenizer,

@@ -8,6 +8,9 @@
 
 namespace peftrun {
 
+// As "2025-01-31".
+std::string todays_date();
+
 // The day for a template that prints the date: that of the run in output.dir, so that a run which is
 // continued or evaluated on another day has the same rows; else today.
 std::string template_date_for(const Config& config);

@@ -38,6 +38,12 @@ Group shard_group(const Config& config, const World& world) {
   return Group::of_run(world, over.ranks);
 }
 
+// An adapter that the job reads, with what its folder says of it.
+struct InputAdapter : StoredAdapter {
+  std::string fingerprint;
+  std::optional<TrainedBase> trained;
+};
+
 // The checks of a job, in the order of the files that they need.
 class JobCheck {
  public:
@@ -81,10 +87,21 @@ class JobCheck {
   // All ranks must call it, outside a phase: they share the work.
   void read_data(World& world, int threads) {
     WorldTeam team(world);
-    job_.data = load_datasets(
-        job_.config, {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr},
-        {resized_.vocabulary, spec_.max_positions}, trains_ ? Purpose::kTrain : Purpose::kEvaluate,
-        {threads, &team, default_cache_folder()});
+    job_.data = load_datasets(job_.config, text_tools(), {resized_.vocabulary, spec_.max_positions},
+                              trains_ ? Purpose::kTrain : Purpose::kEvaluate,
+                              {threads, &team, default_cache_folder()});
+  }
+
+  // For a job that trains nothing, and so has no rows for new tokens.
+  void read_other_input(const ReadInput& read_input) const {
+    if (!edited_)
+      throw InputError("{}: it has no tokenizer.json; set tokenizer.path", files_.model_config().string());
+    if (!new_ids_.empty()) {
+      throw InputError(
+          "the tokenizer's settings add the token {}, which this model was not trained with; remove them",
+          edited_->tokenizer.decode(std::array{static_cast<int32_t>(new_ids_.front())}, false));
+    }
+    read_input(text_tools(), resized_);
   }
 
   std::optional<Tokenizer> take_tokenizer() {
@@ -115,13 +132,18 @@ class JobCheck {
   }
 
  private:
-  StoredAdapter read_adapter(const fs::path& folder) {
+  TextTools text_tools() const {
+    return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr};
+  }
+
+  InputAdapter read_adapter(const fs::path& folder) {
     StoredAdapter adapter = StoredAdapter::read(folder);
     adapter.check_fit(resized_);
     adapter.require_sound();
     resized_.vocabulary = vocabulary_of(adapter.spec.changes, resized_.vocabulary);
     job_.input_folders.push_back(folder);
-    return adapter;
+    std::string content = fingerprint(adapter.tensors);
+    return {std::move(adapter), std::move(content), TrainedBase::read(folder)};
   }
 
   size_t frozen_count() const { return adapters_.size() - (files_.adapter() ? 1 : 0); }
@@ -130,11 +152,11 @@ class JobCheck {
   void drop_included_adapters() {
     std::set<std::string>& included = job_.included_adapters;
     for (auto i = std::ssize(adapters_) - 1; i >= 0; --i) {
-      const StoredAdapter& adapter = adapters_[i];
+      const InputAdapter& adapter = adapters_[i];
       const bool is_frozen = std::cmp_less(i, frozen_count());
-      if (const auto trained = TrainedBase::read(adapter.folder))
-        included.insert(trained->included.begin(), trained->included.end());
-      if (!is_frozen || included.insert(fingerprint(adapter.tensors)).second) continue;
+      if (adapter.trained)
+        included.insert(adapter.trained->included.begin(), adapter.trained->included.end());
+      if (!is_frozen || included.insert(adapter.fingerprint).second) continue;
       log::info("{} is already part of a later adapter, so it is not applied again", adapter.folder.string());
       adapters_.erase(adapters_.begin() + i);
     }
@@ -153,8 +175,8 @@ class JobCheck {
     return ids;
   }
 
-  AdapterSpec bind(const StoredAdapter& adapter) const {
-    if (const std::optional<TrainedBase> trained = TrainedBase::read(adapter.folder)) {
+  AdapterSpec bind(const InputAdapter& adapter) const {
+    if (const std::optional<TrainedBase>& trained = adapter.trained) {
       trained->warn_if_not(job_.frozen.base().fingerprint, job_.config.model.path);
       const WeightEncoding now = Storage::from(job_.config.model, job_.compute.dtype).linear_encoding;
       if (trained->encoding != now) {
@@ -204,7 +226,7 @@ class JobCheck {
 
   std::string adapters_fingerprint() const {
     Sha256 hash;
-    for (const StoredAdapter& adapter : adapters_) hash.add(fingerprint(adapter.tensors));
+    for (const InputAdapter& adapter : adapters_) hash.add(adapter.fingerprint);
     return hash.finish();
   }
 
@@ -230,20 +252,38 @@ class JobCheck {
   const JobFiles& files_;
   bool trains_;
   ModelSpec spec_;
-  ModelSpec resized_;                    // With the vocabulary that the adapters and new tokens give it.
-  std::vector<StoredAdapter> adapters_;  // The frozen ones, then the one on top.
+  ModelSpec resized_;                   // With the vocabulary that the adapters and new tokens give it.
+  std::vector<InputAdapter> adapters_;  // The frozen ones, then the one on top.
   std::optional<EditedTokenizer> edited_;
   std::optional<ChatTemplate> chat_;
   std::vector<int64_t> new_ids_;
 };
 
 // The small files come first, so that a mistake shows before a long download.
-void check_up_to_data(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {
+void check_up_to_tokenizer(const Job& job, JobFiles& files, JobCheck& check,
+                           const std::function<std::string()>& template_date, World& world) {
   world.phase("check", [&] { check.read_configs(); });
   const fs::path tokenizer_folder = files.fetch_tokenizer(job.config.tokenizer);
-  const std::string today = world.from_root(world.is_root() ? template_date_for(job.config) : "");
+  const std::string today = world.from_root(world.is_root() ? template_date() : "");
   world.phase("check", [&] { check.read_tokenizer(tokenizer_folder, today); });
+}
+
+void check_up_to_data(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {
+  check_up_to_tokenizer(job, files, check, [&] { return template_date_for(job.config); }, world);
   check.read_data(world, threads);
+}
+
+void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& world) {
+  const fs::path weights_folder = files.fetch_weights();
+  world.phase("check", [&] { check.assemble(weights_folder); });
+  for (const auto& [what, mine] : job.fingerprints) world.check_same(what, mine);
+}
+
+Job place_job(const Config& config, World& world) {
+  const DistributedConfig& distributed = config.distributed;
+  return {.config = config,
+          .compute = place_rank(world, distributed.device, config.model.dtype, distributed.kernels),
+          .shard_group = world.phase("check", [&] { return shard_group(config, world); })};
 }
 
 }  // namespace
@@ -251,18 +291,22 @@ void check_up_to_data(const Job& job, JobFiles& files, JobCheck& check, int thre
 Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter,
               World& world) {
   const int threads = claim_cores(world);
-  const DistributedConfig& distributed = config.distributed;
-  Job job{.config = config,
-          .compute = place_rank(world, distributed.device, config.model.dtype, distributed.kernels),
-          .shard_group = world.phase("check", [&] { return shard_group(config, world); })};
-
+  Job job = place_job(config, world);
   JobFiles files(job.config, adapter, world);
   JobCheck check(job, files, purpose);
   check_up_to_data(job, files, check, threads, world);
-  const fs::path weights_folder = files.fetch_weights();
-  world.phase("check", [&] { check.assemble(weights_folder); });
-  for (const auto& [what, mine] : job.fingerprints) world.check_same(what, mine);
+  check_weights(job, files, check, world);
   return job;
+}
+
+ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world) {
+  claim_cores(world);
+  Job job = place_job(config, world);
+  JobCheck check(job, files, Purpose::kEvaluate);
+  check_up_to_tokenizer(job, files, check, todays_date, world);
+  world.phase("check", [&] { check.read_other_input(read_input); });
+  check_weights(job, files, check, world);
+  return {std::move(job), *check.take_tokenizer()};
 }
 
 JobData check_data(const Config& config, World& world) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +15,8 @@
 #include "train/memory_plan.hpp"
 
 namespace peftrun {
+
+class JobFiles;
 
 // Everything that can be known, and refused, before the weights load.
 struct Job {
@@ -45,5 +48,16 @@ struct JobData {
 
 // The check phase of training as far as the data. It needs neither the base's weights nor a GPU.
 JobData check_data(const Config& config, World& world);
+
+struct ModelJob {
+  Job job;
+  Tokenizer tokenizer;
+};
+
+using ReadInput = std::function<void(const TextTools&, const ModelSpec&)>;
+
+// The check phase of a job that only runs the config's model, with its frozen adapters, and has no data.
+// `read_input` runs in a phase, before the weights are fetched. All ranks must call it.
+ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world);
 
 }  // namespace peftrun

@@ -28,7 +28,7 @@ void move_to_base_adapters(ModelConfig& model, const fs::path& folder) {
   if (adapter.base.empty()) {
     throw InputError(
         "{}: it is an adapter whose config names no base; give the base as model.path, and this in "
-        "model.base_adapters",
+        "model.base_adapters, or to generate, give it with --base",
         folder.string());
   }
   log::info("{} is an adapter, so the base is {}, with that adapter frozen on it", model.path, adapter.base);

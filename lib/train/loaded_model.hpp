@@ -32,11 +32,10 @@ class LoadedModel {
   Adapter& adapter() { return policy_->adapter; }
   // DPO's, or null.
   Adapter* reference() { return reference_ ? &reference_->adapter : nullptr; }
-  Engine engine() {
-    return {{job_.model, *policy_, reference_.get(), *window_, job_.compute, job_.memory},
-            job_.config.dpo,
-            *everyone_};
+  SweepContext sweep_context() {
+    return {job_.model, *policy_, reference_.get(), *window_, job_.compute, job_.memory};
   }
+  Engine engine() { return {sweep_context(), job_.config.dpo, *everyone_}; }
 
  private:
   void for_each_block(const char* phase, const std::function<void(int layer, const WeightSource&)>& visit);

@@ -9,21 +9,25 @@ namespace peftrun {
 namespace {
 
 void adopt_quantization(Config& config, WeightEncoding stored) {
-  ModelConfig& model = config.model;
-  const auto* name = std::ranges::find(kQuantizationNames, quantization_name(stored));
-  const auto quantization = static_cast<Quantization>(name - kQuantizationNames.begin());
-  const bool double_quant = quantization == Quantization::kInt8 ? model.double_quant : is_nested(stored);
+  const ModelConfig model = config.model;
+  set_quantization(config.model, stored);
   log::info("{} is already quantized, as {}, and loads as it is", model.path, describe(stored));
-  for (const auto& [key, differs] : {std::pair{"model.quantization", quantization != model.quantization},
-                                     {"model.double_quant", double_quant != model.double_quant}}) {
+  for (const auto& [key, differs] :
+       {std::pair{"model.quantization", config.model.quantization != model.quantization},
+        {"model.double_quant", config.model.double_quant != model.double_quant}}) {
     if (differs && config.origins.contains(key))
       log::warn("{} does not apply to a checkpoint that is already quantized", describe_key(config, key));
   }
-  model.quantization = quantization;
-  model.double_quant = double_quant;
 }
 
 }  // namespace
+
+void set_quantization(ModelConfig& model, WeightEncoding encoding) {
+  const auto* name = std::ranges::find(kQuantizationNames, quantization_name(encoding));
+  model.quantization = static_cast<Quantization>(name - kQuantizationNames.begin());
+  if (model.quantization == Quantization::kNf4 || model.quantization == Quantization::kFp4)
+    model.double_quant = is_nested(encoding);
+}
 
 void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {
   if (model.quantized) adopt_quantization(config, *model.quantized);

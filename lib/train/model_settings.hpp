@@ -5,6 +5,8 @@
 
 namespace peftrun {
 
+void set_quantization(ModelConfig& model, WeightEncoding encoding);
+
 // Refuses the settings that this model cannot honour, and gives the config the quantization of a checkpoint
 // that has its own.
 void fit_config_to_model(Config& config, const ModelSpec& model, bool trains);

@@ -11,6 +11,15 @@ Network::Network(const AdapterSpec& spec, const AdaptedModel& frozen, const Mode
     : adapter(spec, frozen, seed, parts, compute.device),
       decoder(model, compute, [this](const Module& module) { return adapter.attachment(module); }) {}
 
+std::vector<int> forward_route(const BaseModel& model) {
+  std::vector<int> units;
+  units.reserve(2 * model.units.size());
+  for (const VocabularySlice& slice : model.embedding) units.push_back(slice.unit);
+  for (int layer = 0; layer < model.spec.layers; ++layer) units.push_back(layer);
+  for (const VocabularySlice& slice : model.head) units.push_back(slice.unit);
+  return units;
+}
+
 Sweep::Sweep(const SweepContext& context, const std::vector<PackedBatch>& batches, bool trains)
     : context_(context),
       trains_(trains),
@@ -49,11 +58,7 @@ std::vector<VocabularySlice> Sweep::trained_head_slices() const {
 }
 
 std::vector<int> Sweep::route() const {
-  std::vector<int> units;
-  units.reserve(2 * context_.model.units.size());
-  for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
-  for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
-  for (const VocabularySlice& slice : context_.model.head) units.push_back(slice.unit);
+  std::vector<int> units = forward_route(context_.model);
   if (!trains_) return units;
   for (const VocabularySlice& slice : trained_head_slices()) units.push_back(slice.unit);
   for (int layer = layers_ - 1; layer >= 0; --layer) units.push_back(layer);

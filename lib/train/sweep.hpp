@@ -35,6 +35,9 @@ struct SweepContext {
   MemoryPlan memory;
 };
 
+// The units in the order of a forward pass.
+std::vector<int> forward_route(const BaseModel& model);
+
 // One pass of some micro-batches forward through the units, and back if it trains. Each unit is leased once
 // each way, and all micro-batches go through it. With no micro-batch it still takes part in every collective.
 // A reference goes forward under the same leases, so it adds no gathers.

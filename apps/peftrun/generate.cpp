@@ -1,0 +1,71 @@
+#include "generate/generate.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "core/log.hpp"
+#include "core/stopwatch.hpp"
+#include "core/units.hpp"
+#include "train/loaded_model.hpp"
+
+namespace peftrun {
+namespace {
+
+void print_piece(std::string_view piece, bool ends) {
+  fmt::print("{}{}", piece, ends ? "\n" : "");
+  if (std::fflush(stdout) != 0) throw RunError("cannot write the text to stdout; check where it goes");
+}
+
+void print_json(const GenerationJob& job, const std::vector<Continuation>& continuations) {
+  OrderedJson results = OrderedJson::array();
+  for (size_t i = 0; i < continuations.size(); ++i) {
+    const Continuation& continuation = continuations[i];
+    results.push_back({{"text", continuation.text},
+                       {"token_ids", continuation.ids},
+                       {"prompt_tokens", job.prompts[i].ids.size()},
+                       {"finish_reason", continuation.stopped ? "stop" : "length"}});
+  }
+  fmt::print("{}\n", OrderedJson{{"results", results}}.dump());
+}
+
+void log_sampling(const Sampling& sampling, uint64_t seed) {
+  std::string rule = sampling.temperature == 0 ? "taking the likeliest token"
+                                               : fmt::format("sampling with train.seed={} at temperature {}",
+                                                             seed, sampling.temperature);
+  if (sampling.top_k > 0) rule += fmt::format(", top-k {}", sampling.top_k);
+  if (sampling.top_p < 1) rule += fmt::format(", top-p {}", sampling.top_p);
+  if (sampling.repetition_penalty != 1)
+    rule += fmt::format(", repetition penalty {}", sampling.repetition_penalty);
+  log::info("{}", rule);
+}
+
+void log_summary(const std::vector<Continuation>& continuations, double seconds) {
+  size_t tokens = 0;
+  for (const Continuation& continuation : continuations) tokens += continuation.ids.size();
+  const auto cut = std::ranges::count(continuations, false, &Continuation::stopped);
+  log::info("generated {} tokens in {} ({:.1f} tokens/s){}", tokens, format_duration(seconds),
+            static_cast<double>(tokens) / seconds,
+            cut == 0 ? "" : fmt::format("; {} of {} reached the length limit", cut, continuations.size()));
+}
+
+}  // namespace
+
+void run_generate(const GenerateOptions& options, World& world) {
+  const GenerationJob job = check_generation(options.request, world);
+  LoadedModel model(job.job, world);
+  model.load();
+  model.attach();
+  log_sampling(job.generation.sampling, job.job.config.train.seed);
+  const Stopwatch stopwatch;
+  const TextSink sink = [&](std::string_view piece, bool ends) {
+    if (world.is_root() && !options.json) print_piece(piece, ends);
+  };
+  const std::vector<Continuation> continuations = generate(job, model.sweep_context(), sink, world);
+  log_summary(continuations, stopwatch.seconds());
+  model.unload();
+  if (world.is_root() && options.json) print_json(job, continuations);
+}
+
+}  // namespace peftrun

@@ -1,0 +1,89 @@
+#include "data/prompts.hpp"
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "data/data_file.hpp"
+#include "data/row.hpp"
+#include "data/row_dialogues.hpp"
+#include "data/row_tokens.hpp"
+#include "data/text_stream.hpp"
+
+namespace peftrun {
+namespace {
+
+std::string prompt_field(const Row& row) {
+  std::string field =
+      first_meant(row, {"input_ids", "messages", "conversations", "instruction", "prompt", "text"});
+  if (!field.empty()) return field;
+  row.fail(fmt::format(
+      "the row has {}, but no prompt, text, messages, instruction or input_ids; name its field with "
+      "data.columns.prompt=FIELD",
+      row.describe_fields()));
+}
+
+bool is_conversation(const Row& row, const std::string& field) {
+  return field == "prompt" ? holds_messages(row, field) : is_conversation_field(field);
+}
+
+Conversation read_conversation(const Row& row, const std::string& field, const PromptRules& rules) {
+  Messages messages;
+  if (field == "instruction") {
+    messages = alpaca_turns(row);
+  } else if (is_conversation(row, field)) {
+    messages = read_messages(row, field, rules.encoding);
+  } else {
+    messages.push_back(make_message("user", row.text(field)));
+  }
+  if (messages.back()["role"] == "assistant") messages.pop_back();
+  if (messages.empty()) row.fail("the conversation has nothing to answer; start it with a user's message");
+  Conversation conversation = make_conversation(row, std::move(messages));
+  if (rules.system && conversation.messages.front()["role"] != "system")
+    conversation.messages.insert(conversation.messages.begin(), make_message("system", *rules.system));
+  return conversation;
+}
+
+Prompt encode_row(const std::string& file, const RawRow& raw, const Columns& columns,
+                  const PromptRules& rules) {
+  const Row row(file, raw, columns);
+  const EncodingRules& encoding = rules.encoding;
+  const std::string field = prompt_field(row);
+  Prompt prompt{.place = describe_place(file, raw.line, raw.item)};
+  if (field == "input_ids") {
+    prompt.ids = row.ids(field, encoding.vocabulary, std::nullopt);
+  } else if (encoding.chat_template != nullptr) {
+    prompt.ids = tokenize_question(row, encoding, read_conversation(row, field, rules));
+    prompt.is_chat = true;
+  } else if (is_conversation(row, field)) {
+    row.fail(
+        "the row is a conversation, which takes a chat template; leave out --raw, or if the model has none, "
+        "set tokenizer.chat_template to a file or to a name such as chatml");
+  } else {
+    prompt.ids =
+        tokenize_opening(row, encoding, field == "instruction" ? alpaca_prompt(row) : row.text(field));
+  }
+  if (prompt.ids.empty()) row.fail("the prompt has no tokens; give it some text");
+  return prompt;
+}
+
+}  // namespace
+
+Prompt encode_prompt(const std::string& text, const std::string& place, const PromptRules& rules) {
+  const std::optional<std::string> quoted = json_string(text);
+  if (!quoted) throw InputError("{}: the text is not UTF-8; check the terminal's encoding", place);
+  return encode_row(place, {.json = R"({"text":)" + *quoted + "}"}, {}, rules);
+}
+
+std::vector<Prompt> read_prompts(const std::string& path, const Columns& columns, const PromptRules& rules) {
+  const DataFile file(path, columns, RowFormat::kText);
+  if (const std::string warning = file.warning(); !warning.empty()) log::warn("{}", warning);
+  std::vector<Prompt> prompts;
+  const std::unique_ptr<RowStream> rows = file.open();
+  while (const std::optional<RawRow> raw = rows->next())
+    prompts.push_back(encode_row(path, *raw, columns, rules));
+  if (prompts.empty()) throw InputError("{}: it holds no prompts; write one on each line", path);
+  log::info("{}: {} prompt{}, read as {}", path, prompts.size(), prompts.size() == 1 ? "" : "s",
+            file.description());
+  return prompts;
+}
+
+}  // namespace peftrun

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace peftrun {
+
+// What is unset is as the model's generation config has it.
+struct SamplingRequest {
+  double temperature = 0;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+};
+
+struct GenerationRequest {
+  std::string model;  // Or an adapter.
+  std::optional<std::string> base;
+  std::vector<std::string> overrides;  // KEY=VALUE
+  std::optional<std::string> prompt;   // This or the file is set.
+  std::optional<std::string> prompts_file;
+  std::optional<std::string> system;
+  bool raw = false;
+  int64_t max_tokens = 256;
+  SamplingRequest sampling;
+};
+
+}  // namespace peftrun
