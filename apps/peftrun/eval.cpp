@@ -10,12 +10,19 @@
 namespace peftrun {
 namespace {
 
+Scores evaluate(Engine engine, const Dataset& data) {
+  ReferenceScores unused(data);
+  return engine.evaluate(data, unused);
+}
+
+Tensor score_pairs(Engine engine, const Dataset& pairs) { return engine.score_pairs(pairs); }
+
 template <typename Result>
-Result measure(const Job& job, Result (Engine::*method)(const Dataset&), World& world) {
+Result measure(const Job& job, Result (*score)(Engine, const Dataset&), World& world) {
   LoadedModel model(job, world);
   model.load();
   model.attach();
-  Result result = world.lockstep("evaluate", [&] { return (model.engine().*method)(job.data.eval); });
+  Result result = world.lockstep("evaluate", [&] { return score(model.engine(), job.data.eval); });
   model.unload();
   return result;
 }
@@ -33,8 +40,8 @@ Scores measure_preferences(const Config& config, Job& job, World& world) {
   start.adapter = *std::exchange(start.reference, std::nullopt);
   job.reference.reset();
   log::info("scoring the pairs under the reference, and then under the model");
-  const Tensor reference = measure(start, &Engine::score_pairs, world);
-  const Tensor policy = measure(job, &Engine::score_pairs, world);
+  const Tensor reference = measure(start, score_pairs, world);
+  const Tensor policy = measure(job, score_pairs, world);
 
   const Dataset& pairs = job.data.eval;
   std::vector<double> lengths;
@@ -71,7 +78,7 @@ void print_text(const Scores& scores, const Dataset& data) {
 void run_eval(const Config& config, const EvalOptions& options, World& world) {
   Job job = check_job(config, Purpose::kEvaluate, options.adapter, world);
   const Scores scores =
-      job.reference ? measure_preferences(config, job, world) : measure(job, &Engine::evaluate, world);
+      job.reference ? measure_preferences(config, job, world) : measure(job, evaluate, world);
   if (!std::isfinite(scores.loss)) {
     throw AgreedFailure(ExitCode::kFailed,
                         fmt::format("the loss is {}, so the model overflowed {}; try a wider model.dtype",

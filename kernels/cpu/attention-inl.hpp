@@ -147,8 +147,8 @@ inline void attend_head_backward(const AttendBackward& call, const Head& head, c
 
   for (int64_t first = 0; first < head.length; first += kBandQueries) {
     const Band band(first, head.length, forward.window);
-    multiply(head.q.from(first, 0), keys_across.from(0, band.first_key), {weights, band.stride, forward.scale},
-             band.queries, band.keys, size);
+    multiply(head.q.from(first, 0), keys_across.from(0, band.first_key),
+             {weights, band.stride, forward.scale}, band.queries, band.keys, size);
     multiply(output_grad.from(first, 0), values_across.from(0, band.first_key), {grads, band.stride},
              band.queries, band.keys, size);
     for (int64_t row = 0; row < band.queries; ++row) {
@@ -168,8 +168,9 @@ inline void attend_head_backward(const AttendBackward& call, const Head& head, c
     }
     multiply({grads, band.stride}, keys.from(band.first_key, 0), q_grad.from(first, 0), band.queries, size,
              band.keys);
-    multiply(Matrix{grads, band.stride}.transposed(), pack(head.q.from(first, 0), band.queries, size, band_room),
-             k_grad.from(band.first_key, 0), band.keys, size, band.queries);
+    multiply(Matrix{grads, band.stride}.transposed(),
+             pack(head.q.from(first, 0), band.queries, size, band_room), k_grad.from(band.first_key, 0),
+             band.keys, size, band.queries);
     multiply(Matrix{weights, band.stride}.transposed(),
              pack(output_grad.from(first, 0), band.queries, size, band_room), v_grad.from(band.first_key, 0),
              band.keys, size, band.queries);
@@ -178,17 +179,17 @@ inline void attend_head_backward(const AttendBackward& call, const Head& head, c
 
 inline void attend(const Attend& call) {
   const AttentionRooms rooms(call);
-  parallel_with_room(call.sequences * call.heads, 2 * rooms.packed + rooms.scores,
-                     [&](int64_t item, float* room) { attend_head(call, Head::at(call, item), rooms, room); });
+  parallel_with_room(
+      call.sequences * call.heads, 2 * rooms.packed + rooms.scores,
+      [&](int64_t item, float* room) { attend_head(call, Head::at(call, item), rooms, room); });
 }
 
 inline void attend_backward(const AttendBackward& call) {
   const Attend& forward = call.forward;
   const AttentionRooms rooms(forward);
-  parallel_with_room(forward.sequences * forward.heads, 4 * rooms.packed + 2 * rooms.scores,
-                     [&](int64_t item, float* room) {
-                       attend_head_backward(call, Head::at(forward, item), rooms, room);
-                     });
+  parallel_with_room(
+      forward.sequences * forward.heads, 4 * rooms.packed + 2 * rooms.scores,
+      [&](int64_t item, float* room) { attend_head_backward(call, Head::at(forward, item), rooms, room); });
 }
 
 }  // namespace peftrun::kernels::HWY_NAMESPACE

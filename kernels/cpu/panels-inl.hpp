@@ -54,8 +54,9 @@ HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* first, int64_t stride) 
 
 // Copies four rows of a vector's columns, from a matrix that is stored by columns.
 HWY_INLINE void transpose_quads(const float* from, int64_t column_stride, float* to, int64_t pitch) {
-  const auto quads = [&](int64_t column)
-                         PEFTRUN_INLINE { return load_quads(kFloats, from + column * column_stride, 4 * column_stride); };
+  const auto quads = [&](int64_t column) PEFTRUN_INLINE {
+    return load_quads(kFloats, from + column * column_stride, 4 * column_stride);
+  };
   const Floats a = quads(0);
   const Floats b = quads(1);
   const Floats c = quads(2);
@@ -165,7 +166,8 @@ inline void multiply(const Matrix& left, const Panels& right, const Destination&
                      int64_t columns, int64_t depth) {
   if (columns <= kLanes) {
     for (int64_t row = 0; row < rows; row += kNarrowTileRows)
-      multiply_tile<kNarrowTileRows, 1>(left.from(row, 0), right, result.from(row, 0), rows - row, columns, depth);
+      multiply_tile<kNarrowTileRows, 1>(left.from(row, 0), right, result.from(row, 0), rows - row, columns,
+                                        depth);
     return;
   }
   for (int64_t row = 0; row < rows; row += kTileRows) {

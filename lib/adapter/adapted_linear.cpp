@@ -21,13 +21,15 @@ class FrozenTerm final : public LinearTerm {
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
     const at::ScalarType dtype = y.scalar_type();
-    if (update_.a.defined()) add_product(y, product(input.x, update_.a.to(dtype).t()), update_.b.to(dtype).t());
+    if (update_.a.defined())
+      add_product(y, product(input.x, update_.a.to(dtype).t()), update_.b.to(dtype).t());
     if (update_.gain.defined()) scale_columns(y, update_.gain, /*keep_unscaled=*/false);
     return [this, dtype](const AdapterGradients& grads) {
       if (update_.gain.defined())
         scale_columns(grads.base_grad.copy_(grads.y_grad), update_.gain, /*keep_unscaled=*/false);
       const Tensor& sum_grad = update_.gain.defined() ? grads.base_grad : grads.y_grad;
-      if (update_.a.defined()) add_product(grads.x_grad, product(sum_grad, update_.b.to(dtype)), update_.a.to(dtype));
+      if (update_.a.defined())
+        add_product(grads.x_grad, product(sum_grad, update_.b.to(dtype)), update_.a.to(dtype));
     };
   }
 

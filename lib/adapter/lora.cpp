@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "core/random.hpp"
-#include "ops/product.hpp"
 #include "ops/dropout.hpp"
+#include "ops/product.hpp"
 #include "ops/scale_columns.hpp"
 
 namespace peftrun {

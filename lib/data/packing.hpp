@@ -29,6 +29,11 @@ struct PackedBatch {
   std::vector<uint64_t> token_keys;    // [tokens], dropout's keys, the same however the step is dealt.
   std::vector<int64_t> target_counts;  // [sequences]
   Slots slots;                         // [examples]
+
+  // Empty unless prompts are shared. `positions` and `boundaries` then still describe the whole sequences,
+  // which have more places than there are tokens.
+  std::vector<int64_t> token_at_place;
+  std::vector<int64_t> place_of_token;  // Its first.
 };
 
 PackedBatch pack(const Dataset& dataset, std::span<const int64_t> examples, std::span<const int64_t> slots,

@@ -74,7 +74,8 @@ BatchContext Decoder::context(const std::vector<int32_t>& boundaries, const std:
 
 Tensor Decoder::enter(const Tensor& embedded, const BatchContext& batch, const WeightSource& weights) const {
   if (const std::optional<Module> table = Module::positions(spec_))
-    return embedded + weights.weight(table->weight()).dense(compute_).index_select(0, batch.positions);
+    return embedded +
+           weights.weight(table->weight()).dense(compute_).index_select(0, batch.to_tokens(batch.positions));
   if (!spec_.family->scaled_embedding) return embedded;
   // Rounded to the compute type first, as in transformers.
   return embedded * embedded.new_full({1}, std::sqrt(static_cast<double>(spec_.hidden)));
@@ -97,10 +98,11 @@ Tensor Decoder::attend(int layer, const Tensor& x, const BatchContext& batch,
   }
   const BlockSpec& spec = spec_.blocks[layer];
   const RotaryTable rotary = batch.rotary.empty() ? RotaryTable() : batch.rotary[spec.rope];
-  const Tensor attended = batch.cached_attention ? batch.cached_attention(layer, qkv, rotary)
-                                                 : attention(qkv, spec_.attention, spec.attention,
-                                                             batch.sequences, rotary, compute_);
-  return linear(attended, block.attention_out, batch.token_keys, weights, compute_);
+  const Tensor attended = batch.cached_attention
+                              ? batch.cached_attention(layer, qkv, rotary)
+                              : attention(batch.to_places(qkv), spec_.attention, spec.attention,
+                                          batch.sequences, rotary, compute_);
+  return linear(batch.to_tokens(attended), block.attention_out, batch.token_keys, weights, compute_);
 }
 
 Tensor Decoder::feed_forward(const Block& block, const Tensor& x, const BatchContext& batch,

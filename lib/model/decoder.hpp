@@ -20,6 +20,16 @@ struct BatchContext {
   Tensor token_keys;                       // For dropout; undefined in evaluation.
   std::shared_ptr<RouterBalance> balance;  // Null unless the routers' auxiliary loss is wanted.
   CachedAttention cached_attention;        // Empty except in generation.
+  // As a PackedBatch's. Only attention sees the places; all else is computed once for a token.
+  Tensor token_at_place;
+  Tensor place_of_token;
+
+  Tensor to_places(const Tensor& rows) const {
+    return token_at_place.defined() ? rows.index_select(0, token_at_place) : rows;
+  }
+  Tensor to_tokens(const Tensor& rows) const {
+    return place_of_token.defined() ? rows.index_select(0, place_of_token) : rows;
+  }
 };
 
 // What is attached to a module. Any part may be empty.

@@ -45,7 +45,9 @@ Attended attend_on_cpu(const Qkv& inputs, const Sequences& sequences, const Atte
                 .q_grad = wide.q.data_ptr<float>(),
                 .k_grad = wide.k.data_ptr<float>(),
                 .v_grad = wide.v.data_ptr<float>()});
-            const auto sum_groups = [&](const Tensor& x) { return x.unflatten(1, {grads.k.size(1), -1}).sum(2); };
+            const auto sum_groups = [&](const Tensor& x) {
+              return x.unflatten(1, {grads.k.size(1), -1}).sum(2);
+            };
             grads.q.copy_(wide.q);
             grads.k.copy_(sum_groups(wide.k));
             grads.v.copy_(sum_groups(wide.v));

@@ -64,8 +64,7 @@ Tensor weights_of(const Tile& tile, const Tensor& q, const Tensor& k, const Atte
 
 Attended attend_in_tiles(const Qkv& inputs, const Sequences& sequences, const AttentionRule& rule) {
   const AttentionRule bounded{rule.scale, rule.window > 0 ? rule.window : sequences.longest, rule.cap};
-  const std::vector<Tile> tiles =
-      tiles_of(sequences, kTileQueries, bounded.window);
+  const std::vector<Tile> tiles = tiles_of(sequences, kTileQueries, bounded.window);
   const int64_t kv_heads = inputs.k.size(1);
   const Tensor output = at::empty(inputs.q.sizes(), inputs.q.options());
   for (const Tile& tile : tiles) {

@@ -1,7 +1,6 @@
 #include "train/engine.hpp"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -10,8 +9,8 @@
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
+#include "data/shared_prompts.hpp"
 #include "model/modules.hpp"
-#include "train/dpo_loss.hpp"
 
 namespace peftrun {
 namespace {
@@ -25,17 +24,22 @@ int64_t attention_span(const ModelSpec& spec) {
   return std::max<int64_t>(1, 4 * active_block_parameters(spec) / (7 * query_features));
 }
 
-// From a value for each target, and int64 [sequences] counts of them, to float64 [pairs, 2]. Unlike a
-// scatter, a running sum needs no atomic additions.
-Tensor sum_by_side(const Tensor& values, const Tensor& counts) {
-  const Tensor ends = values.cumsum(0, at::kDouble).index_select(0, counts.cumsum(0) - 1);
-  return at::constant_pad_nd(ends, {1, 0}).diff().view({-1, 2});
+std::vector<int64_t> every_example(const Dataset& dataset) {
+  std::vector<int64_t> examples(dataset.size());
+  std::iota(examples.begin(), examples.end(), 0);
+  return examples;
+}
+
+// longrope's factors go by a side's whole length, so its two prompts can differ.
+bool can_share_prompts(const Dataset& dataset, const ModelSpec& spec) {
+  return dataset[0].is_pair() &&
+         std::ranges::all_of(spec.ropes, [](const Rope& rope) { return rope.long_frequencies.empty(); });
 }
 
 }  // namespace
 
 void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                            int64_t batches_per_sweep, const Visit& visit) {
+                            int64_t batches_per_sweep, bool shares_prompts, const Visit& visit) {
   const std::vector<MicroBatches> dealt =
       deal(dataset, examples, everyone_.size(), context_.memory.micro_batch_tokens,
            attention_span(context_.model.spec));
@@ -46,94 +50,71 @@ void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> exa
   for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
     // Spread evenly, since ranks wait for each other within a sweep.
     Batches batches;
-    for (int64_t i = sweep; i < std::ssize(mine); i += sweeps)
+    for (int64_t i = sweep; i < std::ssize(mine); i += sweeps) {
       batches.push_back(pack(dataset, examples, mine[i], step_key));
+      if (shares_prompts) share_prompts(batches.back());
+    }
     visit(batches, sweep, sweeps);
   }
 }
 
-void Engine::score_all(const Dataset& dataset,
+void Engine::score_all(const Dataset& dataset, const SweepContext& context,
                        const std::function<void(const Batches&, const Tensors&)>& use) {
-  std::vector<int64_t> examples(dataset.size());
-  std::iota(examples.begin(), examples.end(), 0);
   Stopwatch since_report;
   const Visit score = [&](const Batches& batches, int64_t sweep, int64_t sweeps) {
     if (since_report.seconds() > kProgressSeconds) {
       log::info("evaluating: {}%", 100 * sweep / sweeps);
       since_report.restart();
     }
-    use(batches, Sweep(context_, batches, /*trains=*/false).forward());
+    use(batches, Sweep(context, batches, /*trains=*/false).forward());
   };
-  for_each_sweep(dataset, examples, 0, context_.memory.micro_batches_per_scoring_sweep, score);
+  for_each_sweep(dataset, every_example(dataset), 0, context_.memory.micro_batches_per_scoring_sweep,
+                 can_share_prompts(dataset, context_.model.spec), score);
 }
 
-Tensor Engine::empty_sums() const {
-  return at::zeros({context_.reference != nullptr ? kDpoSums : 1}, context_.compute.options(at::kDouble));
+SweepContext Engine::context_for(const LossSum& loss) const {
+  SweepContext context = context_;
+  if (!loss.needs_reference()) context.reference = nullptr;
+  return context;
 }
 
-Tensors Engine::add_losses(const Batches& batches, const Tensors& log_probabilities,
-                           const Tensor& sums) const {
-  Tensors slopes;
-  for (size_t i = 0; i < batches.size(); ++i) {
-    const Tensor& policy = log_probabilities[i];
-    if (context_.reference == nullptr) {
-      sums.sub_(policy.sum(at::kDouble));
-      slopes.push_back(policy.new_full(policy.sizes(), -1));
-      continue;
-    }
-    const Tensor counts = upload(batches[i].target_counts, policy.device());
-    const DpoTerms terms = dpo_terms(dpo_, sum_by_side(policy, counts),
-                                     sum_by_side(log_probabilities[batches.size() + i], counts),
-                                     counts.view({-1, 2}).to(at::kDouble));
-    sums.add_(terms.sums);
-    slopes.push_back(terms.slopes.view(-1).to(at::kFloat).repeat_interleave(counts, 0, policy.numel()));
-  }
-  return slopes;
-}
-
-Scores Engine::mean_over_ranks(const Tensor& sums, int64_t count) {
-  everyone_.all_reduce(sums).wait();
-  if (context_.reference != nullptr) return dpo_scores(sums, count);
-  return {.loss = sums.item<double>() / static_cast<double>(count)};
-}
-
-Scores Engine::evaluate(const Dataset& dataset) {
-  const Tensor sums = empty_sums();
-  score_all(dataset,
-            [&](const Batches& batches, const Tensors& scored) { add_losses(batches, scored, sums); });
-  return mean_over_ranks(sums, context_.reference != nullptr ? dataset.size() : dataset.total_targets());
+Scores Engine::evaluate(const Dataset& dataset, ReferenceScores& kept) {
+  const std::vector<int64_t> examples = every_example(dataset);
+  LossSum loss(dataset, examples, dpo_, kept, context_.compute.device);
+  score_all(dataset, context_for(loss),
+            [&](const Batches& batches, const Tensors& scored) { loss.add(batches, scored); });
+  return loss.finish(everyone_);
 }
 
 Tensor Engine::score_pairs(const Dataset& pairs) {
-  const at::Device device = context_.compute.device;
   const Tensor table = at::zeros({pairs.size(), 2}, context_.compute.options(at::kDouble));
-  score_all(pairs, [&](const Batches& batches, const Tensors& scored) {
-    for (size_t i = 0; i < batches.size(); ++i) {
-      table.index_copy_(0, upload(batches[i].slots, device),
-                        sum_by_side(scored[i], upload(batches[i].target_counts, device)));
-    }
+  score_all(pairs, context_, [&](const Batches& batches, const Tensors& scored) {
+    for (size_t i = 0; i < batches.size(); ++i) store_pair_scores(batches[i], scored[i], table);
   });
   everyone_.all_reduce(table).wait();
   return table.cpu();
 }
 
 Scores Engine::backpropagate(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                             double loss_scale, double router_weight, GradientShards& gradients) {
-  const TokenCounts counts = count_tokens(dataset, examples);
-  const int64_t count = context_.reference != nullptr ? std::ssize(examples) : counts.targets;
-  const auto tokens = static_cast<double>(counts.tokens);
-  const Tensor sums = empty_sums();
-  const Tensor router_sum = sums.new_zeros({1});
+                             double loss_scale, double router_weight, ReferenceScores& kept,
+                             GradientShards& gradients) {
+  LossSum loss(dataset, examples, dpo_, kept, context_.compute.device);
+  const auto count = static_cast<double>(loss.count());
+  const auto tokens = static_cast<double>(count_tokens(dataset, examples).tokens);
+  const Tensor router_sum = at::zeros({1}, context_.compute.options(at::kDouble));
   const Visit train = [&](const Batches& batches, int64_t /*sweep*/, int64_t /*sweeps*/) {
-    Sweep sweep(context_, batches, /*trains=*/true);
+    Sweep sweep(context_for(loss), batches, /*trains=*/true);
     if (router_weight > 0) sweep.watch_routers();
-    Tensors weights = add_losses(batches, sweep.forward(), sums);
-    for (Tensor& slopes : weights) slopes = slopes.mul_(loss_scale / static_cast<double>(count)).unsqueeze(1);
+    Tensors weights = loss.add(batches, sweep.forward());
+    for (Tensor& slopes : weights) slopes = slopes.mul_(loss_scale / count).unsqueeze(1);
     if (router_weight > 0) router_sum.add_(sweep.router_loss(router_weight * loss_scale / tokens));
     sweep.backward(weights, gradients);
   };
-  for_each_sweep(dataset, examples, step_key, context_.memory.micro_batches_per_training_sweep, train);
-  Scores scores = mean_over_ranks(sums, count);
+  // The routers' loss counts a prompt in each of its sequences.
+  const bool shares = router_weight == 0 && can_share_prompts(dataset, context_.model.spec);
+  for_each_sweep(dataset, examples, step_key, context_.memory.micro_batches_per_training_sweep, shares,
+                 train);
+  Scores scores = loss.finish(everyone_);
   if (router_weight > 0) {
     everyone_.all_reduce(router_sum).wait();
     scores.router_aux_loss = router_sum.item<double>() / tokens;

@@ -3,21 +3,21 @@
 #include <span>
 
 #include "data/dataset.hpp"
-#include "train/scores.hpp"
+#include "train/loss_sum.hpp"
 #include "train/sweep.hpp"
 
 namespace peftrun {
 
 // Runs a list of examples over all ranks: deals them out, and sweeps as often as the busiest rank needs to.
-// Every rank must make the same calls. A loss is the mean over all ranks' targets, or where the context has a
-// reference, DPO's mean over all ranks' pairs.
+// Every rank must make the same calls. A loss is a LossSum's; for pairs the context needs a reference, and
+// `kept` belongs to the data set.
 class Engine {
  public:
   Engine(const SweepContext& context, const DpoConfig& dpo, Collectives& everyone)
       : context_(context), dpo_(dpo), everyone_(everyone) {}
 
   // With dropout off.
-  Scores evaluate(const Dataset& dataset);
+  Scores evaluate(const Dataset& dataset, ReferenceScores& kept);
 
   // The policy's log-probability of each pair's two answers: float64 [pairs, 2], on the host of every rank.
   Tensor score_pairs(const Dataset& pairs);
@@ -25,22 +25,19 @@ class Engine {
   // Adds the gradient of loss_scale times the loss to `gradients`. `step_key` keys dropout. `router_weight`
   // is the coefficient of the routers' auxiliary loss.
   Scores backpropagate(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                       double loss_scale, double router_weight, GradientShards& gradients);
+                       double loss_scale, double router_weight, ReferenceScores& kept,
+                       GradientShards& gradients);
 
  private:
   using Batches = std::vector<PackedBatch>;
   using Visit = std::function<void(const Batches&, int64_t sweep, int64_t sweeps)>;
 
   void for_each_sweep(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                      int64_t batches_per_sweep, const Visit& visit);
+                      int64_t batches_per_sweep, bool shares_prompts, const Visit& visit);
   // Hands each sweep over the whole data set to `use`, with what its forward pass gave.
-  void score_all(const Dataset& dataset, const std::function<void(const Batches&, const Tensors&)>& use);
-
-  Tensor empty_sums() const;
-  // Adds to `sums`, and returns the derivative of the summed loss by each of the policy's log-probabilities.
-  Tensors add_losses(const Batches& batches, const Tensors& log_probabilities, const Tensor& sums) const;
-  // `count` is the number of targets or pairs.
-  Scores mean_over_ranks(const Tensor& sums, int64_t count);
+  void score_all(const Dataset& dataset, const SweepContext& context,
+                 const std::function<void(const Batches&, const Tensors&)>& use);
+  SweepContext context_for(const LossSum& loss) const;
 
   SweepContext context_;
   DpoConfig dpo_;

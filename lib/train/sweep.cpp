@@ -36,6 +36,9 @@ Sweep::Sweep(const SweepContext& context, const std::vector<PackedBatch>& batche
                         .target_rows = upload(batch.target_rows, device),
                         .context = context.policy.decoder.context(batch.boundaries, batch.positions, keys),
                         .inputs = BlockInputs(context.memory.offload_inputs)});
+    if (batch.token_at_place.empty()) continue;
+    batches_.back().context.token_at_place = upload(batch.token_at_place, device);
+    batches_.back().context.place_of_token = upload(batch.place_of_token, device);
   }
   if (context.reference == nullptr) return;
   networks_.push_back(context.reference);

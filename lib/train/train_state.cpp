@@ -6,6 +6,8 @@
 namespace peftrun {
 namespace {
 
+constexpr const char* kReferenceScores = "reference_scores";
+
 // Names the parts of any buffer that is laid out like one of an adapter's blocks.
 class Layout {
  public:
@@ -44,7 +46,8 @@ void read_into(const NamedTensors& views, const StoredTensors& stored) {
 
 }  // namespace
 
-NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const ShardedAdamW& optimizer) {
+NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const ShardedAdamW& optimizer,
+                          const ReferenceScores& scores) {
   Collectives& everyone = model.everyone();
   NamedTensors state;
   const auto keep = [&](const Layout& layout, const char* kind, const ParameterBlock& block,
@@ -67,6 +70,7 @@ NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const Shard
   if (const Adapter* reference = model.reference()) {
     const Layout frozen(*reference, spec);
     for (const ParameterBlock& block : reference->blocks()) keep(frozen, "reference", block, block.flat);
+    if (everyone.rank() == 0) state[kReferenceScores] = scores.table();
   }
   return state;
 }
@@ -99,6 +103,19 @@ void restore_state(const StoredTensors& stored, const ModelSpec& spec, LoadedMod
     scatter(layout, "mean", blocks[layer], optimizer.own_means(layer));
     scatter(layout, "square", blocks[layer], optimizer.own_squares(layer));
   }
+}
+
+void restore_reference_scores(const StoredTensors& stored, Collectives& everyone, at::Device device,
+                              ReferenceScores& scores) {
+  if (scores.table().numel() == 0) return;
+  if (everyone.rank() != 0) {
+    scores.table().zero_();
+  } else if (stored.contains(kReferenceScores)) {
+    read_into({{kReferenceScores, scores.table()}}, stored);
+  }
+  const Tensor roots = scores.table().to(device);
+  everyone.all_reduce(roots).wait();
+  scores.table().copy_(roots);
 }
 
 }  // namespace peftrun

@@ -14,6 +14,7 @@ Trainer::Trainer(const Job& job, LoadedModel& model)
       model_(model),
       plan_(job.data.train, job.config.train, job.config.data.shuffle),
       optimizer_(model.adapter().blocks(), job.config.train, model.everyone()),
+      reference_scores_(job.data.train),
       loss_scale_(job.compute.dtype == at::kHalf,
                   job.reference ? LossScale::kInitialForDpo : LossScale::kInitial) {}
 
@@ -27,8 +28,9 @@ StepMetrics Trainer::take_step() {
   const double scale = loss_scale_.value();
   const uint64_t step_key = derive_key(derive_key(config.seed, "dropout"), step);
 
-  const Scores scores = model_.engine().backpropagate(job_.data.train, examples, step_key, scale,
-                                                      config.router_aux_loss, optimizer_.gradients());
+  const Scores scores =
+      model_.engine().backpropagate(job_.data.train, examples, step_key, scale, config.router_aux_loss,
+                                    reference_scores_, optimizer_.gradients());
   StepMetrics metrics{.step = step + 1,
                       .loss = scores.loss,
                       .preference = scores.preference,
@@ -74,7 +76,7 @@ Progress Trainer::progress() const {
           loss_scale_.finite_steps()};
 }
 
-NamedTensors Trainer::state() { return gather_state(job_.model.spec, model_, optimizer_); }
+NamedTensors Trainer::state() { return gather_state(job_.model.spec, model_, optimizer_, reference_scores_); }
 
 void Trainer::restore(const Progress& progress, const StoredTensors& state) {
   restore_state(state, job_.model.spec, model_, optimizer_);
@@ -82,6 +84,7 @@ void Trainer::restore(const Progress& progress, const StoredTensors& state) {
   optimizer_.set_updates(progress.updates);
   if (progress.compute_dtype == dtype_name(job_.compute.dtype)) {
     loss_scale_.restore(progress.loss_scale, progress.finite_steps);
+    restore_reference_scores(state, model_.everyone(), job_.compute.device, reference_scores_);
   } else {
     log::warn("the run has computed in {} so far, and model.dtype: auto is {} here", progress.compute_dtype,
               dtype_name(job_.compute.dtype));

@@ -32,6 +32,7 @@ class Trainer {
   LoadedModel& model_;
   BatchPlan plan_;
   ShardedAdamW optimizer_;
+  ReferenceScores reference_scores_;
   LossScale loss_scale_;
   int64_t step_ = 0;
 };

@@ -25,6 +25,7 @@ class TrainingLoop {
         stop_(stop),
         world_(world),
         trainer_(job, model),
+        eval_reference_(job.data.eval),
         steps_(trainer_.plan().steps()),
         evaluation_(job.config.train.eval_every, trainer_.plan().steps_per_epoch()),
         saving_(job.config.output.save_every, trainer_.plan().steps_per_epoch()),
@@ -114,7 +115,7 @@ class TrainingLoop {
   void evaluate() {
     const Stopwatch stopwatch;
     world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
-      const Scores scores = model_.engine().evaluate(job_.data.eval);
+      const Scores scores = model_.engine().evaluate(job_.data.eval, eval_reference_);
       metrics_->add(EvalMetrics{step(), scores.loss, scores.preference});
     });
     evaluation_seconds_ = stopwatch.seconds();
@@ -144,6 +145,7 @@ class TrainingLoop {
   const StopRule& stop_;
   World& world_;
   Trainer trainer_;
+  ReferenceScores eval_reference_;
   int64_t steps_;
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -19,7 +20,7 @@ from harness import (
     read_jsonl,
     write_jsonl,
 )
-from preferences import DPO, text_pairs
+from preferences import BETA, DPO, text_pairs
 
 # Three steps an epoch, so a stop after step 2 leaves an epoch's end ahead.
 LONG = {"train.batch_size": 4, "train.epochs": 2, "train.learning_rate": 1e-2, "data.eval": 2, "train.eval_every": 2}
@@ -67,6 +68,25 @@ def test_a_continued_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(ti
     job.call("train", {"output.dir": elsewhere}, ["--stop-after", 2], ranks=3, code=75)
     job.call("train", {"output.dir": elsewhere, "train.micro_batch_tokens": 30}, ["--stop-after", 2])
     assert_same_curve(elsewhere, unbroken)
+
+
+def test_kept_reference_scores_are_restored_and_a_checkpoint_may_lack_them(tiny_model, tmp_path):
+    job = Job(tmp_path, tiny_model, text_pairs(12), {**LONG, **DPO})
+    unbroken = job.train().folder
+    job.call("train", flags=["--stop-after", 3], code=75)
+
+    def continue_after(edit, name):
+        checkpoint = shutil.copytree(job.output / "checkpoints", tmp_path / name / "checkpoints") / "step-3"
+        edit_tensors(checkpoint / "state.safetensors", edit)
+        files = sorted(path.name for path in checkpoint.iterdir() if path.name != "SHA256SUMS")
+        (checkpoint / "SHA256SUMS").write_bytes(subprocess.check_output(["sha256sum", *files], cwd=checkpoint))
+        assert "continuing from" in job.call("train", {"output.dir": tmp_path / name}, ranks=2).stderr
+        return tmp_path / name
+
+    assert_same_curve(continue_after(lambda tensors: tensors.pop("reference_scores"), "without"), unbroken)
+    shifted = continue_after(lambda tensors: tensors["reference_scores"].sub_(10), "shifted")
+    rewards = [[line for line in without_times(run) if "loss" in line][3]["reward_chosen"] for run in [shifted, unbroken]]
+    assert rewards[0] - rewards[1] == pytest.approx(10 * BETA, abs=1e-4)
 
 
 def test_the_loss_scale_and_skipped_steps_survive(tmp_path):

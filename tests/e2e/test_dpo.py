@@ -1,8 +1,10 @@
 """DPO against TRL and plain PyTorch, and its reference under every kind of adapter."""
 
+import families
 import pytest
 import python_stack as stack
 import torch
+import transformers
 from harness import Job, read_jsonl
 from preferences import DPO, START_LOSS, answer_log_probabilities, reference_log_probabilities, text_pairs
 
@@ -123,3 +125,13 @@ def test_the_reference_adds_no_gathers_dropout_is_off_and_float16_follows(tiny_m
     assert not any(half.column("skipped"))
     assert half.losses == pytest.approx(plain.losses, abs=4e-3)
     assert half.column("grad_norm") == pytest.approx(plain.column("grad_norm"), rel=1e-2)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "phi3", "mixtral"])
+def test_a_shared_prompt_scores_as_two_would_with_learned_positions_longrope_and_experts(tmp_path, family):
+    model = families.make_model(tmp_path / "model", family)
+    pair = {"prompt": "abcdefgh:", "chosen": "ae", "rejected": "bcdfgabcdfga"}  # One side is long for longrope.
+    run = Job(tmp_path, model, [pair, *PAIRS[:3]], {**DPO, "model.quantization": "none"}).train()
+    plain = transformers.AutoModelForCausalLM.from_pretrained(model)
+    expected = answer_log_probabilities(plain, [pair, *PAIRS[:3]]).mean(0).tolist()
+    assert [run.column("logp_chosen")[0], run.column("logp_rejected")[0]] == pytest.approx(expected, abs=1e-4)

@@ -6,6 +6,7 @@
 #include "core/random.hpp"
 #include "data/batch_plan.hpp"
 #include "data/packing.hpp"
+#include "data/shared_prompts.hpp"
 
 namespace peftrun {
 namespace {
@@ -151,6 +152,20 @@ TEST_CASE("a pair is dealt as one example, and packed as two sequences") {
   CHECK(batch.target_rows == Indices{0, 1, 3, 5, 7});
   CHECK(batch.target_counts == Indices{2, 1, 1, 1});
   CHECK(dataset.total_targets() == 5);
+}
+
+TEST_CASE("a pair's sides share their opening tokens, until they differ or one is scored") {
+  constexpr int32_t kNo = kIgnoreLabel;
+  Dataset dataset;
+  dataset.add({Ids{1, 2, 3, 4, 1, 2, 3, 5, 6}, Ids{kNo, kNo, kNo, 4, kNo, kNo, kNo, 5, 6}, 4});
+  dataset.add({Ids{7, 8, 3, 4, 7, 9, 3, 5}, Ids{kNo, kNo, kNo, 4, kNo, kNo, kNo, 5}, 4});
+  PackedBatch batch = pack(dataset, range(2), range(2), 99);
+  share_prompts(batch);
+  CHECK(batch.input_ids == Indices{1, 2, 3, 4, 3, 5, 6, 7, 8, 3, 4, 9, 3, 5});
+  CHECK(batch.token_at_place == Indices{0, 1, 2, 3, 0, 1, 4, 5, 6, 7, 8, 9, 10, 7, 11, 12, 13});
+  CHECK(batch.place_of_token == Indices{0, 1, 2, 3, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16});
+  CHECK(batch.target_rows == Indices{2, 4, 5, 9, 12});
+  CHECK(batch.token_keys.size() == batch.input_ids.size());
 }
 
 TEST_CASE("the fingerprint sees boundaries and labels") {

@@ -18,6 +18,7 @@
 #include "ops/dropout.hpp"
 #include "ops/linear.hpp"
 #include "ops/sliced_head.hpp"
+#include "ops/tiled_attention.hpp"
 
 namespace peftrun {
 namespace {
@@ -213,6 +214,26 @@ TEST_CASE("the sliced head matches a whole softmax, also where the target is nea
   CHECK(relative_error(head.log_probabilities().exp(), log_probabilities.exp()) < rounding_tolerance(dtype));
   CHECK(relative_error(head.gradient(), input_gradient(expected, log_probabilities.new_ones({5}))) <
         2 * rounding_tolerance(dtype));
+}
+
+TEST_CASE("the tiled attention of GPUs matches the CPU's kernel, over several tiles") {
+  const auto dtype = GENERATE(at::kFloat, at::kBFloat16);
+  const auto rule =
+      GENERATE(AttentionRule{.scale = 0.3, .cap = 2}, AttentionRule{.scale = 0.3, .window = 45});
+  const Sequences sequences = Sequences::from_boundaries({0, 3, 603}, at::kCPU);
+  const auto values = [&](int64_t heads, uint64_t key) {
+    return keyed_values({603, heads, 10}, key).to(dtype);
+  };
+  const Qkv inputs{values(4, 1), values(2, 2), values(2, 3)};
+  const auto results = [&](const Attended& attended) {
+    const Qkv grads{inputs.q * NAN, inputs.k * NAN, inputs.v * NAN};
+    attended.backward(values(4, 4), grads);
+    return Tensors{attended.output, grads.q, grads.k, grads.v};
+  };
+  const Tensors tiled = results(attend_in_tiles(inputs, sequences, rule));
+  const Tensors expected = results(attend(inputs, sequences, rule));
+  for (size_t i = 0; i < tiled.size(); ++i)
+    CHECK(relative_error(tiled[i], expected[i]) < rounding_tolerance(dtype));
 }
 
 TEST_CASE("flash attention is chosen only where a card has it") {
