@@ -73,13 +73,17 @@ HWY_INLINE void transpose_quads(const float* from, int64_t column_stride, float*
 
 // `room` is aligned for vectors, and has packed_floats().
 inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* room) {
+  constexpr int64_t kRowsAhead = 8;
   const int64_t pitch = std::min(kPanelColumns, hwy::DivCeil(columns, kLanes) * kLanes);
   const auto place = [=](int64_t row, uint64_t column) {
     return room + (column / kPanelColumns * depth + row) * pitch + column % kPanelColumns;
   };
   if (matrix.column_stride == 1) {
     for (int64_t row = 0; row < depth; ++row) {
+      // The processor does not foresee short pieces of distant rows.
+      const float* const later = matrix.from(std::min(row + kRowsAhead, depth - 1), 0).data;
       for_each_vector(columns, [&](auto at) PEFTRUN_INLINE {
+        hwy::Prefetch(later + at.column);
         hn::Store(at.load(matrix.from(row, 0).data), kFloats, place(row, at.column));
       });
     }
