@@ -18,6 +18,15 @@ HWY_EXPORT(product);
 HWY_EXPORT(attend);
 HWY_EXPORT(attend_backward);
 
+bool cpu_multiplies_narrow([[maybe_unused]] Type type) {
+#if HWY_ARCH_X86
+  return (type == Type::kBFloat16 && __builtin_cpu_supports("avx512bf16")) ||
+         (type == Type::kFloat16 && __builtin_cpu_supports("avx512fp16"));
+#else
+  return false;
+#endif
+}
+
 void run_on_cpu(const Product& call) { HWY_DYNAMIC_DISPATCH(product)(call); }
 void run_on_cpu(const Attend& call) { HWY_DYNAMIC_DISPATCH(attend)(call); }
 void run_on_cpu(const AttendBackward& call) { HWY_DYNAMIC_DISPATCH(attend_backward)(call); }

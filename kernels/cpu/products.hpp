@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/api.hpp"
+
 // Matrix products and attention in float32. A GPU has its vendor's kernels for these; on the CPU, LibTorch's
 // leave much of the processor idle. Strides are in elements, any size may be zero, and results do not depend
 // on the number of threads.
@@ -67,6 +69,9 @@ struct AttendBackward {
   float* k_grad;
   float* v_grad;
 };
+
+// Whether the type has 16 bits, and the processor has instructions that multiply it.
+bool cpu_multiplies_narrow(Type type);
 
 // As cpu_backend() runs its kernels.
 void run_on_cpu(const Product& call);

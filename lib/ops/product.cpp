@@ -8,7 +8,10 @@
 namespace peftrun {
 namespace {
 
-bool has_own_kernel(const Tensor& left) { return left.is_cpu() && left.scalar_type() == at::kFloat; }
+// Where the processor lacks a 16-bit type, widening the factors is far faster than LibTorch's emulation.
+bool has_own_kernel(const Tensor& left) {
+  return left.is_cpu() && !kernels::cpu_multiplies_narrow(kernel_type(left));
+}
 
 void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& right, double scale,
                      bool accumulate) {
@@ -19,8 +22,8 @@ void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& rig
     return kernels::Matrix{x.data_ptr<float>(), x.stride(0), x.stride(1)};
   };
   kernels::run_on_cpu(kernels::Product{
-      .left = matrix(left),
-      .right = matrix(right),
+      .left = matrix(left.to(at::kFloat)),
+      .right = matrix(right.to(at::kFloat)),
       .result = {result.data_ptr<float>(), result.stride(0), static_cast<float>(scale), accumulate},
       .rows = left.size(0),
       .columns = right.size(1),
@@ -31,18 +34,20 @@ void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& rig
 
 Tensor product(const Tensor& left, const Tensor& right) {
   if (!has_own_kernel(left)) return left.mm(right);
-  Tensor result = at::empty({left.size(0), right.size(1)}, left.options());
+  const Tensor result = at::empty({left.size(0), right.size(1)}, at::kFloat);
   multiply_on_cpu(result, left, right, 1, /*accumulate=*/false);
-  return result;
+  return result.to(left.scalar_type());
 }
 
 void add_product(const Tensor& total, const Tensor& left, const Tensor& right, double scale) {
-  if (has_own_kernel(left)) {
-    multiply_on_cpu(total, left, right, scale, /*accumulate=*/true);
-  } else if (total.scalar_type() == left.scalar_type()) {
-    total.addmm_(left, right, 1, scale);
+  if (total.scalar_type() != left.scalar_type()) {
+    total.add_(product(left, right), scale);
+  } else if (has_own_kernel(left)) {
+    const Tensor wide = total.to(at::kFloat);
+    multiply_on_cpu(wide, left, right, scale, /*accumulate=*/true);
+    if (!wide.is_same(total)) total.copy_(wide);
   } else {
-    total.add_(left.mm(right), scale);
+    total.addmm_(left, right, 1, scale);
   }
 }
 

@@ -2,8 +2,9 @@
 
 #include "device/compute.hpp"
 
-// Matrix products that record no graph: by kernels/ for float32 on the CPU, and otherwise by LibTorch. The
-// factors are of the compute type, and may be transposed or be parts of wider matrices.
+// Matrix products that record no graph: by LibTorch on a GPU, or for a 16-bit type that the processor has,
+// and otherwise by kernels/. The factors are of the compute type, and may be transposed or be parts of wider
+// matrices.
 namespace peftrun {
 
 Tensor product(const Tensor& left, const Tensor& right);
