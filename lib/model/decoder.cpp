@@ -105,13 +105,17 @@ Tensor Decoder::attend(int layer, const Tensor& x, const BatchContext& batch,
   return linear(batch.to_tokens(attended), block.attention_out, batch.token_keys, weights, compute_);
 }
 
-Tensor Decoder::feed_forward(const Block& block, const Tensor& x, const BatchContext& batch,
+Tensor Decoder::feed_forward(int layer, const Tensor& x, const BatchContext& batch,
                              const WeightSource& weights) const {
+  const Block& block = blocks_[layer];
+  // A norm or a mix of experts after it would need the last product's values on the way back.
+  const bool ends_block = block.router.empty() && block.mlp_out_norm.empty() && layer + 1 < spec_.layers;
+  const LinearOutput output = batch.recomputing && ends_block ? LinearOutput::kUnread : LinearOutput::kRead;
   const RunExpert run_mlp = [&](int64_t index, const Tensor& rows, const Tensor& token_keys) {
     const Mlp& mlp = block.mlps[index];
     const Tensor inner = activate(linear(rows, mlp.in, token_keys, weights, compute_), spec_.activation,
                                   spec_.family->gated_mlp, compute_);
-    return linear(inner, mlp.out, token_keys, weights, compute_);
+    return linear(inner, mlp.out, token_keys, weights, compute_, output);
   };
   if (block.router.empty()) return run_mlp(0, x, batch.token_keys);
   const Tensor logits = linear(x, block.router, batch.token_keys, weights, compute_);
@@ -130,7 +134,7 @@ Tensor Decoder::block_forward(int layer, const Tensor& hidden, const BatchContex
   const Tensor attended = through(block.attention_out_norm, attend(layer, first.normed, batch, weights));
   const Normalized second =
       norm(first.sum, spec_.parallel_residual ? Tensor() : attended, block.mlp_norm, weights, compute_);
-  Tensor update = through(block.mlp_out_norm, feed_forward(block, second.normed, batch, weights));
+  Tensor update = through(block.mlp_out_norm, feed_forward(layer, second.normed, batch, weights));
   if (spec_.parallel_residual) update = update + attended;
   if (layer + 1 < spec_.layers) return update + second.sum;
   return norm(update, second.sum, final_norm_, weights, compute_).normed;

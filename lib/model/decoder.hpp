@@ -20,6 +20,7 @@ struct BatchContext {
   Tensor token_keys;                       // For dropout; undefined in evaluation.
   std::shared_ptr<RouterBalance> balance;  // Null unless the routers' auxiliary loss is wanted.
   CachedAttention cached_attention;        // Empty except in generation.
+  bool recomputing = false;                // If so, a block is run for its graph, and its output is not read.
   // As a PackedBatch's. Only attention sees the places; all else is computed once for a token.
   Tensor token_at_place;
   Tensor place_of_token;
@@ -80,7 +81,7 @@ class Decoder {
 
   Tensor enter(const Tensor& embedded, const BatchContext& batch, const WeightSource& weights) const;
   Tensor attend(int layer, const Tensor& x, const BatchContext& batch, const WeightSource& weights) const;
-  Tensor feed_forward(const Block& block, const Tensor& x, const BatchContext& batch,
+  Tensor feed_forward(int layer, const Tensor& x, const BatchContext& batch,
                       const WeightSource& weights) const;
 
   ModelSpec spec_;

@@ -71,7 +71,7 @@ Tensor input_gradient(const Tensor& y_grad, const Tensor& weight, const std::vec
 }  // namespace
 
 Tensor linear(const Tensor& x, const std::vector<LinearLayer>& layers, const Tensor& token_keys,
-              const WeightSource& weights, const Compute& compute) {
+              const WeightSource& weights, const Compute& compute, LinearOutput output) {
   if (compute.reference) return linear_reference(x, layers, token_keys, weights, compute);
 
   Tensors biases;
@@ -84,17 +84,24 @@ Tensor linear(const Tensor& x, const std::vector<LinearLayer>& layers, const Ten
   return record(differentiable, [&](const Tensors& inputs) {
     const std::vector<PackedWeight> packed = packed_weights(layers, weights);
     const Tensor weight = PackedWeight::stack(packed, compute);
-    const Tensor y = product(inputs[0], weight.t());
+    const auto input_of = [&](const Part& part) {
+      return AdapterInput{inputs[0], part.rows(weight), token_keys, for_backward};
+    };
     std::vector<Part> parts(layers.size());
     for (size_t i = 0; i < layers.size(); ++i) {
       Part& part = parts[i];
       part.first = i == 0 ? 0 : parts[i - 1].first + parts[i - 1].count;
       part.count = packed[i].format().rows;
-      if (LinearAdapter* adapter = layers[i].adapter) {
-        const AdapterInput input{inputs[0], part.rows(weight), token_keys, for_backward};
-        part.rescaled = adapter->rescales_base(input);
-        part.backward = adapter->forward(input, part.columns(y));
-      }
+      part.rescaled = layers[i].adapter != nullptr && layers[i].adapter->rescales_base(input_of(part));
+    }
+    // A scale's gradient is the only one that depends on x Wᵀ.
+    const bool needs_base = output == LinearOutput::kRead || std::ranges::any_of(parts, &Part::rescaled);
+    const Tensor y =
+        needs_base ? product(inputs[0], weight.t()) : weight.new_zeros({x.size(0), weight.size(0)});
+    for (size_t i = 0; i < layers.size(); ++i) {
+      Part& part = parts[i];
+      if (layers[i].adapter != nullptr)
+        part.backward = layers[i].adapter->forward(input_of(part), part.columns(y));
       if (biases[i].defined()) part.columns(y).add_(biases[i]);
     }
     const Backward backward = [&layers, &weights, compute, parts = std::move(parts)](const Tensors& grads) {

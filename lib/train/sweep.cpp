@@ -204,8 +204,10 @@ void Sweep::backward_block(int layer, GradientShards& gradients) {
   const Lease lease = context_.window.acquire(layer);
   gradients.begin_block(layer);
   for (MicroBatch& batch : batches_) {
-    if (context_.memory.recompute)
+    if (context_.memory.recompute) {
+      batch.context.recomputing = true;
       batch.graphs.push_back(record_block(layer, batch.inputs.pop(), batch, lease));
+    }
     batch.flow = std::move(batch.graphs.back()).backward(batch.flow);
     batch.graphs.pop_back();
   }
