@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gsm8k
 import workbench
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -13,19 +14,7 @@ START_LOSS = 0.693147
 
 def read_answers(path: Path) -> list[dict[str, str]]:
     """With the last line spelled as in the model-written solutions."""
-    rows = workbench.read_jsonl(path)
-    return [{"prompt": row["question"] + "\n", "completion": row["answer"].replace("####", "A:")} for row in rows]
-
-
-def read_pairs(path: Path) -> list[dict[str, str]]:
-    """Each question's first right and first wrong solution, where it has both."""
-    pairs = []
-    for row in workbench.read_jsonl(path):
-        solutions = [value for value in row.values() if isinstance(value, dict)]
-        by_verdict = {solution["is_correct"]: solution["solution"] for solution in reversed(solutions)}
-        if len(by_verdict) == 2:
-            pairs.append({"prompt": row["question"] + "\n", "chosen": by_verdict[True], "rejected": by_verdict[False]})
-    return pairs
+    return [{**row, "completion": row["completion"].replace("####", "A:")} for row in gsm8k.read_answers(path)]
 
 
 def main() -> None:
@@ -47,7 +36,7 @@ def main() -> None:
             "train.learning_rate": 1e-3,
         }
         _, sft_lines = workbench.train(scratch / "sft", {**shared, **sft}, options.ranks)
-        pairs = read_pairs(options.data / "example_model_solutions.jsonl")
+        pairs = gsm8k.read_pairs(options.data / "example_model_solutions.jsonl")
         dpo = {
             "adapter.init_from": scratch / "sft",
             "data.train": workbench.write_jsonl(scratch / "pairs.jsonl", pairs),

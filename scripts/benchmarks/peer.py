@@ -1,8 +1,15 @@
-"""Trains with transformers + PEFT + bitsandbytes, in a process of its own, and prints each step as JSON."""
+"""Trains with transformers + PEFT + bitsandbytes, in processes of its own, and prints each step as JSON.
+
+The rows are taken in their order. Rows of token ids get a plain loop, which under mpirun runs on gloo ranks. Preference
+pairs get TRL.
+"""
 
 import argparse
+import contextlib
 import json
+import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +18,18 @@ import torch
 import transformers
 from workbench import read_jsonl
 
+IGNORED = -100
+RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", "0"))
+RANKS = int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
 
-def load_nf4(model: str) -> Any:
+
+def load_nf4(model: str, storage: Any = torch.uint8) -> Any:
     quantization = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=torch.float32,
+        bnb_4bit_quant_storage=storage,
     )
     return transformers.AutoModelForCausalLM.from_pretrained(
         model,
@@ -28,31 +40,130 @@ def load_nf4(model: str) -> Any:
     )
 
 
+def report(started: float, **figures: float) -> None:
+    if RANK == 0:
+        print(json.dumps({**figures, "started": started, "seconds": time.monotonic() - started}), flush=True)
+
+
+def shard(model: Any) -> Any:
+    """As ZeRO-3: a block is whole only while it computes."""
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = torch.distributed.init_device_mesh("cpu", (RANKS,))
+    for block in model.get_base_model().model.layers:
+        fully_shard(block, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+@contextlib.contextmanager
+def reducing(model: Any, is_on: bool) -> Iterator[None]:
+    """Gradients cross the network only after a step's last micro-batch."""
+    if hasattr(model, "set_requires_gradient_sync"):
+        model.set_requires_gradient_sync(is_on)
+    with model.no_sync() if hasattr(model, "no_sync") and not is_on else contextlib.nullcontext():
+        yield
+
+
+def loss_of(model: Any, rows: list[Any]) -> Any:
+    """Padding at the end needs no mask under causal attention, and no logit is computed before the first target."""
+
+    def padded(lists: list[list[int]], value: int) -> Any:
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(ids) for ids in lists], True, value)
+
+    ids = padded([row["input_ids"] for row in rows], 0)
+    labels = padded([row.get("labels", row["input_ids"]) for row in rows], IGNORED)
+    first = max(0, int((labels != IGNORED).any(0).nonzero()[0]) - 1)
+    return model(input_ids=ids, labels=labels[:, first:], logits_to_keep=ids.size(1) - first, use_cache=False).loss
+
+
+def train_sft(model: Any, rows: list[Any], options: argparse.Namespace) -> None:
+    if RANKS > 1:
+        torch.distributed.init_process_group("gloo", options.meeting_file.as_uri(), rank=RANK, world_size=RANKS)
+        if options.unsharded:
+            model = torch.nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+        else:
+            model = shard(model)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, 2e-4, weight_decay=0, fused=True)
+    count = options.micro_batches
+    for first in range(0, len(rows), options.batch_size):
+        started = time.monotonic()
+        mine = rows[first + RANK : first + options.batch_size : RANKS]
+        total = torch.zeros(())
+        for index in range(count):
+            with reducing(model, index == count - 1):
+                loss = loss_of(model, mine[index::count]) / count
+                loss.backward()
+            total += loss.detach()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        if RANKS > 1:
+            torch.distributed.all_reduce(total)
+        report(started, loss=total.item() / RANKS)
+    if RANKS > 1:
+        torch.distributed.destroy_process_group()
+
+
+def train_dpo(model: Any, pairs: list[Any], options: argparse.Namespace) -> None:
+    import datasets
+    import trl
+
+    class Clock(transformers.TrainerCallback):  # type: ignore[misc]
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            self.started = time.monotonic()
+
+        def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+            if "loss" in logs:
+                report(self.started, loss=logs["loss"], logp_chosen=logs["logps/chosen"])
+
+    settings = trl.DPOConfig(
+        output_dir=options.rows.with_name("trl"),
+        per_device_train_batch_size=options.batch_size,
+        train_sampling_strategy="sequential",
+        num_train_epochs=1,
+        max_length=None,
+        learning_rate=5e-6,
+        optim="adamw_torch_fused",
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=options.recompute,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = trl.DPOTrainer(
+        model,
+        args=settings,
+        train_dataset=datasets.Dataset.from_list(pairs),
+        processing_class=transformers.AutoTokenizer.from_pretrained(options.model),
+        callbacks=[Clock()],
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("rows", type=Path)
-    parser.add_argument("--batch-size", type=int, required=True)
+    parser.add_argument("--batch-size", type=int, required=True, help="rows a step, over all ranks")
+    parser.add_argument("--micro-batches", type=int, default=1, help="of each rank's step")
     parser.add_argument("--dora", action="store_true")
     parser.add_argument("--recompute", action="store_true")
+    parser.add_argument("--unsharded", action="store_true", help="DDP in place of FSDP2")
+    parser.add_argument("--meeting-file", type=Path, help="a new file, through which the ranks find each other")
     options = parser.parse_args()
 
-    base = load_nf4(options.model)
+    # FSDP2 shards the codes only if they pass for the type of the parameters beside them.
+    base = load_nf4(options.model, torch.float32 if RANKS > 1 and not options.unsharded else torch.uint8)
     if options.recompute:
         base.gradient_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", use_dora=options.dora)
-    model = peft.get_peft_model(base, config).train()
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, 2e-4, weight_decay=0, fused=True)
-
-    for ids in torch.tensor([row["input_ids"] for row in read_jsonl(options.rows)]).split(options.batch_size):
-        start = time.perf_counter()
-        loss = model(input_ids=ids, labels=ids, use_cache=False).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        print(json.dumps({"loss": loss.item(), "tokens": ids.numel(), "seconds": time.perf_counter() - start}))
+    rows = read_jsonl(options.rows)
+    train = train_dpo if "chosen" in rows[0] else train_sft
+    train(peft.get_peft_model(base, config).train(), rows, options)
 
 
 if __name__ == "__main__":

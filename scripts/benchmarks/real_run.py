@@ -10,13 +10,10 @@ import peft
 import torch
 import transformers
 import workbench
+from gsm8k import read_answers
 from peer import load_nf4
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def read_pairs(path: Path) -> list[dict[str, str]]:
-    return [{"prompt": row["question"] + "\n", "completion": row["answer"]} for row in workbench.read_jsonl(path)]
 
 
 def measure_loss(model: Any, folder: Path, rows: list[dict[str, str]]) -> float:
@@ -40,13 +37,15 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with GSM8K's train.jsonl and test.jsonl")
     parser.add_argument("--held-out", type=int, default=32, help="the first rows of test.jsonl")
     options = parser.parse_args()
-    held_out = read_pairs(options.data / "test.jsonl")[: options.held_out]
+    held_out = read_answers(options.data / "test.jsonl")[: options.held_out]
     with tempfile.TemporaryDirectory() as scratch:
         settings = {
             "model.path": MODEL,
             "model.dtype": "float32",
             "adapter.type": "dora",
-            "data.train": workbench.write_jsonl(Path(scratch, "train.jsonl"), read_pairs(options.data / "train.jsonl")),
+            "data.train": workbench.write_jsonl(
+                Path(scratch, "train.jsonl"), read_answers(options.data / "train.jsonl")
+            ),
             "data.eval": workbench.write_jsonl(Path(scratch, "eval.jsonl"), held_out),
             "train.batch_size": 8,
             "train.max_steps": 10,

@@ -1,88 +1,166 @@
-"""Runs peftrun and transformers + PEFT + bitsandbytes in turn on the same CPU work, and prints ratios.
+"""Runs peftrun and the Python stack in turn on the same CPU work, and prints ratios.
 
-The work: SmolLM2-135M's shape, NF4, rank 16 on all linear layers, float32, 2 x 512 tokens a step, all cores.
+The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear layers, float32, all cores. A step is
+2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions.
 """
 
 import argparse
-import json
+import concurrent.futures
+import functools
+import shutil
 import statistics
-import sys
 import tempfile
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import fma
+import gsm8k
+import huggingface_hub
+import tokenizers
+import turns
 import workbench
+from turns import Steps, Work
 
-BATCH_SIZE = 2
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+END_TOKEN = "<|im_end|>"
 LENGTH = 512
+START_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Work:
-    name: str
-    dora: bool
-    recompute: bool
+class Bench:
+    def __init__(self, scratch: Path, options: argparse.Namespace):
+        self.scratch, self.options = scratch, options
+        self.shape = workbench.SHAPES[options.shape]
+        self.model = workbench.write_model(scratch / "model", self.shape)
+        self.notes: list[str] = []
+
+    @functools.cached_property
+    def text_model(self) -> Path:
+        """The same weights, with a tokenizer beside them."""
+        folder = shutil.copytree(
+            self.model, self.scratch / "text-model", copy_function=lambda a, b: Path(b).symlink_to(a)
+        )
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            shutil.copyfile(huggingface_hub.hf_hub_download(TOKENIZER, name), folder / name)
+        return folder
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        tokenizer = tokenizers.Tokenizer.from_file(str(self.text_model / "tokenizer.json"))
+        return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
+
+    def random_steps(self, timed: int, length: int = LENGTH) -> Steps:
+        return Steps.of_random_rows(self.scratch, timed, 2, length, self.shape.vocabulary)
+
+    def sorted_steps(self, rows: list[Any], lengths: list[list[int]], batch_size: int) -> Steps:
+        """Batches from even intervals along the whole data set sorted by length, so the peer hardly pads.
+
+        Each row has the lengths of its sequences. The step that warms up is of middle length.
+        """
+        order = sorted(range(len(rows)), key=lambda index: (max(lengths[index]), sum(lengths[index])))
+        places = [0.45, *((step + 0.5) / self.options.steps for step in range(self.options.steps))]
+        batches = [order[int(place * (len(rows) - batch_size)) :][:batch_size] for place in places]
+        path = workbench.write_jsonl(self.scratch / "rows.jsonl", [rows[index] for batch in batches for index in batch])
+        return Steps(path, batch_size, [sum(sum(lengths[index]) for index in batch) for batch in batches])
+
+    def compare(self, title: str, work: Work) -> list[turns.Measured]:
+        ours, theirs = turns.take_turns([work.run_peftrun, work.run_peer], work.steps, self.options.rounds)
+        speed, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
+        print(f"| {title} | {ours} | {theirs} | {speed:.2f}x | {memory:.2f} |", flush=True)
+        return [ours, theirs]
+
+    def qlora(self) -> None:
+        before = fma.measure_peak(self.scratch)
+        sides = self.compare("QLoRA, no recomputation", Work(self.model, self.random_steps(self.options.steps)))
+        peak, needed = max(before, fma.measure_peak(self.scratch)), fma.operations_a_token(self.shape, LENGTH)
+        ours, theirs = (side.rate * needed / peak for side in sides)
+        self.notes.append(
+            f"QLoRA needs {needed / 1e9:.2f} GFLOP a token, and the measured FMA peak is {peak / 1e9:.0f} GFLOP/s. "
+            f"peftrun reaches {ours:.0%} of it, and the Python stack {theirs:.0%}."
+        )
+
+    def qdora(self) -> None:
+        work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True)
+        self.compare("QDoRA, recomputation", work)
+
+    def gsm8k(self) -> None:
+        answers = gsm8k.read_answers(self.options.data / "train.jsonl")
+        prompts = self.encode([row["prompt"] for row in answers])
+        completions = self.encode([row["completion"] + END_TOKEN for row in answers])
+        rows = [
+            {"input_ids": prompt + completion, "labels": [-100] * len(prompt) + completion}
+            for prompt, completion in zip(prompts, completions, strict=True)
+        ]
+        steps = self.sorted_steps(rows, [[len(row["input_ids"])] for row in rows], 8)
+        self.compare("QLoRA on GSM8K, batches sorted by length", Work(self.model, steps))
+
+    def two_ranks(self) -> None:
+        work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True, ranks=2)
+        self.compare("QDoRA on two ranks, recomputation, against FSDP2", work)
+
+    def dpo(self, recompute: bool = False) -> None:
+        pairs = gsm8k.read_pairs(self.options.data / "example_model_solutions.jsonl")
+        sides = [
+            self.encode([pair["prompt"] + pair[side] + END_TOKEN for pair in pairs]) for side in ("chosen", "rejected")
+        ]
+        steps = self.sorted_steps(pairs, [list(map(len, pair)) for pair in zip(*sides, strict=True)], 4)
+        title = f"DPO, {'' if recompute else 'no '}recomputation, against TRL"
+        self.compare(title, Work(self.text_model, steps, recompute=recompute, dpo=True))
+
+    def start(self) -> None:
+        work = Work(self.model, self.random_steps(0, length=16))
+        rounds = [(our_start(work), peer_start(work)) for _ in range(max(START_ROUNDS, self.options.rounds))]
+        ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
+        print(f"| Command start to the first step's start | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x | |")
 
 
-WORKS = [Work("QLoRA, no recomputation", False, False), Work("QDoRA, recomputation", True, True)]
+def our_start(work: Work) -> float:
+    """Until the first step's line of metrics appears, less that step."""
+    output = work.steps.rows.with_name("output")
+    shutil.rmtree(output, ignore_errors=True)
+    metrics = output / "metrics.jsonl"
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        began = time.monotonic()
+        turn = pool.submit(work.run_peftrun)
+        while not turn.done() and not (metrics.exists() and metrics.stat().st_size > 0):
+            time.sleep(0.003)
+        seen = time.monotonic()
+        return seen - began - float(turn.result()[1][0]["seconds"])
 
 
-@dataclass
-class Measured:
-    rates: list[float] = field(default_factory=list)
-    peak_bytes: int = 0
-    first_loss: float = 0
-
-    def add(self, finished: workbench.Finished, steps: list[Any]) -> None:
-        self.rates += [step["tokens"] / step["seconds"] for step in steps[1:]]  # The first step warms up.
-        self.peak_bytes = max(self.peak_bytes, finished.peak_bytes)
-        self.first_loss = steps[0]["loss"]
-
-    @property
-    def rate(self) -> float:
-        return statistics.median(self.rates)
-
-    def __str__(self) -> str:
-        return f"{self.rate:.0f} tokens/s in {self.peak_bytes / 1e9:.2f} GB"
+def peer_start(work: Work) -> float:
+    began = time.monotonic()
+    return float(work.run_peer()[1][0]["started"]) - began
 
 
-def compare(work: Work, model: Path, rows: Path, rounds: int) -> None:
-    settings = {
-        "model.path": model,
-        "model.dtype": "float32",
-        "adapter.type": "dora" if work.dora else "lora",
-        "data.train": rows,
-        "data.shuffle": False,
-        "train.batch_size": BATCH_SIZE,
-        "train.gradient_checkpointing": work.recompute,
-        "distributed.device": "cpu",
-    }
-    flags = ["--batch-size", BATCH_SIZE, *["--dora"] * work.dora, *["--recompute"] * work.recompute]
-    ours, theirs = Measured(), Measured()
-    for _ in range(rounds):
-        ours.add(*workbench.train(rows.parent / "output", settings))
-        peer = workbench.run([sys.executable, Path(__file__).with_name("peer.py"), model, rows, *flags])
-        theirs.add(peer, [json.loads(line) for line in peer.stdout.splitlines()])
-    if not abs(ours.first_loss - theirs.first_loss) < 5e-3:
-        sys.exit(f"the two did different work: first losses {ours.first_loss} and {theirs.first_loss}")
-    speed, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
-    print(f"| {work.name} | {ours} | {theirs} | {speed:.2f}x | {memory:.2f} |", flush=True)
+ROWS: dict[str, Callable[[Bench], None]] = {
+    "qlora": Bench.qlora,
+    "qdora": Bench.qdora,
+    "gsm8k": Bench.gsm8k,
+    "two-ranks": Bench.two_ranks,
+    "dpo": Bench.dpo,
+    "dpo-recompute": functools.partial(Bench.dpo, recompute=True),
+    "start": Bench.start,
+}
+NEED_DATA = {"gsm8k", "dpo", "dpo-recompute"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps in each run")
-    parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
+    workbench.add_names(parser, "ROW", ROWS, [name for name in ROWS if name != "dpo-recompute"])
+    parser.add_argument("--data", type=Path, help="a folder with GSM8K's train.jsonl and example_model_solutions.jsonl")
+    turns.add_options(parser)
     options = parser.parse_args()
-    shape = workbench.SHAPES["smollm2-135m"]
+    if options.data is None and (wanting := NEED_DATA.intersection(options.names)):
+        parser.error(f"give --data for {' and '.join(sorted(wanting))}, or name other rows")
     with tempfile.TemporaryDirectory() as scratch:
-        model = workbench.write_model(Path(scratch, "model"), shape)
-        count = BATCH_SIZE * (options.steps + 1)
-        rows = workbench.write_rows(Path(scratch, "rows.jsonl"), count, LENGTH, shape.vocabulary)
+        bench = Bench(Path(scratch), options)
         print("| Work | peftrun | Python stack | Speed | Peak memory |\n|---|---|---|---|---|")
-        for work in WORKS:
-            compare(work, model, rows, options.rounds)
+        for name in options.names:
+            ROWS[name](bench)
+    for note in bench.notes:
+        print(f"\n{note}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import gsm8k
 import huggingface_hub
 import tokenizers
 import workbench
@@ -75,8 +76,7 @@ def main() -> None:
     options = parser.parse_args()
     our_clock: Clock = children_time if options.cpu_time else time.perf_counter
     peer_clock: Clock = time.process_time if options.cpu_time else time.perf_counter
-    rows = workbench.read_jsonl(options.data / "train.jsonl")
-    pairs = [{"prompt": row["question"] + "\n", "completion": row["answer"]} for row in rows]
+    pairs = gsm8k.read_answers(options.data / "train.jsonl")
     texts = [pair["prompt"] + pair["completion"] for pair in pairs]
     with tempfile.TemporaryDirectory() as scratch:
         model = workbench.write_model(Path(scratch, "model"), SHAPE)

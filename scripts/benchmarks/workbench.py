@@ -1,11 +1,12 @@
 """What the benchmarks share: random models and rows, and running a command while its memory is measured."""
 
+import argparse
 import json
 import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Shape:
 
 
 SHAPES = {
+    "tiny": Shape(64, 128, 2, 4, 2, 49152, tied=True),  # For trying a script out.
     "smollm2-135m": Shape(576, 1536, 30, 9, 3, 49152, tied=True),
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256, tied=False),
 }
@@ -75,7 +77,7 @@ def write_model(folder: Path, shape: Shape) -> Path:
         "num_key_value_heads": shape.kv_heads,
         "vocab_size": shape.vocabulary,
         "tie_word_embeddings": shape.tied,
-        "max_position_embeddings": 8192,
+        "max_position_embeddings": 131072,
         "dtype": "bfloat16",
     }
     (folder / "config.json").write_text(json.dumps(config))
@@ -102,8 +104,10 @@ class Finished:
     peak_bytes: int  # Of the rank that held the most.
 
 
-def run(command: Sequence[object], ranks: int = 1) -> Finished:
-    launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
+def run(command: Sequence[object], ranks: int = 1, launcher: Sequence[str] = ()) -> Finished:
+    """A launcher takes the place of `ranks`."""
+    if ranks > 1 and not launcher:
+        launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)]
     with tempfile.NamedTemporaryFile("r") as peaks:
         words = [*launcher, sys.executable, "-S", "-c", METER, peaks.name, *map(str, command)]
         result = subprocess.run(words, capture_output=True, text=True, check=False)
@@ -112,10 +116,23 @@ def run(command: Sequence[object], ranks: int = 1) -> Finished:
         return Finished(result.stdout, 1024 * max(map(int, peaks)))
 
 
-def train(output: Path, settings: Mapping[str, object], ranks: int = 1) -> tuple[Finished, list[Any]]:
-    """Runs peftrun with these dotted settings, and also returns the lines of its metrics."""
+def job_arguments(output: Path, settings: Mapping[str, object]) -> list[object]:
+    """A config and its overrides, for these dotted settings."""
     config = output.with_suffix(".yaml")
     config.write_text(f"output: {{dir: {json.dumps(str(output))}}}\n")
-    overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
-    finished = run(["peftrun", "train", config, *overrides, "--overwrite"], ranks)
+    return [config, *(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())]
+
+
+def train(
+    output: Path, settings: Mapping[str, object], ranks: int = 1, launcher: Sequence[str] = ()
+) -> tuple[Finished, list[Any]]:
+    """Runs peftrun with these dotted settings, and also returns the lines of its metrics."""
+    finished = run(["peftrun", "train", *job_arguments(output, settings), "--overwrite"], ranks, launcher)
     return finished, read_jsonl(output / "metrics.jsonl")
+
+
+def add_names(parser: argparse.ArgumentParser, title: str, names: Iterable[str], default: Sequence[str]) -> None:
+    """Has the command line pick some of a script's measurements, as `names`."""
+    listed = list(names)
+    description = f"any of {', '.join(listed)}; by default {', '.join(default)}"
+    parser.add_argument("names", nargs="*", choices=listed, default=default, metavar=title, help=description)
