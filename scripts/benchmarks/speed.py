@@ -7,6 +7,7 @@ The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear l
 import argparse
 import concurrent.futures
 import functools
+import os
 import shutil
 import statistics
 import tempfile
@@ -39,9 +40,7 @@ class Bench:
     @functools.cached_property
     def text_model(self) -> Path:
         """The same weights, with a tokenizer beside them."""
-        folder = shutil.copytree(
-            self.model, self.scratch / "text-model", copy_function=lambda a, b: Path(b).symlink_to(a)
-        )
+        folder = shutil.copytree(self.model, self.scratch / "text-model", copy_function=os.symlink)
         for name in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(huggingface_hub.hf_hub_download(TOKENIZER, name), folder / name)
         return folder
