@@ -27,7 +27,7 @@ from turns import Steps, Work
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 END_TOKEN = "<|im_end|>"
 LENGTH = 512
-START_ROUNDS = 3
+START_ROUNDS = 3  # It is quick, so takes at least so many turns.
 
 
 class Bench:

@@ -29,6 +29,7 @@ class Shape:
     kv_heads: int
     vocabulary: int
     tied: bool
+    experts: int = 0  # With any it is a Mixtral, and a token takes two.
 
 
 SHAPES = {
@@ -51,9 +52,12 @@ def write_model(folder: Path, shape: Shape) -> Path:
         "post_attention_layernorm": (hidden,),
         **{f"self_attn.{name}_proj": (hidden, hidden) for name in "qo"},
         **{f"self_attn.{name}_proj": (kv_width, hidden) for name in "kv"},
-        **{f"mlp.{name}_proj": (shape.intermediate, hidden) for name in ["gate", "up"]},
-        "mlp.down_proj": (hidden, shape.intermediate),
     }
+    mlps = [[f"block_sparse_moe.experts.{index}.w{number}" for number in "132"] for index in range(shape.experts)]
+    for gate, up, down in mlps or [["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]]:
+        block |= {**dict.fromkeys([gate, up], (shape.intermediate, hidden)), down: (hidden, shape.intermediate)}
+    if shape.experts:
+        block["block_sparse_moe.gate"] = (shape.experts, hidden)
     tables = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
     files: list[Mapping[str, tuple[int, ...]]] = [
         {"model.norm": (hidden,), **dict.fromkeys(tables, (shape.vocabulary, hidden))},
@@ -69,7 +73,8 @@ def write_model(folder: Path, shape: Shape) -> Path:
         index.update(dict.fromkeys(tensors, f"part-{number}.safetensors"))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))
     config = {
-        "model_type": "llama",
+        "model_type": "mixtral" if shape.experts else "llama",
+        **({"num_local_experts": shape.experts} if shape.experts else {}),
         "hidden_size": hidden,
         "intermediate_size": shape.intermediate,
         "num_hidden_layers": shape.layers,
