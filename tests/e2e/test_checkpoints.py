@@ -85,7 +85,9 @@ def test_kept_reference_scores_are_restored_and_a_checkpoint_may_lack_them(tiny_
 
     assert_same_curve(continue_after(lambda tensors: tensors.pop("reference_scores"), "without"), unbroken)
     shifted = continue_after(lambda tensors: tensors["reference_scores"].sub_(10), "shifted")
-    rewards = [[line for line in without_times(run) if "loss" in line][3]["reward_chosen"] for run in [shifted, unbroken]]
+    rewards = [
+        [line for line in without_times(run) if "loss" in line][3]["reward_chosen"] for run in [shifted, unbroken]
+    ]
     assert rewards[0] - rewards[1] == pytest.approx(10 * BETA, abs=1e-4)
 
 
