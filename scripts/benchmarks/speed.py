@@ -64,7 +64,11 @@ class Bench:
         return Steps(path, batch_size, [sum(sum(lengths[index]) for index in batch) for batch in batches])
 
     def compare(self, title: str, work: Work) -> list[turns.Measured]:
-        ours, theirs = turns.take_turns([work.run_peftrun, work.run_peer], work.steps, self.options.rounds)
+        """The Python stack runs under two allocators, and counts with its better speed and its lower peak."""
+        sides = [work.run_peftrun, work.run_peer, lambda: work.run_peer(turns.HUGE_PAGES)]
+        ours, *peers = turns.take_turns(sides, work.steps, self.options.rounds)
+        theirs = max(peers, key=lambda peer: peer.rate)
+        theirs.peak_bytes = min(peer.peak_bytes for peer in peers)
         speed, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
         print(f"| {title} | {ours} | {theirs} | {speed:.2f}x | {memory:.2f} |", flush=True)
         return [ours, theirs]

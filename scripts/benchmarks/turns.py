@@ -14,6 +14,12 @@ import workbench
 
 Turn = tuple[workbench.Finished, list[Any]]  # With a line for each step.
 
+# By default PyTorch maps each large tensor afresh, and every page faults. One remedy is faster, and one leaner.
+KEEP_FREED_MEMORY = "GLIBC_TUNABLES=" + ":".join(
+    f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_max=0", f"trim_threshold={2**35}")
+)
+HUGE_PAGES = "THP_MEM_ALLOC_ENABLE=1"
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -64,10 +70,10 @@ class Work:
         launcher = self.dividing_the_cores(self.launcher) if self.launcher else []
         return workbench.train(self.steps.rows.with_name("output"), self.settings(), self.ranks, launcher)
 
-    def run_peer(self) -> Turn:
+    def run_peer(self, allocator: str = KEEP_FREED_MEMORY) -> Turn:
         meeting = self.steps.rows.with_name("meeting")
         meeting.unlink(missing_ok=True)
-        command = [sys.executable, Path(__file__).with_name("peer.py"), self.model, self.steps.rows]
+        command = ["env", allocator, sys.executable, Path(__file__).with_name("peer.py"), self.model, self.steps.rows]
         flags = ["--batch-size", self.steps.batch_size, "--micro-batches", self.micro_batches]
         flags += ["--dora"] * self.dora + ["--recompute"] * self.recompute + ["--unsharded"] * (not self.sharded)
         one_host = ["mpirun", "--oversubscribe", "--bind-to", "none", "-x", "GLOO_SOCKET_IFNAME=lo"]
