@@ -3,6 +3,7 @@ peftrun_library(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threa
                 PRIVATE spdlog::spdlog OpenSSL::Crypto Iconv::Iconv)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE core/built_with.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_BUILT_WITH="${peftrun_built_with}")
 
 peftrun_library(config PUBLIC peftrun_core PRIVATE yaml-cpp::yaml-cpp)
 if(PEFTRUN_HUB)

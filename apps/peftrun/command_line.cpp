@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "core/strings.hpp"
-#include "core/version.hpp"
+#include "help_text.hpp"
 
 namespace peftrun {
 namespace {
@@ -108,7 +108,7 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
       "Fine-tunes a quantized, sharded language model. Run it alone, or under mpirun with a rank for each "
       "GPU.",
       "peftrun");
-  app.set_version_flag("--version", fmt::format("peftrun {}", version()));
+  app.set_version_flag("--version", version_text);
   app.require_subcommand(1);
   const auto add_command = [&](Command command, const char* name, const char* description) -> CLI::App& {
     return *app.add_subcommand(name, description)->callback([&line, command] { line.command = command; });
@@ -159,16 +159,19 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
              "As distributed.device; auto by default");
 
   if (count > 1) check_command_name(app, arguments[1]);
+  const auto chosen_command = [&] {
+    return app.get_subcommands().empty() ? std::string() : app.get_subcommands().front()->get_name();
+  };
   try {
     app.parse(count, arguments);
   } catch (const CLI::Success& request) {
     std::ostringstream text;
     app.exit(request, text);
+    if (app.get_version_ptr()->count() == 0) text << examples_of(chosen_command());
     return {.text = text.str()};
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
     throw InputError("{}; see `peftrun {}--help`", error.what(),
-                     chosen.empty() ? "" : chosen.front()->get_name() + " ");
+                     chosen_command().empty() ? "" : chosen_command() + " ");
   }
   return line;
 }

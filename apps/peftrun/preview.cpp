@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "commands.hpp"
-#include "core/strings.hpp"
+#include "core/terminal.hpp"
 #include "train/job.hpp"
 
 namespace peftrun {
@@ -12,7 +12,8 @@ void run_preview(const Config& config, const PreviewOptions& options, World& wor
   const JobData job = check_data(config, world);
   if (!world.is_root()) return;
   const Tokenizer* tokenizer = job.tokenizer ? &*job.tokenizer : nullptr;
-  const bool in_color = ::isatty(STDOUT_FILENO) == 1 && !environment_variable("NO_COLOR");
+  const std::optional<Terminal> terminal = Terminal::behind(STDOUT_FILENO);
+  const bool in_color = terminal && terminal->has_color();
   fmt::print("{}", options.json ? preview_json(job.data, tokenizer, options.rows)
                                 : preview_text(job.data, tokenizer, options.rows, in_color));
 }

@@ -1,32 +1,14 @@
 #include <ATen/Parallel.h>
 
-#include <cmath>
-
 #include "comm/signals.hpp"
 #include "commands.hpp"
-#include "core/units.hpp"
-#include "device/memory.hpp"
+#include "core/strings.hpp"
 #include "merge/merged_weights.hpp"
 #include "train/training_loop.hpp"
+#include "train_summary.hpp"
 
 namespace peftrun {
 namespace {
-
-void print_summary(const Job& job, const History& history) {
-  fmt::print("Trained {} steps on {} tokens in {} ({:.0f} tokens/s); rank 0 held at most {}.\n",
-             history.steps.size(), history.tokens(), format_duration(history.seconds()),
-             static_cast<double>(history.tokens()) / history.seconds(),
-             format_bytes(peak_memory(job.compute.device)));
-  if (!history.evaluations.empty()) {
-    const double before = history.evaluations.front().loss;
-    const double after = history.evaluations.back().loss;
-    const std::optional<PreferenceScores>& scores = history.evaluations.back().preference;
-    fmt::print("Held-out loss: {:.4f} -> {:.4f} ({}).\n", before, after,
-               scores ? fmt::format("reward accuracy {:.3f}", scores->reward_accuracy)
-                      : fmt::format("perplexity {:.2f} -> {:.2f}", std::exp(before), std::exp(after)));
-  }
-  fmt::print("The adapter is in {}.\n", job.config.output.dir);
-}
 
 // From the saved files, so the adapter is safe whatever becomes of the merge.
 void merge_output(const Job& job, World& world) {
@@ -67,7 +49,7 @@ void train_and_save(const Job& job, std::optional<OutputFolder>& output, const S
     });
   }
   model.unload();
-  if (world.is_root()) print_summary(job, history);
+  if (world.is_root()) fmt::print("{}", run_summary(job, history));
   if (!job.config.output.merged) return;
   if (const std::string reason = stop.reason(1, /*is_step=*/false, 0, world); !reason.empty())
     stop_with(fmt::format("Stopped before the merge: {}.", reason), world);
@@ -83,14 +65,17 @@ void run_train(const Config& config, const TrainOptions& options, World& world) 
     if (world.is_root()) output.emplace(job, options.overwrite);
   });
   const auto root_says = [&](bool answer) { return world.from_root(answer ? "yes" : "") == "yes"; };
+  bool needs_merge = config.output.merged;
   if (root_says(output && output->holds_finished_run())) {
     if (world.is_root())
-      fmt::print("This run is already finished, in {}. Pass --overwrite to repeat it.\n", config.output.dir);
-    if (root_says(holds_merged_model(fs::path(config.output.dir) / kMergedFolder))) return;
+      fmt::print("This run is already finished, in {}. Pass --overwrite to repeat it.\n",
+                 escape_controls(config.output.dir));
+    if (root_says(holds_merged_model(fs::path(config.output.dir) / kMergedFolder))) needs_merge = false;
   } else {
     train_and_save(job, output, stop, world);
   }
-  if (config.output.merged) merge_output(job, world);
+  if (needs_merge) merge_output(job, world);
+  if (world.is_root()) fmt::print("{}", next_commands(job));
 }
 
 }  // namespace peftrun

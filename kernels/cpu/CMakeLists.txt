@@ -1,4 +1,3 @@
-find_package(hwy 1.2 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 if(PEFTRUN_CPU_BUILD)

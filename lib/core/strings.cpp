@@ -35,9 +35,13 @@ std::string nearest_name(std::string_view word, std::span<const std::string> can
 
 std::string escape_controls(std::string_view text) {
   std::string escaped;
+  unsigned char previous = 0;
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    if ((byte < 0x20 && letter != '\n') || byte == 0x7f) {
+    // U+0080 to U+009F are controls too: U+009B does what ESC [ does.
+    const bool is_wide_control = std::exchange(previous, byte) == 0xc2 && byte >= 0x80 && byte < 0xa0;
+    if (is_wide_control) escaped.pop_back();
+    if ((byte < 0x20 && letter != '\n') || byte == 0x7f || is_wide_control) {
       escaped += fmt::format("\\x{:02x}", byte);
     } else {
       escaped += letter;

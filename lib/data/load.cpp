@@ -56,6 +56,7 @@ class Part {
       : config_(config), key_(key), setting_(describe_key(config, key)), team_(team) {}
 
   bool is_cached() const { return is_cached_; }
+  bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
 
   // Finds the files, and checks each with its first row.
   void open(std::span<const DataSource> entries, const SourceRules& rules) {
@@ -175,6 +176,7 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   datasets.train_counts = train.counts();
   datasets.eval_counts = eval.counts();
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
+  datasets.is_chat = train_part.is_chat();
   report("training data", datasets.train);
   report("evaluation data", datasets.eval);
   return datasets;

@@ -39,6 +39,7 @@ struct Datasets {
   RowCounts train_counts;  // Over all the rows of data.train, held-out ones included.
   RowCounts eval_counts;   // Over those of data.eval's own files.
   bool is_cached = true;   // Whether a later job will find all the tokens.
+  bool is_chat = false;    // Whether data.train's first row went through the chat template.
 };
 
 struct LoadOptions {

@@ -7,18 +7,23 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/program_folder.hpp"
 
 namespace peftrun {
 namespace {
 
-// The module is never unloaded.
+constexpr const char* kModuleFile = "libpeftrun_parquet.so";
+
+// A build has the module beside the program, and an installation under lib. It is never unloaded.
 decltype(&peftrun_open_parquet) load_module(const std::string& path) {
-  const fs::path library = fs::read_symlink("/proc/self/exe").replace_filename("libpeftrun_parquet.so");
+  const fs::path installed = program_folder().parent_path() / "lib" / "peftrun" / kModuleFile;
+  const fs::path library =
+      fs::exists(program_folder() / kModuleFile) ? program_folder() / kModuleFile : installed;
   if (!fs::exists(library)) {
     throw InputError(
         "{}: it is a Parquet file, and {} is missing; build with -DPEFTRUN_PARQUET=ON and keep that file "
-        "beside "
-        "the program, or convert the rows to JSON Lines",
+        "there or "
+        "beside the program, or convert the rows to JSON Lines",
         path, library.string());
   }
   void* const handle = ::dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);

@@ -20,6 +20,18 @@ Fate fit(EncodedRow& row, int64_t max_length, TooLong too_long) {
   return row.example().is_scorable() ? Fate::kTruncated : Fate::kNoTargetLeft;
 }
 
+// Alpaca and preference rows may or may not, so this asks the format itself.
+bool uses_template(const FormatSpec& format, const Row& row, EncodingRules rules) {
+  if (rules.chat_template == nullptr || !format.may_use_template()) return false;
+  const std::vector<int32_t> ids = format.encode(row, rules).input_ids;
+  rules.chat_template = nullptr;
+  try {
+    return format.encode(row, rules).input_ids != ids;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
 }  // namespace
 
 Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConfig& config,
@@ -60,6 +72,8 @@ bool Source::add_file(const std::string& path, RowFormat wanted) {
   file.format = &choose_format(wanted, rules_.encoding.objective, Row(path, *first, columns_));
   files_.push_back(std::move(file));
   files_.back().first_record = encode(files_.size() - 1, *first);
+  if (files_.size() == 1)
+    is_chat_ = uses_template(*files_.back().format, Row(path, *first, columns_), rules_.encoding);
   return true;
 }
 

@@ -50,6 +50,8 @@ class Source {
   const SourceRules& rules() const { return rules_; }
   double fraction() const { return fraction_; }
   uint64_t sample_key() const { return sample_key_; }
+  // Whether the chat template shaped its first row.
+  bool is_chat() const { return is_chat_; }
 
   // A serialized TokenRecord. Any thread may call it.
   std::string encode(size_t file, const RawRow& raw) const;
@@ -65,6 +67,7 @@ class Source {
   SourceRules rules_;
   double fraction_;
   uint64_t sample_key_;
+  bool is_chat_ = false;
   std::vector<File> files_;  // Each has a row.
   std::vector<Part> parts_;
 };

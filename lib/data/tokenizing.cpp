@@ -1,13 +1,13 @@
 #include "data/tokenizing.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <sstream>
 #include <thread>
 
 #include "core/error.hpp"
-#include "core/log.hpp"
-#include "core/stopwatch.hpp"
+#include "core/meter.hpp"
 #include "data/row_selection.hpp"
 
 namespace peftrun {
@@ -15,8 +15,6 @@ namespace {
 
 constexpr int64_t kRowsPerThread = 512;
 constexpr int64_t kMaxRoundBytes = 256 * kMiB;
-constexpr double kFirstReportSeconds = 2;
-constexpr double kReportSeconds = 15;
 
 struct Failure {
   int64_t row = 0;
@@ -64,8 +62,11 @@ class Worker {
     int64_t index = 0;
     try {
       size_t file = 0;
-      while (const std::optional<RawRow> row = take_row(index, file))
-        records_[(index - start_) / ranks_] = source_.encode(file, *row);
+      while (const std::optional<RawRow> row = take_row(index, file)) {
+        std::string& record = records_[(index - start_) / ranks_];
+        record = source_.encode(file, *row);
+        own_tokens_ += TokenRecord::at(record).example.tokens();
+      }
     } catch (...) {
       const std::scoped_lock lock(mutex_);
       note_failure(index);
@@ -104,11 +105,15 @@ class Worker {
     }
   }
 
+  // The ranks take rows in turn, so this one's tokens stand for each's.
   void report() {
-    if (elapsed_.seconds() < next_report_) return;
-    log::info("{}: tokenizing, {} rows and {:.0f}% of its bytes in {}", source_.name(), position_,
-              100 * selection_.share_read(), format_duration(elapsed_.seconds()));
-    next_report_ = elapsed_.seconds() + kReportSeconds;
+    meter_.update([&] {
+      return Reading{
+          "tokenizing " + source_.name(),
+          selection_.share_read(),
+          {fmt::format("{:.0f} tokens/s", static_cast<double>(own_tokens_ * ranks_) / meter_.seconds()),
+           memory_figure(peak_host_memory()), fmt::format("{} rows", position_)}};
+    });
   }
 
   const Source& source_;
@@ -117,13 +122,13 @@ class Worker {
   int64_t start_ = 0;  // Of the round.
   int64_t end_ = 0;
   std::vector<std::string> records_;
+  std::atomic<int64_t> own_tokens_ = 0;
 
   std::mutex mutex_;  // Guards what follows.
   RowSelection selection_;
   int64_t position_ = 0;
   std::optional<Failure> failure_;
-  Stopwatch elapsed_;
-  double next_report_ = kFirstReportSeconds;
+  Meter meter_;
 };
 
 // Enough to keep the threads busy, while a round of the longest rows still fits in memory and in one message.

@@ -4,8 +4,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <malloc.h>
-#include <sys/resource.h>
 
+#include "core/meter.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
 
@@ -51,12 +51,7 @@ void release_freed_memory(at::Device device) {
   if (device.is_cuda()) gpu().release_cache();
 }
 
-int64_t peak_memory(at::Device device) {
-  if (device.is_cuda()) return gpu().peak_bytes();
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
-}
+int64_t peak_memory(at::Device device) { return device.is_cuda() ? gpu().peak_bytes() : peak_host_memory(); }
 
 Tensor host_bytes(int64_t count, at::Device device) {
   return device.is_cuda() ? gpu().pinned_bytes(count) : at::empty({count}, at::kByte);

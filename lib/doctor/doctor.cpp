@@ -1,32 +1,21 @@
 #include "doctor/doctor.hpp"
 
-#include <torch/headeronly/version.h>
-
 #include <algorithm>
 
 #include "comm/cores.hpp"
-#include "comm/mpi_thread.hpp"
-#include "comm/nccl_collectives.hpp"
 #include "comm/placement.hpp"
 #include "core/log.hpp"
-#include "core/version.hpp"
 #include "device/gpu.hpp"
 #include "doctor/collective_checks.hpp"
 #include "doctor/compare.hpp"
 #include "doctor/device_checks.hpp"
 #include "doctor/tiny_job.hpp"
+#include "doctor/versions.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr double kTimeoutSeconds = 120;
-
-std::map<std::string, std::string> library_versions() {
-  std::map<std::string, std::string> versions{
-      {"peftrun", std::string(version())}, {"LibTorch", TORCH_VERSION}, {"MPI", mpi_version()}};
-  if (built_with_cuda()) versions.insert({{"CUDA", cuda_versions()}, {"NCCL", nccl_version()}});
-  return versions;
-}
 
 std::vector<at::ScalarType> compute_types(at::Device device, World& world) {
   if (!all_have_bfloat16(world, device)) return {at::kFloat, at::kHalf};

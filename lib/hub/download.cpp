@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "core/log.hpp"
+#include "core/meter.hpp"
 #include "core/sha256.hpp"
-#include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "hub/file_lock.hpp"
 #include "hub/names.hpp"
@@ -20,14 +20,11 @@ namespace peftrun::hub {
 namespace {
 
 constexpr int64_t kLargeFileBytes = 10 * kMiB;
-constexpr double kFirstReportSeconds = 2;
-constexpr double kLongestReportSeconds = 30;
 
-// Logs whole lines, ever more rarely, so that a long download leaves a readable log.
 class Progress {
  public:
   Progress(std::string subject, int64_t present, int64_t total)
-      : subject_(std::move(subject)), total_(total) {
+      : subject_(std::move(subject)), total_(total), meter_(share_of(present)) {
     if (present > 0) {
       log::info("{}: resuming at {} of {}", subject_, format_bytes(present), format_bytes(total));
     } else {
@@ -36,29 +33,26 @@ class Progress {
   }
 
   void advance(int64_t bytes, int64_t position) {
-    recent_bytes_ += bytes;
-    const double seconds = since_report_.seconds();
-    if (seconds < interval_ || recent_bytes_ == 0) return;
-    const double rate = static_cast<double>(recent_bytes_) / seconds;
-    log::info("{}: {}% of {}, {}/s, {} left", subject_, 100 * position / total_, format_bytes(total_),
-              format_bytes(static_cast<int64_t>(rate)),
-              format_duration(static_cast<double>(total_ - position) / rate));
-    interval_ = std::min(2 * interval_, kLongestReportSeconds);
-    recent_bytes_ = 0;
-    since_report_.restart();
+    received_ += bytes;
+    meter_.update([&] {
+      return Reading{subject_,
+                     share_of(position),
+                     {fmt::format("{} of {}", format_bytes(position), format_bytes(total_)),
+                      meter_.byte_rate(received_)}};
+    });
   }
 
   void finish() const {
-    if (total_ >= kLargeFileBytes) log::info("{}: done in {}", subject_, format_duration(elapsed_.seconds()));
+    if (total_ >= kLargeFileBytes) log::info("{}: done in {}", subject_, format_duration(meter_.seconds()));
   }
 
  private:
+  double share_of(int64_t bytes) const { return static_cast<double>(bytes) / static_cast<double>(total_); }
+
   std::string subject_;
   int64_t total_;
-  int64_t recent_bytes_ = 0;
-  double interval_ = kFirstReportSeconds;
-  Stopwatch since_report_;
-  Stopwatch elapsed_;
+  int64_t received_ = 0;
+  Meter meter_;
 };
 
 // The first bytes of a blob, which outlast a failed or killed run.

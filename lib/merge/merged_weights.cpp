@@ -11,7 +11,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "core/log.hpp"
+#include "core/meter.hpp"
 #include "quant/packed_weight.hpp"
 
 namespace peftrun {
@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kFileBytes = 5'000'000'000;
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr int kMostThreads = 8;  // More would only hold more tensors while they wait for the disk.
-constexpr double kProgressSeconds = 10;
+constexpr std::chrono::milliseconds kLookInterval{250};
 
 double squared_norm(const Tensor& values) { return values.view(-1).dot(values.view(-1)).item<double>(); }
 
@@ -208,10 +208,14 @@ Rounding MergedWeights::write_share(const fs::path& folder, int index, int share
   std::vector<std::future<Rounding>> workers(std::min(threads, kMostThreads));
   for (auto& worker : workers) worker = std::async(std::launch::async, work);
   Rounding total;
+  Meter meter;
+  const auto read = [&] {  // The shares are of about one size, and this one stands for all.
+    return Reading{"merging",
+                   static_cast<double>(written) / static_cast<double>(loads[index]),
+                   {meter.byte_rate(written * shares), memory_figure(peak_host_memory())}};
+  };
   for (auto& worker : workers) {
-    while (worker.wait_for(std::chrono::duration<double>(kProgressSeconds)) == std::future_status::timeout) {
-      log::info("merging: {}%", 100 * written / loads[index]);
-    }
+    while (worker.wait_for(kLookInterval) == std::future_status::timeout) meter.update(read);
     total += worker.get();
   }
   at::set_num_threads(threads);

@@ -4,16 +4,13 @@
 
 #include <algorithm>
 
-#include "core/log.hpp"
-#include "core/stopwatch.hpp"
+#include "core/meter.hpp"
 #include "core/units.hpp"
 #include "device/memory.hpp"
 #include "quant/packed_weight.hpp"
 
 namespace peftrun {
 namespace {
-
-constexpr double kProgressSeconds = 10;
 
 void pack_unit(const Unit& unit, const UnitLayout& layout, const Tensor& bytes, const Compute& compute) {
   bytes.zero_();
@@ -58,7 +55,7 @@ ShardedBase ShardedBase::load(const BaseModel& model, const Storage& storage, co
   const auto whole = [&](int unit) { return packed.narrow(0, 0, base.shard(unit).numel() * group.size()); };
 
   const int units = static_cast<int>(model.units.size());
-  Stopwatch since_report;
+  Meter meter;
   // A round ends in a phase of the whole world, so a larger group idles through the smallest one's last
   // rounds.
   const int64_t rounds = ceil_div(units, world.smallest(group.size()));
@@ -74,10 +71,11 @@ ShardedBase ShardedBase::load(const BaseModel& model, const Storage& storage, co
       group.scatter(received, whole(unit), unit - first).wait();
       if (offload) base.shard(unit).copy_(received);
     }
-    if (since_report.seconds() > kProgressSeconds) {
-      log::info("loading: {}%", 100 * base.starts_[end] / base.starts_.back());
-      since_report.restart();
-    }
+    meter.update([&] {
+      return Reading{"loading",
+                     static_cast<double>(base.starts_[end]) / static_cast<double>(base.starts_.back()),
+                     {memory_figure(peak_memory(compute.device))}};
+    });
   }
   return base;
 }

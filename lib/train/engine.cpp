@@ -6,16 +6,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/log.hpp"
-#include "core/stopwatch.hpp"
+#include "core/meter.hpp"
 #include "core/units.hpp"
 #include "data/shared_prompts.hpp"
 #include "model/modules.hpp"
 
 namespace peftrun {
 namespace {
-
-constexpr double kProgressSeconds = 30;
 
 // The length at which an example's attention takes as many operations as its linear layers. Forward and back,
 // a token costs 4 for each weight, and causal attention 7 for each query feature and token of the example.
@@ -60,12 +57,10 @@ void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> exa
 
 void Engine::score_all(const Dataset& dataset, const SweepContext& context,
                        const std::function<void(const Batches&, const Tensors&)>& use) {
-  Stopwatch since_report;
+  Meter meter;
   const Visit score = [&](const Batches& batches, int64_t sweep, int64_t sweeps) {
-    if (since_report.seconds() > kProgressSeconds) {
-      log::info("evaluating: {}%", 100 * sweep / sweeps);
-      since_report.restart();
-    }
+    meter.update(
+        [&] { return Reading{"evaluating", static_cast<double>(sweep) / static_cast<double>(sweeps)}; });
     use(batches, Sweep(context, batches, /*trains=*/false).forward());
   };
   for_each_sweep(dataset, every_example(dataset), 0, context_.memory.micro_batches_per_scoring_sweep,

@@ -8,13 +8,9 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "core/log.hpp"
-#include "core/units.hpp"
 
 namespace peftrun {
 namespace {
-
-constexpr double kLogSeconds = 1;  // Faster steps are still all in the file.
 
 void add_fields(OrderedJson& line, const std::string& prefix, const std::optional<PreferenceScores>& scores) {
   if (!scores) return;
@@ -24,17 +20,16 @@ void add_fields(OrderedJson& line, const std::string& prefix, const std::optiona
 // JSON has null for a value that is not finite.
 double number(const Json& value) { return value.is_number() ? value.get<double>() : NAN; }
 
+std::optional<double> optional_number(const Json& line, const char* name) {
+  return line.contains(name) ? std::optional(number(line.at(name))) : std::nullopt;
+}
+
 std::optional<PreferenceScores> read_fields(const Json& line, const std::string& prefix) {
   if (!line.contains(prefix + kPreferenceFields.front().name)) return std::nullopt;
   PreferenceScores scores;
   for (const PreferenceField& field : kPreferenceFields)
     scores.*field.member = number(line.at(prefix + field.name));
   return scores;
-}
-
-std::string describe(const PreferenceScores& scores) {
-  return fmt::format("reward accuracy {:.3f}  margin {:.3f}", scores.reward_accuracy,
-                     scores.reward_chosen - scores.reward_rejected);
 }
 
 }  // namespace
@@ -52,15 +47,14 @@ History History::parse(std::string text) {
     history.steps.push_back({.step = line.at("step"),
                              .loss = number(line.at("loss")),
                              .preference = read_fields(line, ""),
+                             .router_aux_loss = optional_number(line, "router_aux_loss"),
                              .learning_rate = line.at("learning_rate"),
                              .grad_norm = number(line.at("grad_norm")),
                              .tokens = line.at("tokens"),
                              .target_tokens = line.at("target_tokens"),
                              .seconds = line.at("seconds"),
                              .gathered_bytes = line.at("gathered_bytes"),
-                             .loss_scale = line.contains("loss_scale")
-                                               ? std::optional(number(line.at("loss_scale")))
-                                               : std::nullopt,
+                             .loss_scale = optional_number(line, "loss_scale"),
                              .skipped = line.value("skipped", false)});
   }
   history.lines = std::move(text);
@@ -91,8 +85,8 @@ double History::seconds() const {
   return total;
 }
 
-MetricsLog::MetricsLog(std::optional<fs::path> path, int64_t total_steps, History earlier)
-    : path_(std::move(path)), total_steps_(total_steps), history_(std::move(earlier)) {
+MetricsLog::MetricsLog(std::optional<fs::path> path, History earlier)
+    : path_(std::move(path)), history_(std::move(earlier)) {
   if (!path_) return;
   StagedFile(*path_, history_.lines).commit();
   file_ = Descriptor(::open(path_->c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
@@ -113,21 +107,6 @@ void MetricsLog::add(const StepMetrics& metrics) {
   if (metrics.loss_scale) line.update({{"loss_scale", *metrics.loss_scale}, {"skipped", metrics.skipped}});
   append(line.dump());
   history_.steps.push_back(metrics);
-  ++own_steps_;
-  step_seconds_ += metrics.seconds;
-
-  if (metrics.skipped) {
-    log::warn("step {} was skipped: its gradient overflowed float16 at loss scale {}", metrics.step,
-              *metrics.loss_scale);
-  }
-  if (own_steps_ > 1 && metrics.step < total_steps_ && since_logged_.seconds() < kLogSeconds) return;
-  since_logged_.restart();
-  const double left =
-      step_seconds_ / static_cast<double>(own_steps_) * static_cast<double>(total_steps_ - metrics.step);
-  log::info("step {}/{}  loss {:.4f}{}  grad norm {:.3f}  lr {:.2e}  {:.0f} tokens/s  {} left", metrics.step,
-            total_steps_, metrics.loss, metrics.preference ? "  " + describe(*metrics.preference) : "",
-            metrics.grad_norm, metrics.learning_rate, static_cast<double>(metrics.tokens) / metrics.seconds,
-            format_duration(left));
 }
 
 void MetricsLog::add(const EvalMetrics& metrics) {
@@ -135,9 +114,6 @@ void MetricsLog::add(const EvalMetrics& metrics) {
   add_fields(line, "eval_", metrics.preference);
   append(line.dump());
   history_.evaluations.push_back(metrics);
-  log::info("step {}/{}  held-out loss {:.4f}  {}", metrics.step, total_steps_, metrics.loss,
-            metrics.preference ? describe(*metrics.preference)
-                               : fmt::format("perplexity {:.2f}", std::exp(metrics.loss)));
 }
 
 void MetricsLog::append(const std::string& line) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/files.hpp"
-#include "core/stopwatch.hpp"
 #include "train/scores.hpp"
 
 namespace peftrun {
@@ -47,11 +46,11 @@ struct History {
   std::optional<int64_t> best_step(const std::function<bool(int64_t)>& is_candidate = nullptr) const;
 };
 
-// Keeps a run's history, logs its progress and, given a path, appends a line to that file for each entry.
+// Keeps a run's history and, given a path, appends a line to that file for each entry.
 class MetricsLog {
  public:
   // The file starts over with the `earlier` lines, so a step that is taken again stands once.
-  MetricsLog(std::optional<fs::path> path, int64_t total_steps, History earlier);
+  MetricsLog(std::optional<fs::path> path, History earlier);
 
   void add(const StepMetrics& metrics);
   void add(const EvalMetrics& metrics);
@@ -62,11 +61,7 @@ class MetricsLog {
 
   std::optional<fs::path> path_;
   Descriptor file_;
-  int64_t total_steps_;
   History history_;
-  int64_t own_steps_ = 0;  // This process's, and their time.
-  double step_seconds_ = 0;
-  Stopwatch since_logged_;
 };
 
 }  // namespace peftrun

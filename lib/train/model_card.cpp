@@ -1,32 +1,133 @@
 #include "train/model_card.hpp"
 
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "adapter/expert_layouts.hpp"
 #include "adapter/kinds.hpp"
 #include "config/load.hpp"
+#include "core/markup.hpp"
 #include "core/strings.hpp"
+#include "core/version.hpp"
+#include "data/source_files.hpp"
+#include "train/loss_chart.hpp"
 
 namespace peftrun {
+namespace {
 
-std::string model_card(const Job& job, const AdapterSpec& saved, const History& history) {
+// A literal in YAML and in Python alike.
+std::string literal(const std::string& text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+bool is_dpo(const Job& job) { return job.config.train.objective == Objective::kDpo; }
+
+// The Hub rejects a card whose base_model or datasets are not its own ids.
+std::string front_matter(const Job& job, const AdapterSpec& saved) {
+  const std::string& base = job.config.model.path;
+  std::string text = "---\n";
+  if (!fs::is_directory(base)) text += fmt::format("base_model: {}\n", literal(base));
+  std::vector<std::string> datasets;
+  for (const DataSource& source : job.config.data.train) {
+    if (is_hub_dataset(source) && std::ranges::count(datasets, literal(source.path)) == 0)
+      datasets.push_back(literal(source.path));
+  }
+  if (!datasets.empty()) text += fmt::format("datasets: [{}]\n", join(datasets));
+  return text +
+         fmt::format("library_name: peft\npipeline_tag: text-generation\ntags: [{}, {}, peftrun]\n---\n",
+                     kind_of(saved.type).name, is_dpo(job) ? "dpo" : "sft");
+}
+
+std::string introduction(const Job& job, const AdapterSpec& saved) {
   const ModelConfig& model = job.config.model;
   const bool is_quantized = model.quantization != Quantization::kNone;
-  // The Hub rejects a card whose base_model is not one of its ids.
-  const std::string base_line =
-      fs::is_directory(model.path) ? "" : fmt::format("base_model: {}\n", model.path);
-  std::string card = fmt::format(
-      "---\n{}library_name: peft\npipeline_tag: text-generation\ntags: [{}, peftrun]\n---\n\n"
-      "# An adapter for {}\n\n{}, trained with peftrun on the {} base. {}\n\n"
-      "| | |\n|---|---|\n| Steps | {} |\n| Examples | {} |\n| Tokens | {} |\n| Last step's loss | {:.4f} |\n",
-      base_line, kind_of(saved.type).name, model.path, saved.describe(),
+  return fmt::format(
+      "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
+      markdown_text(model.path), saved.describe(), is_dpo(job) ? "DPO" : "supervised fine-tuning", version(),
       is_quantized ? fmt::format("{}-quantized", name_of(model.quantization)) : "unquantized",
-      is_quantized ? "Load the base with the same quantization to get the model that was trained." : "",
-      history.steps.size(), job.data.train.size(), history.tokens(), history.steps.back().loss);
-  if (!history.evaluations.empty()) {
-    card += fmt::format("| Held-out loss, before | {:.4f} |\n| Held-out loss, after | {:.4f} |\n",
-                        history.evaluations.front().loss, history.evaluations.back().loss);
-    if (const std::optional<PreferenceScores>& scores = history.evaluations.back().preference)
-      card += fmt::format("| Held-out reward accuracy | {:.3f} |\n", scores->reward_accuracy);
+      is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
+}
+
+std::string results(const Job& job, const History& history) {
+  std::string text = fmt::format(
+      "\n## Results\n\n![The loss over the steps]({})\n\n| | At the start | At the end |\n|---|---:|---:|\n"
+      "| Training loss, of one step | {:.4f} | {:.4f} |\n",
+      kLossChartFile, history.steps.front().loss, history.steps.back().loss);
+  if (history.evaluations.empty()) return text;
+  const EvalMetrics& before = history.evaluations.front();
+  const EvalMetrics& after = history.evaluations.back();
+  text += fmt::format("| Held-out loss | {:.4f} | {:.4f} |\n", before.loss, after.loss);
+  if (before.preference && after.preference) {
+    text += fmt::format("| Held-out reward accuracy | {:.3f} | {:.3f} |\n",
+                        before.preference->reward_accuracy, after.preference->reward_accuracy);
+  } else {
+    text += fmt::format("| Held-out perplexity | {:.2f} | {:.2f} |\n", std::exp(before.loss),
+                        std::exp(after.loss));
   }
-  return escape_controls(card + fmt::format("\n## Settings\n\n```yaml\n{}```\n", to_yaml(job.config)));
+  if (const std::optional<int64_t> best = history.best_step(); best && *best != after.step)
+    text += fmt::format("\nThe held-out loss was lowest after step {}.\n", *best);
+  return text + fmt::format("\nHeld-out {}: {}.\n", is_dpo(job) ? "pairs" : "examples", job.data.eval.size());
+}
+
+std::string quantization_argument(const ModelConfig& model) {
+  if (model.quantization == Quantization::kInt8) return "load_in_8bit=True";
+  return fmt::format(R"(load_in_4bit=True, bnb_4bit_quant_type="{}", bnb_4bit_use_double_quant={})",
+                     name_of(model.quantization), model.double_quant ? "True" : "False");
+}
+
+std::string python_usage(const Job& job) {
+  const ModelConfig& model = job.config.model;
+  const ModelSpec& base = job.frozen.base().spec;
+  const bool quantizes = model.quantization != Quantization::kNone && !base.quantized;
+  std::string code =
+      fmt::format("from peft import PeftModel\nfrom transformers import AutoModelForCausalLM{}\n\n",
+                  quantizes ? ", BitsAndBytesConfig" : "");
+  if (quantizes) code += fmt::format("quantization = BitsAndBytesConfig({})\n", quantization_argument(model));
+  code += fmt::format("base = AutoModelForCausalLM.from_pretrained({}{}{})\n", literal(model.path),
+                      model.revision == "main" ? "" : ", revision=" + literal(model.revision),
+                      quantizes ? ", quantization_config=quantization" : "");
+  if (job.model.spec.vocabulary != base.vocabulary)
+    code += fmt::format("base.resize_token_embeddings({})\n", job.model.spec.vocabulary);
+  return code + "model = PeftModel.from_pretrained(base, ADAPTER)\n";
+}
+
+std::string usage(const Job& job, const AdapterSpec& saved) {
+  const std::string text =
+      "\n## Use\n\n`ADAPTER` stands for this folder, or its id on the Hub.\n\n" +
+      markdown_block("sh", generate_command(job, "ADAPTER") + "\npeftrun merge ADAPTER --output merged\n");
+  if (kind_of(saved.type).peft_type != "LORA" || obstacle_to_loading(job.adapter, job.frozen, saved.type))
+    return text + "\nPEFT cannot load this adapter, but transformers loads its merge.\n";
+  return text + "\n" + markdown_block("python", python_usage(job));
+}
+
+std::string settings(const Job& job, const History& history) {
+  const TrainConfig& train = job.config.train;
+  const OrderedJson spelled = to_json(job.config).at("train");
+  std::vector<std::string> sources;
+  sources.reserve(job.config.data.train.size());
+  for (const DataSource& source : job.config.data.train) sources.push_back(markdown_text(source.path));
+  const char* const examples = is_dpo(job) ? "pairs" : "examples";
+  return fmt::format(
+      "\n## Settings\n\n| Setting | Value |\n|---|---|\n| Data | {} |\n| Training {} | {} |\n| Steps | {} |\n"
+      "| Tokens | {} |\n| Batch | {} {} |\n| Learning rate | {:g}, {} |\n| Computed in | {} |\n\n"
+      "<details>\n<summary>Every setting, as a config for <code>peftrun "
+      "train</code></summary>\n\n{}\n</details>\n",
+      join(sources), examples, job.data.train.size(), history.steps.size(), history.tokens(),
+      train.batch_tokens.value_or(train.batch_size), train.batch_tokens ? "tokens" : examples,
+      train.learning_rate, markdown_text(spelled.at("schedule").get<std::string>()),
+      dtype_name(job.compute.dtype), markdown_block("yaml", to_yaml(job.config)));
+}
+
+}  // namespace
+
+std::string model_card(const Job& job, const AdapterSpec& saved, const History& history) {
+  return front_matter(job, saved) + introduction(job, saved) + results(job, history) + usage(job, saved) +
+         settings(job, history);
+}
+
+std::string generate_command(const Job& job, const std::string& adapter) {
+  return fmt::format("peftrun generate {}{} --prompt 'Your prompt'", adapter,
+                     job.data.is_chat ? "" : " --raw");
 }
 
 }  // namespace peftrun

@@ -11,6 +11,7 @@
 #include "merge/merge.hpp"
 #include "merge/merged_weights.hpp"
 #include "train/disk_space.hpp"
+#include "train/loss_chart.hpp"
 #include "train/model_card.hpp"
 
 namespace peftrun {
@@ -56,6 +57,7 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite)
   if (!overwrite) refuse_foreign_files();
   if (finished_) return;
   check_writable_folder(checkpoints_.path());
+  check_writable_folder(events_folder());
   check_disk_space(job, plan, checkpoints_.bytes());
 }
 
@@ -140,7 +142,8 @@ std::optional<fs::path> OutputFolder::checkpoint_to_continue() const {
 }
 
 std::vector<std::string> OutputFolder::own_files() const {
-  std::vector<std::string> names{kAdapterWeightsFile, kAdapterConfigFile, kModelCardFile, kMetricsFile};
+  std::vector<std::string> names{kAdapterWeightsFile, kAdapterConfigFile, kModelCardFile, kLossChartFile,
+                                 kMetricsFile};
   for (const auto& [name, content] : job_.tokenizer_files) names.push_back(name);
   return names;
 }
@@ -200,6 +203,7 @@ fs::path OutputFolder::save_checkpoint(const Progress& progress, const NamedTens
 void OutputFolder::save(const AdapterSpec& adapter, const History& history) {
   std::vector<StagedFile> files = stage_loadable(path_, adapter);
   files.emplace_back(path_ / kModelCardFile, model_card(job_, adapter, history));
+  files.emplace_back(path_ / kLossChartFile, loss_chart(history));
   files.emplace_back(path_ / kRunRecordFile, run_record_text(job_, steps_, own_files(), /*finished=*/true));
   for (StagedFile& file : files) file.commit();
 }

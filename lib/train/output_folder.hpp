@@ -13,6 +13,7 @@
 namespace peftrun {
 
 constexpr const char* kMergedFolder = "merged";
+constexpr const char* kEventsFolder = "runs";
 
 // A run's output folder. Only the root rank has one, so the hosts need not share a disk.
 class OutputFolder {
@@ -32,6 +33,7 @@ class OutputFolder {
   void begin();
 
   fs::path metrics_file() const { return path_ / kMetricsFile; }
+  fs::path events_folder() const { return path_ / kEventsFolder; }
 
   // Older ones go only once it is whole. Returns its folder.
   fs::path save_checkpoint(const Progress& progress, const NamedTensors& state, const AdapterSpec& adapter,

@@ -4,6 +4,7 @@
 
 #include "core/log.hpp"
 #include "core/random.hpp"
+#include "core/stopwatch.hpp"
 #include "device/memory.hpp"
 #include "train/schedule.hpp"
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "core/log.hpp"
+#include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "formats/safetensors.hpp"
 #include "train/disk_space.hpp"
+#include "train/event_log.hpp"
 #include "train/interval_timer.hpp"
 #include "train/schedule.hpp"
+#include "train/step_display.hpp"
 #include "train/trainer.hpp"
 
 namespace peftrun {
@@ -27,6 +30,7 @@ class TrainingLoop {
         trainer_(job, model),
         eval_reference_(job.data.eval),
         steps_(trainer_.plan().steps()),
+        display_(steps_, job.compute.device),
         evaluation_(job.config.train.eval_every, trainer_.plan().steps_per_epoch()),
         saving_(job.config.output.save_every, trainer_.plan().steps_per_epoch()),
         save_seconds_(static_cast<double>(OutputSizes::of(job).checkpoint) / kCautiousBytesPerSecond) {}
@@ -35,7 +39,9 @@ class TrainingLoop {
     History earlier = resume();
     first_step_ = step();
     world_.phase("train", [&] {
-      metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt, steps_,
+      if (output_ != nullptr)
+        events_.emplace(output_->events_folder(), trainer_.plan().steps_per_epoch(), earlier);
+      metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt,
                        std::move(earlier));
     });
     announce();
@@ -92,9 +98,17 @@ class TrainingLoop {
       const bool is_best = job_.config.output.keep_best && metrics_->history().best_step() == step();
       if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) save();
       if (std::string reason = reason_to_stop(true, step_seconds_); !reason.empty()) return reason;
-      world_.lockstep(fmt::format("step {}", step() + 1), [&] { metrics_->add(trainer_.take_step()); });
+      display_.before_step(step());
+      world_.lockstep(fmt::format("step {}", step() + 1), [&] { record(trainer_.take_step()); });
       step_seconds_ = std::max(metrics_->history().steps.back().seconds, 0.9 * step_seconds_);
     }
+  }
+
+  template <typename Metrics>
+  void record(const Metrics& metrics) {
+    metrics_->add(metrics);
+    if (events_) events_->add(metrics);
+    display_.show(metrics);
   }
 
   // One that was put off for a stop is made up for by the next process.
@@ -116,7 +130,7 @@ class TrainingLoop {
     const Stopwatch stopwatch;
     world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
       const Scores scores = model_.engine().evaluate(job_.data.eval, eval_reference_);
-      metrics_->add(EvalMetrics{step(), scores.loss, scores.preference});
+      record(EvalMetrics{step(), scores.loss, scores.preference});
     });
     evaluation_seconds_ = stopwatch.seconds();
     evaluation_.done();
@@ -150,6 +164,8 @@ class TrainingLoop {
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;
   std::optional<MetricsLog> metrics_;
+  std::optional<EventLog> events_;
+  StepDisplay display_;
   IntervalTimer evaluation_;
   IntervalTimer saving_;
   // What the next of each is expected to take.

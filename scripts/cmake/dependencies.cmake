@@ -18,6 +18,7 @@ endif()
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(hwy 1.2 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
@@ -30,9 +31,19 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+# For --version.
+set(peftrun_built_with
+    "${CMAKE_CXX_COMPILER_ID} C++ ${CMAKE_CXX_COMPILER_VERSION}" "CLI11 ${CLI11_VERSION}" "fmt ${fmt_VERSION}"
+    "Highway ${hwy_VERSION}" "nlohmann/json ${nlohmann_json_VERSION}" "OpenSSL ${OPENSSL_VERSION}"
+    "PCRE2 ${PCRE2_VERSION}" "spdlog ${spdlog_VERSION}" "utf8proc ${UTF8PROC_VERSION}" "yaml-cpp ${yaml-cpp_VERSION}"
+    "zlib ${ZLIB_VERSION_STRING}")
 if(PEFTRUN_HUB)
   find_package(CURL REQUIRED)
+  list(APPEND peftrun_built_with "libcurl ${CURL_VERSION_STRING}")
 endif()
 if(PEFTRUN_PARQUET)
   find_package(Parquet REQUIRED)
+  list(APPEND peftrun_built_with "Arrow ${Parquet_VERSION}")
 endif()
+list(JOIN peftrun_built_with ", " peftrun_built_with)

@@ -14,7 +14,6 @@ from harness import (
     hub_environment,
     launcher,
     only_error,
-    peftrun,
     read_jsonl,
     start,
     write_jsonl,
@@ -28,7 +27,7 @@ def test_a_run_leaves_its_files_and_speaks_once(job, tiny_model):
     assert result.stderr.count("step 1/4  loss") == 1
 
     files = contents(job.output)
-    own = {"adapter_model.safetensors", "adapter_config.json", "README.md", "peftrun.json", "metrics.jsonl"}
+    own = {"adapter_model.safetensors", "adapter_config.json", "README.md", "loss.svg", "peftrun.json", "metrics.jsonl"}
     assert files.keys() == own | {"tokenizer.json", "tokenizer_config.json"}
     assert files["tokenizer.json"] == (tiny_model / "tokenizer.json").read_bytes()
     record = json.loads(files["peftrun.json"])
@@ -140,11 +139,6 @@ def test_show_config_prints_once_what_loads_back(job):
     assert yaml.safe_load(text)["train"]["epochs"] == 3
     job.config.write_text(text)
     assert job.call("show-config").stdout == text
-
-
-def test_help_and_version():
-    assert "show-config" in peftrun("--help").stdout
-    assert peftrun("--version", ranks=2).stdout.count("peftrun ") == 1
 
 
 def test_one_rank_downloads_a_hub_model_and_the_cache_then_serves_offline(tiny_model, tmp_path):

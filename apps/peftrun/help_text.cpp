@@ -1,0 +1,88 @@
+#include "help_text.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "core/built_with.hpp"
+#include "core/program_folder.hpp"
+#include "core/strings.hpp"
+#include "core/version.hpp"
+#include "doctor/versions.hpp"
+
+namespace peftrun {
+namespace {
+
+struct Example {
+  std::string_view command;
+  std::string_view purpose;
+  std::string_view line;
+};
+
+constexpr auto kExamples = std::to_array<Example>({
+    {"", "See the rows as the model will, before any weights load", "peftrun preview job.yaml"},
+    {"", "Train on two GPUs, into outputs/job", "mpirun -n 2 peftrun train job.yaml"},
+    {"", "Make a plain model of the result", "peftrun merge outputs/job --output merged"},
+    {"", "Read about a command", "peftrun train --help"},
+    {"train", "On two GPUs, into outputs/job; after a stop, the same command continues",
+     "mpirun -n 2 peftrun train job.yaml"},
+    {"train", "With other settings, into another folder",
+     "peftrun train job.yaml adapter.type=dora train.epochs=3 output.dir=outputs/dora"},
+    {"train", "Afresh, saving and stopping within four hours",
+     "peftrun train job.yaml --overwrite --stop-after 4h"},
+    {"eval", "The loss before training", "peftrun eval job.yaml"},
+    {"eval", "And after it, on other data",
+     "peftrun eval job.yaml data.eval=test.jsonl --adapter outputs/job --json"},
+    {"prepare", "On a node with a network", "peftrun prepare job.yaml"},
+    {"prepare", "Then on one without", "HF_HUB_OFFLINE=1 mpirun -n 2 peftrun train job.yaml"},
+    {"show-config", "See what an override does",
+     "peftrun show-config job.yaml 'adapter.targets=[q_proj, v_proj]'"},
+    {"show-config", "Keep every setting in a file", "peftrun show-config job.yaml > full.yaml"},
+    {"preview", "Two rows, with their targets marked", "peftrun preview job.yaml --rows 2"},
+    {"preview", "How many rows a shorter limit would cut or drop",
+     "peftrun preview job.yaml data.max_length=512 --rows 0"},
+    {"merge", "Into the base as it was in training", "peftrun merge outputs/job --output merged"},
+    {"merge", "Into the unquantized base, as float16",
+     "peftrun merge outputs/job --output merged-fp16 --onto original --dtype float16"},
+    {"inspect-adapter", "What it holds, and any faults", "peftrun inspect-adapter outputs/job"},
+    {"inspect-adapter", "Write a clean copy, with another alpha",
+     "peftrun inspect-adapter outputs/job --repair repaired --set alpha=16"},
+    {"doctor", "Before a first run on two GPUs", "mpirun -n 2 peftrun doctor"},
+    {"doctor", "On the CPU, for a script to read", "peftrun doctor --device cpu --json"},
+});
+
+constexpr std::string_view kSmallestConfig =
+    "\nA config needs only a model and data. This is job.yaml:\n"
+    "  model: {path: HuggingFaceTB/SmolLM2-135M-Instruct}\n"
+    "  data: {train: chats.jsonl}\n";
+
+// Where `cmake --install` puts them.
+std::string installed_files() {
+  const std::filesystem::path share = program_folder().parent_path() / "share";
+  std::error_code absent;
+  if (!std::filesystem::exists(share / "peftrun", absent)) return {};
+  return escape_controls(fmt::format("\nExample configs: {}\nThe manual:      {}\n",
+                                     (share / "peftrun/configs").string(), (share / "doc/peftrun").string()));
+}
+
+}  // namespace
+
+std::string examples_of(std::string_view command) {
+  std::string text = "\nEXAMPLES:\n";
+  for (const Example& example : kExamples) {
+    if (example.command == command) text += fmt::format("  # {}\n  {}\n", example.purpose, example.line);
+  }
+  if (command.empty() || command == "train") text.append(kSmallestConfig).append(installed_files());
+  return text;
+}
+
+std::string version_text() {
+  std::string text = fmt::format("peftrun {}\n", version());
+  auto libraries = library_versions();
+  libraries.erase("peftrun");
+  libraries.try_emplace("CUDA", "not in this build");
+  for (const auto& [name, number] : libraries) text += fmt::format("{:<9} {}\n", name, number);
+  return text + fmt::format("Built with {}", built_with());
+}
+
+}  // namespace peftrun

@@ -1,0 +1,53 @@
+#include "train_summary.hpp"
+
+#include <cmath>
+
+#include "core/markup.hpp"
+#include "core/strings.hpp"
+#include "core/units.hpp"
+#include "device/memory.hpp"
+#include "train/model_card.hpp"
+#include "train/output_folder.hpp"
+
+namespace peftrun {
+
+std::string run_summary(const Job& job, const History& history) {
+  std::string text = fmt::format(
+      "Trained {} step{} on {} tokens in {} ({:.0f} tokens/s); rank 0 held at most {}.\n",
+      history.steps.size(), history.steps.size() == 1 ? "" : "s", history.tokens(),
+      format_duration(history.seconds()), static_cast<double>(history.tokens()) / history.seconds(),
+      format_bytes(peak_memory(job.compute.device)));
+  text += fmt::format("Training loss: {:.4f} -> {:.4f}.\n", history.steps.front().loss,
+                      history.steps.back().loss);
+  if (!history.evaluations.empty()) {
+    const double before = history.evaluations.front().loss;
+    const double after = history.evaluations.back().loss;
+    const std::optional<PreferenceScores>& scores = history.evaluations.back().preference;
+    text +=
+        fmt::format("Held-out loss: {:.4f} -> {:.4f} ({}).\n", before, after,
+                    scores ? fmt::format("reward accuracy {:.3f}", scores->reward_accuracy)
+                           : fmt::format("perplexity {:.2f} -> {:.2f}", std::exp(before), std::exp(after)));
+  }
+  return text + fmt::format("The adapter is in {}.\n", escape_controls(job.config.output.dir));
+}
+
+std::string next_commands(const Job& job) {
+  const fs::path folder = job.config.output.dir;
+  const std::string adapter = shell_path(folder.string());
+  std::string text = "\nNext:\n";
+  if (job.tokenizer_files.contains("tokenizer.json")) {
+    // A base that was spread over several GPUs may not fit on one.
+    const size_t ranks = job.compute.device.is_cuda() ? job.shard_group.ranks.size() : 1;
+    text += fmt::format("  {}{}\n", ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "",
+                        generate_command(job, adapter));
+  }
+  // Beside the run's folder, where no later run removes it.
+  const fs::path merged = (folder / "").lexically_normal().parent_path().concat("-merged");
+  if (!job.config.output.merged && !fs::exists(merged))
+    text += fmt::format("  peftrun merge {} --output {}\n", adapter, shell_path(merged.string()));
+  if (fs::exists(folder / kEventsFolder))
+    text += fmt::format("  tensorboard --logdir {}\n", shell_path((folder / kEventsFolder).string()));
+  return text;
+}
+
+}  // namespace peftrun

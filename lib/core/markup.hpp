@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// Users' text, made safe for the place that it is shown in.
+namespace peftrun {
+
+// One word of a shell's command line. A path that starts with a dash gets ./ before it.
+std::string shell_path(std::string_view path);
+
+// Markdown that renders as this very text on one line, in a heading or a table's cell too.
+std::string markdown_text(std::string_view text);
+
+// A fenced block that nothing in `text`, which ends in a newline, can close.
+std::string markdown_block(std::string_view language, std::string_view text);
+
+}  // namespace peftrun

@@ -1,0 +1,86 @@
+#include "train/event_log.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "core/folders.hpp"
+#include "train/event_format.hpp"
+
+namespace peftrun {
+namespace {
+
+constexpr std::string_view kNameStart = "events.out.tfevents.";
+constexpr std::string_view kNameEnd = ".peftrun";
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Scalars scalars_of(const std::string& group, double loss, const std::optional<PreferenceScores>& pairs) {
+  if (!pairs) return {{group + "loss", loss}};
+  return {{group + "loss", loss},
+          {group + "rewards/chosen", pairs->reward_chosen},
+          {group + "rewards/rejected", pairs->reward_rejected},
+          {group + "rewards/accuracies", pairs->reward_accuracy},
+          {group + "rewards/margins", pairs->reward_chosen - pairs->reward_rejected},
+          {group + "logps/chosen", pairs->logp_chosen},
+          {group + "logps/rejected", pairs->logp_rejected}};
+}
+
+std::string evaluation_event(const EvalMetrics& metrics, double time) {
+  return scalar_event(time, metrics.step, scalars_of("eval/", metrics.loss, metrics.preference));
+}
+
+}  // namespace
+
+// TensorBoard keeps its place in a file that it has seen, and goes on to those whose names sort after it.
+EventLog::EventLog(const fs::path& folder, int64_t steps_per_epoch, const History& earlier)
+    : path_(folder / fmt::format("{}{:.6f}{}", kNameStart, now(), kNameEnd)),
+      steps_per_epoch_(steps_per_epoch) {
+  fs::create_directories(folder);
+  for (const fs::path& entry : entries_of(folder)) {
+    const std::string name = entry.filename();
+    if (name.starts_with(kNameStart) && name.ends_with(kNameEnd)) fs::remove(entry);
+  }
+  file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file_.get() < 0) fail_to_write(path_);
+
+  // The earlier steps are dated as if they had run without a break until now.
+  double time = now() - earlier.seconds();
+  std::string bytes = event_file_start(time);
+  auto step = earlier.steps.begin();
+  const auto replay_through = [&](int64_t last) {
+    for (; step != earlier.steps.end() && step->step <= last; ++step) {
+      time += step->seconds;
+      bytes += encode(*step, time);
+    }
+  };
+  for (const EvalMetrics& evaluation : earlier.evaluations) {
+    replay_through(evaluation.step);
+    bytes += evaluation_event(evaluation, time);
+  }
+  replay_through(INT64_MAX);
+  write_all(file_, bytes, path_);
+}
+
+void EventLog::add(const StepMetrics& metrics) { write_all(file_, encode(metrics, now()), path_); }
+
+void EventLog::add(const EvalMetrics& metrics) { write_all(file_, evaluation_event(metrics, now()), path_); }
+
+std::string EventLog::encode(const StepMetrics& metrics, double time) {
+  tokens_ += metrics.tokens;
+  Scalars scalars = scalars_of("train/", metrics.loss, metrics.preference);
+  scalars.insert(scalars.end(),
+                 {{"train/grad_norm", metrics.grad_norm},
+                  {"train/learning_rate", metrics.learning_rate},
+                  {"train/epoch", static_cast<double>(metrics.step) / static_cast<double>(steps_per_epoch_)},
+                  {"train/num_tokens", static_cast<double>(tokens_)},
+                  {"train/tokens_per_second", static_cast<double>(metrics.tokens) / metrics.seconds}});
+  if (metrics.router_aux_loss) scalars.emplace_back("train/aux_loss", *metrics.router_aux_loss);
+  if (metrics.loss_scale) scalars.emplace_back("train/loss_scale", *metrics.loss_scale);
+  return scalar_event(time, metrics.step, scalars);
+}
+
+}  // namespace peftrun

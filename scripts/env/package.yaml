@@ -1,0 +1,4 @@
+# Builds the conda package.
+channels: [conda-forge]
+dependencies:
+  - rattler-build=0.63
