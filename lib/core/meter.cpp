@@ -15,7 +15,7 @@ namespace {
 constexpr double kRedrawSeconds = 0.2;
 constexpr double kShortestLogSeconds = 2;
 constexpr double kLongestLogSeconds = 60;
-constexpr int kColumnsBesideBar = 71;  // Room for a step, the time left, the loss, the speed and the memory.
+constexpr int kColumnsBesideBar = 76;  // Room for a step, the time left, the loss, the speed and the memory.
 constexpr int kShortestBar = 8;
 constexpr int kLongestBar = 24;
 

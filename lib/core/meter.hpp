@@ -18,7 +18,7 @@ struct Reading {
 
   // "loading  1.2 GiB of 4.0 GiB  memory 0.9 GiB  30%  12s left".
   std::string log_line() const;
-  // With a bar, in at most so many columns.
+  // In at most so many columns, with a bar where there is room.
   std::string live_line(int columns) const;
 };
 

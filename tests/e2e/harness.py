@@ -25,14 +25,17 @@ def launcher(ranks):
     return ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
 
 
-def start(command, env=None, cwd=None):
+def environment(env=None):
     # Shared memory alone starts faster, and keeps the tests off the network.
     # UCX is then unused, and installing its memory hooks would be half of each process's start.
     settings = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "UCX_MEM_EVENTS": "no", "HF_HUB_OFFLINE": "1"}
-    merged = {name: value for name, value in {**os.environ, **settings, **(env or {})}.items() if value is not None}
+    return {name: value for name, value in {**os.environ, **settings, **(env or {})}.items() if value is not None}
+
+
+def start(command, env=None, cwd=None):
     return subprocess.Popen(
         [str(word) for word in command],
-        env=merged,
+        env=environment(env),
         cwd=cwd,
         text=True,
         stdin=subprocess.DEVNULL,
