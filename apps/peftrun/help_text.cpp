@@ -22,6 +22,7 @@ struct Example {
 constexpr auto kExamples = std::to_array<Example>({
     {"", "See the rows as the model will, before any weights load", "peftrun preview job.yaml"},
     {"", "Train on two GPUs, into outputs/job", "mpirun -n 2 peftrun train job.yaml"},
+    {"", "Try the result", "peftrun generate outputs/job --prompt 'Hello'"},
     {"", "Make a plain model of the result", "peftrun merge outputs/job --output merged"},
     {"", "Read about a command", "peftrun train --help"},
     {"train", "On two GPUs, into outputs/job; after a stop, the same command continues",
@@ -47,6 +48,11 @@ constexpr auto kExamples = std::to_array<Example>({
     {"inspect-adapter", "What it holds, and any faults", "peftrun inspect-adapter outputs/job"},
     {"inspect-adapter", "Write a clean copy, with another alpha",
      "peftrun inspect-adapter outputs/job --repair repaired --set alpha=16"},
+    {"generate", "An adapter's likeliest answer", "peftrun generate outputs/job --prompt 'Hello'"},
+    {"generate", "A sampled continuation, without the chat template",
+     "peftrun generate merged --raw --prompt 'Once upon a time' --temperature 0.8"},
+    {"generate", "A file's prompts, with the base spread over two GPUs",
+     "mpirun -n 2 peftrun generate outputs/job --prompts prompts.txt --json"},
     {"doctor", "Before a first run on two GPUs", "mpirun -n 2 peftrun doctor"},
     {"doctor", "On the CPU, for a script to read", "peftrun doctor --device cpu --json"},
 });

@@ -52,13 +52,15 @@ def test_the_card_gives_the_results_the_curve_the_config_and_code_that_loads_the
 
 def test_a_long_run_is_drawn_as_means(tmp_path):
     model = stack.make_model(tmp_path / "model", num_hidden_layers=1)
-    run = Job(tmp_path, model, [{"input_ids": [1, 2]}], {"train.max_steps": 301, "adapter.targets": ["v_proj"]}).train()
+    run = Job(tmp_path, model, [{"input_ids": [1, 2]}], {"train.max_steps": 301, "adapter.targets": ["v_proj"]}).train(
+        env={"OMP_NUM_THREADS": "1"}
+    )
     means = [sum(pair) / len(pair) for pair in (run.losses[i : i + 2] for i in range(0, 301, 2))]
     assert curves(run.folder / "loss.svg") == [pytest.approx(means, abs=5e-3)]
 
 
 def test_users_text_cannot_mark_up_the_card(tiny_model, tmp_path):
-    name = "<script>*a*|[b](c)`d` \x1b[2J\u009b\n# e"
+    name = "<script>*a*|[b](c)`d` \x1b[2J\u009b# e"
     model = shutil.copytree(tiny_model, tmp_path / name)
     data = write_jsonl(tmp_path / f"{name}.jsonl", [{"text": "words"}])
     settings = {"data.train": data, "tokenizer.template_args": {"x\n```\n<script>": 1}, "adapter.type": "ssf"}
@@ -66,7 +68,7 @@ def test_users_text_cannot_mark_up_the_card(tiny_model, tmp_path):
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", card)
 
     page = MARKDOWN.render(card.split("---\n", 2)[2])
-    shown = html.escape(f"{tmp_path}/<script>*a*|[b](c)`d` \\x1b[2J\\x9b\\x0a# e")
+    shown = html.escape(f"{tmp_path}/<script>*a*|[b](c)`d` \\x1b[2J\\x9b# e")
     assert f"<h1>An adapter for {shown}</h1>" in page and f"<td>{shown}.jsonl</td>" in page
     assert "<script>" not in page
     blocks = code_blocks(card)

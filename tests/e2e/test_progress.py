@@ -56,7 +56,9 @@ def test_the_closing_commands_run_as_they_are_printed(tiny_model, tmp_path):
     assert "\x1b" not in result.stdout
     generate, merge, board = result.stdout.split("Next:\n")[1].splitlines()
     assert generate.endswith(" --raw --prompt 'Your prompt'")
-    ran = finish(start(["bash", "-ec", f"{merge}\n{board.replace('tensorboard --logdir', 'ls')}"]))
+    ran = finish(
+        start(["bash", "-ec", f"{generate} --max-tokens 1\n{merge}\n{board.replace('tensorboard --logdir', 'ls')}"])
+    )
     assert ran.returncode == 0 and "tfevents" in ran.stdout, ran.stderr
     assert (tmp_path / f"{folder.name}-merged" / "config.json").exists()
 
