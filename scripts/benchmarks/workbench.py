@@ -140,4 +140,10 @@ def add_names(parser: argparse.ArgumentParser, title: str, names: Iterable[str],
     """Has the command line pick some of a script's measurements, as `names`."""
     listed = list(names)
     description = f"any of {', '.join(listed)}; by default {', '.join(default)}"
-    parser.add_argument("names", nargs="*", choices=listed, default=default, metavar=title, help=description)
+
+    def known(name: str) -> str:  # `choices` would refuse a list as the default.
+        if name not in listed:
+            raise argparse.ArgumentTypeError(f"give {description}")
+        return name
+
+    parser.add_argument("names", nargs="*", type=known, default=default, metavar=title, help=description)
