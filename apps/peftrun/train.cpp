@@ -64,13 +64,12 @@ void run_train(const Config& config, const TrainOptions& options, World& world) 
   world.phase("check", [&] {
     if (world.is_root()) output.emplace(job, options.overwrite);
   });
-  const auto root_says = [&](bool answer) { return world.from_root(answer ? "yes" : "") == "yes"; };
   bool needs_merge = config.output.merged;
-  if (root_says(output && output->holds_finished_run())) {
+  if (world.root_says(output && output->holds_finished_run())) {
     if (world.is_root())
       fmt::print("This run is already finished, in {}. Pass --overwrite to repeat it.\n",
                  escape_controls(config.output.dir));
-    if (root_says(holds_merged_model(fs::path(config.output.dir) / kMergedFolder))) needs_merge = false;
+    if (world.root_says(holds_merged_model(fs::path(config.output.dir) / kMergedFolder))) needs_merge = false;
   } else {
     train_and_save(job, output, stop, world);
   }

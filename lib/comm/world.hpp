@@ -42,6 +42,7 @@ class World {
   // Every rank's message, by rank. All ranks must call it.
   std::vector<std::string> exchange(const std::string& message);
   std::string from_root(const std::string& message) { return exchange(is_root() ? message : "").front(); }
+  bool root_says(bool answer) { return !from_root(answer ? "yes" : "").empty(); }
 
   // The least of all ranks' values. All ranks must call it.
   int smallest(int value);

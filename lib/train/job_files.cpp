@@ -69,8 +69,7 @@ fs::path JobFiles::fetch_tokenizer(const TokenizerConfig& config) {
   if (config.path) return fetch_on_each_host({*config.path, "", Content::kTokenizer});
   const auto has_tokenizer = [&](const fs::path& folder) {
     std::error_code ignored;
-    return world_.from_root(fs::exists(fs::symlink_status(folder / "tokenizer.json", ignored)) ? "yes"
-                                                                                               : "") == "yes";
+    return world_.root_says(fs::exists(fs::symlink_status(folder / "tokenizer.json", ignored)));
   };
   if (adapter_ && has_tokenizer(*adapter_)) return *adapter_;
   for (const fs::path& earlier : base_adapters_ | std::views::reverse) {
