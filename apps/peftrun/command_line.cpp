@@ -74,10 +74,10 @@ void add_generate_options(CLI::App& command, GenerateOptions& options) {
   command
       .add_option("OVERRIDES", request.overrides, "Settings, such as model.quantization=nf4 or train.seed=1")
       ->type_name("KEY=VALUE");
-  CLI::App& source = *command.add_option_group("Prompt")->require_option(1);
-  source.add_option_function<std::string>(
+  // Unlike an optional, this takes an empty text as given.
+  command.add_option_function<std::string>(
       "--prompt", [&request](const std::string& text) { request.prompt = text; }, "The text to answer");
-  source.add_option("--prompts", request.prompts_file, "A prompt on each line, or a data file's rows")
+  command.add_option("--prompts", request.prompts_file, "Or a prompt on each line, or a data file's rows")
       ->type_name("FILE");
   command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
   CLI::Option* raw = command.add_flag("--raw", request.raw, "Continue the text, without the chat template");

@@ -63,8 +63,9 @@ void run_generate(const GenerateOptions& options, World& world) {
     if (world.is_root() && !options.json) print_piece(piece, ends);
   };
   const std::vector<Continuation> continuations = generate(job, model.sweep_context(), sink, world);
-  log_summary(continuations, stopwatch.seconds());
+  const double seconds = stopwatch.seconds();
   model.unload();
+  log_summary(continuations, seconds);
   if (world.is_root() && options.json) print_json(job, continuations);
 }
 

@@ -22,6 +22,8 @@ constexpr std::array<std::string_view, 6> kUsedSettings{
     "model.", "tokenizer.", "distributed.", "data.columns", "train.seed", "train.micro_batch_tokens"};
 
 Config read_config(const GenerationRequest& request) {
+  if (request.prompt.has_value() == request.prompts_file.has_value())
+    throw InputError("generate takes either --prompt TEXT or --prompts FILE; give one of them");
   Config config = config_from_overrides(request.overrides);
   for (const auto& origin : config.origins) {
     const std::string& key = origin.first;

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "ops/product.hpp"
+
 namespace peftrun {
 namespace {
 
@@ -98,8 +100,9 @@ Tensor last_logits(const SweepContext& context, const std::vector<MicroBatch>& b
   for (const VocabularySlice& slice : context.model.head) {
     const Lease lease = context.window.acquire(slice.unit);
     if (batches.empty()) continue;
+    const Tensor columns = lease.weights().weight(slice.weight).dense(context.compute).t();
     logits.narrow(1, slice.first_token, slice.tokens)
-        .copy_(hidden.mm(lease.weights().weight(slice.weight).dense(context.compute).t()));
+        .copy_(context.compute.reference ? hidden.mm(columns) : product(hidden, columns));
   }
   if (spec.logit_cap > 0) logits.div_(spec.logit_cap).tanh_().mul_(spec.logit_cap);
   return logits.cpu();
