@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "comm/forwarded_output.hpp"
 #include "commands.hpp"
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
@@ -58,6 +59,8 @@ void run_generate(const GenerateOptions& options, World& world) {
   model.load();
   model.attach();
   log_sampling(job.generation.sampling, job.job.config.train.seed);
+  const bool is_forwarded = world.is_root() && world.has_launcher();
+  if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;
   const TextSink sink = [&](std::string_view piece, bool ends) {
     if (world.is_root() && !options.json) print_piece(piece, ends);
@@ -65,7 +68,8 @@ void run_generate(const GenerateOptions& options, World& world) {
   const std::vector<Continuation> continuations = generate(job, model.sweep_context(), sink, world);
   const double seconds = stopwatch.seconds();
   model.unload();
-  log_summary(continuations, seconds);
+  if (options.json || !is_forwarded) log_summary(continuations, seconds);
+  if (is_forwarded) wait_for_log_delivery();
   if (world.is_root() && options.json) print_json(job, continuations);
 }
 

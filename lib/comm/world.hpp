@@ -33,6 +33,7 @@ class World {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(host_leaders_.size()); }
   bool is_root() const { return rank_ == 0; }
+  bool has_launcher() const { return mpi_ != nullptr; }
   // The lowest rank on the host of `rank`.
   int host_leader(int rank) const { return host_leaders_.at(rank); }
   // The ranks on this host, in order, and this rank's index among them.

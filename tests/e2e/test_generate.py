@@ -198,7 +198,10 @@ def test_a_sample_follows_the_seed_and_not_the_ranks(model, tmp_path):
     assert len({tuple(row["token_ids"]) for row in rows}) == 70
     # The pipe's reader turns a carriage return into a newline.
     printed = "".join(row["text"] + "\n" for row in rows).replace("\r\n", "\n").replace("\r", "\n")
-    assert run(model, *arguments, ranks=2).stdout == printed
+    launched = run(model, *arguments, ranks=2)
+    assert launched.stdout == printed
+    # mpirun would move an unfinished line of the text to a later line of the log.
+    assert launched.stderr.endswith("sampling with train.seed=42 at temperature 1\n")
     assert results(model, "train.seed=1", *arguments) != rows
 
 
