@@ -7,6 +7,7 @@
 #include "comm/forwarded_output.hpp"
 #include "commands.hpp"
 #include "core/log.hpp"
+#include "core/meter.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "train/loaded_model.hpp"
@@ -51,6 +52,20 @@ void log_summary(const std::vector<Continuation>& continuations, double seconds)
             cut == 0 ? "" : fmt::format("; {} of {} reached the length limit", cut, continuations.size()));
 }
 
+// Shows either the text as it comes, or the progress.
+std::vector<Continuation> generate_showing(const GenerationJob& job, const SweepContext& context, bool text,
+                                           World& world) {
+  Meter meter;
+  double finished = 0;
+  const TextSink sink = [&](std::string_view piece, bool ends) {
+    if (!world.is_root()) return;
+    if (text) return print_piece(piece, ends);
+    finished += ends ? 1 : 0;
+    meter.update([&] { return Reading{"generating", finished / static_cast<double>(job.prompts.size())}; });
+  };
+  return generate(job, context, sink, world);
+}
+
 }  // namespace
 
 void run_generate(const GenerateOptions& options, World& world) {
@@ -62,10 +77,8 @@ void run_generate(const GenerateOptions& options, World& world) {
   const bool is_forwarded = world.is_root() && world.has_launcher();
   if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;
-  const TextSink sink = [&](std::string_view piece, bool ends) {
-    if (world.is_root() && !options.json) print_piece(piece, ends);
-  };
-  const std::vector<Continuation> continuations = generate(job, model.sweep_context(), sink, world);
+  const std::vector<Continuation> continuations =
+      generate_showing(job, model.sweep_context(), /*text=*/!options.json, world);
   const double seconds = stopwatch.seconds();
   model.unload();
   if (options.json || !is_forwarded) log_summary(continuations, seconds);
