@@ -5,7 +5,7 @@ peftrun_library(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threa
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE core/built_with.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_BUILT_WITH="${peftrun_built_with}")
 
-peftrun_library(config PUBLIC peftrun_core PRIVATE yaml-cpp::yaml-cpp)
+peftrun_library(config PUBLIC peftrun_core PRIVATE yaml-cpp::yaml-cpp FOLDERS dialects)
 if(PEFTRUN_HUB)
   peftrun_library(hub PUBLIC peftrun_core PRIVATE CURL::libcurl EXCLUDE hub/http_absent.cpp)
 else()

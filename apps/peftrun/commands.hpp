@@ -45,7 +45,8 @@ struct DoctorOptions {
   bool json = false;
 };
 
-void run_train(const Config& config, const TrainOptions& options, World& world);
+// `loaded` is `config` before a per-device batch was made a global one.
+void run_train(const Config& config, const Config& loaded, const TrainOptions& options, World& world);
 void run_eval(const Config& config, const EvalOptions& options, World& world);
 void run_prepare(Config config, World& world);
 void run_preview(const Config& config, const PreviewOptions& options, World& world);

@@ -7,6 +7,7 @@
 #include "core/log.hpp"
 #include "core/strings.hpp"
 #include "device/memory.hpp"
+#include "train/earlier_start.hpp"
 
 namespace peftrun {
 namespace {
@@ -25,12 +26,14 @@ void run(int count, const char* const* arguments, World& world) {
   if (line.command == Command::kInspectAdapter) return run_inspect_adapter(line.inspect, world);
   if (line.command == Command::kGenerate) return run_generate(line.generate, world);
   if (line.command == Command::kDoctor) return run_doctor(line.doctor, world);
-  const Config config = world.phase("check", [&] { return load_config(line.config_file, line.overrides); });
-  world.check_same("config", to_yaml(config));
+  const Config loaded = world.phase("check", [&] { return load_config(line.config_file, line.overrides); });
+  world.check_same("config", to_yaml(loaded));
+  const Config config = with_global_batch(loaded, world.size(), world);
+  announce_batch(config, world.size());
   if (line.command == Command::kTrain || line.command == Command::kEval)
     world.expect_progress(config.distributed.timeout_seconds);
   if (line.command == Command::kPreview) return run_preview(config, line.preview, world);
-  if (line.command == Command::kTrain) return run_train(config, line.train, world);
+  if (line.command == Command::kTrain) return run_train(config, loaded, line.train, world);
   if (line.command == Command::kEval) return run_eval(config, line.eval, world);
   if (line.command == Command::kPrepare) return run_prepare(config, world);
   if (world.is_root()) fmt::print("{}", to_yaml(config));

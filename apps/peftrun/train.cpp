@@ -2,8 +2,11 @@
 
 #include "comm/signals.hpp"
 #include "commands.hpp"
+#include "config/device_batch.hpp"
+#include "core/log.hpp"
 #include "core/strings.hpp"
 #include "merge/merged_weights.hpp"
+#include "train/earlier_start.hpp"
 #include "train/training_loop.hpp"
 #include "train_summary.hpp"
 
@@ -55,15 +58,21 @@ void train_and_save(const Job& job, std::optional<OutputFolder>& output, const S
     stop_with(fmt::format("Stopped before the merge: {}.", reason), world);
 }
 
-}  // namespace
-
-void run_train(const Config& config, const TrainOptions& options, World& world) {
-  const StopRule stop = world.phase("check", [&] { return StopRule(options.stop_after); });
+void run_job(const Config& config, const Config& loaded, bool overwrite, const StopRule& stop, World& world) {
   const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world);
   std::optional<OutputFolder> output;
   world.phase("check", [&] {
-    if (world.is_root()) output.emplace(job, options.overwrite);
+    if (world.is_root()) output.emplace(job, overwrite);
   });
+  // Only a run that goes on keeps the batch of its first start.
+  if (overwrite && config.batch_ranks.value_or(world.size()) != world.size() &&
+      world.root_says(output && !output->holds_finished_run() && !output->checkpoint_to_continue())) {
+    output.reset();
+    const Config afresh = world.phase("check", [&] { return with_batch_of(loaded, world.size()); });
+    log::info("the run starts afresh, so its batch follows this job's ranks after all");
+    announce_batch(afresh, world.size());
+    return run_job(afresh, loaded, overwrite, stop, world);
+  }
   bool needs_merge = config.output.merged;
   if (world.root_says(output && output->holds_finished_run())) {
     if (world.is_root())
@@ -75,6 +84,13 @@ void run_train(const Config& config, const TrainOptions& options, World& world) 
   }
   if (needs_merge) merge_output(job, world);
   if (world.is_root()) fmt::print("{}", next_commands(job));
+}
+
+}  // namespace
+
+void run_train(const Config& config, const Config& loaded, const TrainOptions& options, World& world) {
+  const StopRule stop = world.phase("check", [&] { return StopRule(options.stop_after); });
+  run_job(config, loaded, options.overwrite, stop, world);
 }
 
 }  // namespace peftrun

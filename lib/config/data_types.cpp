@@ -11,8 +11,8 @@ namespace {
 constexpr std::array kFields{"prompt", "completion",  "text",     "input_ids",     "labels",
                              "chosen", "rejected",    "messages", "conversations", "system",
                              "tools",  "instruction", "input",    "output",        "history"};
-constexpr std::array kSourceKeys{"path",     "subset", "split",   "files",
-                                 "revision", "format", "columns", "fraction"};
+constexpr std::array kSourceKeys{"path",   "subset",  "split",   "files",   "revision",
+                                 "format", "columns", "compose", "fraction"};
 constexpr double kLargestFraction = 1000;
 
 bool is_among(std::span<const char* const> names, std::string_view name) {
@@ -21,11 +21,12 @@ bool is_among(std::span<const char* const> names, std::string_view name) {
 
 std::vector<std::string> strings(std::span<const char* const> names) { return {names.begin(), names.end()}; }
 
-Columns read_columns(const Value& value) {
+// `item` says what each of our fields' names leads to.
+Columns read_field_map(const Value& value, const char* item) {
   if (!value.node().is_map()) value.reject();
   Columns columns;
   for (const Node& entry : value.node().children) {
-    const Value column = value.child(entry, "the name of a field in the file");
+    const Value column = value.child(entry, item);
     if (is_among(kFields, entry.name)) {
       if (!entry.is_empty()) columns[entry.name] = column.text();
     } else if (is_among(kFields, entry.text)) {
@@ -35,6 +36,20 @@ Columns read_columns(const Value& value) {
     }
   }
   return columns;
+}
+
+Type<Columns> field_map(std::string allowed, const char* item) {
+  return {
+      std::move(allowed),
+      fmt::format(
+          R"({{"type": "object", "propertyNames": {}, "additionalProperties": {{"type": ["string", "number", "null"]}}}})",
+          names_schema(strings(kFields))),
+      [item](const Value& value) { return read_field_map(value, item); }};
+}
+
+Type<Columns> compose() {
+  return field_map("a map of our field names to templates, such as {prompt: 'Q: {{ question }}'}",
+                   "a template, in quotes");
 }
 
 Type<std::string> source_path() { return path("a file, a glob, a folder or a hub id"); }
@@ -67,6 +82,8 @@ void read_source_key(const Value& value, const Node& entry, DataSource& source) 
     source.format = row_format().read_child(value, entry);
   } else if (entry.name == "columns") {
     source.columns = columns().read_child(value, entry);
+  } else if (entry.name == "compose") {
+    source.compose = compose().read_child(value, entry);
   } else {
     source.fraction =
         read_fraction(value.child(entry, fmt::format("a number above 0, at most {}", kLargestFraction)));
@@ -84,6 +101,8 @@ DataSource read_source(const Value& value) {
     value.fail(value.node().quoted() + " has no path; add one, such as path: train.jsonl");
   if (!source.subset.empty() && !source.files.empty())
     value.fail("`subset` and `files` are two ways to choose the files; keep one");
+  if (source.columns && !source.compose.empty())
+    value.fail("`columns` and `compose` are two ways to give the fields; keep one");
   return source;
 }
 
@@ -107,10 +126,33 @@ OrderedJson write_sources(const std::vector<DataSource>& sources) {
     if (!source.revision.empty()) entry["revision"] = source.revision;
     if (source.format) entry["format"] = row_format().write(*source.format);
     if (source.columns) entry["columns"] = *source.columns;
+    if (!source.compose.empty()) entry["compose"] = source.compose;
     if (source.fraction != 1) entry["fraction"] = source.fraction;
     list.push_back(entry.size() == 1 ? OrderedJson(source.path) : entry);
   }
   return list;
+}
+
+std::string sources_schema() {
+  const std::string name = text("").schema;
+  const std::string fraction = any_of({positive(kLargestFraction).schema, amount_schema("%")});
+  const std::array<std::string, kSourceKeys.size()> schemas{name,
+                                                            name,
+                                                            name,
+                                                            any_of({name, list_schema(name)}),
+                                                            name,
+                                                            row_format().schema,
+                                                            columns().schema,
+                                                            compose().schema,
+                                                            fraction};
+  std::vector<std::string> members;
+  for (size_t i = 0; i < schemas.size(); ++i)
+    members.push_back(
+        fmt::format(R"("{}": {})", kSourceKeys.at(i), any_of({schemas.at(i), R"({"type": "null"})"})));
+  const std::string source = fmt::format(
+      R"({{"type": ["string", "object"], "properties": {{{}}}, "required": ["path"], "additionalProperties": false}})",
+      join(members));
+  return any_of({source, list_schema(source)});
 }
 
 EvalData read_eval(const Value& value) {
@@ -145,19 +187,20 @@ Type<RowFormat> row_format() {
 }
 
 Type<Columns> columns() {
-  return {"a map of our field names to the file's, such as {prompt: question, completion: answer}",
-          read_columns};
+  return field_map("a map of our field names to the file's, such as {prompt: question, completion: answer}",
+                   "the name of a field in the file");
 }
 
 Type<std::vector<DataSource>> data_sources() {
   return {
       "a file, a glob, a folder or a hub id; {path, subset, split, files, revision, format, columns, "
-      "fraction}; or a list of these",
-      read_sources, write_sources};
+      "compose, fraction}; or a list of these",
+      sources_schema(), read_sources, write_sources};
 }
 
 Type<EvalData> eval_data() {
-  return {"files, as for data.train; or a share (0.05) or a count (1000) of its rows", read_eval, write_eval};
+  return {"files, as for data.train; or a share (0.05) or a count (1000) of its rows",
+          any_of({sources_schema(), positive().schema}), read_eval, write_eval};
 }
 
 }  // namespace peftrun::config

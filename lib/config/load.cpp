@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "config/dialects/dialects.hpp"
 #include "config/overrides.hpp"
 #include "config/settings.hpp"
 #include "config/unknown_key.hpp"
@@ -15,9 +16,6 @@ namespace config {
 namespace {
 
 constexpr std::string_view kCommandLine = "the command line";
-
-// What the user wrote, by dotted key.
-using Given = std::map<std::string, Node, std::less<>>;
 
 const Setting* first_in_section(std::string_view section) {
   const auto found = std::ranges::find(settings(), section, &Setting::section);
@@ -38,14 +36,18 @@ void add_section(const Node& section, Given& given) {
   }
 }
 
-Given read_sections(const fs::path& file) {
-  const Node root = parse_yaml_file(read_text_file(file), file.string());
+Node read_root(const fs::path& file) {
+  Node root = parse_yaml_file(read_text_file(file), file.string());
   if (!root.is_map() && !root.is_empty()) {
     throw InputError(
         "{}: a config is a map of sections such as `model:` and `data:`, not {}; check that it is the "
         "right file",
         root.place, root.quoted());
   }
+  return root;
+}
+
+Given read_sections(const Node& root) {
   Given given;
   for (const Node& section : root.children) {
     if (const Setting* dotted = find_setting(section.name)) {
@@ -77,14 +79,23 @@ void set_inside(Node& node, const std::string& key, std::string_view path, const
              path.substr(1 + name.size()), value);
 }
 
-void add_override(const std::string& assignment, Given& given) {
+struct Override {
+  std::string path;
+  Node value;
+};
+
+Override parse_override(const std::string& assignment) {
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos || equals == 0) {
     throw InputError("{}: '{}' is not KEY=VALUE; write it like train.epochs=3, in quotes if it holds spaces",
                      kCommandLine, assignment);
   }
   const std::string path = assignment.substr(0, equals);
-  Node value = parse_yaml_value(assignment.substr(equals + 1), kCommandLine, path);
+  return {path, parse_yaml_value(assignment.substr(equals + 1), kCommandLine, path)};
+}
+
+void add_override(const std::string& assignment, Given& given) {
+  auto [path, value] = parse_override(assignment);
   const size_t dot = path.find('.');
   if (dot == std::string::npos) {
     value.name = path;
@@ -105,6 +116,47 @@ void read_given(const Given& given, Config& loaded) {
     setting.read(found->second, loaded);
     loaded.origins[found->first] = found->second.place;
   }
+}
+
+void read_native(const Node& root, std::span<const std::string> overrides, Config& loaded) {
+  Given given = read_sections(root);
+  for (const std::string& assignment : overrides) add_override(assignment, given);
+  read_given(given, loaded);
+}
+
+// An override may also be in the tool's own spelling, and then changes the file before it is translated.
+void read_foreign(Node root, const fs::path& file, std::span<const std::string> overrides, Config& loaded) {
+  std::vector<std::string> ours;
+  Given given;
+  for (const std::string& assignment : overrides) {
+    const auto [path, value] = parse_override(assignment);
+    const bool is_in_section = first_in_section(path.substr(0, path.find('.'))) != nullptr;
+    if (is_in_section && !(path == "adapter" && value.is_scalar())) {
+      add_override(ours.emplace_back(assignment), given);
+    } else {
+      const std::string name = path.substr(0, path.find('.'));
+      if (root.find(name) == nullptr) root.children.push_back({.name = name});
+      set_inside(*std::ranges::find(root.children, name, &Node::name), name, path.substr(name.size()), value);
+    }
+  }
+  std::optional<Objective> objective;
+  if (const auto found = given.find("train.objective"); found != given.end() && !found->second.is_empty()) {
+    read_given({*found}, loaded);
+    objective = loaded.train.objective;
+  }
+
+  Translation translation = translate(root, file, objective);
+  translation.announce(file.string());
+  for (const std::string& assignment : ours) add_override(assignment, translation.settings);
+  // Two defaults go with others: the cap with the default warm-up, and the targets with a new adapter.
+  if (translation.settings.contains("adapter.init_from")) translation.defaults.erase("adapter.targets");
+  if (translation.settings.contains("train.warmup")) translation.defaults.erase("train.max_warmup_steps");
+  read_given(translation.defaults, loaded);
+  const bool has_rate = loaded.origins.contains("train.learning_rate");
+  loaded.origins.clear();
+  read_given(translation.settings, loaded);
+  if (has_rate) loaded.origins.emplace("train.learning_rate", file.string());
+  take_device_batch(translation.batch, loaded);
 }
 
 void check_objective(const Config& config) {
@@ -154,12 +206,14 @@ void check_together(const Config& config, const fs::path& file) {
 }  // namespace config
 
 Config load_config(const fs::path& file, std::span<const std::string> overrides) {
-  config::Given given = config::read_sections(file);
-  for (const std::string& assignment : overrides) config::add_override(assignment, given);
-
+  const config::Node root = config::read_root(file);
   Config loaded = config::default_config();
   loaded.output.dir = "outputs" / file.stem();
-  config::read_given(given, loaded);
+  if (config::is_foreign(root, overrides)) {
+    config::read_foreign(root, file, overrides, loaded);
+  } else {
+    config::read_native(root, overrides, loaded);
+  }
   if (!loaded.origins.contains("train.learning_rate"))
     loaded.train.learning_rate = config::default_learning_rate(loaded.train.objective);
   config::check_together(loaded, file);

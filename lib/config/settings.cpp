@@ -10,7 +10,7 @@ constexpr Effect kKeepsResult = Effect::kKeepsResult;
 template <typename Section, typename T>
 Binding field(Section Config::* section, T Section::* member, const Type<T>& type) {
   return {
-      type.allowed,
+      type.allowed, type.schema,
       [=, read = type.read](const Value& value, Config& config) { config.*section.*member = read(value); },
       [=, write = type.write](const Config& config) { return write(config.*section.*member); }};
 }
@@ -18,11 +18,19 @@ Binding field(Section Config::* section, T Section::* member, const Type<T>& typ
 // `auto` follows train.objective, which is read before it.
 Binding learning_rate() {
   const Type<std::optional<double>> type = or_auto(non_negative());
-  return {type.allowed,
+  return {type.allowed, type.schema,
           [read = type.read](const Value& value, Config& config) {
             config.train.learning_rate = read(value).value_or(default_learning_rate(config.train.objective));
           },
           [](const Config& config) { return OrderedJson(config.train.learning_rate); }};
+}
+
+Type<double> router_loss() {
+  const Type<std::optional<double>> type = or_auto(non_negative());
+  return {
+      type.allowed, type.schema,
+      [read = type.read](const Value& value) { return read(value).value_or(kModelsRouterLoss); },
+      [](double weight) { return weight == kModelsRouterLoss ? OrderedJson("auto") : OrderedJson(weight); }};
 }
 
 std::vector<Setting> model_settings() {
@@ -110,8 +118,12 @@ std::vector<Setting> data_settings() {
       {"data.train_on", "responses",
        in(&S::train_on, choice<TrainOn>({{"responses", TrainOn::kResponses},
                                          {"last_response", TrainOn::kLastResponse},
-                                         {"all", TrainOn::kAll}})),
-       "Every answer of a conversation, its last one, or all tokens, a prompt's too."},
+                                         {"all", TrainOn::kAll},
+                                         {"completions", TrainOn::kCompletions}})),
+       "Every answer of a conversation, its last one, or all tokens. `completions` is all but a `prompt` "
+       "field."},
+      {"data.empty_system", "false", in(&S::empty_system, boolean()),
+       "Gives an empty system message to a conversation that has none, if the template has that role."},
       {"data.max_length", "auto", in(&S::max_length, or_auto(integer(2))),
        "Tokens in a row; `auto` is 2048, or the model's limit if that is less."},
       {"data.too_long", "auto",
@@ -150,7 +162,11 @@ std::vector<Setting> train_settings() {
                                           {"linear", Schedule::kLinear},
                                           {"constant", Schedule::kConstant}})),
        "The rate's course after the warm-up."},
+      {"train.min_rate_ratio", "0.0", in(&S::min_rate_ratio, below_one()),
+       "The share of the peak rate that `cosine` and `linear` fall to."},
       {"train.warmup", "3%", in(&S::warmup, warmup()), "How long the rate takes to rise to its peak."},
+      {"train.max_warmup_steps", "", in(&S::max_warmup_steps, or_unset(integer(0))),
+       "Caps a warm-up that is given as a share."},
       {"train.weight_decay", "0.0", in(&S::weight_decay, non_negative()), "AdamW's decoupled decay."},
       {"train.adam_betas", "[0.9, 0.999]", in(&S::adam_betas, betas()), "The decay of AdamW's two moments."},
       {"train.adam_epsilon", "1e-8", in(&S::adam_epsilon, positive()), "Added to AdamW's denominator."},
@@ -158,8 +174,9 @@ std::vector<Setting> train_settings() {
        "Clips the gradient's global norm; 0 turns clipping off."},
       {"train.loraplus_ratio", "1.0", in(&S::loraplus_ratio, positive()),
        "B's learning rate over A's (LoRA+)."},
-      {"train.router_aux_loss", "0.0", in(&S::router_aux_loss, non_negative()),
-       "The coefficient of the loss that spreads tokens evenly over a model's experts."},
+      {"train.router_aux_loss", "0.0", in(&S::router_aux_loss, router_loss()),
+       "The coefficient of the loss that spreads tokens evenly over a model's experts; `auto` is the model's "
+       "own."},
       {"train.eval_every", "", in(&S::eval_every, or_unset(interval())),
        "How often `data.eval` is scored, besides at the start and the end.", kKeepsResult},
       {"train.seed", "42", in(&S::seed, seed()),

@@ -15,6 +15,7 @@ namespace peftrun::config {
 // Ties a type to a field of Config.
 struct Binding {
   std::string allowed;
+  std::string schema;
   std::function<void(const Value&, Config&)> read;
   std::function<OrderedJson(const Config&)> write;
 };
@@ -46,10 +47,16 @@ const Setting* find_setting(std::string_view key);
 // What `auto` stands for.
 double default_learning_rate(Objective objective);
 
+// train.router_aux_loss holds this for `auto`, until the model's config is read.
+constexpr double kModelsRouterLoss = -1;
+
 // Every default. The required settings are empty.
 Config default_config();
 
 // The Markdown tables of docs/config.md.
 std::string settings_reference();
+
+// The text of configs/schema.json.
+std::string settings_schema();
 
 }  // namespace peftrun::config

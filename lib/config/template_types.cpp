@@ -56,16 +56,19 @@ std::string read_date(const Value& value) {
 }  // namespace
 
 Type<std::string> chat_template() {
-  return {"a built-in name, a file, a template's text, or none", [](const Value& value) {
+  return {"a built-in name, a file, a template's text, or none", text("").schema, [](const Value& value) {
             return value.text().find('{') != std::string::npos ? value.text() : path("").read(value);
           }};
 }
 
 Type<std::string> template_arguments() {
-  return {"a map, such as {enable_thinking: false}", read_arguments,
+  return {"a map, such as {enable_thinking: false}", R"({"type": "object"})", read_arguments,
           [](const std::string& arguments) { return OrderedJson::parse(arguments); }};
 }
 
-Type<std::string> date() { return {"a date, such as 2025-01-31", read_date}; }
+Type<std::string> date() {
+  return {"a date, such as 2025-01-31", R"({"type": "string", "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"})",
+          read_date};
+}
 
 }  // namespace peftrun::config

@@ -16,8 +16,17 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-Type<double> number_where(std::string allowed, std::function<bool(double)> holds) {
-  return {std::move(allowed), [holds = std::move(holds)](const Value& value) {
+constexpr std::string_view kNumberPattern = "[+]?[0-9_.]+([eE][-+]?[0-9]+)?";
+constexpr const char* kTextSchema = R"({"type": ["string", "number"]})";
+
+// `limits` are the schema's further members.
+std::string number_schema(std::string_view type, std::string_view limits) {
+  return fmt::format(R"({{"type": ["{}", "string"], "pattern": "^{}$", {}}})", type, kNumberPattern, limits);
+}
+
+Type<double> number_where(std::string allowed, std::string_view limits, std::function<bool(double)> holds) {
+  return {std::move(allowed), number_schema("number", limits),
+          [holds = std::move(holds)](const Value& value) {
             if (!holds(value.number())) value.reject();
             return value.number();
           }};
@@ -132,13 +141,32 @@ std::optional<bool> parse_boolean(const std::string& text) {
   return std::nullopt;
 }
 
-Type<bool> boolean() { return {"true or false", read_boolean}; }
+std::string any_of(std::initializer_list<std::string> schemas) {
+  return fmt::format(R"({{"anyOf": [{}]}})", join({schemas.begin(), schemas.end()}));
+}
+
+std::string list_schema(const std::string& item) {
+  return fmt::format(R"({{"type": "array", "items": {}}})", item);
+}
+
+std::string names_schema(std::span<const std::string> names) {
+  return fmt::format(R"({{"enum": ["{}"]}})", join(names, R"(", ")"));
+}
+
+std::string amount_schema(std::string_view unit) {
+  return fmt::format(R"({{"type": "string", "pattern": "^{} ?{}$"}})", kNumberPattern, unit);
+}
+
+Type<bool> boolean() {
+  return {"true or false", R"({"enum": [true, false, "yes", "no", "on", "off"]})", read_boolean};
+}
 
 Type<int64_t> integer(int64_t least, int64_t most) {
   // A limit that only guards the arithmetic is named only to the user who passes it.
   const bool is_bounded = most < std::numeric_limits<int32_t>::max();
   return {is_bounded ? fmt::format("a whole number from {} to {}", least, most)
                      : fmt::format("a whole number, at least {}", least),
+          number_schema("integer", fmt::format(R"("minimum": {}, "maximum": {})", least, most)),
           [=](const Value& value) {
             const int64_t number = value.integer();
             if (number < least) value.reject();
@@ -150,46 +178,62 @@ Type<int64_t> integer(int64_t least, int64_t most) {
 
 Type<uint64_t> seed() {
   const Type<int64_t> type = integer(0, std::numeric_limits<int64_t>::max());
-  return {type.allowed, type.read};
+  return {type.allowed, type.schema, type.read};
 }
 
 Type<double> positive(std::optional<double> most) {
   return number_where(most ? fmt::format("a number above 0, at most {}", *most) : "a number above 0",
+                      R"("exclusiveMinimum": 0)" + (most ? fmt::format(R"(, "maximum": {})", *most) : ""),
                       [=](double number) { return number > 0 && number <= most.value_or(number); });
 }
 
 Type<double> non_negative() {
-  return number_where("a number, at least 0", [](double number) { return number >= 0; });
+  return number_where("a number, at least 0", R"("minimum": 0)", [](double number) { return number >= 0; });
 }
 
 Type<double> below_one() {
-  return number_where("a number, at least 0 and below 1",
+  return number_where("a number, at least 0 and below 1", R"("minimum": 0, "exclusiveMaximum": 1)",
                       [](double number) { return number >= 0 && number < 1; });
 }
 
-Type<std::string> text(std::string allowed) { return {std::move(allowed), &Value::text}; }
+Type<std::string> text(std::string allowed) { return {std::move(allowed), kTextSchema, &Value::text}; }
 
-Type<std::string> path(std::string allowed) { return {std::move(allowed), read_path}; }
+Type<std::string> path(std::string allowed) { return {std::move(allowed), kTextSchema, read_path}; }
 
-Type<double> duration() { return {"a time, such as 90s, 10m or 1h30m", read_duration, write_duration}; }
+Type<double> duration() {
+  return {"a time, such as 90s, 10m or 1h30m", R"({"type": "string", "pattern": "^([0-9.]+ ?[a-z]+ ?)+$"})",
+          read_duration, write_duration};
+}
 
 Type<std::array<double, 2>> betas() {
-  return {"a list of two numbers, each at least 0 and below 1", read_betas};
+  return {
+      "a list of two numbers, each at least 0 and below 1",
+      fmt::format(R"({{"type": "array", "items": {}, "minItems": 2, "maxItems": 2}})", below_one().schema),
+      read_betas};
 }
 
 Type<Warmup> warmup() {
-  return {"a share from 0% to 100%, or a whole number of steps", read_warmup, write_warmup};
+  return {"a share from 0% to 100%, or a whole number of steps",
+          any_of({amount_schema("%"), integer(0).schema}), read_warmup, write_warmup};
 }
 
 Type<Interval> interval() {
-  return {"a number of steps (100), a time (15m) or epochs (0.25epoch)", read_interval, write_interval};
+  return {"a number of steps (100), a time (15m) or epochs (0.25epoch)",
+          any_of({integer(1).schema, duration().schema, amount_schema("epochs?")}), read_interval,
+          write_interval};
 }
 
 Type<Targets> targets() {
-  return {"all-linear, a list of name endings, or one regex", read_targets, write_targets};
+  return {
+      "all-linear, a list of name endings, or one regex",
+      R"({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1, "examples": ["all-linear"]})",
+      read_targets, write_targets};
 }
 
-Type<ShardOver> shard_over() { return {"all, node or a number of ranks", read_shard_over, write_shard_over}; }
+Type<ShardOver> shard_over() {
+  return {"all, node or a number of ranks", any_of({R"({"enum": ["all", "node"]})", integer(1).schema}),
+          read_shard_over, write_shard_over};
+}
 
 std::string alternatives(std::span<const std::string> names) {
   return names.size() < 2 ? join(names) : join(names.first(names.size() - 1)) + " or " + names.back();

@@ -16,11 +16,18 @@ namespace peftrun::config {
 template <typename T>
 struct Type {
   std::string allowed;  // Follows "give" in an error, and stands on the reference page.
+  std::string schema;   // JSON Schema, as text.
   std::function<T(const Value&)> read;
   std::function<OrderedJson(const T&)> write = [](const T& value) { return OrderedJson(value); };
 
   T read_child(const Value& parent, const Node& child) const { return read(parent.child(child, allowed)); }
 };
+
+// Schemas. YAML readers disagree on what is a number or a switch, so these also admit the text of one.
+std::string any_of(std::initializer_list<std::string> schemas);
+std::string list_schema(const std::string& item);
+std::string names_schema(std::span<const std::string> names);
+std::string amount_schema(std::string_view unit);  // "3%" or "0.5 epoch"; `unit` is a regex.
 
 Type<bool> boolean();
 Type<int64_t> integer(int64_t least, int64_t most = std::numeric_limits<int32_t>::max());
@@ -64,7 +71,8 @@ Type<T> choice(std::initializer_list<std::pair<const char*, T>> options) {
     names.emplace_back(name);
     values.push_back(value);
   }
-  return {alternatives(names), [=](const Value& value) -> T { return values[find_choice(value, names)]; },
+  return {alternatives(names), names_schema(names),
+          [=](const Value& value) -> T { return values[find_choice(value, names)]; },
           [=](const T& value) {
             return OrderedJson(names.at(std::ranges::find(values, value) - values.begin()));
           }};
@@ -73,7 +81,7 @@ Type<T> choice(std::initializer_list<std::pair<const char*, T>> options) {
 // Empty when the setting is unset.
 template <typename T>
 Type<std::optional<T>> or_unset(const Type<T>& type) {
-  return {type.allowed, type.read, [write = type.write](const std::optional<T>& value) {
+  return {type.allowed, type.schema, type.read, [write = type.write](const std::optional<T>& value) {
             return value ? write(*value) : OrderedJson();
           }};
 }
@@ -81,7 +89,7 @@ Type<std::optional<T>> or_unset(const Type<T>& type) {
 // One value counts as a list of one.
 template <typename T>
 Type<std::vector<T>> list_of(std::string allowed, const Type<T>& item) {
-  return {std::move(allowed), [item](const Value& value) {
+  return {std::move(allowed), any_of({item.schema, list_schema(item.schema)}), [item](const Value& value) {
             if (value.node().is_scalar()) return std::vector<T>{item.read(value)};
             if (value.node().is_map()) value.reject();
             std::vector<T> items;
@@ -93,7 +101,7 @@ Type<std::vector<T>> list_of(std::string allowed, const Type<T>& item) {
 // Empty for `auto`.
 template <typename T>
 Type<std::optional<T>> or_auto(const Type<T>& type) {
-  return {"auto, or " + type.allowed,
+  return {"auto, or " + type.allowed, any_of({R"({"const": "auto"})", type.schema}),
           [read = type.read](const Value& value) {
             return value.text() == "auto" ? std::nullopt : std::optional(read(value));
           },

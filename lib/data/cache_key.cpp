@@ -43,9 +43,9 @@ std::string content_digest(const fs::path& path) {
 // The bindings stop compiling when either struct gets a member, which must then join the key.
 void add_rules(const Source& source, Key& key) {
   const auto& [encoding, max_length, too_long] = source.rules();
-  const auto& [tokenizer, chat_template, vocabulary, train_on, objective] = encoding;
+  const auto& [tokenizer, chat_template, vocabulary, train_on, objective, empty_system] = encoding;
   key.add(max_length, fmt::underlying(too_long), tokenizer != nullptr ? tokenizer->fingerprint() : "",
-          vocabulary, fmt::underlying(train_on), fmt::underlying(objective));
+          vocabulary, fmt::underlying(train_on), fmt::underlying(objective), empty_system);
   // A template that prints the date would otherwise have plain text tokenized again each day.
   const bool is_rendered = std::ranges::any_of(
       source.files(), [](const Source::File& file) { return file.format->may_use_template(); });
@@ -60,6 +60,7 @@ std::string cache_key(const Source& source) {
   add_rules(source, key);
   key.add(source.columns().size(), source.parts().size(), source.files().size());
   for (const auto& [field, column] : source.columns()) key.add(field, column);
+  key.add(source.composer().fingerprint());
   for (const Source::Part& part : source.parts()) {
     key.add(part.end_file);
     for (const std::optional<SliceBound>& bound : {part.slice.from, part.slice.to})

@@ -11,6 +11,7 @@
 #include "core/strings.hpp"
 #include "data/corpus.hpp"
 #include "data/token_cache.hpp"
+#include "text/chat_template.hpp"
 
 namespace peftrun {
 namespace {
@@ -26,6 +27,11 @@ int64_t max_length(const Config& config, const ModelLimits& limits) {
               *config.data.max_length, limits.max_positions);
   }
   return *config.data.max_length;
+}
+
+// ChatML prints any role, so it need not name this one.
+bool has_system_turn(const ChatTemplate* chat) {
+  return chat != nullptr && (chat->mentions("system") || chat->mentions("<|im_start|>"));
 }
 
 // Each path ends in a zero byte, and each list of them in another.
@@ -67,7 +73,7 @@ class Part {
       const auto is_completion = [](const Source::File& file) {
         return file.format->format == RowFormat::kCompletion;
       };
-      if (config_.tokenizer.chat_template.value_or("none") != "none" &&
+      if (config_.tokenizer.chat_template.value_or("none") != "none" && entry.compose.empty() &&
           std::ranges::any_of(sources_.back().files(), is_completion)) {
         log::warn(
             "{}: completion rows do not go through tokenizer.chat_template; to make turns of them, set "
@@ -152,7 +158,8 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .chat_template = text.chat_template,
                             .vocabulary = limits.vocabulary,
                             .train_on = data.train_on,
-                            .objective = config.train.objective};
+                            .objective = config.train.objective,
+                            .empty_system = data.empty_system && has_system_turn(text.chat_template)};
   const SourceRules source_rules{rules, max_length(config, limits), data.too_long};
   Team alone;
   Team& team = options.team != nullptr ? *options.team : alone;

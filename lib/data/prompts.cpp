@@ -36,7 +36,7 @@ Conversation read_conversation(const Row& row, const std::string& field, const P
   }
   if (messages.back()["role"] == "assistant") messages.pop_back();
   if (messages.empty()) row.fail("the conversation has nothing to answer; start it with a user's message");
-  Conversation conversation = make_conversation(row, std::move(messages));
+  Conversation conversation = make_conversation(row, rules.encoding, std::move(messages));
   if (rules.system && conversation.messages.front()["role"] != "system")
     conversation.messages.insert(conversation.messages.begin(), make_message("system", *rules.system));
   return conversation;

@@ -23,7 +23,8 @@ std::string text_or_nothing(const Row& row, const std::string& field) {
 
 std::string first_meant(const Row& row, std::initializer_list<const char*> fields) {
   for (const char* const field : fields) {
-    if (row.columns().contains(field)) return field;
+    const auto column = row.columns().find(field);
+    if (column != row.columns().end() && (column->second != field || row.has(field))) return field;
   }
   const auto* found = std::ranges::find_if(fields, [&](const char* field) { return row.has(field); });
   return found == fields.end() ? "" : *found;
@@ -100,7 +101,7 @@ Exchange read_exchange(const Row& row, const EncodingRules& rules, const std::st
   messages.insert(messages.end(), repeats ? unmatched.second : side.begin(), side.end());
 
   const size_t given = messages.size();
-  Conversation conversation = make_conversation(row, std::move(messages));
+  Conversation conversation = make_conversation(row, rules, std::move(messages));
   const size_t first_answer = prompt_size + conversation.messages.size() - given;
   return {std::move(conversation), first_answer};
 }
@@ -154,6 +155,11 @@ Messages context_of(const Conversation& conversation) {
   return messages;
 }
 
+// What a row trains on that is one conversation, not a prompt and a completion.
+TrainOn without_completion(TrainOn train_on) {
+  return train_on == TrainOn::kCompletions ? TrainOn::kAll : train_on;
+}
+
 std::string prompt_field_of(const Row& row) {
   return first_meant(row, {"prompt", "instruction", "question", "conversations", "messages", "input"});
 }
@@ -163,8 +169,8 @@ std::string prompt_field_of(const Row& row) {
 EncodedRow encode_chat(const Row& row, const EncodingRules& rules) {
   const std::string field = first_meant(row, {"messages", "conversations"});
   const Conversation conversation =
-      make_conversation(row, read_messages(row, field.empty() ? "messages" : field, rules));
-  return tokenize_chat(row, rules, conversation, rules.train_on);
+      make_conversation(row, rules, read_messages(row, field.empty() ? "messages" : field, rules));
+  return tokenize_chat(row, rules, conversation, without_completion(rules.train_on));
 }
 
 EncodedRow encode_exchange(const Row& row, const EncodingRules& rules) {
@@ -181,7 +187,8 @@ EncodedRow encode_alpaca(const Row& row, const EncodingRules& rules) {
   }
   Messages turns = alpaca_turns(row);
   turns.push_back(make_message("assistant", row.text("output")));
-  return tokenize_chat(row, rules, make_conversation(row, std::move(turns)), rules.train_on);
+  return tokenize_chat(row, rules, make_conversation(row, rules, std::move(turns)),
+                       without_completion(rules.train_on));
 }
 
 EncodedRow encode_preference(const Row& row, const EncodingRules& rules) {

@@ -68,14 +68,17 @@ std::span<const FormatSpec> formats() {
 // is missing.
 const FormatSpec* detect(RowFormat wanted, const Row& row) {
   const auto is_mapped = [&](const std::string& field) { return row.columns().contains(field); };
+  const auto is_renamed = [&](const std::string& field) {
+    return is_mapped(field) && row.columns().at(field) != field;
+  };
   const auto is_there = [&](const std::string& field) { return row.has(field); };
   const auto grade = [&](const FormatSpec& spec) {
     if (wanted == RowFormat::kAuto ? spec.is_detected != nullptr && !spec.is_detected(row)
                                    : spec.format != wanted)
       return -1;
-    const int mapped = std::ranges::any_of(spec.fields, is_mapped) ? 1 : 0;
-    if (std::ranges::all_of(spec.fields, is_there)) return 3 + mapped;
-    return mapped + (std::ranges::any_of(spec.fields, is_there) ? 1 : 0);
+    const auto point_for = [&](const auto& holds) { return std::ranges::any_of(spec.fields, holds) ? 1 : 0; };
+    if (std::ranges::all_of(spec.fields, is_there)) return 3 + point_for(is_mapped);
+    return point_for(is_renamed) + point_for(is_there);
   };
   const FormatSpec& best = *std::ranges::max_element(formats(), {}, grade);
   return wanted != RowFormat::kAuto || grade(best) > 0 ? &best : nullptr;

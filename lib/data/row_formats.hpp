@@ -32,6 +32,7 @@ struct EncodingRules {
   int64_t vocabulary = 0;
   TrainOn train_on{};
   Objective objective{};
+  bool empty_system = false;  // A conversation without a system message gets an empty one.
 };
 
 // One kind of row.

@@ -170,9 +170,10 @@ bool holds_messages(const Row& row, const std::string& field) {
          });
 }
 
-Conversation make_conversation(const Row& row, Messages messages) {
-  if (row.has("system") && !row.text("system").empty() && messages.front()["role"] != "system")
-    messages.insert(messages.begin(), make_message("system", row.text("system")));
+Conversation make_conversation(const Row& row, const EncodingRules& rules, Messages messages) {
+  const std::string system = row.has("system") ? row.text("system") : "";
+  if ((!system.empty() || rules.empty_system) && messages.front()["role"] != "system")
+    messages.insert(messages.begin(), make_message("system", system));
   Conversation conversation{std::move(messages)};
   if (OrderedJson arguments = read_structure(row, "chat_template_kwargs", false); !arguments.is_null()) {
     for (const auto& [name, value] : arguments.items()) {

@@ -23,7 +23,7 @@ Messages read_messages(const Row& row, const std::string& field, const EncodingR
 bool holds_messages(const Row& row, const std::string& field);
 
 // Adds what the row's other fields say: `system`, `tools`, `documents` and `chat_template_kwargs`.
-Conversation make_conversation(const Row& row, Messages messages);
+Conversation make_conversation(const Row& row, const EncodingRules& rules, Messages messages);
 
 // Unlike empty(), which is false for every string.
 bool is_empty_text(const OrderedJson& value);

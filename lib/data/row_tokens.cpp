@@ -133,7 +133,9 @@ EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conve
                          TrainOn train_on, size_t first_answer) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
   const std::vector<size_t> answers = answers_to_learn(conversation, train_on, first_answer);
-  const RenderedChat rendered = render(row, rules.chat_template, conversation, answers);
+  RenderedChat rendered = render(row, rules.chat_template, conversation, answers);
+  if (rules.train_on == TrainOn::kCompletions && !rendered.answers.empty())
+    rendered.answers = {{rendered.answers.front().begin, rendered.text.size()}};
   Encoding encoding = tokenizer.encode(rendered.text, /*add_special_tokens=*/false);
   if (encoding.ids.empty()) row.fail("the chat template gives no text for the row; check the template");
   EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));

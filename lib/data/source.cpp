@@ -37,7 +37,8 @@ bool uses_template(const FormatSpec& format, const Row& row, EncodingRules rules
 Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConfig& config,
                const SourceRules& rules, uint64_t sample_key)
     : name_(entry.path),
-      columns_(entry.columns.value_or(config.columns)),
+      columns_(entry.compose.empty() ? entry.columns.value_or(config.columns) : Columns()),
+      composer_(entry.compose),
       rules_(rules),
       fraction_(entry.fraction),
       sample_key_(sample_key) {
@@ -56,7 +57,7 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
   for (const auto& column : columns_) {
     const std::string& field = column.first;
     const auto reads = [&](const FormatSpec* format) { return format->reads(field); };
-    if (std::ranges::any_of(files_, reads, &File::format)) continue;
+    if (field == column.second || std::ranges::any_of(files_, reads, &File::format)) continue;
     log::warn("{}: the column {{{}: {}}} is not used, since the rows are read in the {} format", name_, field,
               column.second, files_.front().format->name);
   }
@@ -69,17 +70,20 @@ bool Source::add_file(const std::string& path, RowFormat wanted) {
   const std::optional<RawRow> first = file.data.open()->next();
   if (!first) return false;
   if (const std::string warning = file.data.warning(); !warning.empty()) log::warn("{}", warning);
-  file.format = &choose_format(wanted, rules_.encoding.objective, Row(path, *first, columns_));
+  const RawRow composed = composer_.compose(path, *first).value_or(*first);
+  const Row row(path, composed, columns_);
+  file.format = &choose_format(wanted, rules_.encoding.objective, row);
   files_.push_back(std::move(file));
   files_.back().first_record = encode(files_.size() - 1, *first);
-  if (files_.size() == 1)
-    is_chat_ = uses_template(*files_.back().format, Row(path, *first, columns_), rules_.encoding);
+  if (files_.size() == 1) is_chat_ = uses_template(*files_.back().format, row, rules_.encoding);
   return true;
 }
 
 std::string Source::encode(size_t file, const RawRow& raw) const {
   const FormatSpec& format = *files_[file].format;
-  EncodedRow row = format.encode(Row(files_[file].data.path(), raw, columns_), rules_.encoding);
+  const std::string& path = files_[file].data.path();
+  const std::optional<RawRow> composed = composer_.compose(path, raw);
+  EncodedRow row = format.encode(Row(path, composed ? *composed : raw, columns_), rules_.encoding);
   TokenRecord record{.file = static_cast<int32_t>(file), .line = raw.line, .item = raw.item};
   record.fate =
       fit(row, rules_.max_length, rules_.too_long == TooLong::kAuto ? format.too_long : rules_.too_long);

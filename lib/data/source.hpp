@@ -7,6 +7,7 @@
 #include "config/config.hpp"
 #include "config/split.hpp"
 #include "data/data_file.hpp"
+#include "data/row_composer.hpp"
 #include "data/row_formats.hpp"
 #include "data/source_files.hpp"
 #include "data/token_record.hpp"
@@ -47,6 +48,7 @@ class Source {
   const std::vector<File>& files() const { return files_; }
   const std::vector<Part>& parts() const { return parts_; }
   const Columns& columns() const { return columns_; }
+  const RowComposer& composer() const { return composer_; }
   const SourceRules& rules() const { return rules_; }
   double fraction() const { return fraction_; }
   uint64_t sample_key() const { return sample_key_; }
@@ -64,6 +66,7 @@ class Source {
 
   std::string name_;
   Columns columns_;
+  RowComposer composer_;
   SourceRules rules_;
   double fraction_;
   uint64_t sample_key_;

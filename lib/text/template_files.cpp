@@ -101,9 +101,14 @@ TemplateSources choose_templates(const std::optional<std::string>& choice, const
   const TemplateSources in_settings = read_from_settings(settings, path);
   TemplateSources sources = read_from_files(folder);
   if (sources.empty()) sources = in_settings;
-  if (choice)
-    sources = *choice == "none" ? TemplateSources()
-                                : TemplateSources{{"default", read_choice(*choice, setting, sources)}};
+  if (choice == "none") {
+    sources.clear();
+  } else if (choice) {
+    constexpr std::string_view kFallback = "default or ";
+    const bool is_fallback = choice->starts_with(kFallback);
+    TemplateSource chosen = read_choice(choice->substr(is_fallback ? kFallback.size() : 0), setting, sources);
+    if (!is_fallback || sources.empty()) sources = {{"default", std::move(chosen)}};
+  }
   store(sources, std::move(settings), in_settings, files);
   return sources;
 }

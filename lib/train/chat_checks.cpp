@@ -4,11 +4,9 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "adapter/trained_base.hpp"
-#include "core/error.hpp"
 #include "core/log.hpp"
 #include "data/chat_setup.hpp"
-#include "train/checkpoint_folders.hpp"
+#include "train/earlier_start.hpp"
 
 namespace peftrun {
 namespace {
@@ -36,21 +34,6 @@ bool stays_untrained(const Job& job, const Module& table, int32_t id) {
   return !is_trained && job.frozen.weight(table).read_rows(id, 1).abs().max().item<float>() < kUntrained;
 }
 
-std::optional<std::string> recorded_date(const fs::path& folder) {
-  Json record;
-  try {
-    record = read_json_object(folder / kRunRecordFile);
-  } catch (const InputError&) {
-    return std::nullopt;  // The output folder's check reports a bad record.
-  }
-  const Json::json_pointer place("/config/tokenizer/template_date");
-  if (!record.contains(place) || !record[place].is_string()) return std::nullopt;
-  auto date = record[place].get<std::string>();
-  std::tm day{};
-  return ::strptime(date.c_str(), "%Y-%m-%d", &day) != nullptr ? std::optional(std::move(date))
-                                                               : std::nullopt;
-}
-
 }  // namespace
 
 std::string todays_date() {
@@ -61,11 +44,11 @@ std::string todays_date() {
 }
 
 std::string template_date_for(const Config& config) {
-  if (const auto date = recorded_date(config.output.dir)) return *date;
-  const CheckpointFolders checkpoints(config.output.dir);
-  for (const int64_t step : checkpoints.steps()) {
-    if (const auto date = recorded_date(checkpoints.folder(step))) return *date;
-  }
+  const Json recorded = recorded_value(config, "/config/tokenizer/template_date");
+  std::tm day{};
+  if (recorded.is_string() &&
+      ::strptime(recorded.get_ref<const std::string&>().c_str(), "%Y-%m-%d", &day) != nullptr)
+    return recorded.get<std::string>();
   return todays_date();
 }
 

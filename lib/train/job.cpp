@@ -52,6 +52,7 @@ class JobCheck {
 
   void read_configs() {
     spec_ = resized_ = read_model_spec(files_.model_config());
+    adopt_router_loss(job_.config, spec_, files_.model_config());
     fit_config_to_model(job_.config, spec_, trains_);
     job_.compute.dtype = compute_type_for(job_.config, spec_, job_.compute.dtype);
     job_.memory = MemoryPlan::make(job_.config, spec_, job_.compute);

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "config/load.hpp"
+#include "config/settings.hpp"
 #include "core/log.hpp"
+#include "formats/json_fields.hpp"
 
 namespace peftrun {
 namespace {
@@ -27,6 +29,16 @@ void set_quantization(ModelConfig& model, WeightEncoding encoding) {
   model.quantization = static_cast<Quantization>(name - kQuantizationNames.begin());
   if (model.quantization == Quantization::kNf4 || model.quantization == Quantization::kFp4)
     model.double_quant = is_nested(encoding);
+}
+
+void adopt_router_loss(Config& config, const ModelSpec& model, const fs::path& folder) {
+  constexpr double kUsualWeight = 0.001;  // transformers' default.
+  double& weight = config.train.router_aux_loss;
+  if (weight != config::kModelsRouterLoss) return;
+  weight =
+      model.experts.count == 0
+          ? 0
+          : JsonFields::read(folder / "config.json").number("router_aux_loss_coef").value_or(kUsualWeight);
 }
 
 void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {

@@ -1,11 +1,15 @@
 #pragma once
 
 #include "config/config.hpp"
+#include "core/files.hpp"
 #include "model/model_spec.hpp"
 
 namespace peftrun {
 
 void set_quantization(ModelConfig& model, WeightEncoding encoding);
+
+// Gives train.router_aux_loss: auto its value, from the config.json in `folder`.
+void adopt_router_loss(Config& config, const ModelSpec& model, const fs::path& folder);
 
 // Refuses the settings that this model cannot honour, and gives the config the quantization of a checkpoint
 // that has its own.

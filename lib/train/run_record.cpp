@@ -12,21 +12,21 @@ namespace peftrun {
 std::string run_record_text(const Job& job, int64_t steps, const std::vector<std::string>& files,
                             bool finished) {
   const ModelConfig& model = job.config.model;
-  const OrderedJson record{
-      {"format_version", kRunFormatVersion},
-      {"peftrun_version", version()},
-      {"finished", finished},
-      {"steps", steps},
-      {"base",
-       {{"path", model.path},
-        {"fingerprint", job.fingerprints.at("base")},
-        {"quantization", name_of(model.quantization)},
-        {"double_quant", is_nested(Storage::from(model, job.compute.dtype).linear_encoding)},
-        {"compute_dtype", dtype_name(job.compute.dtype)}}},
-      {"fingerprints", job.fingerprints},
-      {"included_adapters", job.included_adapters},
-      {"files", files},
-      {"config", to_json(job.config)}};
+  OrderedJson record{{"format_version", kRunFormatVersion},
+                     {"peftrun_version", version()},
+                     {"finished", finished},
+                     {"steps", steps},
+                     {"base",
+                      {{"path", model.path},
+                       {"fingerprint", job.fingerprints.at("base")},
+                       {"quantization", name_of(model.quantization)},
+                       {"double_quant", is_nested(Storage::from(model, job.compute.dtype).linear_encoding)},
+                       {"compute_dtype", dtype_name(job.compute.dtype)}}},
+                     {"fingerprints", job.fingerprints},
+                     {"included_adapters", job.included_adapters},
+                     {"files", files},
+                     {"config", to_json(job.config)}};
+  if (job.config.batch_ranks) record["batch_ranks"] = *job.config.batch_ranks;
   return record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -131,6 +131,7 @@ void Renderer::run_capture(const Statement& capture, const ScopePointer& scope, 
 }
 
 void Renderer::write(const Value& value, MarkedText& out) {
+  if (is_strict_ && (value.is_undefined() || value.is_none())) value.reject("text");
   context_.spend(value.weight());
   print(value, out);
 }

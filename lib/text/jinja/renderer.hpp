@@ -22,7 +22,8 @@ struct Scope {
 // One render: statements are in renderer.cpp, and expressions in evaluate.cpp. Throws Fault.
 class Renderer {
  public:
-  Renderer(const std::tm& now, int64_t max_steps) : context_{now, max_steps} {}
+  Renderer(const std::tm& now, int64_t max_steps, bool is_strict)
+      : context_{now, max_steps}, is_strict_(is_strict) {}
 
   MarkedText render(const Body& body, const Entries& variables);
 
@@ -51,6 +52,7 @@ class Renderer {
   Value paid(Value value);
 
   Context context_;
+  bool is_strict_;
   int depth_ = 0;
 };
 

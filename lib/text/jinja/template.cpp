@@ -22,7 +22,8 @@ auto reporting_faults(const std::string& name, const Work& work) {
 
 }  // namespace
 
-Template::Template(std::string_view source, std::string name) : name_(std::move(name)) {
+Template::Template(std::string_view source, std::string name, bool is_strict)
+    : name_(std::move(name)), is_strict_(is_strict) {
   if (source.size() > kMaxSourceBytes)
     throw InputError("{}: the template is larger than 1 MiB; check that it is the right file", name_);
   if (const std::optional<size_t> at = text::find_invalid_utf8(source)) {
@@ -33,7 +34,8 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
 }
 
 MarkedText Template::render(const Entries& variables, const std::tm& now, int64_t max_steps) const {
-  return reporting_faults(name_, [&] { return Renderer(now, max_steps).render(program_->body, variables); });
+  return reporting_faults(
+      name_, [&] { return Renderer(now, max_steps, is_strict_).render(program_->body, variables); });
 }
 
 bool Template::mentions(std::string_view word) const { return program_->words.contains(word); }

@@ -16,7 +16,8 @@ struct Program;
 // it at once. Errors are InputError, and start with "NAME:LINE: ".
 class Template {
  public:
-  Template(std::string_view source, std::string name);
+  // A strict one refuses to print a value that is undefined or none.
+  Template(std::string_view source, std::string name, bool is_strict = false);
 
   // `now` is what strftime_now prints.
   MarkedText render(const Entries& variables, const std::tm& now, int64_t max_steps = kMaxSteps) const;
@@ -27,6 +28,7 @@ class Template {
 
  private:
   std::string name_;
+  bool is_strict_;
   std::shared_ptr<const Program> program_;
 };
 

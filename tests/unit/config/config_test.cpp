@@ -104,6 +104,7 @@ data:
   format: auto
   columns: {}
   train_on: responses
+  empty_system: false
   max_length: auto
   too_long: auto
   shuffle: true
@@ -117,7 +118,9 @@ train:
   max_steps:
   learning_rate: 0.0002
   schedule: cosine
+  min_rate_ratio: 0.0
   warmup: 3%
+  max_warmup_steps:
   weight_decay: 0.0
   adam_betas: [0.9, 0.999]
   adam_epsilon: 1.0e-08
@@ -339,6 +342,16 @@ TEST_CASE("only settings that change the result count as differences") {
   CHECK(result_differences(saved, with(changes)) == expected);
   const Config everything = load(kEverything);
   CHECK(result_differences(Json::parse(to_json(everything).dump()), everything).empty());
+}
+
+TEST_CASE("configs/schema.json is that of the settings table") {
+  const fs::path path = "configs/schema.json";
+  if (environment_variable("PEFTRUN_UPDATE_DOCS")) {
+    StagedFile(path, config::settings_schema()).commit();
+    SKIP("the schema was regenerated");
+  }
+  INFO("To regenerate it, run in the repository's root: PEFTRUN_UPDATE_DOCS=1 scripts/run test_config");
+  CHECK(read_text_file(path) == config::settings_schema());
 }
 
 TEST_CASE("docs/config.md shows the settings table") {

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "config/config.hpp"
+
+// Other tools give a batch for each device, and our settings one for all ranks together.
+namespace peftrun {
+
+struct DeviceBatch {
+  int64_t rows = 1;     // With accumulation.
+  bool packs = false;   // A row is then data.max_length tokens.
+  int64_t sharers = 1;  // Devices that work on the same rows.
+};
+
+// Makes it the batch of config.batch_ranks ranks, the fewest that it can be, unless the user gave a batch in
+// our own terms.
+void take_device_batch(const DeviceBatch& batch, Config& config);
+
+// `loaded`, as load_config gives it, with the batch of so many ranks. A batch in our own terms stays. Throws
+// InputError if it is too large.
+Config with_batch_of(Config loaded, int64_t ranks);
+
+}  // namespace peftrun

@@ -1,0 +1,258 @@
+// axolotl's files. Their data sets are in axolotl_data.cpp.
+#include "config/dialects/axolotl_data.hpp"
+#include "config/dialects/dialects.hpp"
+#include "config/dialects/trainer_keys.hpp"
+#include "core/error.hpp"
+#include "core/strings.hpp"
+
+namespace peftrun::config {
+namespace {
+
+constexpr std::string_view kUnused =
+    // Loading.
+    "strict model_type type_of_model cls_model_config tokenizer_type tokenizer_use_fast tokenizer_legacy "
+    "tokenizer_save_jinja_files is_* device device_map max_memory gpu_memory_limit lora_on_cpu "
+    "qlora_sharded_model_loading experimental_skip_move_to_device embeddings_skip_upcast hf_use_auth_token "
+    "peft_autocast_adapter_dtype peft_layers_pattern lora_fan_in_fan_out resize_token_embeddings_to_32x "
+    "mean_resizing_embeddings quantize_moe_experts merge_method eot_tokens "
+    // Kernels, memory and devices.
+    "attention flash_* xformers_attention sdp_attention eager_attention sage_attention flex_* "
+    "experts_implementation "
+    "use_kernels use_scattermoe use_sonicmoe unsloth_* lora_mlp_kernel lora_qkv_kernel lora_o_kernel "
+    "lora_embedding_kernel "
+    "cut_cross_entropy "
+    "chunked_cross_entropy* tiled_mlp* layer_offloading deepcompile dp_* world_size heads_k_stride "
+    "ring_attn_func "
+    "gc_* use_ray resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free "
+    "precompute_ref_log_probs "
+    // Preparing and padding rows.
+    "dataset_prepared_path dataset_processes dataset_keep_in_memory num_dataset_shards_to_save "
+    "skip_prepare_dataset "
+    "push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* shuffle_merged_datasets "
+    "shuffle_before_merging_datasets pad_to_sequence_len sample_packing_* eval_sample_packing "
+    "batch_flattening "
+    "multipack_real_batches total_num_tokens total_supervised_tokens "
+    // Evaluation, trackers and checkpoints.
+    "eval_batch_size eval_sequence_len eval_table_* eval_max_new_tokens eval_causal_lm_metrics "
+    "do_causal_lm_eval "
+    "do_bench_eval bench_* generate_samples num_generation_samples generation_* loss_watchdog_* profiler_* "
+    "use_wandb use_mlflow use_comet use_tensorboard use_trackio use_otel_metrics otel_* mlflow_* hf_mlflow_* "
+    "comet_* "
+    "lm_eval_* use_swanlab swanlab_* do_eval gradio_* auto_resume_from_checkpoints save_first_step "
+    "dynamic_checkpoint axolotl_config_path "
+    // Details of features that are off, or refused by their main key.
+    "loraplus_lr_embedding relora_warmup_steps relora_anneal_steps relora_prune_* relora_cpu_offload "
+    "lisa_step_interval lisa_layers_attribute eaft_* pose_* lr_div_factor "
+    // axolotl has dropped these.
+    "max_packed_sequence_len max_prompt_len lora_out_dir dpo_use_logits_to_keep dpo_generate_during_eval";
+
+constexpr Lacking kLacking{
+    "gptq* fp8* qat quantization model_quantization_config* rope_scaling s2_attention scaling_softmax* "
+    "use_pose "
+    "model_kwargs overrides_of_model_kwargs processor_type tokenizer_use_mistral_common trainer_cls "
+    "reinit_weights "
+    "peft peft_layer_replication peft_init_lora_weights=true peft_trainable_token_indices "
+    "peft_ensure_weight_tying "
+    "relora relora_steps jagged_restart_* lisa_n_layers unfrozen_parameters added_tokens_overrides "
+    "fix_untrained_tokens shrink_embeddings noisy_embedding_alpha use_eaft embedding_lr* lr_groups "
+    "lr_quadratic_warmup cosine_constant_lr_ratio reward_model process_reward_model num_labels "
+    "pretraining_dataset "
+    "dataset_shard_num dataset_shard_idx dataset_exact_deduplication min_sample_len default_system_message "
+    "dpo_use_weighting dpo_norm_loss dpo_loss_weights=1 rpo_alpha orpo_alpha"};
+
+Objective read_objective(Keys& keys, Translation& out) {
+  const Entry method = keys.take("rl");
+  if (!method || is_off(method->node())) {
+    keys.pass_over("rl_beta dpo_beta dpo_loss_type dpo_label_smoothing");
+    return Objective::kSft;
+  }
+  if (!is_listed(method->text(), "dpo ipo")) refuse(*method, "give dpo or ipo, or remove it for SFT");
+  out.set("train.objective", "dpo", *method);
+  if (method->text() == "ipo") out.copy("dpo.loss", method);
+  translate_dpo_loss(keys.take("dpo_loss_type"), out);
+  out.copy("dpo.beta", keys.take("rl_beta dpo_beta"));
+  out.copy("dpo.label_smoothing", keys.take("dpo_label_smoothing"));
+  if (const Entry given = keys.take("trl")) {
+    Keys trl = keys.inside(*given);
+    out.copy("dpo.beta", trl.take("beta"));
+    trl.finish();
+  }
+  return Objective::kDpo;
+}
+
+void read_model(Keys& keys, Translation& out) {
+  const Value model = keys.require("base_model");
+  out.copy("model.path", model);
+  out.copy("model.revision", keys.take("revision_of_model model_revision"));
+  if (const Entry config = keys.take("base_model_config"); config && config->text() != model.text())
+    refuse(*config, "remove it, and put that config.json in the model's folder");
+  if (const Entry given = keys.take("overrides_of_model_config model_config")) {
+    Keys changes = keys.inside(*given);
+    if (const Entry routed = changes.take_if_on("output_router_logits")) {
+      out.set("train.router_aux_loss", "auto", *routed);
+      out.copy("train.router_aux_loss", changes.take("router_aux_loss_coef"));
+    }
+    changes.pass_over("router_aux_loss_coef use_cache");
+    changes.finish({{"*", "remove it, and make the change in a local copy of the model's config.json"}});
+  }
+  if (const Entry plugins = keys.take("plugins")) {
+    for (const Value& plugin : items_of(*plugins)) {
+      if (!is_listed(plugin.text(),
+                     "axolotl.integrations.liger.* axolotl.integrations.cut_cross_entropy.* "
+                     "axolotl.integrations.kernels.* axolotl.integrations.lm_eval.*"))
+        refuse(plugin, "remove it to train without it");
+    }
+    keys.pass_over(plugins);
+  }
+}
+
+void read_number_formats(Keys& keys, const Value& adapter, Translation& out) {
+  const Entry four_bits = keys.take_if_on("load_in_4bit");
+  const Entry eight_bits = keys.take_if_on("load_in_8bit");
+  if (four_bits || adapter.text() == "qlora") {
+    if (eight_bits) eight_bits->fail("the file also asks for 4 bits, by load_in_4bit or qlora; keep one");
+    out.set("model.quantization", "nf4", four_bits.value_or(adapter));
+    if (const Entry given = keys.take("bnb_config_kwargs")) {
+      Keys bnb = keys.inside(*given);
+      out.copy("model.quantization", bnb.take("bnb_4bit_quant_type"));
+      out.copy("model.double_quant", bnb.take("bnb_4bit_use_double_quant"));
+      bnb.pass_over(
+          "bnb_4bit_compute_dtype bnb_4bit_quant_storage llm_int8_threshold llm_int8_has_fp16_weight");
+      bnb.finish({{"llm_int8_skip_modules load_in_4bit=true"}});
+    }
+  } else if (eight_bits) {
+    out.set("model.quantization", "int8", *eight_bits);
+  }
+  keys.pass_over("bnb_config_kwargs");
+
+  const Entry mixed = keys.take("bf16");
+  const bool is_chosen = mixed && mixed->text() != "auto";
+  const auto set_if = [&](const Entry& cause, const char* dtype) {
+    if (cause) out.set("model.dtype", dtype, *cause);
+  };
+  // From the weakest key to the strongest.
+  if (is_chosen) set_if(mixed, eight_bits ? "float16" : "float32");
+  set_if(keys.take_if_on("float32"), "float32");
+  set_if(keys.take_if_on("float16"), "float16");
+  set_if(keys.take_if_on("fp16"), "float16");
+  set_if(keys.take_if_on("bfloat16"), "bfloat16");
+  if (is_chosen && (mixed->text() == "full" || read_as(boolean(), *mixed))) set_if(mixed, "bfloat16");
+}
+
+// lora_target_linear adds to the names, and peft_layers_to_transform narrows them. Only a regex can say
+// either.
+void read_targets(Keys& keys, Translation& out) {
+  constexpr std::string_view kEveryLinear = R"(\w+_proj|c_attn|c_fc|query_key_value|dense\w*|w[123])";
+  const Entry named = keys.take("lora_target_modules");
+  const Entry every = keys.take_if_on("lora_target_linear");
+  const Entry layers = keys.take("peft_layers_to_transform");
+  const bool has_layers = layers && !(layers->node().is_list() && layers->node().children.empty());
+  if (!every && !has_layers) return translate_targets(named, out);
+  std::vector<std::string> names = texts_of(named);
+  if (every) {
+    std::erase_if(names,
+                  [](const std::string& name) { return !is_listed(name, "embed_* wte lm_head gate"); });
+    if (names.empty() && !has_layers) return out.set("adapter.targets", "all-linear", *every);
+    std::ranges::replace(names, std::string("embed_out"), std::string("lm_head"));
+    names.emplace_back(kEveryLinear);
+  }
+  const std::string within =
+      has_layers ? fmt::format(R"(.*\.(layers|h)\.({})\.)", join(texts_of(layers), "|")) : "";
+  out.set("adapter.targets",
+          fmt::format(R"({}(.*\.)?({}))", within, names.empty() ? kPeftTargets : join(names, "|")),
+          has_layers ? *layers : *every);
+}
+
+void read_adapter(Keys& keys, Objective objective, Translation& out) {
+  if (objective == Objective::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
+  out.copy("train.loraplus_ratio", keys.take("loraplus_lr_ratio"));
+  out.copy("output.merged", keys.take("merge_lora"));
+  if (const Entry earlier = keys.take("lora_model_dir")) {
+    out.copy("adapter.init_from", earlier);  // It brings its own shape.
+  } else {
+    out.copy("adapter.rank", keys.take("lora_r"));
+    out.copy("adapter.alpha", keys.take("lora_alpha"));
+    out.copy("adapter.rslora", keys.take("peft_use_rslora"));
+    out.copy("adapter.modules_to_save", keys.take("lora_modules_to_save"));
+    if (const Entry dora = keys.take_if_on("peft_use_dora")) out.set("adapter.type", "dora", *dora);
+    read_targets(keys, out);
+  }
+  keys.pass_over(
+      "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora lora_target_modules "
+      "lora_target_linear peft_layers_to_transform");
+}
+
+// `batch_size` is that of one device too, whatever its name suggests.
+DeviceBatch read_batch(Keys& keys) {
+  const int64_t micro = batch_factor(keys, "micro_batch_size", 1);
+  const int64_t whole = batch_factor(keys, "batch_size", micro);
+  if (keys.peek("batch_size") && keys.peek("gradient_accumulation_steps"))
+    keys.require("batch_size").fail("gradient_accumulation_steps is set too; keep one");
+  return {
+      .rows = micro * batch_factor(keys, "gradient_accumulation_steps", std::max<int64_t>(1, whole / micro)),
+      .packs = keys.flag("sample_packing"),
+      .sharers = batch_factor(keys, "context_parallel_size sequence_parallel_degree", 1) *
+                 batch_factor(keys, "tensor_parallel_size", 1)};
+}
+
+void read_times_per_epoch(Keys& keys, const char* name, const char* setting, Translation& out) {
+  if (const Entry times = keys.take(name); times && !is_off(times->node()))
+    out.set(setting, fmt::format("{:.15g}epoch", 1 / read_as(positive(), *times)), *times);
+}
+
+void read_evaluation(Keys& keys, const RunLength& length, Translation& out) {
+  const Entry strategy = keys.take("eval_strategy evaluation_strategy");
+  if (!strategy || strategy_of(*strategy) != "no") out.set_default("train.eval_every", "1epoch");
+  if (const Entry steps = keys.take("eval_steps"); steps && !is_off(steps->node()))
+    out.set("train.eval_every", length.interval(*steps), *steps);
+  read_times_per_epoch(keys, "evals_per_epoch", "train.eval_every", out);
+}
+
+void read_training(Keys& keys, bool evaluates, Translation& out) {
+  translate_optimizer(keys, keys.take("optimizer"), out);
+  const Entry schedule = keys.take("lr_scheduler");
+  translate_schedule(keys, schedule, out);
+  if (!schedule || schedule->text() == "cosine")
+    out.copy("train.min_rate_ratio", keys.take("cosine_min_lr_ratio"));
+  out.batch = read_batch(keys);
+  const RunLength length(keys, "num_epochs", 1, out);
+  translate_saving(keys, length, out);
+  read_times_per_epoch(keys, "saves_per_epoch", "output.save_every", out);
+  if (evaluates) read_evaluation(keys, length, out);
+  keys.pass_over("cosine_min_lr_ratio eval_strategy evaluation_strategy eval_steps evals_per_epoch");
+}
+
+}  // namespace
+
+Translation translate_axolotl(const Node& root) {
+  Translation out{.title = "an axolotl config"};
+  const OrderedJson defaults{{"model.quantization", "none"},
+                             {"adapter.targets", fmt::format(R"(.*\.({}))", kPeftTargets)},
+                             {"data.max_length", 512},
+                             {"train.max_warmup_steps", 100},
+                             {"output.dir", "model-out"},
+                             {"output.save_every", "1epoch"},
+                             {"output.keep", 4}};
+  for (const auto& [key, value] : defaults.items()) out.set_default(key, value);
+
+  Keys keys(root, out.unused);
+  const Objective objective = read_objective(keys, out);
+  const Entry adapter = keys.take("adapter");
+  if (!adapter) {
+    throw InputError(
+        "{}: without `adapter` it asks to train every weight, and peftrun trains adapters; add `adapter: "
+        "lora`",
+        root.place);
+  }
+  if (!is_listed(adapter->text(), "lora qlora")) refuse(*adapter, "give lora or qlora");
+  read_model(keys, out);
+  read_number_formats(keys, *adapter, out);
+  read_adapter(keys, objective, out);
+  read_training(keys, translate_axolotl_data(keys, objective, out), out);
+  pass_over_trainer_keys(keys, out);
+  keys.pass_over(kUnused);
+  keys.finish({kLacking, kTrainerLacking, kBestModel, kTargetParameters});
+  return out;
+}
+
+}  // namespace peftrun::config

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "config/dialects/translation.hpp"
+
+namespace peftrun::config {
+
+// The data and tokenizer sections. Returns whether there is evaluation data.
+bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out);
+
+}  // namespace peftrun::config

@@ -1,0 +1,84 @@
+#include "config/dialects/axolotl_templates.hpp"
+
+#include <fmt/format.h>
+
+namespace peftrun::config {
+namespace {
+
+// A template of plain turns, from Jinja expressions. `text` is a message's content.
+std::string turns(const char* start, const char* system, const char* user, const char* answer,
+                  const char* prompt) {
+  return fmt::format(
+      "{{{{ {} }}}}{{% for turn in messages %}}{{% set text = turn.content %}}"
+      "{{% if turn.role == 'user' %}}{{{{ {} }}}}{{% elif turn.role == 'assistant' %}}{{{{ {} }}}}"
+      "{{% elif turn.role == 'system' %}}{{{{ {} }}}}"
+      "{{% else %}}{{{{ raise_exception('this template has no role ' ~ turn.role) }}}}{{% endif %}}"
+      "{{% endfor %}}{{{{ {} if add_generation_prompt }}}}",
+      start, user, answer, system, prompt);
+}
+
+std::string phi(const char* start) {
+  return turns(start, R"('<|system|>\n' ~ text ~ '<|end|>\n')", R"('<|user|>\n' ~ text ~ '<|end|>\n')",
+               R"('<|assistant|>\n' ~ text ~ '<|end|>\n')", R"('<|assistant|>\n')");
+}
+
+std::string mistral(const char* user, const char* answer) {
+  return turns("bos_token", "raise_exception('this template has no system turn')", user, answer, "''");
+}
+
+// tokenizer.chat_template for each of axolotl's names.
+const std::map<std::string, std::string>& named_templates() {
+  static const std::map<std::string, std::string> templates{
+      {"chatml", "chatml"},
+      {"llama3", "llama3"},
+      {"gemma", "gemma"},
+      {"mistral_v2v3", "mistral"},
+      {"mistral_v1", mistral("' [INST] ' ~ text ~ ' [/INST]'", "' ' ~ text + eos_token")},
+      {"mistral_v3_tekken", mistral("'[INST]' ~ text ~ '[/INST]'", "text + eos_token")},
+      {"phi_3", phi("bos_token")},
+      {"phi_35", phi("''")},
+      {"alpaca", turns("bos_token", "text", R"(('' if loop.first else '\n\n') ~ '### Instruction:\n' ~ text)",
+                       R"('\n\n### Response:\n' ~ text + eos_token)", R"('\n\n### Response:\n')")},
+      // These names stand for the template that the model's maker ships.
+      {"qwen_25", "default or chatml"},
+      {"qwen3", "default or chatml"},
+      {"gemma3", "default or gemma"}};
+  return templates;
+}
+
+std::string template_named(const Value& given, Translation& out) {
+  constexpr std::string_view kFallback = "tokenizer_default_fallback_";
+  const bool is_fallback = given.text().starts_with(kFallback);
+  const auto found = named_templates().find(given.text().substr(is_fallback ? kFallback.size() : 0));
+  if (found == named_templates().end())
+    refuse(given, "give tokenizer_default, chatml or llama3, or the template itself as chat_template_jinja");
+  const std::string& choice = found->second;
+  if (!choice.starts_with("default or ")) return (is_fallback ? "default or " : "") + choice;
+  const std::string notice =
+      fmt::format("the chat template {} is taken to be the tokenizer's own", found->first);
+  if (!is_fallback && std::ranges::count(out.notices, notice) == 0) out.notices.push_back(notice);
+  return choice;
+}
+
+}  // namespace
+
+void translate_axolotl_template(Keys& keys, Translation& out) {
+  // `conversation` is the older key of ShareGPT entries.
+  Entry name = keys.take("chat_template conversation");
+  if (name && is_off(name->node())) name.reset();
+  const bool is_text = !name || name->text() == "jinja";
+  const Entry given =
+      is_text ? (name ? keys.require("chat_template_jinja") : keys.take("chat_template_jinja")) : name;
+  keys.pass_over("chat_template_jinja");
+  if (!given) return;
+  std::string choice = given->text();
+  if (!is_text) choice = choice == "tokenizer_default" ? "" : template_named(*given, out);
+
+  const auto earlier = out.settings.find("tokenizer.chat_template");
+  if (earlier != out.settings.end() && earlier->second.text != choice)
+    given->fail(
+        fmt::format("a run has one chat template, and {} gives another; keep one", earlier->second.place));
+  out.set("tokenizer.chat_template", choice, *given);
+}
+
+}  // namespace peftrun::config

@@ -1,0 +1,20 @@
+#include "config/dialects/dialects.hpp"
+
+namespace peftrun::config {
+
+// Beside our own sections, such a key is a slip that deserves our own error.
+bool is_foreign(const Node& root, std::span<const std::string> overrides) {
+  if (root.find("model") != nullptr || root.find("data") != nullptr) return false;
+  const auto names_model = [](const std::string& key) {
+    return is_listed(key.substr(0, key.find('=')), "base_model model_name_or_path");
+  };
+  return std::ranges::any_of(root.children, names_model, &Node::name) ||
+         std::ranges::any_of(overrides, names_model);
+}
+
+Translation translate(const Node& root, const std::filesystem::path& file,
+                      std::optional<Objective> objective) {
+  return root.find("base_model") != nullptr ? translate_axolotl(root) : translate_trl(root, file, objective);
+}
+
+}  // namespace peftrun::config

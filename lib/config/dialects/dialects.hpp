@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "config/dialects/translation.hpp"
+
+// The config files of other trainers. docs/switching.md says what becomes of their keys.
+namespace peftrun::config {
+
+// Whether the file, or an override, names its model as axolotl or TRL does. `root` is the file's top map.
+bool is_foreign(const Node& root, std::span<const std::string> overrides);
+
+// TRL leaves the choice between SFT and DPO to the script that is run. So without an `objective` the file's
+// keys decide, or else its name. Throws InputError.
+Translation translate(const Node& root, const std::filesystem::path& file,
+                      std::optional<Objective> objective);
+
+// The two halves of translate(). The alignment handbook's recipes count as TRL's.
+Translation translate_axolotl(const Node& root);
+Translation translate_trl(const Node& root, const std::filesystem::path& file,
+                          std::optional<Objective> objective);
+
+}  // namespace peftrun::config

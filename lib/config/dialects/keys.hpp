@@ -1,0 +1,87 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/types.hpp"
+
+// Reads another tool's file so that no key goes unanswered: each is translated, listed as unused, or refused.
+// A list of names is text with spaces between them, and a name that ends in `*` is a prefix.
+namespace peftrun::config {
+
+// Empty where the key is absent or has an empty value.
+using Entry = std::optional<Value>;
+
+bool is_listed(std::string_view name, std::string_view names);
+
+// False, 0, none, or an empty list or map.
+bool is_off(const Node& node);
+
+template <typename T>
+T read_as(const Type<T>& type, const Value& value) {
+  return type.read({value.node(), value.key(), type.allowed});
+}
+
+// A list's items. Any other value is a list of one.
+std::vector<Value> items_of(const Value& value);
+std::vector<std::string> texts_of(const Entry& entry);
+
+// For a value that asks for what peftrun cannot do.
+[[noreturn]] void refuse(const Value& value, std::string_view remedy);
+
+// Keys for what peftrun cannot do. Each may be off, or where it is listed as "name=a|b", one of those values.
+struct Lacking {
+  std::string_view names;
+  std::string_view remedy = "remove it to train without it";
+};
+
+// One map of the file. It and `unused` must outlive the reader.
+class Keys {
+ public:
+  Keys(const Node& root, std::vector<std::string>& unused) : map_(&root), unused_(&unused) {}
+
+  Keys inside(const Value& map) const;
+
+  // `spellings` are one key's names. It is an error for two of them to differ.
+  Entry take(std::string_view spellings);
+  Value require(std::string_view spellings);
+  // The first of these keys that is set. It is not taken.
+  Entry peek(std::string_view names) const;
+
+  template <typename T>
+  T take_or(std::string_view spellings, const Type<T>& type, T fallback) {
+    const Entry entry = take(spellings);
+    return entry ? read_as(type, *entry) : fallback;
+  }
+  bool flag(std::string_view spellings, bool fallback = false) {
+    return take_or(spellings, boolean(), fallback);
+  }
+  std::string text_or(std::string_view spellings, std::string fallback) {
+    return take_or(spellings, text("text"), std::move(fallback));
+  }
+  // Empty unless the switch is on.
+  Entry take_if_on(std::string_view spellings);
+
+  // Lists as unused those of these keys that are set and not taken.
+  void pass_over(std::string_view names);
+  void pass_over(const Entry& entry);
+
+  // Throws one error that names every key which is left, but for lacking ones that ask for nothing.
+  void finish(std::initializer_list<Lacking> lacking = {});
+
+ private:
+  Value value_of(const Node& entry) const { return {entry, prefix_ + entry.name, "a single value"}; }
+  void learn(std::string_view names);
+
+  const Node* map_;
+  std::vector<std::string>* unused_;
+  std::string prefix_;
+  std::set<std::string> taken_;
+  std::vector<std::string> known_;  // To suggest in place of an unknown key.
+};
+
+}  // namespace peftrun::config

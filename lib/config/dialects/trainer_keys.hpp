@@ -1,0 +1,56 @@
+#pragma once
+
+#include "config/dialects/translation.hpp"
+
+// The keys that axolotl and TRL both have from transformers' Trainer and from PEFT.
+namespace peftrun::config {
+
+// PEFT's choice for each family, where a file names no layers.
+constexpr const char* kPeftTargets = "q_proj|v_proj|qkv_proj|c_attn|query_key_value";
+
+// `lora_target_modules`. One value alone is a name if it looks like one, and else a regex.
+void translate_targets(const Entry& targets, Translation& out);
+
+// The rate, the betas, decay, clipping and the seed. `name` is the optimizer's.
+void translate_optimizer(Keys& keys, const Entry& name, Translation& out);
+
+// The schedule and its warm-up.
+void translate_schedule(Keys& keys, const Entry& name, Translation& out);
+
+// How long the run is, which also gives a meaning to intervals that are a share of it.
+class RunLength {
+ public:
+  RunLength(Keys& keys, std::string_view epochs_key, double default_epochs, Translation& out);
+
+  // Of `eval_steps` or `save_steps`.
+  OrderedJson interval(const Value& steps) const;
+
+ private:
+  double epochs_;
+  int64_t max_steps_;
+};
+
+// The output folder, and which checkpoints are written and kept.
+void translate_saving(Keys& keys, const RunLength& length, Translation& out);
+
+// A strategy, such as eval_strategy, as `no`, `steps`, `epoch` or `best`.
+std::string strategy_of(const Value& value);
+
+int64_t batch_factor(Keys& keys, std::string_view spellings, int64_t fallback);
+
+void translate_dpo_loss(const Entry& loss, Translation& out);
+
+// Answers for the Trainer's keys that are left, apart from those in kTrainerLacking.
+void pass_over_trainer_keys(Keys& keys, Translation& out);
+
+constexpr Lacking kTrainerLacking{
+    "neftune_noise_alpha label_smoothing_factor dataloader_drop_last auto_find_batch_size optim_args "
+    "optim_target_modules adafactor average_tokens_across_devices=true parallelism_config"};
+constexpr Lacking kBestModel{
+    "load_best_model_at_end early_stopping_patience",
+    "remove it, and pass output.keep_best=true to keep the checkpoint with the lowest evaluation loss"};
+constexpr Lacking kTargetParameters{
+    "lora_target_parameters",
+    "remove it, and name the experts' layers in lora_target_modules or target all linear ones"};
+
+}  // namespace peftrun::config

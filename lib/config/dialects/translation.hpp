@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "config/device_batch.hpp"
+#include "config/dialects/keys.hpp"
+
+namespace peftrun::config {
+
+// Values by dotted key, before the settings table reads them.
+using Given = std::map<std::string, Node, std::less<>>;
+
+// Another tool's file in our settings.
+struct Translation {
+  std::string title;  // "a TRL config for SFT".
+  Given settings;
+  Given defaults;  // The tool's, where they are not ours.
+  DeviceBatch batch;
+  std::vector<std::string> unused;
+  std::vector<std::string> notices;
+
+  // An error about the setting will name the line and the key of `entry` or `cause`.
+  void copy(const std::string& key, const Entry& entry);
+  void set(const std::string& key, const OrderedJson& value, const Value& cause);
+  void set_default(const std::string& key, const OrderedJson& value);
+
+  // Logs what the user should know of it.
+  void announce(const std::string& file) const;
+};
+
+}  // namespace peftrun::config

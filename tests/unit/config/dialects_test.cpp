@@ -1,0 +1,270 @@
+// What becomes of axolotl's and TRL's keys. tests/e2e/test_dialects.py runs such files.
+#include "config/dialects/dialects.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "config/load.hpp"
+#include "core/error.hpp"
+#include "core/scratch_folder.hpp"
+#include "core/strings.hpp"
+
+namespace peftrun {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+constexpr const char* kTrl = "model_name_or_path: m\nuse_peft: true\ndataset_name: d\n";
+constexpr const char* kMixer =
+    "model_name_or_path: m\nuse_peft: true\ndataset_mixer: {a/b: 1.0, c/d: 0.25}\n";
+constexpr const char* kAxolotl = "base_model: m\nadapter: lora\ndatasets: [{path: d}]\n";
+
+Config load(const std::string& text, const Strings& overrides = {}, const std::string& name = "job.yaml") {
+  const ScratchFolder folder;
+  return load_config(folder.write(name, text), overrides);
+}
+
+// Lines to add to a file, overrides, and either the settings that follow, as JSON members, or part of the
+// error.
+struct Case {
+  std::string lines;
+  std::string expected;
+  Strings overrides;
+};
+
+void check_settings(const std::string& start, std::initializer_list<Case> cases) {
+  for (const auto& [lines, expected, overrides] : cases) {
+    INFO(lines << " " << join(overrides));
+    const Config config = load(start + lines, overrides);
+    const Json settings = to_json(config);
+    const Json members = Json::parse("{" + expected + "}");
+    for (const auto& [key, value] : members.items()) {
+      INFO(key);
+      const size_t dot = key.find('.');
+      const Json& found = settings.at(key.substr(0, dot)).at(key.substr(dot + 1));
+      CHECK(found.dump() == (found == value ? found : value).dump());
+    }
+    CHECK(result_differences(settings, load(to_yaml(config))).empty());
+  }
+}
+
+void check_errors(const std::string& start, std::initializer_list<Case> cases,
+                  const std::string& name = "job.yaml") {
+  for (const auto& [lines, expected, overrides] : cases) {
+    std::string message = "no error";
+    try {
+      load(start + lines, overrides, name);
+    } catch (const InputError& error) {
+      message = error.what();
+    }
+    CHECK_THAT(message, Catch::Matchers::ContainsSubstring(expected));
+  }
+}
+
+config::Translation translated(const std::string& text) {
+  return config::translate(config::parse_yaml_file(text, "job.yaml"), "job.yaml", std::nullopt);
+}
+
+TEST_CASE("TRL's keys become ours, in old and new spellings") {
+  check_settings(
+      kTrl,
+      {{"load_in_4bit: true", R"("model.quantization": "nf4", "model.double_quant": false)"},
+       {"load_in_4bit: true\nbnb_4bit_quant_type: fp4\nuse_bnb_nested_quant: true",
+        R"("model.quantization": "fp4", "model.double_quant": true)"},
+       {"load_in_8bit: true\nload_in_4bit: false\nbnb_4bit_quant_type: fp4",
+        R"("model.quantization": "int8")"},
+       {"torch_dtype: float16", R"("model.dtype": "bfloat16")"},
+       {"fp16: true", R"("model.dtype": "float16")"},
+       {"bf16: false", R"("model.dtype": "float32")"},
+       {"bf16: false\ntorch_dtype: float16", R"("model.dtype": "float16")"},
+       {"bf16: false\nmodel_init_kwargs: {dtype: auto}", R"("model.dtype": "auto")"},
+       {"use_dora: true\nuse_rslora: true\nlora_r: 4\nlora_alpha: 6\nlora_modules_to_save: lm_head",
+        R"("adapter.type": "dora", "adapter.rslora": true, "adapter.rank": 4, "adapter.alpha": 6,
+           "adapter.modules_to_save": ["lm_head"])"},
+       {"lora_target_modules: q_proj", R"("adapter.targets": ["q_proj"])"},
+       {"lora_target_modules: ['.*q_proj']", R"("adapter.targets": ".*q_proj")"},
+       {"lora_target_modules: all-linear", R"("adapter.targets": "all-linear")"},
+       {"max_seq_length: 77", R"("data.max_length": 77)"},
+       {"max_length: 77\nmax_seq_length:\nlearning_rate: ~\nlora_r: ''",
+        R"("data.max_length": 77, "train.learning_rate": 2e-5, "adapter.rank": 16)"},
+       {"assistant_only_loss: true", R"("data.train_on": "responses")"},
+       {"completion_only_loss: false", R"("data.train_on": "all")"},
+       {"warmup_ratio: 0.1\nwarmup_steps: 0", R"("train.warmup": "10%")"},
+       {"warmup_steps: 0.1", R"("train.warmup": "10%")"},
+       {"warmup_ratio: 0.1\nwarmup_steps: 7", R"("train.warmup": 7)"},
+       {"lr_scheduler_type: constant\nwarmup_steps: 7", R"("train.schedule": "constant", "train.warmup": 0)"},
+       {"lr_scheduler_type: constant_with_warmup\nwarmup_steps: 7", R"("train.warmup": 7)"},
+       {"lr_scheduler_type: cosine_with_min_lr\nlearning_rate: 1e-3\nlr_scheduler_kwargs: {min_lr: 5e-4}",
+        R"("train.schedule": "cosine", "train.min_rate_ratio": 0.5)"},
+       {"max_steps: -1\nnum_train_epochs: 0.5", R"("train.max_steps": null, "train.epochs": 0.5)"},
+       {"adam_beta2: 0.95", R"("train.adam_betas": [0.9, 0.95])"},
+       {"eval_strategy: no\neval_steps: 5\ndo_eval: true", R"("data.eval": null, "train.eval_every": null)"},
+       {"evaluation_strategy: epoch\ndataset_config: s",
+        R"("data.eval": [{"path": "d", "subset": "s", "split": "test"}], "train.eval_every": "1epoch")"},
+       {"eval_strategy: steps\nlogging_steps: 25", R"("train.eval_every": 25)"},
+       {"eval_strategy: steps\neval_steps: 0.25\nsave_steps: 0.5\nmax_steps: 10\nsave_total_limit: 3",
+        R"("train.eval_every": 3, "output.save_every": 5, "output.keep": 3)"},
+       {"save_steps: 0.5", R"("output.save_every": "1.5epoch")"},
+       {"datasets: [{path: json, data_files: {train: [a.jsonl, b.jsonl]}}, {path: o/n, data_files: x.csv}]\n"
+        "test_split_size: 0.1",
+        R"("data.train": ["a.jsonl", "b.jsonl", {"path": "o/n", "files": ["x.csv"]}], "data.eval": 0.1)"},
+       {"beta: 0.3\nloss_type: [ipo]\nlora_dropout: 0.1",
+        R"("train.objective": "dpo", "dpo.beta": 0.3, "dpo.loss": "ipo", "adapter.dropout": 0)"},
+       {"label_smoothing: 0.1", R"("train.objective": "dpo", "dpo.label_smoothing": 0)"}});
+}
+
+TEST_CASE("a TRL file's objective follows an override, its keys, or its name") {
+  CHECK(load(kTrl).train.objective == Objective::kSft);
+  CHECK(load(kTrl, {}, "my_dpo.yaml").train.objective == Objective::kDpo);
+  CHECK(load(std::string(kTrl) + "packing: true", {}, "before_dpo.yaml").train.objective == Objective::kSft);
+  CHECK(load(kTrl, {"train.objective=dpo"}).train.learning_rate == 1e-6);
+  check_errors(kTrl,
+               {{"beta: 0.1", "it is for orpo training"}, {"beta: 0.1", "no error", {"train.objective=dpo"}}},
+               "orpo.yaml");
+}
+
+TEST_CASE("the handbook's earlier recipes keep their scripts' defaults") {
+  check_settings(
+      kMixer,
+      {{"dataset_splits: [train_sft, test_sft]\ndo_eval: true",
+        R"("data.train": [{"path": "a/b", "split": "train_sft"}, {"path": "c/d", "split": "train_sft[:25%]"}],
+           "data.eval": [{"path": "a/b", "split": "test_sft"}, {"path": "c/d", "split": "test_sft"}],
+           "data.empty_system": true, "tokenizer.chat_template": "default or zephyr", "model.dtype": "float32",
+           "train.batch_tokens": 8192, "train.learning_rate": 5e-5)"},
+       {"label_smoothing: 0.1\noptim: paged_adamw_32bit\nauto_insert_empty_system_msg: false",
+        R"("dpo.label_smoothing": 0.1, "train.batch_size": 8, "data.empty_system": false)"}});
+  check_errors(kMixer, {{"beta: 0.1", "RMSprop"}, {"dataset_splits: [dev]", "neither train nor test"}});
+}
+
+TEST_CASE("axolotl's keys become ours, in old and new spellings") {
+  check_settings(
+      kAxolotl,
+      {{"",
+        R"("model.quantization": "none", "model.dtype": "auto", "data.max_length": 512, "data.too_long": "drop",
+               "data.train": [{"path": "d", "format": "tokens"}], "data.train_on": "responses", "adapter.dropout": 0,
+               "train.batch_size": 1, "train.epochs": 1, "train.schedule": "cosine", "train.warmup": "3%",
+               "train.max_warmup_steps": 100, "output.dir": "model-out", "output.keep": 4)"},
+       {"load_in_4bit: true",
+        R"("model.quantization": "nf4", "model.double_quant": true)",
+        {"adapter=qlora"}},
+       {"load_in_4bit: true\nbnb_config_kwargs: {bnb_4bit_use_double_quant: false}",
+        R"("model.double_quant": false)"},
+       {"load_in_8bit: true\nbf16: false", R"("model.quantization": "int8", "model.dtype": "float16")"},
+       {"bf16: false", R"("model.dtype": "float32")"},
+       {"bf16: auto\nfp16: true", R"("model.dtype": "float16")"},
+       {"bf16: True\nfp16: true", R"("model.dtype": "bfloat16")"},
+       {"model_revision: v1", R"("model.revision": "v1")"},
+       {"revision_of_model: v1", R"("model.revision": "v1")"},
+       {"model_config: {output_router_logits: true}", R"("train.router_aux_loss": "auto")"},
+       {"lora_target_linear: true\nlora_target_modules: [q_proj]", R"("adapter.targets": "all-linear")"},
+       {"peft_use_dora: true\nloraplus_lr_ratio: 16",
+        R"("adapter.type": "dora", "train.loraplus_ratio": 16)"},
+       {"lora_model_dir: a\nlora_r: 4", R"("adapter.init_from": "a", "adapter.rank": 16)"},
+       {"warmup_ratio: 0.1", R"("train.warmup": "10%", "train.max_warmup_steps": null)"},
+       {"", R"("train.max_warmup_steps": null)", {"train.warmup=50%"}},
+       {"cosine_min_lr_ratio: 0.1", R"("train.min_rate_ratio": 0.1)"},
+       {"val_set_size: 0.05\nevals_per_epoch: 4\nsaves_per_epoch: 2",
+        R"("data.eval": 0.05, "train.eval_every": "0.25epoch", "output.save_every": "0.5epoch")"},
+       {"val_set_size: 0.0\nevals_per_epoch: 4", R"("data.eval": null, "train.eval_every": null)"},
+       {"val_set_size: 200\neval_steps: 20", R"("data.eval": 200, "train.eval_every": 20)"},
+       {"test_datasets: [{path: t.jsonl, ds_type: json, split: train, type: completion, field: body}]",
+        R"("data.eval": [{"path": "t.jsonl", "split": "train", "format": "text", "columns": {"text": "body"}}])"},
+       {"special_tokens: {eos_token: <e>, pad_token: <p>}\ntokens: [<a>]\ntrain_on_inputs: true",
+        R"("tokenizer.eos_token": "<e>", "tokenizer.add_tokens": ["<a>"], "data.train_on": "all")"},
+       {"chat_template: tokenizer_default", R"("tokenizer.chat_template": null)"},
+       {"chat_template: tokenizer_default_fallback_chatml",
+        R"("tokenizer.chat_template": "default or chatml")"},
+       {"chat_template: jinja\nchat_template_jinja: '{{ x }}'", R"("tokenizer.chat_template": "{{ x }}")"},
+       {"rl: dpo\ndpo_beta: 0.2", R"("train.objective": "dpo", "dpo.beta": 0.2)"},
+       {"rl: ipo\nrl_beta: 0.2", R"("dpo.loss": "ipo", "dpo.beta": 0.2)"}});
+}
+
+TEST_CASE("a batch for each device becomes a global one") {
+  const auto batch = [](const std::string& text, int64_t ranks, const Strings& overrides = {}) {
+    const TrainConfig train = with_batch_of(load(text, overrides), ranks).train;
+    return train.batch_tokens ? fmt::format("{} tokens", *train.batch_tokens)
+                              : std::to_string(train.batch_size);
+  };
+  const std::string trl =
+      std::string(kTrl) + "per_device_train_batch_size: 3\ngradient_accumulation_steps: 5\n";
+  const std::string axolotl = std::string(kAxolotl) + "micro_batch_size: 3\n";
+  CHECK(batch(trl, 4) == "60");
+  CHECK(batch(trl + "packing: true\nmax_length: 100", 4) == "6000 tokens");
+  CHECK(batch(trl + "packing: true", 4, {"data.max_length=10"}) == "600 tokens");
+  CHECK(batch(trl + "packing: true", 4, {"train.batch_size=7"}) == "7");
+  CHECK(batch(trl, 4, {"train.batch_tokens=7"}) == "7 tokens");
+  CHECK(batch(axolotl + "gradient_accumulation_steps: 5\nsample_packing: true", 2) == "15360 tokens");
+  CHECK(batch(axolotl + "batch_size: 10", 2) == "18");
+  CHECK(batch(axolotl + "context_parallel_size: 2", 8) == "12");
+  CHECK(batch("model: {path: m}\ndata: {train: d}", 4) == "16");
+  CHECK_THROWS_AS(batch(trl + "packing: true\nmax_length: 1e9", 4), InputError);
+}
+
+TEST_CASE("overrides in either spelling change another tool's file") {
+  check_settings(
+      kTrl,
+      {{"learning_rate: 1", R"("train.learning_rate": 2)", {"train.learning_rate=2"}},
+       {"learning_rate: 1", R"("train.learning_rate": 2e-5)", {"train.learning_rate="}},
+       {"neftune_noise_alpha: 5", R"("model.path": "n")", {"neftune_noise_alpha=", "model_name_or_path=n"}}});
+  check_settings(kAxolotl, {{"",
+                             R"("data.train": [{"path": "e", "format": "tokens"}], "adapter.rank": 2)",
+                             {"data.train.path=e", "adapter.rank=2"}}});
+  check_settings("use_peft: true\n",
+                 {{"", R"("model.path": "m")", {"model_name_or_path=m", "data.train=d"}}});
+  CHECK_FALSE(load(kTrl).origins.contains("adapter.targets"));
+}
+
+TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
+  const config::Translation trl = translated(
+      std::string(kTrl) +
+      "deepspeed: z.json\nfsdp_config: {a: 1}\nattn_implementation: sdpa\nreport_to: [wandb]\nrun_name:\n"
+      "overwrite_output_dir: true\nmax_prompt_length: 9\noptim: paged_adamw_8bit");
+  CHECK(join(trl.unused) ==
+        "deepspeed, fsdp_config, attn_implementation, report_to, overwrite_output_dir, max_prompt_length");
+  CHECK(trl.notices.at(0).starts_with("paged_adamw_8bit runs as AdamW"));
+  const config::Translation axolotl = translated(
+      "base_model: m\nadapter: lora\ndatasets: [{path: a, ds_type: json}, {path: b, ds_type: csv}]\n"
+      "flash_attention: true\nwandb_project: p\nwandb_name:\ngptq: false\nspecial_tokens: {pad_token: p}");
+  CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_project, flash_attention");
+  CHECK(axolotl.notices.empty());
+}
+
+TEST_CASE("a key that would change the result is an error, with its line") {
+  check_errors(
+      kTrl,
+      {{"neftune_noise_alpha: 5", "job.yaml:4: neftune_noise_alpha: '5' would change the result"},
+       {"neftune_noise_alpha: 5\ntruncation_mode: keep_end", "\n"},
+       {"truncation_mode: keep_start\ndataloader_drop_last: false\nloss_weights: [1.0]", "no error"},
+       {"optim: adafactor", "optim: 'adafactor' would change"},
+       {"optim: galore_adamw", "would change"},
+       {"lr_scheduler_type: polynomial", "give linear, cosine"},
+       {"lr_scheduler_type: cosine\nlr_scheduler_kwargs: {num_cycles: 2}", "lr_scheduler_kwargs.num_cycles"},
+       {"loss_type: dft", "give nll"},
+       {"loss_type: [sigmoid, sft]", "give sigmoid or ipo"},
+       {"packing: true\npacking_strategy: wrapped", "packing_strategy: 'wrapped' would"},
+       {"load_best_model_at_end: true", "output.keep_best=true"},
+       {"resume_from_checkpoint: out/checkpoint-5", "adapter.init_from"},
+       {"accelerator_config: {split_batches: true}", "train.batch_size"},
+       {"datasets: [{path: a, fraction: 1}, {path: b, fraction: 2}]", "datasets.fraction"},
+       {"learning_rat: 1", "did you mean learning_rate?"},
+       {"lora_r: 0", "job.yaml:4 (lora_r): adapter.rank: '0' is not allowed"},
+       {"max_length: 5\nmax_seq_length: 6", "another name for max_length"},
+       {"", "use_peft: true", {"use_peft=false"}}});
+  check_errors(
+      kAxolotl,
+      {{"rl: kto", "give dpo or ipo"},
+       {"relora_steps: 100", "relora_steps: '100' would change"},
+       {"optimizer: adopt_adamw", "would change"},
+       {"plugins: [axolotl.integrations.spectrum.SpectrumPlugin]", "SpectrumPlugin' would"},
+       {"model_config: {rope_theta: 5}", "model_config.rope_theta"},
+       {"chat_template: jamba", "chat_template_jinja"},
+       {"chat_template: chatml", "one chat template", {"datasets=[{path: d, chat_template: llama3}]"}},
+       {"", "'jeopardy' would", {"datasets=[{path: d, type: jeopardy}]"}},
+       {"", "braces may only hold {input}, {instruction}", {"datasets=[{path: d, type: {format: '{q}'}}]"}},
+       {"", "datasets.roles_to_train", {"datasets=[{path: d, roles_to_train: [user, assistant]}]"}}});
+  check_errors("base_model: m\n", {{"adapter:", "train every weight"}});
+  check_errors("model: {path: m}\n", {{"base_model: m", "did you mean model.path?"}});
+}
+
+}  // namespace
+}  // namespace peftrun
