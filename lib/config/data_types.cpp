@@ -146,6 +146,7 @@ std::string sources_schema() {
                                                             compose().schema,
                                                             fraction};
   std::vector<std::string> members;
+  members.reserve(schemas.size());
   for (size_t i = 0; i < schemas.size(); ++i)
     members.push_back(
         fmt::format(R"("{}": {})", kSourceKeys.at(i), any_of({schemas.at(i), R"({"type": "null"})"})));

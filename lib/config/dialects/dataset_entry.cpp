@@ -29,7 +29,7 @@ OrderedJson make_source(const std::string& path, const std::string& subset, cons
 
 OrderedJson dataset_sources(Keys& entry, const OrderedJson& extra) {
   const Value given = entry.require("path id");
-  const std::string path = given.text();
+  const std::string& path = given.text();
   const std::string folder = entry.text_or("data_dir", "");
   const std::string subset = entry.text_or("name config", folder);
   std::string split = entry.text_or("split train_on_split", "");

@@ -53,15 +53,15 @@ class Keys {
   Entry peek(std::string_view names) const;
 
   template <typename T>
-  T take_or(std::string_view spellings, const Type<T>& type, T fallback) {
+  T take_or(std::string_view spellings, const Type<T>& type, const T& fallback) {
     const Entry entry = take(spellings);
     return entry ? read_as(type, *entry) : fallback;
   }
   bool flag(std::string_view spellings, bool fallback = false) {
     return take_or(spellings, boolean(), fallback);
   }
-  std::string text_or(std::string_view spellings, std::string fallback) {
-    return take_or(spellings, text("text"), std::move(fallback));
+  std::string text_or(std::string_view spellings, const std::string& fallback) {
+    return take_or(spellings, text("text"), fallback);
   }
   // Empty unless the switch is on.
   Entry take_if_on(std::string_view spellings);
