@@ -1,5 +1,5 @@
-# QLoRA on Llama 3.3 70B for two 24 GB cards. The frozen weights take about 40 GB, so they stay in host memory
-# with the block inputs: have 64 GB of it. The sizes are worked out from the shapes, not measured.
+# QLoRA on Llama 3.3 70B for two 24 GB cards. The frozen weights take about 40 GB, so they are offloaded to host
+# memory: have 64 GB of it. docs/memory.md has the plan, which is a prediction.
 # The model is gated: accept its licence and set HF_TOKEN.
 #   mpirun -n 2 peftrun train configs/llama_70b_two_24gb_cards.yaml data.train=FILE
 model:
@@ -14,8 +14,4 @@ data:
   max_length: 2048
 train:
   batch_size: 32 # A large step spreads the cost of copying each block in.
-  micro_batch_tokens: 2048
-  gradient_checkpointing: true
   learning_rate: 1e-4
-distributed:
-  offload: both

@@ -43,6 +43,20 @@ void add_merge_options(CLI::App& command, MergeRequest& request) {
   command.add_flag("--overwrite", request.overwrite, "Replace the model that the output folder holds");
 }
 
+void add_plan_options(CLI::App& command, PlanOptions& options) {
+  const auto ranks = CLI::Range(1, 65536).description("");
+  command.add_option("--ranks", options.ranks, "Of the job; 1 by default")->check(ranks)->type_name("N");
+  command.add_option("--ranks-per-host", options.ranks_a_host, "All of them by default")
+      ->check(ranks)
+      ->type_name("N");
+  command
+      .add_option("--memory", options.memory,
+                  "Of each GPU, such as 24GiB; with distributed.device=cpu, of each rank")
+      ->type_name("SIZE");
+  command.add_option("--host-memory", options.host_memory, "Of each host")->type_name("SIZE");
+  command.add_flag("--json", options.json, "Print one JSON document");
+}
+
 void add_inspect_options(CLI::App& command, InspectOptions& options) {
   command.add_option("ADAPTER", options.adapter, "A folder or a hub id")->required();
   command.add_option("--base", options.base, "Also check that it fits this model; only its config is read");
@@ -143,6 +157,9 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
   preview.add_option("--rows", line.preview.rows, "How many to show; 5 by default")
       ->check(CLI::Range(int64_t{0}, std::numeric_limits<int64_t>::max()).description(""));
   preview.add_flag("--json", line.preview.json, "Print one JSON document");
+  add_plan_options(
+      add_job_command(Command::kPlan, "plan", "Predict memory, traffic and steps; loads no weights"),
+      line.plan);
   add_merge_options(add_command(Command::kMerge, "merge", "Merge an adapter into its base, as a plain model"),
                     line.merge);
   add_inspect_options(add_command(Command::kInspectAdapter, "inspect-adapter",

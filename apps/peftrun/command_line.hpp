@@ -15,6 +15,7 @@ struct CommandLine {
     kPrepare,
     kShowConfig,
     kPreview,
+    kPlan,
     kMerge,
     kInspectAdapter,
     kGenerate,
@@ -28,6 +29,7 @@ struct CommandLine {
   TrainOptions train;
   EvalOptions eval;
   PreviewOptions preview;
+  PlanOptions plan;
   MergeRequest merge;
   InspectOptions inspect;
   GenerateOptions generate;

@@ -27,6 +27,14 @@ struct PreviewOptions {
   bool json = false;
 };
 
+struct PlanOptions {
+  std::optional<int> ranks;
+  std::optional<int> ranks_a_host;
+  std::optional<std::string> memory;
+  std::optional<std::string> host_memory;
+  bool json = false;
+};
+
 struct InspectOptions {
   std::string adapter;
   std::optional<std::string> base;
@@ -50,6 +58,7 @@ void run_train(const Config& config, const Config& loaded, const TrainOptions& o
 void run_eval(const Config& config, const EvalOptions& options, World& world);
 void run_prepare(Config config, World& world);
 void run_preview(const Config& config, const PreviewOptions& options, World& world);
+void run_plan(const Config& config, const PlanOptions& options, World& world);
 void run_merge(const MergeRequest& request, World& world);
 void run_inspect_adapter(const InspectOptions& options, World& world);
 void run_generate(const GenerateOptions& options, World& world);

@@ -34,6 +34,8 @@ constexpr auto kExamples = std::to_array<Example>({
     {"eval", "The loss before training", "peftrun eval job.yaml"},
     {"eval", "And after it, on other data",
      "peftrun eval job.yaml data.eval=test.jsonl --adapter outputs/job --json"},
+    {"plan", "Whether the job fits this machine, and with which settings", "peftrun plan job.yaml"},
+    {"plan", "For two 24 GB cards, from any machine", "peftrun plan job.yaml --ranks 2 --memory 24GB"},
     {"prepare", "On a node with a network", "peftrun prepare job.yaml"},
     {"prepare", "Then on one without", "HF_HUB_OFFLINE=1 mpirun -n 2 peftrun train job.yaml"},
     {"show-config", "See what an override does",

@@ -28,11 +28,13 @@ void run(int count, const char* const* arguments, World& world) {
   if (line.command == Command::kDoctor) return run_doctor(line.doctor, world);
   const Config loaded = world.phase("check", [&] { return load_config(line.config_file, line.overrides); });
   world.check_same("config", to_yaml(loaded));
-  const Config config = with_global_batch(loaded, world.size(), world);
-  announce_batch(config, world.size());
+  const int ranks = line.plan.ranks.value_or(world.size());
+  const Config config = with_global_batch(loaded, ranks, world);
+  announce_batch(config, ranks);
   if (line.command == Command::kTrain || line.command == Command::kEval)
     world.expect_progress(config.distributed.timeout_seconds);
   if (line.command == Command::kPreview) return run_preview(config, line.preview, world);
+  if (line.command == Command::kPlan) return run_plan(config, line.plan, world);
   if (line.command == Command::kTrain) return run_train(config, loaded, line.train, world);
   if (line.command == Command::kEval) return run_eval(config, line.eval, world);
   if (line.command == Command::kPrepare) return run_prepare(config, world);

@@ -9,7 +9,7 @@ void run_prepare(Config config, World& world) {
   config.distributed.device = DeviceChoice::kCpu;
   config.distributed.shard_over = {};
   config.distributed.offload = Offload::kAuto;
-  const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world);
+  const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world, Venue::kElsewhere);
   if (!job.data.is_cached) {
     throw AgreedFailure(
         ExitCode::kFailed,

@@ -8,7 +8,6 @@
 #include "core/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
-#include "device/gpu.hpp"
 #include "kernels/cpu/backend.hpp"
 
 namespace peftrun {
@@ -47,17 +46,11 @@ at::Device take_gpu(World& world, const GpuSurvey& survey) {
   return {at::kCUDA, static_cast<at::DeviceIndex>(index)};
 }
 
-bool has_bfloat16(at::Device device) {
-  return device.is_cpu() || gpu().info().capability >= kBFloat16Capability;
-}
+bool has_bfloat16(at::Device device) { return device.is_cpu() || computes_bfloat16(gpu().info()); }
 
 at::ScalarType choose_dtype(World& world, at::Device device, Precision precision) {
-  if (precision == Precision::kFloat32) return at::kFloat;
-  if (precision == Precision::kFloat16) return at::kHalf;
-  if (precision == Precision::kAuto) {
-    if (device.is_cpu()) return at::kFloat;
-    return all_have_bfloat16(world, device) ? at::kBFloat16 : at::kHalf;
-  }
+  if (precision != Precision::kBFloat16)
+    return dtype_for(precision, device.is_cuda(), all_have_bfloat16(world, device));
   world.phase("check", [&] {
     if (has_bfloat16(device)) return;
     throw InputError("model.dtype is bfloat16, which {} does not have; use float16 or auto",
@@ -100,6 +93,14 @@ Compute place_rank(World& world, DeviceChoice device, Precision precision, Kerne
   }
   compute.dtype = choose_dtype(world, compute.device, precision);
   return compute;
+}
+
+bool computes_bfloat16(const GpuInfo& card) { return card.capability >= kBFloat16Capability; }
+
+at::ScalarType dtype_for(Precision precision, bool on_gpu, bool has_bfloat16) {
+  if (precision == Precision::kFloat32 || (precision == Precision::kAuto && !on_gpu)) return at::kFloat;
+  if (precision == Precision::kAuto) return has_bfloat16 ? at::kBFloat16 : at::kHalf;
+  return precision == Precision::kFloat16 ? at::kHalf : at::kBFloat16;
 }
 
 bool all_have_bfloat16(World& world, at::Device device) {

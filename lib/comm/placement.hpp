@@ -5,7 +5,7 @@
 
 #include "comm/world.hpp"
 #include "config/config.hpp"
-#include "device/compute.hpp"
+#include "device/gpu.hpp"
 
 namespace peftrun {
 
@@ -19,6 +19,11 @@ void check_distinct_gpus(std::span<const std::string> uuids);
 // Settles this rank's device and compute type, the same kind on every rank, and opens its GPU if it takes
 // one. All ranks must call it.
 Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels);
+
+bool computes_bfloat16(const GpuInfo& card);
+
+// model.dtype, with `auto` resolved to the device's fastest.
+at::ScalarType dtype_for(Precision precision, bool on_gpu, bool has_bfloat16);
 
 // All ranks must call it.
 bool all_have_bfloat16(World& world, at::Device device);

@@ -16,19 +16,6 @@
 namespace peftrun {
 namespace {
 
-constexpr int64_t kDefaultMaxLength = 2048;
-
-int64_t max_length(const Config& config, const ModelLimits& limits) {
-  const bool has_limit = limits.max_positions > 0;
-  if (!config.data.max_length)
-    return has_limit ? std::min(kDefaultMaxLength, limits.max_positions) : kDefaultMaxLength;
-  if (has_limit && *config.data.max_length > limits.max_positions) {
-    log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
-              *config.data.max_length, limits.max_positions);
-  }
-  return *config.data.max_length;
-}
-
 // ChatML prints any role, so it need not name this one.
 bool has_system_turn(const ChatTemplate* chat) {
   return chat != nullptr && (chat->mentions("system") || chat->mentions("<|im_start|>"));
@@ -151,6 +138,12 @@ void report(std::string_view name, const Dataset& dataset) {
 
 }  // namespace
 
+int64_t max_length(const Config& config, const ModelLimits& limits) {
+  constexpr int64_t kDefault = 2048;
+  return config.data.max_length.value_or(limits.max_positions > 0 ? std::min(kDefault, limits.max_positions)
+                                                                  : kDefault);
+}
+
 Datasets load_datasets(const Config& config, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options) {
   const DataConfig& data = config.data;
@@ -160,6 +153,10 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .train_on = data.train_on,
                             .objective = config.train.objective,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template)};
+  if (limits.max_positions > 0 && max_length(config, limits) > limits.max_positions) {
+    log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
+              *config.data.max_length, limits.max_positions);
+  }
   const SourceRules source_rules{rules, max_length(config, limits), data.too_long};
   Team alone;
   Team& team = options.team != nullptr ? *options.team : alone;

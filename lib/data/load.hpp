@@ -23,6 +23,9 @@ struct ModelLimits {
   int64_t max_positions{};  // 0 if the model states no limit.
 };
 
+// data.max_length, with `auto` resolved.
+int64_t max_length(const Config& config, const ModelLimits& limits);
+
 enum class Purpose {
   kTrain,     // Fills `train`, and `eval` where data.eval is set.
   kEvaluate,  // Fills only `eval`: with data.eval, or data.train where that is unset.

@@ -16,6 +16,19 @@ namespace {
 // Here `lengths` is indexed by slot, and `slots` runs from the longest example to the shortest.
 using Lengths = std::span<const int64_t>;
 
+Slots longest_first(Lengths lengths) {
+  Slots slots(lengths.size());
+  std::iota(slots.begin(), slots.end(), int64_t{0});
+  std::ranges::sort(slots, {}, [&](int64_t slot) { return std::pair(-lengths[slot], slot); });
+  return slots;
+}
+
+int64_t tokens_in(const Slots& bin, Lengths lengths) {
+  int64_t tokens = 0;
+  for (const int64_t slot : bin) tokens += lengths[slot];
+  return tokens;
+}
+
 // Gives each slot in turn to the bin with the least cost so far; a tie goes to the earlier bin.
 template <typename Cost>
 std::vector<Slots> balance(std::span<const int64_t> slots, size_t count, const Cost& cost) {
@@ -54,11 +67,7 @@ MicroBatches fit_tightly(std::span<const int64_t> slots, Lengths lengths, int64_
 // evens them out, and overflows only when all are nearly full anyway.
 MicroBatches split(std::span<const int64_t> slots, Lengths lengths, int64_t capacity) {
   const auto length = [&](int64_t slot) { return static_cast<double>(lengths[slot]); };
-  const auto fits = [&](const Slots& bin) {
-    int64_t tokens = 0;
-    for (const int64_t slot : bin) tokens += lengths[slot];
-    return bin.size() == 1 || tokens <= capacity;
-  };
+  const auto fits = [&](const Slots& bin) { return bin.size() == 1 || tokens_in(bin, lengths) <= capacity; };
   MicroBatches bins = fit_tightly(slots, lengths, capacity);
   if (MicroBatches even = balance(slots, bins.size(), length); std::ranges::all_of(even, fits))
     bins = std::move(even);
@@ -90,9 +99,6 @@ std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> 
   ensure(ranks > 0 && micro_batch_tokens > 0 && attention_span > 0, "dealing needs positive sizes");
   std::vector<int64_t> lengths(examples.size());
   std::ranges::transform(examples, lengths.begin(), [&](int64_t index) { return dataset[index].tokens(); });
-  Slots longest_first(examples.size());
-  std::iota(longest_first.begin(), longest_first.end(), int64_t{0});
-  std::ranges::sort(longest_first, {}, [&](int64_t slot) { return std::pair(-lengths[slot], slot); });
 
   const auto cost = [&](int64_t slot) {
     double total = 0;
@@ -104,9 +110,20 @@ std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> 
   };
   std::vector<MicroBatches> work;
   work.reserve(ranks);
-  for (const Slots& share : balance(longest_first, ranks, cost))
+  for (const Slots& share : balance(longest_first(lengths), ranks, cost))
     work.push_back(split(share, lengths, micro_batch_tokens));
   return work;
+}
+
+std::vector<std::vector<int64_t>> micro_batch_sizes(Lengths lengths, int ranks, int64_t micro_batch_tokens) {
+  const auto length = [&](int64_t slot) { return static_cast<double>(lengths[slot]); };
+  std::vector<std::vector<int64_t>> sizes;
+  for (const Slots& share : balance(longest_first(lengths), ranks, length)) {
+    sizes.emplace_back();
+    for (const Slots& bin : split(share, lengths, micro_batch_tokens))
+      sizes.back().push_back(tokens_in(bin, lengths));
+  }
+  return sizes;
 }
 
 PackedBatch pack(const Dataset& dataset, std::span<const int64_t> examples, std::span<const int64_t> slots,

@@ -19,6 +19,10 @@ using MicroBatches = std::vector<Slots>;  // One rank's work; it can be empty.
 std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> examples, int ranks,
                                int64_t micro_batch_tokens, int64_t attention_span);
 
+// The tokens of each rank's micro-batches, if examples of these lengths were dealt by length alone.
+std::vector<std::vector<int64_t>> micro_batch_sizes(std::span<const int64_t> lengths, int ranks,
+                                                    int64_t micro_batch_tokens);
+
 // Sequences end to end, with no padding. A pair gives two: the chosen, then the rejected.
 struct PackedBatch {
   std::vector<int64_t> input_ids;      // [tokens]

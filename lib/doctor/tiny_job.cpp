@@ -53,7 +53,7 @@ Job tiny_job(const Compute& compute, const std::vector<std::string>& overrides, 
   const AdaptedModel frozen(Checkpoint::open(folder.path(), spec));
   return {.config = config,
           .compute = compute,
-          .memory = MemoryPlan::make(config, spec, compute),
+          .memory = MemoryPlan::as_configured(config, compute.device.is_cuda()),
           .shard_group = Group::of_all(world),
           .frozen = frozen,
           .model = BaseModel::divide(frozen.sources()),

@@ -10,14 +10,7 @@
 namespace peftrun {
 namespace {
 
-int64_t float_bytes(const AdapterSpec& adapter) {
-  int64_t count = 0;
-  for (const auto& [path, change] : adapter.changes) {
-    if (path == kHeadPath && adapter.tied_tables && change.has(Role::kSaved)) continue;
-    for (const auto& [role, tensor] : change.tensors) count += c10::multiply_integers(tensor.shape);
-  }
-  return 4 * count;
-}
+int64_t float_bytes(const AdapterSpec& adapter) { return 4 * count_parameters(adapter); }
 
 // A new checkpoint is whole before an old one goes, so there is one more than is kept.
 int64_t most_checkpoints(const OutputConfig& output, const BatchPlan& plan, bool has_earlier) {

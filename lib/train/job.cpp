@@ -20,6 +20,7 @@
 #include "text/tokenizer_edits.hpp"
 #include "train/chat_checks.hpp"
 #include "train/job_files.hpp"
+#include "train/memory_choice.hpp"
 #include "train/model_settings.hpp"
 #include "train/world_team.hpp"
 
@@ -27,15 +28,8 @@ namespace peftrun {
 namespace {
 
 Group shard_group(const Config& config, const World& world) {
-  const ShardOver& over = config.distributed.shard_over;
-  if (over.kind == ShardOver::Kind::kAll) return Group::of_all(world);
-  if (over.kind == ShardOver::Kind::kNode) return Group::of_host(world);
-  if (world.size() % over.ranks != 0) {
-    throw InputError("{}: {} does not divide the job's {} rank{}; use a number that does, node or all",
-                     describe_key(config, "distributed.shard_over"), over.ranks, world.size(),
-                     world.size() == 1 ? "" : "s");
-  }
-  return Group::of_run(world, over.ranks);
+  if (config.distributed.shard_over.kind == ShardOver::Kind::kNode) return Group::of_host(world);
+  return Group::of_run(world, shard_group_size(config, world.size(), world.size()));
 }
 
 // An adapter that the job reads, with what its folder says of it.
@@ -55,7 +49,7 @@ class JobCheck {
     adopt_router_loss(job_.config, spec_, files_.model_config());
     fit_config_to_model(job_.config, spec_, trains_);
     job_.compute.dtype = compute_type_for(job_.config, spec_, job_.compute.dtype);
-    job_.memory = MemoryPlan::make(job_.config, spec_, job_.compute);
+    job_.memory = MemoryPlan::as_configured(job_.config, job_.compute.device.is_cuda());
     for (const fs::path& folder : files_.base_adapters()) adapters_.push_back(read_adapter(folder));
     if (files_.adapter()) adapters_.push_back(read_adapter(*files_.adapter()));
     drop_included_adapters();
@@ -103,6 +97,28 @@ class JobCheck {
           edited_->tokenizer.decode(std::array{static_cast<int32_t>(new_ids_.front())}, false));
     }
     read_input(text_tools(), resized_);
+  }
+
+  // Without the weights' files, so that a job which cannot fit is refused before they are downloaded.
+  JobShape shape(bool has_data) const {
+    const Checkpoint outline = outline_checkpoint(files_.model_config(), resized_);
+    JobShape shape{.model = BaseModel::divide(outline), .trains = trains_};
+    if (files_.adapter()) {
+      shape.adapter = adapters_.back().spec;
+      shape.adapter.dropout = job_.config.adapter.dropout;
+    } else if (trains_) {
+      shape.adapter = plan_new_adapter(job_.config, AdaptedModel(outline));
+    }
+    shape.adapter.tied_tables = spec_.tied_head;
+    outline_token_rows(shape.adapter, std::ssize(new_ids_), resized_);
+    for (size_t i = 0; i < frozen_count(); ++i)
+      shape.frozen_parameters += count_parameters(adapters_[i].spec);
+    if (job_.config.train.objective == Objective::kDpo && files_.adapter())
+      shape.frozen_parameters += count_parameters(shape.adapter);
+    shape.data = has_data ? DataShape::of(job_.data, job_.config)
+                          : DataShape::of_full_rows(
+                                job_.config, max_length(job_.config, {.max_positions = spec_.max_positions}));
+    return shape;
   }
 
   std::optional<Tokenizer> take_tokenizer() {
@@ -260,18 +276,22 @@ class JobCheck {
   std::vector<int64_t> new_ids_;
 };
 
-// The small files come first, so that a mistake shows before a long download.
-void check_up_to_tokenizer(const Job& job, JobFiles& files, JobCheck& check,
-                           const std::function<std::string()>& template_date, World& world) {
-  world.phase("check", [&] { check.read_configs(); });
+void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check,
+                     const std::function<std::string()>& template_date, World& world) {
   const fs::path tokenizer_folder = files.fetch_tokenizer(job.config.tokenizer);
   const std::string today = world.from_root(world.is_root() ? template_date() : "");
   world.phase("check", [&] { check.read_tokenizer(tokenizer_folder, today); });
 }
 
-void check_up_to_data(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {
-  check_up_to_tokenizer(job, files, check, [&] { return template_date_for(job.config); }, world);
+void check_text(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {
+  check_tokenizer(job, files, check, [&] { return template_date_for(job.config); }, world);
   check.read_data(world, threads);
+}
+
+// The small files come first, so that a mistake shows before a long download.
+void check_up_to_data(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {
+  world.phase("check", [&] { check.read_configs(); });
+  check_text(job, files, check, threads, world);
 }
 
 void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& world) {
@@ -287,15 +307,33 @@ Job place_job(const Config& config, World& world) {
           .shard_group = world.phase("check", [&] { return shard_group(config, world); })};
 }
 
+MemoryPlan fit_to_machine(const Job& job, const JobCheck& check, World& world) {
+  const Machine machine = Machine::of_job(job.compute, job.shard_group, world);
+  return world.phase("check", [&] {
+    const JobShape shape = check.shape(/*has_data=*/true);
+    const MemoryChoice choice = MemoryChoice::make(shape, job.config, machine);
+    require_fit(choice, shape, job.config, machine);
+    return choice.plan;
+  });
+}
+
+// For reading a job's small files, which takes no GPU.
+Job job_on_cpu(const Config& config, World& world) {
+  return {.config = config,
+          .compute = place_rank(world, DeviceChoice::kCpu, Precision::kFloat32, config.distributed.kernels),
+          .shard_group = Group::of_all(world)};
+}
+
 }  // namespace
 
-Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter,
-              World& world) {
+Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world,
+              Venue venue) {
   const int threads = claim_cores(world);
   Job job = place_job(config, world);
   JobFiles files(job.config, adapter, world);
   JobCheck check(job, files, purpose);
   check_up_to_data(job, files, check, threads, world);
+  if (venue == Venue::kHere) job.memory = fit_to_machine(job, check, world);
   check_weights(job, files, check, world);
   return job;
 }
@@ -304,7 +342,8 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
   claim_cores(world);
   Job job = place_job(config, world);
   JobCheck check(job, files, Purpose::kEvaluate);
-  check_up_to_tokenizer(job, files, check, todays_date, world);
+  world.phase("check", [&] { check.read_configs(); });
+  check_tokenizer(job, files, check, todays_date, world);
   world.phase("check", [&] { check.read_other_input(read_input); });
   check_weights(job, files, check, world);
   return {std::move(job), *check.take_tokenizer()};
@@ -312,14 +351,36 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
 
 JobData check_data(const Config& config, World& world) {
   const int threads = claim_cores(world);
-  Job job{.config = config,
-          .compute = place_rank(world, DeviceChoice::kCpu, Precision::kFloat32, config.distributed.kernels),
-          .shard_group = Group::of_all(world)};
+  Job job = job_on_cpu(config, world);
   job.config.distributed.offload = Offload::kAuto;
   JobFiles files(job.config, config.adapter.init_from, world);
   JobCheck check(job, files, Purpose::kTrain);
   check_up_to_data(job, files, check, threads, world);
   return {std::move(job.data), check.take_tokenizer()};
+}
+
+JobOutline outline_job(const Config& config, World& world) {
+  const int threads = claim_cores(world);
+  Job job = job_on_cpu(config, world);
+  JobFiles files(job.config, config.adapter.init_from, world);
+  JobCheck check(job, files, Purpose::kTrain);
+  world.phase("check", [&] { check.read_configs(); });
+  std::optional<std::string> problem;
+  try {
+    check_text(job, files, check, threads, world);
+  } catch (const AgreedFailure& failure) {
+    problem = failure.what();
+  }
+  JobShape shape = world.phase("check", [&] { return check.shape(/*has_data=*/!problem); });
+  return {std::move(job.config), std::move(shape), std::move(job.data), std::move(problem)};
+}
+
+int shard_group_size(const Config& config, int ranks, int ranks_a_host) {
+  const ShardOver& over = config.distributed.shard_over;
+  if (over.kind != ShardOver::Kind::kRanks) return over.kind == ShardOver::Kind::kAll ? ranks : ranks_a_host;
+  if (ranks % over.ranks == 0) return over.ranks;
+  throw InputError("{}: {} does not divide the job's {} rank{}; use a number that does, node or all",
+                   describe_key(config, "distributed.shard_over"), over.ranks, ranks, ranks == 1 ? "" : "s");
 }
 
 }  // namespace peftrun

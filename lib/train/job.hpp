@@ -12,6 +12,7 @@
 #include "data/load.hpp"
 #include "model/base_model.hpp"
 #include "text/tokenizer.hpp"
+#include "train/job_shape.hpp"
 #include "train/memory_plan.hpp"
 
 namespace peftrun {
@@ -37,9 +38,13 @@ struct Job {
   std::map<std::string, std::string> fingerprints;
 };
 
+// Whether a job is to run on this machine. If so, it is fitted to the memory here, or refused.
+enum class Venue { kHere, kElsewhere };
+
 // The check phase: finds or downloads the files, and reads all but the weights. `adapter` is the stored
 // adapter to continue or to evaluate, if any. All ranks must call it.
-Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world);
+Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world,
+              Venue venue = Venue::kHere);
 
 struct JobData {
   Datasets data;
@@ -59,5 +64,19 @@ using ReadInput = std::function<void(const TextTools&, const ModelSpec&)>;
 // The check phase of a job that only runs the config's model, with its frozen adapters, and has no data.
 // `read_input` runs in a phase, before the weights are fetched. All ranks must call it.
 ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world);
+
+struct JobOutline {
+  Config config;  // As in Job.
+  JobShape shape;
+  Datasets data;
+  std::optional<std::string> data_problem;  // If set, `data` is empty and the shape has rows of full length.
+};
+
+// As check_data(), for a plan. It goes on without the data if that or the tokenizer cannot be had.
+JobOutline outline_job(const Config& config, World& world);
+
+// The ranks that share one copy of the base. Throws InputError if distributed.shard_over does not divide
+// them.
+int shard_group_size(const Config& config, int ranks, int ranks_a_host);
 
 }  // namespace peftrun

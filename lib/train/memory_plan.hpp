@@ -1,8 +1,6 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "device/compute.hpp"
-#include "model/model_spec.hpp"
 
 namespace peftrun {
 
@@ -15,8 +13,9 @@ struct MemoryPlan {
   int64_t micro_batches_per_training_sweep = 1;
   int64_t micro_batches_per_scoring_sweep = 1;
 
-  // Throws InputError for settings that exclude each other.
-  static MemoryPlan make(const Config& config, const ModelSpec& model, const Compute& compute);
+  // With no regard to the machine's size, which MemoryChoice has. Throws InputError for settings that exclude
+  // each other.
+  static MemoryPlan as_configured(const Config& config, bool on_gpu);
 };
 
 }  // namespace peftrun

@@ -39,12 +39,31 @@ SHAPES = {
 }
 
 
+def write_config(folder: Path, shape: Shape) -> Path:
+    folder.mkdir(parents=True)
+    config = {
+        "model_type": "mixtral" if shape.experts else "llama",
+        **({"num_local_experts": shape.experts} if shape.experts else {}),
+        "hidden_size": shape.hidden,
+        "intermediate_size": shape.intermediate,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "vocab_size": shape.vocabulary,
+        "tie_word_embeddings": shape.tied,
+        "max_position_embeddings": 131072,
+        "dtype": "bfloat16",
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def write_model(folder: Path, shape: Shape) -> Path:
     """A Llama with random bfloat16 weights, in a file for each block."""
     import torch
     from safetensors.torch import save_file
 
-    folder.mkdir(parents=True)
+    write_config(folder, shape)
     torch.manual_seed(0)
     hidden, kv_width = shape.hidden, shape.hidden // shape.heads * shape.kv_heads
     block = {
@@ -72,20 +91,6 @@ def write_model(folder: Path, shape: Shape) -> Path:
         save_file(tensors, folder / f"part-{number}.safetensors", {"format": "pt"})
         index.update(dict.fromkeys(tensors, f"part-{number}.safetensors"))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))
-    config = {
-        "model_type": "mixtral" if shape.experts else "llama",
-        **({"num_local_experts": shape.experts} if shape.experts else {}),
-        "hidden_size": hidden,
-        "intermediate_size": shape.intermediate,
-        "num_hidden_layers": shape.layers,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "vocab_size": shape.vocabulary,
-        "tie_word_embeddings": shape.tied,
-        "max_position_embeddings": 131072,
-        "dtype": "bfloat16",
-    }
-    (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
@@ -126,6 +131,10 @@ def job_arguments(output: Path, settings: Mapping[str, object]) -> list[object]:
     config = output.with_suffix(".yaml")
     config.write_text(f"output: {{dir: {json.dumps(str(output))}}}\n")
     return [config, *(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())]
+
+
+def plan(output: Path, settings: Mapping[str, object], *flags: object) -> Any:
+    return json.loads(run(["peftrun", "plan", *job_arguments(output, settings), *flags, "--json"]).stdout)
 
 
 def train(

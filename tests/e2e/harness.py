@@ -121,6 +121,7 @@ class Job:
             "model.path": str(model),
             "model.dtype": "float32",
             "data.train": str(self.data),
+            "train.gradient_checkpointing": True,  # As large models need; `auto` would spare a tiny one.
             "distributed.device": DEVICE,
             "output.dir": str(self.output),
         }

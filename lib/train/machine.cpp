@@ -1,0 +1,95 @@
+#include "train/machine.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "core/strings.hpp"
+#include "device/gpu.hpp"
+
+namespace peftrun {
+namespace {
+
+// A group's limit binds all that are below it. A container sees its own group as the top one.
+int64_t lowest_limit(const fs::path& top, fs::path group, const char* file, int64_t lowest) {
+  for (group = group.relative_path();; group = group.parent_path()) {
+    int64_t limit = 0;  // "max" leaves it so.
+    std::ifstream(top / group / file) >> limit;
+    if (limit > 0) lowest = std::min(lowest, limit);
+    if (group.empty()) return lowest;
+  }
+}
+
+std::optional<int64_t> size_in(const char* variable) {
+  const std::optional<std::string> text = environment_variable(variable);
+  return text ? std::optional(parse_size(*text, variable)) : std::nullopt;
+}
+
+}  // namespace
+
+int64_t host_capacity(const fs::path& root) {
+  int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  const fs::path mounts = root / "sys/fs/cgroup";
+  std::ifstream groups(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string group;
+  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
+         std::getline(groups, group)) {
+    if (controllers.empty()) bytes = lowest_limit(mounts, group, "memory.max", bytes);
+    if (fmt::format(",{},", controllers).find(",memory,") != std::string::npos)
+      bytes = lowest_limit(mounts / controllers, group, "memory.limit_in_bytes", bytes);
+  }
+  return bytes;
+}
+
+int64_t parse_size(std::string_view text, std::string_view what) {
+  constexpr double kLargest = 1e18;
+  const std::map<std::string, double> units{{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                            {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                                            {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  double amount = 0;
+  const char* const end = std::to_address(text.end());
+  std::string unit(std::from_chars(std::to_address(text.begin()), end, amount).ptr, end);
+  std::erase(unit, ' ');
+  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (unit == "k" || unit == "m" || unit == "g" || unit == "t")
+    unit += "ib";  // As Slurm and Docker read them.
+  const double bytes = units.contains(unit) ? amount * units.at(unit) : 0;
+  if (bytes >= 1 && bytes <= kLargest) return static_cast<int64_t>(bytes);
+  throw InputError("{}: '{}' is not a size; give a number above 0 with a unit, such as 24GiB or 80GB", what,
+                   text);
+}
+
+std::optional<int64_t> stated_rank_bytes() { return size_in("PEFTRUN_MEMORY"); }
+std::optional<int64_t> stated_host_bytes() { return size_in("PEFTRUN_HOST_MEMORY"); }
+
+Machine Machine::of_job(const Compute& compute, const Group& shard_group, World& world) {
+  Machine machine{.has_cards = compute.device.is_cuda(),
+                  .dtype = compute.dtype,
+                  .ranks = world.size(),
+                  .shard_ranks = world.smallest(static_cast<int>(shard_group.ranks.size()))};
+  const std::string mine = world.phase("check", [&] {
+    return fmt::format("{} {} {}",
+                       stated_rank_bytes().value_or(machine.has_cards ? gpu().info().memory_bytes : 0),
+                       stated_host_bytes().value_or(host_capacity()), world.host_ranks().size());
+  });
+  for (const std::string& theirs : world.exchange(mine)) {
+    int64_t rank_bytes = 0;
+    int64_t host_bytes = 0;
+    int ranks_a_host = 1;
+    std::istringstream(theirs) >> rank_bytes >> host_bytes >> ranks_a_host;
+    if (rank_bytes > 0) machine.rank_bytes = std::min(rank_bytes, machine.rank_bytes.value_or(rank_bytes));
+    if (machine.host_bytes && *machine.host_bytes / machine.ranks_a_host <= host_bytes / ranks_a_host)
+      continue;
+    machine.host_bytes = host_bytes;
+    machine.ranks_a_host = ranks_a_host;
+  }
+  return machine;
+}
+
+}  // namespace peftrun
