@@ -84,7 +84,7 @@ MemoryPlan with_wide_sweeps(MemoryPlan plan, const MemoryModel& model, const Spa
       count = tried;
       return spare.holds(model.footprint_when_full(plan));
     });
-    count = 1 + (too_many - counts.begin());
+    count = 1 + static_cast<int64_t>(too_many - counts.begin());
   };
   widen(plan.micro_batches_per_training_sweep, kMostMicroBatches);
   widen(plan.micro_batches_per_scoring_sweep, kScoringSweepTokens / plan.micro_batch_tokens);

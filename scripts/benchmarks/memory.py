@@ -22,8 +22,8 @@ STEPS = 2
 SMOLLM2 = workbench.SHAPES["smollm2-135m"]
 WIDE = Shape(2048, 5632, 6, 32, 4, 32000, tied=False)
 NARROW = Shape(256, 1024, 12, 4, 2, 4096, tied=True)
-KEPT = {"train.gradient_checkpointing": False}
-RECOMPUTED = {"train.gradient_checkpointing": True}
+KEPT: dict[str, object] = {"train.gradient_checkpointing": False}
+RECOMPUTED: dict[str, object] = {"train.gradient_checkpointing": True}
 
 
 @dataclass(frozen=True)
