@@ -1,5 +1,6 @@
 #include "generate/generate.hpp"
 
+#include <unistd.h>
 #include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -9,14 +10,24 @@
 #include "core/log.hpp"
 #include "core/meter.hpp"
 #include "core/stopwatch.hpp"
+#include "core/strings.hpp"
 #include "core/units.hpp"
 #include "train/loaded_model.hpp"
 
 namespace peftrun {
 namespace {
 
+// Tabs stay, since code is indented with them.
+std::string for_terminal(std::string_view text) {
+  const size_t tab = text.find('\t');
+  if (tab == std::string_view::npos) return escape_controls(text);
+  return escape_controls(text.substr(0, tab)) + '\t' + for_terminal(text.substr(tab + 1));
+}
+
+// A file or a pipe gets the model's own bytes.
 void print_piece(std::string_view piece, bool ends) {
-  fmt::print("{}{}", piece, ends ? "\n" : "");
+  const std::string shown = ::isatty(STDOUT_FILENO) == 1 ? for_terminal(piece) : std::string(piece);
+  fmt::print("{}{}", shown, ends ? "\n" : "");
   if (std::fflush(stdout) != 0) throw RunError("cannot write the text to stdout; check where it goes");
 }
 

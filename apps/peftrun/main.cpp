@@ -38,7 +38,7 @@ void run(int count, const char* const* arguments, World& world) {
   if (line.command == Command::kTrain) return run_train(config, loaded, line.train, world);
   if (line.command == Command::kEval) return run_eval(config, line.eval, world);
   if (line.command == Command::kPrepare) return run_prepare(config, world);
-  if (world.is_root()) fmt::print("{}", to_yaml(config));
+  if (world.is_root()) fmt::print("{}", escape_controls(to_yaml(config)));
 }
 
 ExitCode run_job(int count, const char* const* arguments) {

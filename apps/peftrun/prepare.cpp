@@ -1,4 +1,5 @@
 #include "commands.hpp"
+#include "core/strings.hpp"
 #include "data/token_cache.hpp"
 #include "train/job.hpp"
 
@@ -17,9 +18,9 @@ void run_prepare(Config config, World& world) {
         "folder that can be written and has room");
   }
   if (!world.is_root()) return;
-  fmt::print("The model is in {}.\n", job.weights_folder.string());
+  fmt::print("The model is in {}.\n", escape_controls(job.weights_folder.string()));
   fmt::print("The tokens of {} training and {} evaluation examples are in {}.\n", job.data.train.size(),
-             job.data.eval.size(), default_cache_folder().string());
+             job.data.eval.size(), escape_controls(default_cache_folder().string()));
   fmt::print("This config now trains with HF_HUB_OFFLINE=1.\n");
 }
 

@@ -21,7 +21,7 @@ void merge_output(const Job& job, World& world) {
                              .output = fs::path(config.output.dir) / kMergedFolder,
                              .overwrite = true};
   const std::string summary = merge_adapter(request, at::get_num_threads(), world);
-  if (world.is_root()) fmt::print("{}", summary);
+  if (world.is_root()) fmt::print("{}", escape_controls(summary));
 }
 
 [[noreturn]] void stop_with(const std::string& report, World& world) {

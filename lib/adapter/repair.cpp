@@ -6,6 +6,7 @@
 #include "adapter/adapter_writer.hpp"
 #include "adapter/trained_base.hpp"
 #include "core/log.hpp"
+#include "core/small_file.hpp"
 #include "core/staged_folder.hpp"
 #include "model/expert_paths.hpp"
 #include "text/tokenizer_edits.hpp"
@@ -71,7 +72,7 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
   for (StagedFile& file : stage_adapter(copy.temporary_path(), spec, base)) file.commit();
   TokenizerFileSet companions = read_tokenizer_files(adapter.folder);
   for (const char* name : {kRunRecordFile, "README.md"}) {
-    if (fs::exists(adapter.folder / name)) companions[name] = read_file(adapter.folder / name);
+    if (fs::exists(adapter.folder / name)) companions[name] = read_small_file(adapter.folder / name);
   }
   for (const auto& [name, content] : companions) StagedFile(copy.temporary_path() / name, content).commit();
   StoredAdapter::read(copy.temporary_path()).require_sound();

@@ -95,7 +95,7 @@ void Monitor::patrol(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (true) {
     const double timeout = timeout_seconds_;
-    const double interval = std::clamp(timeout / 20, 0.01, 1.0);
+    const double interval = std::clamp(timeout / 40, 0.01, 1.0);
     const Stopwatch stopwatch;
     changed_.wait_for(lock, stop, std::chrono::duration<double>(interval),
                       [&] { return timeout_seconds_ != timeout; });
@@ -122,8 +122,9 @@ void Monitor::patrol(const std::stop_token& stop) {
     }
     if (rank_ != 0) ranks_.front().pulse.idle_seconds = 0;  // While the root answers, it is the judge.
     if (const std::optional<std::string> hang = diagnose_hang(ranks_, kPatience * timeout_seconds_)) {
+      const double seconds_left = (1 - kPatience) * timeout_seconds_ - interval;
       lock.unlock();
-      return fail_(*hang);
+      return fail_(*hang, seconds_left);
     }
   }
 }

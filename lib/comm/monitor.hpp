@@ -26,7 +26,8 @@ std::optional<std::string> diagnose_hang(std::span<const RankStatus> ranks, doub
 // Tells a hang from slow work, on a thread of its own. The root watches every rank, and the others the root.
 class Monitor {
  public:
-  using Fail = std::function<void(const std::string& message)>;
+  // `seconds_left` is what remains of the timeout.
+  using Fail = std::function<void(const std::string& message, double seconds_left)>;
 
   // Call it on the main thread, and on all ranks together. `mpi` is null for a lone rank. `fail` should end
   // the job.

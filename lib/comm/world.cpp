@@ -11,9 +11,8 @@
 
 #include "comm/failure.hpp"
 #include "comm/monitor.hpp"
-#include "core/files.hpp"
+#include "core/file_digest.hpp"
 #include "core/log.hpp"
-#include "core/sha256.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 
@@ -22,6 +21,8 @@ namespace {
 
 // Until a config gives distributed.timeout, and for commands that have none.
 constexpr double kDefaultTimeoutSeconds = 600;
+// How long MPI_Abort may take. MPI's thread may itself be stuck, and an exit also ends the job.
+constexpr double kAbortSeconds = 5;
 
 // Where launchers put the number of tasks: Open MPI, MPICH and its kin, srun, torchrun.
 constexpr std::array kTaskCountVariables{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
@@ -70,6 +71,32 @@ class Place {
   std::string outer_;
 };
 
+// Ranks often fail together. Later speakers hold back, so that the first abort ends them before they repeat
+// it.
+double hold_back_seconds(int turn) { return std::min(turn, 2) + 0.01 * turn; }
+
+[[noreturn]] void speak_and_abort(MpiThread* mpi, ExitCode code, const std::string& message, double hold_back,
+                                  double abort_seconds) {
+  static std::mutex first_speaker;
+  first_speaker.lock();
+  std::signal(SIGTERM, SIG_DFL);
+  std::this_thread::sleep_for(std::chrono::duration<double>(hold_back));
+  log::error(message);
+  if (mpi != nullptr) {
+    const auto task =
+        mpi->submit([code](MpiThread::Requests&) { MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code)); });
+    mpi->wait(*task, abort_seconds);
+  }
+  std::_Exit(static_cast<int>(code));
+}
+
+// Another rank than the root finds a hang only if the root is silent, so rank 1 need not wait its turn
+// either.
+[[noreturn]] void end_hung_job(MpiThread* mpi, int rank, const std::string& message, double seconds_left) {
+  const double hold_back = std::min(hold_back_seconds(std::max(rank - 1, 0)), 0.7 * seconds_left);
+  speak_and_abort(mpi, ExitCode::kFailed, message, hold_back, std::min(kAbortSeconds, 0.2 * seconds_left));
+}
+
 }  // namespace
 
 World::World() {
@@ -77,7 +104,9 @@ World::World() {
   if (has_mpi_launcher()) join_ranks();
   hosts_ = exchange(host_name());
   monitor_ = std::make_unique<Monitor>(mpi_.get(), rank_, hosts_, kDefaultTimeoutSeconds,
-                                       [this](const std::string& hang) { end_job(ExitCode::kFailed, hang); });
+                                       [this](const std::string& hang, double seconds_left) {
+                                         end_hung_job(mpi_.get(), rank_, hang, seconds_left);
+                                       });
 }
 
 void World::join_ranks() {
@@ -199,20 +228,7 @@ void World::abort(ExitCode code, const std::string& message) {
 }
 
 void World::end_job(ExitCode code, const std::string& message) {
-  static std::mutex first_speaker;
-  first_speaker.lock();
-  // Ranks often fail together. Higher ones hold back, so that the first abort ends them before they repeat
-  // it.
-  std::signal(SIGTERM, SIG_DFL);
-  std::this_thread::sleep_for(std::chrono::milliseconds(1000 * std::min(rank_, 2) + 10 * rank_));
-  log::error(message);
-  if (mpi_) {
-    constexpr double kPatienceSeconds = 5;  // The thread may itself be stuck; an exit also ends the job.
-    const auto task =
-        mpi_->submit([code](MpiThread::Requests&) { MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code)); });
-    mpi_->wait(*task, kPatienceSeconds);
-  }
-  std::_Exit(static_cast<int>(code));
+  speak_and_abort(mpi_.get(), code, message, hold_back_seconds(rank_), kAbortSeconds);
 }
 
 std::string host_name() {
@@ -223,11 +239,7 @@ std::string host_name() {
 
 void check_same_build(World& world) {
   if (world.size() == 1) return;
-  world.check_same("build of peftrun", world.phase("check", [] {
-    Sha256 hash;
-    hash.add(read_file("/proc/self/exe"));
-    return hash.finish();
-  }));
+  world.check_same("build of peftrun", world.phase("check", [] { return file_digest("/proc/self/exe"); }));
 }
 
 void check_launch(const World& world) {

@@ -21,6 +21,9 @@ namespace {
 // Aliases multiply: a few lines can expand past any memory, or nest deeper than the stack.
 constexpr size_t kMaxBytes = size_t{64} << 20U;
 constexpr size_t kMaxDepth = 64;
+// The parser holds hundreds of bytes for each of the text's, and a map is searched in order.
+constexpr size_t kMaxTextBytes = size_t{1} << 20U;
+constexpr size_t kMaxKeys = 2000;
 
 // Turns the parser's events into a tree. yaml-cpp's own tree keeps repeated keys and has no merge keys.
 class TreeBuilder final : public YAML::EventHandler {
@@ -54,7 +57,7 @@ class TreeBuilder final : public YAML::EventHandler {
     if (found == anchors_.end()) {
       throw InputError("{}: this alias stands inside its own anchor; write the value out", place(mark));
     }
-    charge(found->second, open_.size(), mark);
+    charge(found->second, open_.size());
     add(found->second, YAML::NullAnchor);
   }
 
@@ -86,19 +89,21 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  void charge(const Node& node, size_t depth, const YAML::Mark& mark) {
+  void charge(const Node& node, size_t depth) {
     bytes_ += sizeof(Node) + node.name.size() + node.text.size();
     if (bytes_ > kMaxBytes || depth > kMaxDepth) {
-      throw InputError("{}: the YAML is too large or too deeply nested for a config; simplify it",
-                       place(mark));
+      throw InputError(
+          "{}: the YAML is too large or too deeply nested for a config (the limits are {} MiB with its "
+          "aliases written out, and {} levels); simplify it",
+          node.place, kMaxBytes >> 20U, kMaxDepth);
     }
-    for (const Node& child : node.children) charge(child, depth + 1, mark);
+    for (const Node& child : node.children) charge(child, depth + 1);
   }
 
   void open(Node::Kind kind, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor) {
     check_tag(mark, tag);
     open_.push_back({.node = {.kind = kind, .place = place(mark)}, .anchor = anchor});
-    charge(open_.back().node, open_.size(), mark);
+    charge(open_.back().node, open_.size());
   }
 
   void close() {
@@ -111,7 +116,10 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void add(Node node, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
+    if (anchor != YAML::NullAnchor) {
+      charge(node, open_.size());
+      anchors_[anchor] = node;
+    }
     if (open_.empty()) {
       add_document(std::move(node));
     } else if (open_.back().node.is_list()) {
@@ -147,6 +155,10 @@ class TreeBuilder final : public YAML::EventHandler {
                        earlier->place);
     } else {
       map.node.children.push_back(std::move(value));
+    }
+    if (map.node.children.size() + map.merged.size() > kMaxKeys) {
+      throw InputError("{}: the map has more than the limit of {} keys; simplify it", map.node.place,
+                       kMaxKeys);
     }
     map.key.reset();
   }
@@ -241,6 +253,10 @@ std::string Node::quoted() const {
 Node parse_yaml_file(std::string_view text, std::string_view file) {
   if (text.find('\0') != std::string_view::npos) {
     throw InputError("{}: it is binary data; give a YAML file saved as UTF-8", file);
+  }
+  if (text.size() > kMaxTextBytes) {
+    throw InputError("{}: the YAML is larger than the limit of {} MiB; check that it is the right file", file,
+                     kMaxTextBytes >> 20U);
   }
   std::vector<std::string> lines = split_lines(text);
   // yaml-cpp overlooks a quote that is never closed if white space ends the text.

@@ -10,6 +10,7 @@
 
 #include "core/error.hpp"
 #include "core/folders.hpp"
+#include "core/small_file.hpp"
 #include "core/units.hpp"
 #include "core/wide_text.hpp"
 
@@ -91,7 +92,7 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string read_text_file(const fs::path& path) {
-  std::string text = read_file(path);
+  std::string text = read_small_file(path);
   if (std::optional<WideDecoder> decoder = WideDecoder::detect(text, path.string()))
     text = decoder->decode(text, /*is_last=*/true);
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);

@@ -5,15 +5,20 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/ordered_json.hpp"
 
 namespace peftrun {
 namespace {
 
 // Copying, comparing and printing a value recurse, so unbounded nesting would overflow the stack.
 constexpr int kMaxDepth = 200;
+// Three bytes of text can take a hundred in memory. A tokenizer of 262,000 tokens has about 2 million.
+constexpr int64_t kMaxValues = 16'000'000;
+constexpr size_t kMaxOrderedKeys = 10'000;
 
-void check_depth(std::string_view text, std::string_view source, int64_t line) {
-  int depth = 0;
+void check_size(std::string_view text, std::string_view source, int64_t line) {
+  int64_t depth = 0;
+  int64_t values = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
@@ -21,6 +26,9 @@ void check_depth(std::string_view text, std::string_view source, int64_t line) {
     if (letter == '"') in_string = !in_string;
     if (in_string) {
       if (letter == '\\') ++i;
+    } else if ((letter == ',' || letter == '[' || letter == '{') && ++values > kMaxValues) {
+      throw InputError("{}:{}: the JSON has more than the limit of {} values; split it", source, line,
+                       kMaxValues);
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if ((letter == '[' || letter == '{') && ++depth > kMaxDepth) {
@@ -28,6 +36,15 @@ void check_depth(std::string_view text, std::string_view source, int64_t line) {
                        kMaxDepth);
     }
   }
+}
+
+void check_keys(const Json& value, std::string_view source) {
+  if (value.is_object() && value.size() > kMaxOrderedKeys) {
+    throw InputError("{}: a JSON object has more than the limit of {} keys; give them as a list", source,
+                     kMaxOrderedKeys);
+  }
+  if (!value.is_structured()) return;
+  for (const Json& member : value) check_keys(member, source);
 }
 
 // The library's own explanation, without its error number, its position and the text that it quotes.
@@ -43,7 +60,7 @@ std::string_view cause_of(const Json::exception& error) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source, int64_t first_line) {
-  check_depth(text, source, first_line);
+  check_size(text, source, first_line);
   try {
     return Json::parse(text);
   } catch (const Json::parse_error& error) {
@@ -59,6 +76,11 @@ Json parse_json(std::string_view text, std::string_view source, int64_t first_li
   } catch (const Json::exception& error) {
     throw InputError("{}:{}: invalid JSON: {}; correct it", source, first_line, cause_of(error));
   }
+}
+
+OrderedJson in_written_order(const Json& value, std::string_view text, std::string_view source) {
+  check_keys(value, source);
+  return OrderedJson::parse(text);
 }
 
 Json read_json_object(const std::filesystem::path& path) {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -25,6 +26,16 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+// Of the UTF-8 character that `text` starts with; 1 for a stray byte.
+size_t character_size(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text.front());
+  const size_t size = std::countl_one(first);
+  const auto continues = [](unsigned char byte) { return std::countl_one(byte) == 1; };
+  const bool is_whole = first >= 0xc2 && first <= 0xf4 && size <= text.size() &&
+                        std::ranges::all_of(text.substr(1, size - 1), continues);
+  return is_whole ? size : 1;
+}
+
 }  // namespace
 
 std::string nearest_name(std::string_view word, std::span<const std::string> candidates) {
@@ -35,16 +46,16 @@ std::string nearest_name(std::string_view word, std::span<const std::string> can
 
 std::string escape_controls(std::string_view text) {
   std::string escaped;
-  unsigned char previous = 0;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    // U+0080 to U+009F are controls too: U+009B does what ESC [ does.
-    const bool is_wide_control = std::exchange(previous, byte) == 0xc2 && byte >= 0x80 && byte < 0xa0;
-    if (is_wide_control) escaped.pop_back();
-    if ((byte < 0x20 && letter != '\n') || byte == 0x7f || is_wide_control) {
-      escaped += fmt::format("\\x{:02x}", byte);
+  while (!text.empty()) {
+    const std::string_view character = text.substr(0, character_size(text));
+    text.remove_prefix(character.size());
+    // U+0080 to U+009F are controls too, and some terminals obey them as lone bytes.
+    const auto last = static_cast<unsigned char>(character.back());
+    const bool is_control = (last < 0x20 && last != '\n') || (last >= 0x7f && last < 0xa0);
+    if (is_control && (character.size() == 1 || character.starts_with('\xc2'))) {
+      escaped += fmt::format("\\x{:02x}", last);
     } else {
-      escaped += letter;
+      escaped += character;
     }
   }
   return escaped;

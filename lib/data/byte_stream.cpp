@@ -27,7 +27,31 @@ ByteStream::ByteStream(const fs::path& path) : file_(path) {
   if (inflateInit2(inflater_.get(), MAX_WBITS + kGzipHeader) != Z_OK) throw std::bad_alloc();
 }
 
-std::string ByteStream::next_block() { return is_gzip() ? inflate_block() : read_block(); }
+std::string ByteStream::next_block() {
+  if (!is_gzip()) return read_block();
+  std::string block = inflate_block();
+  if (is_too_dense() && unpacked_bytes_ > checked_bytes_) checked_bytes_ = check_expansion();
+  return block;
+}
+
+bool ByteStream::is_too_dense() const {
+  return unpacked_bytes_ > kMaxExpansion * (offset_ - inflater_->avail_in);
+}
+
+// Unpacks ahead alone, which is a hundred times faster than finding rows, for as long as the file is too
+// dense.
+int64_t ByteStream::check_expansion() const {
+  ByteStream ahead(file_.path());
+  while (!ahead.inflate_block().empty()) {
+    if (!ahead.is_too_dense() && ahead.unpacked_bytes_ >= 2 * unpacked_bytes_) break;
+    if (ahead.is_too_dense() && ahead.unpacked_bytes_ > kAlwaysUnpackedBytes) {
+      throw InputError(
+          "{}: it unpacks to more than {} times its size; if that is right, unpack it with gunzip", path(),
+          kMaxExpansion);
+    }
+  }
+  return ahead.unpacked_bytes_;
+}
 
 double ByteStream::share_read() const {
   return static_cast<double>(offset_) / static_cast<double>(std::max<int64_t>(file_.size(), 1));
@@ -62,10 +86,6 @@ std::string ByteStream::inflate_block() {
   }
   block.resize(block.size() - stream.avail_out);
   unpacked_bytes_ += std::ssize(block);
-  if (unpacked_bytes_ > std::max(kAlwaysUnpackedBytes, kMaxExpansion * file_.size())) {
-    throw InputError("{}: it unpacks to more than {} times its size; if that is right, unpack it with gunzip",
-                     path(), kMaxExpansion);
-  }
   return block;
 }
 

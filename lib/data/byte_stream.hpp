@@ -26,12 +26,16 @@ class ByteStream {
  private:
   std::string read_block();
   std::string inflate_block();
+  bool is_too_dense() const;
+  // Returns how many unpacked bytes it found to be within the limit.
+  int64_t check_expansion() const;
 
   InputFile file_;
   int64_t offset_ = 0;
   std::shared_ptr<z_stream_s> inflater_;
   std::string packed_;  // What the inflater is reading.
   int64_t unpacked_bytes_ = 0;
+  int64_t checked_bytes_ = 0;
   bool in_member_ = false;  // A gzip file is any number of members, end to end.
 };
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/file_digest.hpp"
 #include "core/sha256.hpp"
-#include "core/units.hpp"
 #include "core/version.hpp"
 #include "text/chat_template.hpp"
 #include "text/tokenizer.hpp"
@@ -31,14 +31,6 @@ class Key {
  private:
   Sha256 hash_;
 };
-
-std::string content_digest(const fs::path& path) {
-  const InputFile file(path);
-  Sha256 hash;
-  for (int64_t offset = 0; offset < file.size(); offset += kMiB)
-    hash.add(file.read(offset, std::min(kMiB, file.size() - offset)));
-  return hash.finish();
-}
 
 // The bindings stop compiling when either struct gets a member, which must then join the key.
 void add_rules(const Source& source, Key& key) {
@@ -67,7 +59,7 @@ std::string cache_key(const Source& source) {
       key.add(bound ? fmt::format("{} {}", bound->amount, bound->is_percent) : "");
   }
   for (const Source::File& file : source.files())
-    key.add(content_digest(file.data.path()), file.data.description(), file.format->name,
+    key.add(file_digest(file.data.path()), file.data.description(), file.format->name,
             file.format->fields.front(), file.first_record);
   if (source.fraction() < 1) key.add(source.fraction(), source.sample_key());
   return key.finish();

@@ -54,7 +54,6 @@ void CsvRecords::pass_delimiter(CsvRecord& record) {
 std::string CsvRecords::read_cell(int64_t first_line, const std::string& name) {
   if (line_[position_] != '"') return read_bare_cell();
   const size_t start = position_++;
-  const int64_t line_after_start = text_.line();
   std::string cell;
   while (true) {
     const size_t quote = line_.find('"', position_);
@@ -82,7 +81,7 @@ std::string CsvRecords::read_cell(int64_t first_line, const std::string& name) {
     return cell;
   }
   // Tab-separated files are often written with no quoting at all, so this cell just starts with a quotation.
-  if (delimiter_ == "\t" && text_.line() == line_after_start) {
+  if (delimiter_ == "\t" && cell.find('\n') == std::string::npos) {
     position_ = start;
     return read_bare_cell();
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "core/ordered_json.hpp"
 #include "core/strings.hpp"
 #include "data/field_names.hpp"
 
@@ -74,7 +75,7 @@ Row::Row(const std::string& file, const RawRow& raw, const Columns& columns)
 
 OrderedJson Row::json(const std::string& field) const {
   if (const Json& value = get(field); !value.is_structured()) return value;
-  if (ordered_fields_.is_null()) ordered_fields_ = OrderedJson::parse(raw_->json);
+  if (ordered_fields_.is_null()) ordered_fields_ = in_written_order(fields_, raw_->json, place());
   return ordered_fields_.at(name_in_file(field));
 }
 
@@ -139,9 +140,7 @@ std::string Row::describe_fields() const {
   return names.empty() ? "no fields" : join(names);
 }
 
-void Row::fail(std::string_view problem) const {
-  throw InputError("{}: {}", describe_place(*file_, raw_->line, raw_->item), problem);
-}
+void Row::fail(std::string_view problem) const { throw InputError("{}: {}", place(), problem); }
 
 const std::string& Row::name_in_file(const std::string& field) const {
   const auto column = columns_->find(field);

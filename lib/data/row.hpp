@@ -45,6 +45,9 @@ class Row {
   // "'question', 'answer'": all that the row has.
   std::string describe_fields() const;
 
+  // "a.jsonl:7".
+  std::string place() const { return describe_place(*file_, raw_->line, raw_->item); }
+
   [[noreturn]] void fail(std::string_view problem) const;
 
  private:

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/error.hpp"
+#include "core/ordered_json.hpp"
 #include "data/row.hpp"
 #include "text/chat_template.hpp"
 
@@ -12,14 +13,13 @@ namespace peftrun {
 namespace {
 
 // Tables hold lists and objects as JSON text.
-OrderedJson unwrapped(OrderedJson value) {
+OrderedJson unwrapped(OrderedJson value, const Row& row) {
   if (!value.is_string()) return value;
   const auto& spelled = value.get_ref<const std::string&>();
-  try {
-    return parse_json(spelled, "").is_structured() ? OrderedJson::parse(spelled) : value;
-  } catch (const InputError&) {
-    return value;
-  }
+  if (!Json::accept(spelled)) return value;
+  const std::string place = row.place() + ": the JSON in a text field";
+  const Json parsed = parse_json(spelled, place);
+  return parsed.is_structured() ? in_written_order(parsed, spelled, place) : value;
 }
 
 std::string usual_role(const std::string& role) {
@@ -92,9 +92,9 @@ class MessageReader {
 
   void read_calls(OrderedJson& message) const {
     OrderedJson calls =
-        unwrapped(message.value("tool_calls", message.value("function_call", OrderedJson::array())));
+        unwrapped(message.value("tool_calls", message.value("function_call", OrderedJson::array())), row_);
     if (message["role"] == "function_call") {  // ShareGPT gives a call a turn of its own.
-      calls = unwrapped(std::exchange(message["content"], ""));
+      calls = unwrapped(std::exchange(message["content"], ""), row_);
       message["role"] = "assistant";
     }
     message.erase("function_call");
@@ -142,7 +142,7 @@ OrderedJson make_message(const char* role, const std::string& content) {
   return {{"role", role}, {"content", content}};
 }
 
-OrderedJson read_json(const Row& row, const std::string& field) { return unwrapped(row.json(field)); }
+OrderedJson read_json(const Row& row, const std::string& field) { return unwrapped(row.json(field), row); }
 
 Messages read_messages(const Row& row, const std::string& field, const EncodingRules& rules) {
   OrderedJson list = read_json(row, field);
@@ -163,7 +163,7 @@ bool holds_messages(const Row& row, const std::string& field) {
   if (value == nullptr || !value->is_string()) return value != nullptr && value->is_structured();
   if (!value->get_ref<const std::string&>().starts_with("[{")) return false;
   // An answer may well be JSON, so text counts only if it is plainly a conversation.
-  const OrderedJson list = unwrapped(value->get<std::string>());
+  const OrderedJson list = unwrapped(value->get<std::string>(), row);
   return list.is_array() && std::ranges::all_of(list, [](const OrderedJson& item) {
            return (item.contains("role") && item.contains("content")) ||
                   (item.contains("from") && item.contains("value"));

@@ -39,7 +39,9 @@ std::optional<std::string> TextStream::next_line() {
     break;
   }
   // Files that were joined end to end have one on inner lines too.
-  while (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::string_view kept = text;
+  while (kept.starts_with(kByteOrderMark)) kept.remove_prefix(kByteOrderMark.size());
+  text.erase(0, text.size() - kept.size());
   return text;
 }
 

@@ -1,6 +1,5 @@
 #include "formats/pickle.hpp"
 
-#include <unordered_map>
 #include <utility>
 
 #include "core/units.hpp"
@@ -76,7 +75,6 @@ class Machine {
       step(opcode);
       limit(input_.position() - begin, kMaxBytes, "bytes");
       limit(values_.size(), kMaxValues, "values");
-      limit(memo_.size(), kMaxMemo, "memo entries");
       limit(stack_.size(), kMaxStack, "values on its stack");
       limit(marks_.size(), kMaxDepth, "levels of nesting");
     }
@@ -200,12 +198,16 @@ class Machine {
     container.items.insert(container.items.end(), items.begin(), items.end());
   }
 
-  void remember(uint64_t key) { memo_[key] = &top(); }
+  void remember(uint64_t key) {
+    limit(key + 1, kMaxMemo, "memo entries");
+    if (key >= memo_.size()) memo_.resize(key + 1);
+    memo_[key] = &top();
+  }
 
   void recall(uint64_t key) {
-    const auto found = memo_.find(key);
-    if (found == memo_.end()) malformed(fmt::format("there is no memo entry {}", key));
-    stack_.push_back(found->second);
+    if (key >= memo_.size() || memo_[key] == nullptr)
+      malformed(fmt::format("there is no memo entry {}", key));
+    stack_.push_back(memo_[key]);
   }
 
   std::string read_line() {
@@ -261,7 +263,7 @@ class Machine {
   std::deque<PickleValue>& values_;
   Values stack_;
   std::vector<size_t> marks_;  // Heights of the stack.
-  std::unordered_map<uint64_t, PickleValue*> memo_;
+  Values memo_;                // Python numbers its entries in order.
 };
 
 }  // namespace

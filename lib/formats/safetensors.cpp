@@ -8,6 +8,8 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/units.hpp"
+#include "formats/byte_cursor.hpp"
+#include "formats/tensor_limits.hpp"
 
 namespace peftrun {
 namespace {
@@ -41,15 +43,19 @@ std::string read_header(const InputFile& file) {
   }
   uint64_t length = 0;
   file.read(0, &length, kLengthBytes);
-  if (start.back() != '{' || length > kMaxHeaderBytes) {
+  if (start.back() != '{') {
     throw InputError("{}: it does not start with a safetensors header; download it again",
                      file.path().string());
+  }
+  if (length > kMaxHeaderBytes) {
+    throw damaged_file(file, fmt::format("its safetensors header claims {} bytes, more than the limit of {}",
+                                         length, kMaxHeaderBytes));
   }
   return file.read(kLengthBytes, static_cast<int64_t>(length));
 }
 
 bool is_sizes(const Json& list) {
-  return list.is_array() && std::ranges::all_of(list, [](const Json& size) {
+  return list.is_array() && list.size() <= kMaxDimensions && std::ranges::all_of(list, [](const Json& size) {
            return size.is_number_unsigned() && size.get<uint64_t>() < (uint64_t{1} << 60U);
          });
 }
@@ -60,10 +66,13 @@ StoredTensor describe(const std::shared_ptr<const InputFile>& file, const std::s
     return InputError("{}: tensor '{}' {}; the file is damaged, so download it again", file->path().string(),
                       name, fault);
   };
-  const auto field = [&](const char* key) { return entry.is_object() ? entry.value(key, Json()) : Json(); };
-  const Json type = field("dtype");
-  const Json shape = field("shape");
-  const Json range = field("data_offsets");
+  const Json missing;
+  const auto field = [&](const char* key) -> const Json& {
+    return entry.contains(key) ? entry[key] : missing;
+  };
+  const Json& type = field("dtype");
+  const Json& shape = field("shape");
+  const Json& range = field("data_offsets");
   if (!type.is_string() || !is_sizes(shape) || !is_sizes(range) || range.size() != 2 || range[0] > range[1]) {
     throw damaged("has no valid dtype, shape and data_offsets");
   }
@@ -81,12 +90,28 @@ StoredTensor describe(const std::shared_ptr<const InputFile>& file, const std::s
   const auto* known = std::ranges::find(kTypes, tensor.type_name, &TypeName::name);
   if (known == kTypes.end()) return tensor;
   tensor.dtype = known->dtype;
-  auto needed = static_cast<double>(c10::elementSize(known->dtype));  // A double cannot overflow.
-  for (const int64_t size : tensor.shape) needed *= static_cast<double>(size);
-  if (needed != static_cast<double>(tensor.bytes)) {
+  double elements = 1;  // A double cannot overflow to a small value.
+  for (const int64_t size : tensor.shape) elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  if (elements >= static_cast<double>(kMaxCount) ||
+      TensorDescription{name, known->dtype, tensor.shape}.bytes() != tensor.bytes) {
     throw damaged(fmt::format("of shape {} has {} bytes", format_shape(tensor.shape), tensor.bytes));
   }
   return tensor;
+}
+
+// The format forbids it. It would give wrong weights, and let a small file ask for any amount of memory.
+void check_no_overlap(const StoredTensors& tensors) {
+  std::vector<const StoredTensor*> in_order;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.bytes > 0) in_order.push_back(&tensor);
+  }
+  std::ranges::stable_sort(in_order, {}, &StoredTensor::offset);
+  for (size_t i = 1; i < in_order.size(); ++i) {
+    const StoredTensor& before = *in_order[i - 1];
+    if (before.offset + before.bytes <= in_order[i]->offset) continue;
+    throw damaged_file(*before.file,
+                       fmt::format("tensors '{}' and '{}' overlap", before.name, in_order[i]->name));
+  }
 }
 
 }  // namespace
@@ -99,6 +124,7 @@ StoredTensors open_safetensors(const fs::path& path) {
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__") tensors[name] = describe(file, name, entry, kLengthBytes + std::ssize(text));
   }
+  check_no_overlap(tensors);
   return tensors;
 }
 

@@ -7,6 +7,7 @@
 #include "core/units.hpp"
 #include "formats/byte_cursor.hpp"
 #include "formats/pickle.hpp"
+#include "formats/tensor_limits.hpp"
 #include "formats/zip_archive.hpp"
 
 namespace peftrun {
@@ -18,8 +19,8 @@ constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
 constexpr std::string_view kStreamMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr int64_t kStreamVersion = 1001;
-constexpr size_t kMaxDimensions = 32;
-constexpr int64_t kMaxCount = int64_t{1} << 56;  // Times an element's size, it cannot overflow.
+constexpr size_t kMaxTensors = 200'000;
+constexpr size_t kMaxStorageKeyBytes = 64;  // It is a number.
 
 struct StorageType {
   std::string_view global;
@@ -83,7 +84,7 @@ class ViewReader {
               .shape = counts(item(arguments, 2, Kind::kSequence)),
               .strides = counts(item(arguments, 3, Kind::kSequence))};
     expect(item(storage, 0, Kind::kText).text == "storage" && view.type != nullptr &&
-           view.shape.size() == view.strides.size());
+           view.shape.size() == view.strides.size() && view.storage.size() <= kMaxStorageKeyBytes);
     if ((arguments.items.size() > 6 && !arguments.items[6]->items.empty()) ||
         (storage.items.size() > 5 && storage.items[5]->kind != Kind::kNone)) {
       throw InputError(
@@ -127,6 +128,10 @@ Views read_views(const InputFile& file, const PickleValue& root) {
     return InputError("{}: it does not map names to tensors; save only a state_dict", file.path().string());
   };
   if (root.kind != Kind::kDict) throw no_state_dict();
+  if (root.items.size() > 2 * kMaxTensors) {
+    throw InputError("{}: it has more than the limit of {} tensors; save them in several files",
+                     file.path().string(), kMaxTensors);
+  }
   Views views;
   for (size_t i = 0; i < root.items.size(); i += 2) {
     if (root.items[i]->kind != Kind::kText) throw no_state_dict();
@@ -258,10 +263,14 @@ StoredTensors open_torch_stream(const std::shared_ptr<const InputFile>& file) {
                      file->path().string());
   }
   const auto pickle_at = [&](int64_t begin) { return Pickle(*file, begin, file->size(), is_allowed); };
-  const Pickle version = pickle_at(pickle_at(0).end());
+  const auto preamble_at = [&](int64_t begin) {
+    constexpr int64_t kMostBytes = 4096;
+    return Pickle(*file, begin, std::min(begin + kMostBytes, file->size()), is_allowed);
+  };
+  const Pickle version = preamble_at(preamble_at(0).end());
   if (version.root().integer != kStreamVersion)
     throw damaged_file(*file, "its layout has an unknown version");
-  const Pickle system = pickle_at(version.end());
+  const Pickle system = preamble_at(version.end());
   if (!says_little_endian(system.root())) throw not_little_endian(*file);
   const Pickle content = pickle_at(system.end());
   const Views views = read_views(*file, content.root());

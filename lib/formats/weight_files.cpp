@@ -12,7 +12,7 @@ namespace {
 
 StoredTensors open_indexed(const fs::path& index_path) {
   const JsonFields files = JsonFields::read(index_path).required(&JsonFields::object, "weight_map");
-  std::map<std::string, StoredTensors> opened;
+  std::map<fs::path, StoredTensors> opened;
   StoredTensors tensors;
   for (const std::string& name : files.keys()) {
     const std::string file_name = files.required(&JsonFields::text, name);
@@ -21,8 +21,8 @@ StoredTensors open_indexed(const fs::path& index_path) {
       throw files.error(
           name, fmt::format("names '{}', which is outside the model's folder; correct it", file_name));
     }
-    if (!opened.contains(file_name)) opened[file_name] = open_weights(index_path.parent_path() / relative);
-    auto tensor = opened[file_name].extract(name);
+    if (!opened.contains(relative)) opened[relative] = open_weights(index_path.parent_path() / relative);
+    auto tensor = opened[relative].extract(name);
     if (tensor.empty()) {
       throw files.error(
           name, fmt::format("names {}, which lacks that tensor; download the model again", file_name));

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/units.hpp"
 #include "hub/names.hpp"
@@ -29,8 +30,16 @@ bool is_redirect(int status) {
   return status == 301 || status == 302 || status == 303 || status == 307 || status == 308;
 }
 
+Json json_or_null(std::string_view text) {
+  try {
+    return parse_json(text, "the listing");
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
 std::optional<Listing> parse_listing(std::string_view text, RepoKind kind) {
-  const Json info = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json info = json_or_null(text);
   try {
     Listing listing{.commit = info.at("sha").get<std::string>()};
     if (kind == RepoKind::kModel) {
@@ -45,7 +54,7 @@ std::optional<Listing> parse_listing(std::string_view text, RepoKind kind) {
 }
 
 std::optional<std::vector<std::string>> parse_tree(std::string_view text) {
-  const Json entries = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json entries = json_or_null(text);
   if (!entries.is_array()) return std::nullopt;
   try {
     std::vector<std::string> files;

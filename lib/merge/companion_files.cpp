@@ -5,6 +5,7 @@
 
 #include "adapter/path_regex.hpp"
 #include "core/log.hpp"
+#include "core/small_file.hpp"
 #include "hub/hub.hpp"
 #include "text/tokenizer_edits.hpp"
 
@@ -81,7 +82,7 @@ std::map<std::string, std::string> companion_files(const fs::path& base_folder,
   }
   for (const char* name : kProcessorFiles) {
     if (!merged.family->names.other_parts.empty() && fs::exists(base_folder / name))
-      files[name] = read_file(base_folder / name);
+      files[name] = read_small_file(base_folder / name);
   }
   files[kConfig] = config.dump(2) + "\n";
   files[kGenerationConfig] = generation.dump(2) + "\n";

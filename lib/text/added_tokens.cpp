@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "text/unicode.hpp"
 
 namespace peftrun::text {
@@ -30,7 +31,13 @@ AddedToken AddedToken::read(const Field& field, bool special_by_default) {
 }
 
 void TokenFinder::add(std::string_view spelling, const AddedToken& token) {
+  constexpr size_t kMaxNodes = size_t{4} << 20U;
   if (spelling.empty()) return;
+  if (edges_.size() + spelling.size() > kMaxNodes) {
+    throw InputError(
+        "the added tokens of tokenizer.json and its settings have more than the limit of {} MiB; remove some",
+        kMaxNodes >> 20U);
+  }
   first_bytes_.set(static_cast<unsigned char>(spelling.front()));
   size_t node = 0;
   for (const char byte : spelling)

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/error.hpp"
+#include "core/ordered_json.hpp"
 
 namespace peftrun::text {
 namespace {
@@ -18,11 +19,9 @@ constexpr int32_t kStandInLabel = kToolsLabel - 1;
 OrderedJson parsed_arguments(const OrderedJson& arguments) {
   if (!arguments.is_string()) return arguments;
   const auto& spelled = arguments.get_ref<const std::string&>();
-  try {
-    return parse_json(spelled, "arguments").is_object() ? OrderedJson::parse(spelled) : arguments;
-  } catch (const InputError&) {
-    return arguments;
-  }
+  if (!Json::accept(spelled)) return arguments;
+  const Json parsed = parse_json(spelled, "a tool call's arguments");
+  return parsed.is_object() ? in_written_order(parsed, spelled, "a tool call's arguments") : arguments;
 }
 
 bool is_reasoning(std::string_view key) {

@@ -6,6 +6,7 @@
 
 #include "core/strings.hpp"
 #include "text/byte_alphabet.hpp"
+#include "text/growth.hpp"
 #include "text/metaspace.hpp"
 #include "text/pattern.hpp"
 #include "text/unicode.hpp"
@@ -66,6 +67,12 @@ void byte_fallback(Tokens& tokens) {
   tokens = std::move(result);
 }
 
+size_t total_bytes(const Tokens& tokens) {
+  size_t bytes = 0;
+  for (const std::string& token : tokens) bytes += token.size();
+  return bytes;
+}
+
 void fuse(Tokens& tokens) { tokens = {join(tokens, "")}; }
 
 std::string replaced(std::string_view token, const Pattern& pattern, std::string_view content) {
@@ -73,6 +80,7 @@ std::string replaced(std::string_view token, const Pattern& pattern, std::string
   size_t position = 0;
   for (const Span match : pattern(token)) {
     result.append(token.substr(position, match.begin - position)).append(content);
+    check_growth(token.size(), result.size());
     position = match.end;
   }
   return result.append(token.substr(position));
@@ -125,7 +133,11 @@ Decoder::Decoder(const Field& definition) : separator_(definition.given() ? "" :
 }
 
 std::string Decoder::apply(Tokens tokens) const {
-  for (const Step& step : steps_) step(tokens);
+  const size_t bytes = total_bytes(tokens);
+  for (const Step& step : steps_) {
+    step(tokens);
+    check_growth(bytes, total_bytes(tokens));
+  }
   return join(tokens, separator_);
 }
 

@@ -101,9 +101,13 @@ void Field::expect(bool satisfied, std::string_view kind) const {
 std::vector<Field> steps_of(const Field& component, std::string_view list_key) {
   if (!component.given()) return {};
   if (component["type"].string() != "Sequence") return {component};
+  constexpr size_t kMaxSteps = 1000;
+  const Field members = component[list_key];
   std::vector<Field> steps;
-  for (const Field& member : component[list_key].items()) {
-    for (Field& step : steps_of(member, list_key)) steps.push_back(std::move(step));
+  for (size_t i = 0; i < members.array().size(); ++i) {
+    for (Field& step : steps_of(members.item(i), list_key)) steps.push_back(std::move(step));
+    if (steps.size() > kMaxSteps)
+      members.malformed(fmt::format("it has more than the limit of {} steps", kMaxSteps));
   }
   return steps;
 }

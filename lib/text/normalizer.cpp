@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "text/growth.hpp"
 #include "text/normal_form.hpp"
 #include "text/pattern.hpp"
 
@@ -14,6 +15,7 @@ Normalizer::Step normal_form(NormalForm form) {
 
 Normalizer::Step prepend(std::string prefix) {
   return [prefix = std::move(prefix)](const AlignedText& text) {
+    check_growth(text.size(), prefix.size() + text.size());
     AlignedText result;
     result.reserve(prefix.size() + text.size());
     result.append_prefix(prefix, text, 0);
@@ -29,6 +31,7 @@ Normalizer::Step replace(Pattern pattern, std::string content) {
     size_t position = 0;
     for (const Span match : pattern(text.view())) {
       result.append(text, {position, match.begin});
+      check_growth(text.size(), result.size() + content.size());
       result.append(content, text.origin(match));
       position = match.end;
     }
@@ -68,9 +71,11 @@ Normalizer::Normalizer(const Field& definition) {
 }
 
 AlignedText Normalizer::apply(AlignedText text) const {
+  const size_t bytes = text.size();
   for (const Step& step : steps_) {
     if (text.size() == 0) break;
     text = step(std::move(text));
+    check_growth(bytes, text.size());
   }
   return text;
 }

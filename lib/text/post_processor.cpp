@@ -12,6 +12,7 @@ int32_t read_id(const Field& field, int32_t vocabulary_size) {
 }
 
 PostProcessor read_template(const Field& step, int32_t vocabulary_size) {
+  constexpr size_t kMaxAddedIds = 1000;
   PostProcessor result;
   int texts = 0;
   for (const Field& piece : step["single"].items()) {
@@ -23,6 +24,8 @@ PostProcessor read_template(const Field& step, int32_t vocabulary_size) {
     for (const Field& id : step["special_tokens"][name]["ids"].items()) {
       (texts == 0 ? result.before : result.after).push_back(read_id(id, vocabulary_size));
     }
+    if (result.before.size() + result.after.size() > kMaxAddedIds)
+      step.malformed(fmt::format("it adds more than the limit of {} tokens to a text", kMaxAddedIds));
   }
   if (texts != 1) {
     step["single"].unsupported(fmt::format("a template that holds the text {} times", texts), "one $A");

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "text/byte_alphabet.hpp"
+#include "text/growth.hpp"
 #include "text/metaspace.hpp"
 #include "text/pattern.hpp"
 
@@ -158,7 +159,10 @@ Words PreTokenizer::apply(const AlignedText& text, Span part) const {
   Words words;
   words.text.append(text, part);
   words.spans.push_back({0, words.text.size()});
-  for (const Step& step : steps_) step(words);
+  for (const Step& step : steps_) {
+    step(words);
+    check_growth(part.end - part.begin, words.text.size());
+  }
   return words;
 }
 

@@ -161,7 +161,7 @@ class Translator {
 
   // For PCRE2 a bare script name also takes the characters that the script shares with others.
   static std::string property(bool negated, std::string_view name) {
-    if (name.starts_with('^')) return property(!negated, name.substr(1));
+    for (; name.starts_with('^'); name.remove_prefix(1)) negated = !negated;
     int error = 0;
     const bool is_script = compile(fmt::format(R"(\p{{sc:{}}})", name), error) != nullptr;
     return fmt::format(R"(\{}{{{}{}}})", negated ? 'P' : 'p', is_script ? "sc:" : "", name);
@@ -176,6 +176,9 @@ class Translator {
 }  // namespace
 
 Regex::Regex(std::string_view expression, const Field& source) : place_(source.place()) {
+  constexpr size_t kMaxBytes = 65536;
+  if (expression.size() > kMaxBytes)
+    source.malformed(fmt::format("the regular expression is longer than the limit of {} bytes", kMaxBytes));
   int error = 0;
   Owned<pcre2_code> code = compile(Translator(expression, source).translate(), error);
   if (!code) source.malformed(fmt::format("the regular expression is invalid: {}", message_of(error)));

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/sha256.hpp"
+#include "core/small_file.hpp"
 #include "text/added_tokens.hpp"
 #include "text/bpe.hpp"
 #include "text/decoder.hpp"
@@ -46,7 +47,7 @@ std::string fingerprint_of(const fs::path& folder, const fs::path& model_folder,
         folder / "added_tokens.json", folder / "config.json", model_folder / "config.json"}) {
     const auto found = replaced.find(path.filename().string());
     const std::string content = found != replaced.end() ? found->second
-                                : fs::exists(path)      ? read_file(path)
+                                : fs::exists(path)      ? read_small_file(path)
                                                         : "";
     hash.add(fmt::format("{}:", content.size()));
     hash.add(content);

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/small_file.hpp"
 #include "core/strings.hpp"
 #include "text/bpe.hpp"
 #include "text/tokenizer_files.hpp"
@@ -231,7 +232,7 @@ namespace peftrun {
 TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
   TokenizerFileSet files;
   for (const std::string& name : tokenizer_file_names()) {
-    if (text::has_entry(folder / name)) files[name] = read_file(folder / name);
+    if (text::has_entry(folder / name)) files[name] = read_small_file(folder / name);
   }
   return files;
 }

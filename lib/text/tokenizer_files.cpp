@@ -4,6 +4,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/error.hpp"
@@ -254,17 +255,17 @@ std::vector<Field> TokenizerFiles::extra_tokens() const {
 std::vector<AddedToken> TokenizerFiles::added_tokens(const Vocabulary& vocabulary) const {
   const std::vector<Field> named = named_tokens();
   const std::vector<Field> extra = extra_tokens();
-  const auto is_among = [](const std::vector<Field>& fields, const std::string& content) {
-    return std::ranges::any_of(
-        fields, [&](const Field& field) { return AddedToken::read(field, true).content == content; });
-  };
 
   Numbering numbering(vocabulary);
   for (const Listed& listed : read_token_list(tokenizer_.root["added_tokens"])) numbering.put(listed);
   if (has_old_layout()) {
+    std::unordered_set<std::string> special;
+    for (const std::vector<Field>* fields : {&named, &extra}) {
+      for (const Field& field : *fields) special.insert(AddedToken::read(field, true).content);
+    }
     for (Listed& listed : read_ids_by_token(old_added_tokens_.root)) {
       if (numbering.find(listed.token.content) != nullptr) continue;
-      listed.token.special = is_among(named, listed.token.content) || is_among(extra, listed.token.content);
+      listed.token.special = special.contains(listed.token.content);
       listed.token.normalized = !listed.token.special;
       numbering.put(listed);
     }

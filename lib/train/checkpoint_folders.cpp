@@ -9,10 +9,9 @@
 #include "adapter/adapter_writer.hpp"
 #include "adapter/peft_config.hpp"
 #include "adapter/trained_base.hpp"
+#include "core/file_digest.hpp"
 #include "core/folders.hpp"
-#include "core/sha256.hpp"
 #include "core/staged_folder.hpp"
-#include "core/units.hpp"
 #include "text/tokenizer.hpp"
 #include "train/metrics.hpp"
 #include "train/progress.hpp"
@@ -24,14 +23,6 @@ constexpr const char* kChecksumsFile = "SHA256SUMS";  // As sha256sum writes and
 constexpr std::string_view kPrefix = "step-";
 constexpr std::array kRequiredFiles{kProgressFile,  kStateFile,          kMetricsFile,
                                     kRunRecordFile, kAdapterWeightsFile, kAdapterConfigFile};
-
-std::string checksum(const fs::path& path) {
-  const InputFile file(path);
-  Sha256 hash;
-  for (int64_t offset = 0; offset < file.size(); offset += kMiB)
-    hash.add(file.read(offset, std::min(kMiB, file.size() - offset)));
-  return hash.finish();
-}
 
 bool is_own_file(const std::string& name) {
   return name == kChecksumsFile || std::ranges::count(kRequiredFiles, name) > 0 ||
@@ -75,7 +66,7 @@ std::optional<std::string> CheckpointFolders::damage(int64_t step) const {
     }
     for (const auto& [name, sum] : sums) {
       if (!fs::exists(checkpoint / name, ignored)) return name + " is missing";
-      if (checksum(checkpoint / name) != sum) return name + " does not match its checksum";
+      if (file_digest(checkpoint / name) != sum) return name + " does not match its checksum";
     }
   } catch (const Error& unreadable) {
     return unreadable.what();
@@ -90,7 +81,7 @@ void CheckpointFolders::write(int64_t step, const std::function<void(const fs::p
   fill(staged.temporary_path());
   std::string sums;
   for (const fs::path& file : entries_of(staged.temporary_path()))
-    sums += fmt::format("{}  {}\n", checksum(file), file.filename().string());
+    sums += fmt::format("{}  {}\n", file_digest(file), file.filename().string());
   StagedFile(staged.temporary_path() / kChecksumsFile, sums).commit();
   staged.commit(is_own_file);
 }

@@ -7,20 +7,22 @@
 
 #include "config/load.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "data/data_file.hpp"
 #include "data/load.hpp"
+#include "run_probe.hpp"
 #include "text/tokenizer.hpp"
 
-int main(int argc, char** argv) try {
-  using namespace peftrun;
-  if (argc == 3 && std::string_view(argv[1]) == "--rows") {
-    const auto rows = DataFile(argv[2], {}, RowFormat::kAuto).open();
+namespace peftrun {
+namespace {
+
+void probe(const std::vector<std::string>& words) {
+  if (words.size() == 2 && words[0] == "--rows") {
+    const auto rows = DataFile(words[1], {}, RowFormat::kAuto).open();
     while (const std::optional<RawRow> row = rows->next()) fmt::print("{}\n", row->json);
-    return 0;
+    return;
   }
-  if (argc < 2) throw InputError("usage: probe_data CONFIG [KEY=VALUE...]");
-  const Config config = load_config(argv[1], std::vector<std::string>(argv + 2, argv + argc));
+  if (words.empty()) throw InputError("usage: probe_data CONFIG [KEY=VALUE...]");
+  const Config config = load_config(words[0], std::span(words).subspan(1));
   const Tokenizer tokenizer = Tokenizer::load(config.model.path);
   const Datasets data =
       load_datasets(config, {&tokenizer}, {.vocabulary = tokenizer.size()}, Purpose::kTrain);
@@ -31,11 +33,9 @@ int main(int argc, char** argv) try {
     return list;
   };
   fmt::print("{}\n", Json{{"train", texts(data.train)}, {"eval", texts(data.eval)}}.dump());
-  return 0;
-} catch (const peftrun::Error& error) {
-  peftrun::log::error(error.what());
-  return static_cast<int>(error.code());
-} catch (const std::exception& error) {
-  peftrun::log::error(error.what());
-  return 3;  // Tests tell an exception that escaped the library from a failure that it reported.
 }
+
+}  // namespace
+}  // namespace peftrun
+
+int main(int argc, char** argv) { return peftrun::run_probe(peftrun::probe, argc, argv); }

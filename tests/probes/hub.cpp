@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "core/log.hpp"
+#include "run_probe.hpp"
 
-int main(int argc, char** argv) try {
-  using namespace peftrun;
+namespace peftrun {
+namespace {
+
+void probe(const std::vector<std::string>& words) {
   const std::map<std::string, Content> contents = {
       {"model", Content::kModel}, {"tokenizer", Content::kTokenizer}, {"adapter", Content::kAdapter}};
-  const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() < 2 || words.size() > 3 || !contents.contains(words[0])) {
     throw InputError("usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION]");
   }
@@ -21,11 +22,9 @@ int main(int argc, char** argv) try {
   settings.first_retry_seconds = 0.005;
   const Location location{words[1], words.size() == 3 ? words[2] : "", contents.at(words[0])};
   fmt::print("{}\n", fetch(location, settings).string());
-  return 0;
-} catch (const peftrun::Error& error) {
-  peftrun::log::error(error.what());
-  return static_cast<int>(error.code());
-} catch (const std::exception& error) {
-  peftrun::log::error(error.what());
-  return 3;  // Tests tell an exception that escaped the library from a failure that it reported.
 }
+
+}  // namespace
+}  // namespace peftrun
+
+int main(int argc, char** argv) { return peftrun::run_probe(peftrun::probe, argc, argv); }

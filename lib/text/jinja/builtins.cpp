@@ -32,7 +32,6 @@ Entries gather_entries(const Call& call) {
     for (const Value& pair : pairs) {
       const std::shared_ptr<const List> parts = pair.iterate();
       if (parts->items.size() != 2) pair.reject("a key and a value");
-      call.context.spend(entries.size());
       put(entries, parts->items[0], parts->items[1]);
     }
   }
@@ -54,7 +53,9 @@ constexpr NamedBuiltin kFunctions[]{
     {"dict", [](const Call& call) { return Value::dict(gather_entries(call)); }},
     {"namespace",
      [](const Call& call) {
-       return Value::name_space(&call.context.namespaces.emplace_back(gather_entries(call)));
+       Entries& entries = call.context.namespaces.emplace_back(gather_entries(call));
+       call.context.held.add(sizeof(Entries) + bytes_of(entries));
+       return Value::name_space(&entries);
      }},
     {"strftime_now", strftime_now},
     {"raise_exception",
@@ -122,10 +123,10 @@ Value loop_cycle(const Call& call) {
 }  // namespace
 
 Value Call::run(Builtin builtin) const {
-  context.spend(self.breadth());
-  for (const Value& argument : positional) context.spend(argument.breadth());
+  spend(self.breadth());
+  for (const Value& argument : positional) spend(argument.breadth());
   Value result = builtin(*this);
-  context.spend(result.breadth());
+  spend(result.breadth());
   return result;
 }
 

@@ -15,14 +15,9 @@ namespace peftrun::jinja {
 // What one render owns.
 struct Context {
   std::tm now{};
-  int64_t max_steps = 0;
-  int64_t steps = 0;
+  int depth = 0;
   std::deque<Entries> namespaces;
-
-  void spend(size_t count) {
-    steps += static_cast<int64_t>(count);
-    if (steps > max_steps) throw Fault("the template takes more than {} steps", max_steps);
-  }
+  Held held;  // By the namespaces.
 };
 
 struct Parameter {
@@ -35,6 +30,7 @@ struct Call {
   Value self;  // What is filtered or tested, or the method's object.
   Values positional;
   Entries named;
+  Held held;  // By the arguments.
 
   // Runs the function, and charges for what goes in and comes out.
   Value run(Builtin builtin) const;

@@ -7,14 +7,14 @@ namespace peftrun::jinja {
 using Kind = Expression::Kind;
 
 Value Renderer::paid(Value value) {
-  context_.spend(value.breadth());
+  spend(value.breadth());
   return value;
 }
 
 Value Renderer::evaluate(const Expression& expression, const Scope& scope) {
   return on_line(expression.line, [&] {
-    const Deeper level(depth_, kMaxRenderDepth);
-    context_.spend(1);
+    const Deeper level(context_.depth, kMaxRenderDepth);
+    spend(1);
     return evaluate_kind(expression, scope);
   });
 }
@@ -37,7 +37,7 @@ Value Renderer::evaluate_kind(const Expression& expression, const Scope& scope) 
     case Kind::kItem:
     case Kind::kSlice: {
       const Value object = operand(0);
-      if (object.if_text() != nullptr) context_.spend(object.breadth());
+      if (object.if_text() != nullptr) spend(object.breadth());
       if (expression.kind == Kind::kItem) return get_item(object, operand(1));
       return paid(get_slice(object, operand(1), operand(2), operand(3)));
     }
@@ -70,6 +70,7 @@ Value Renderer::evaluate_kind(const Expression& expression, const Scope& scope) 
 Value Renderer::evaluate_collection(const Expression& expression, const Scope& scope) {
   Values items;
   items.reserve(expression.operands.size());
+  const Held held(bytes_of(items));
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
   if (expression.kind != Kind::kDict)
     return Value::list(std::move(items), expression.kind == Kind::kList ? ListKind::kList : ListKind::kTuple);
@@ -82,10 +83,7 @@ Value Renderer::evaluate_comparison(const Expression& chain, const Scope& scope)
   Value left = evaluate(chain.operands[0], scope);
   for (size_t i = 0; i < chain.operators.size(); ++i) {
     Value right = evaluate(chain.operands[i + 1], scope);
-    const Operator operation = chain.operators[i];
-    const bool searches = operation == Operator::kIn || operation == Operator::kNotIn;
-    context_.spend(std::min(right.weight(), left.weight() * (searches ? right.breadth() : 1)));
-    if (!apply(operation, left, right).is_true()) return false;
+    if (!apply(chain.operators[i], left, right).is_true()) return false;
     left = std::move(right);
   }
   return true;
@@ -115,12 +113,12 @@ Call Renderer::gather_arguments(const Expression& expression, Value self, const 
       call.positional.insert(call.positional.end(), list->items.begin(), list->items.end());
     } else if (keyword.str() == "**") {
       for (const auto& [name, value] : argument.entries()) {
-        context_.spend(call.named.size());
         put(call.named, name.text(), value);
       }
     } else {
       put(call.named, keyword.borrowed(), std::move(argument));
     }
+    call.held.set(bytes_of(call.positional) + bytes_of(call.named));
   }
   return call;
 }

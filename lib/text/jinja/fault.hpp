@@ -17,7 +17,9 @@ constexpr int64_t kMaxRange = 100'000;          // As in Jinja's sandbox.
 constexpr int kMaxNesting = 256;                // Of values, and of the syntax tree.
 constexpr int kMaxRenderDepth = 1000;           // Expressions and blocks under way, through all macro calls.
 constexpr int64_t kMaxSteps = 50'000'000;
-constexpr size_t kBytesPerStep = 64;
+constexpr size_t kBytesPerStep =
+    64;  // That are copied or compared. Work on single characters costs a step each.
+constexpr size_t kMaxHeldBytes = size_t{384} << 20U;
 
 // What is wrong with a template or its variables. Template turns it into an InputError.
 struct Fault : std::runtime_error {

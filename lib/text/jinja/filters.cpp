@@ -31,7 +31,7 @@ Value tojson(const Call& call) {
     style.item_separator = get_item(separators, 0).str();
     style.key_separator = get_item(separators, 1).str();
   }
-  call.context.spend(call.self.weight());
+  spend(call.self.weight());
   return to_json(call.self, style);
 }
 
@@ -100,6 +100,7 @@ Value format(const Call& call) {
 
 Value count_words(const Call& call) {
   const std::string string = to_text(call.alone()).str();
+  spend(string.size());
   int64_t words = 0;
   bool was_in_word = false;
   for (size_t at = 0; at < string.size();) {
@@ -115,6 +116,7 @@ Value count_words(const Call& call) {
 template <typename Number, typename... Base>
 std::optional<Number> parse(const Value& value, Base... base) {
   if (value.if_text() == nullptr) return std::nullopt;
+  spend(value.str().size());
   const Span kept = stripped(value.str(), Side::kBoth);
   std::string digits = value.str().substr(kept.begin, kept.end - kept.begin);
   std::erase(digits, '_');

@@ -19,8 +19,14 @@ MarkedText apply_specification(const Value& value, std::string_view specificatio
     if (digits > kMostDigits) throw Fault("the format '{}' is too wide", specification);
   }
   const std::string pattern = fmt::format("{{:{}}}", specification);
-  const auto formatted = [&](const auto& argument) { return fmt::format(fmt::runtime(pattern), argument); };
+  const auto formatted = [&](const auto& argument) {
+    std::string text = fmt::format(fmt::runtime(pattern), argument);
+    spend(text.size());
+    return text;
+  };
   try {
+    // fmt would give one byte, where Python gives a character.
+    if (specification.ends_with('c')) throw fmt::format_error("c");
     if (!value.is_number()) return value.text().respelled(formatted(value.str()));
     const bool as_float =
         value.is_float() || std::string_view("eEfFgG").find(specification.back()) != kNowhere;
@@ -62,7 +68,8 @@ MarkedText percent_format(const MarkedText& pattern, const Value& arguments) {
   for (size_t at = source.find('%'); at != kNowhere; at = source.find('%', done)) {
     out.append(pattern.part(done, at++));
     const Value* value = nullptr;
-    if (const size_t close = source.find(')', at); source.substr(at).starts_with('(') && close != kNowhere) {
+    const size_t close = source.substr(at).starts_with('(') ? source.find(')', at) : kNowhere;
+    if (close != kNowhere) {
       const Value key = std::string(source.substr(at + 1, close - at - 1));
       value = find(arguments.entries(), key);
       if (value == nullptr) throw Fault("the format needs the key '{}'", key.str());

@@ -27,11 +27,11 @@ Value follow(Value item, const Value& path) {
 }
 
 // Each item, after what it is compared by.
-Entries keyed(const Call& call, const Values& items, const Value& path, const Value& case_sensitive) {
+Entries keyed(const Values& items, const Value& path, const Value& case_sensitive) {
   Entries pairs;
   for (const Value& item : items) {
     Value key = follow(item, path);
-    call.context.spend(key.weight());
+    spend(key.weight());
     if (!case_sensitive.is_true() && key.if_text() != nullptr) key = recase(key.text(), Case::kLower);
     pairs.emplace_back(std::move(key), item);
   }
@@ -56,7 +56,7 @@ Value sort(const Call& call) {
     const std::vector<MarkedText> parts = split(path.text(), ",", -1, Side::kLeft);
     paths.assign(parts.rbegin(), parts.rend());  // The sort is stable, so the weakest key goes first.
   }
-  for (const Value& each : paths) items = sorted(keyed(call, items, each, case_sensitive), reverse.is_true());
+  for (const Value& each : paths) items = sorted(keyed(items, each, case_sensitive), reverse.is_true());
   return Value::list(std::move(items));
 }
 
@@ -65,13 +65,12 @@ Value sort_dict(const Call& call) {
       call.bind({{"case_sensitive", false}, {"by", "key"}, {"reverse", false}});
   if (by.str() != "key" && by.str() != "value") throw Fault("a dict is sorted by 'key' or by 'value'");
   const Values pairs = item_pairs(call.self.entries());
-  return Value::list(
-      sorted(keyed(call, pairs, by.str() == "key" ? 0 : 1, case_sensitive), reverse.is_true()));
+  return Value::list(sorted(keyed(pairs, by.str() == "key" ? 0 : 1, case_sensitive), reverse.is_true()));
 }
 
 Entries keyed_by_arguments(const Call& call) {
   const auto [case_sensitive, path] = call.bind({{"case_sensitive", false}, {"attribute", None()}});
-  return keyed(call, items_of(call.self), path, case_sensitive);
+  return keyed(items_of(call.self), path, case_sensitive);
 }
 
 template <bool kLargest>
@@ -106,7 +105,7 @@ Value sum(const Call& call) {
   auto [path, total] = call.bind({{"attribute", None()}, {"start", 0}});
   for (const Value& item : items_of(call.self)) {
     total = apply(Operator::kAdd, total, follow(item, path));
-    call.context.spend(total.breadth());
+    spend(total.breadth());
   }
   return total;
 }
@@ -116,12 +115,17 @@ Value run_named(const Call& call, size_t index, const Value& item, std::string_v
   const std::string& name = call.positional[index].str();
   const Builtin builtin = kind == "test" ? find_test(name) : find_filter(name);
   if (builtin == nullptr) reject_unknown(kind, name);
-  const Values arguments(call.positional.begin() + static_cast<int64_t>(index) + 1, call.positional.end());
-  return Call{call.context, item, arguments, call.named}.run(builtin);
+  const Deeper level(call.context.depth, kMaxRenderDepth);  // `map` may name itself.
+  const auto first = call.positional.begin() + static_cast<int64_t>(index) + 1;
+  Call inner{call.context, item, {first, call.positional.end()}, call.named};
+  inner.held.set(bytes_of(inner.positional) + bytes_of(inner.named));
+  spend(inner.named.size());
+  return inner.run(builtin);
 }
 
 Value map(const Call& call) {
   Values items = call.self.is_true() ? items_of(call.self) : Values();
+  const Held held(bytes_of(items));
   for (Value& item : items) {
     if (!call.positional.empty()) {
       item = run_named(call, 0, item, "filter");

@@ -14,11 +14,18 @@ void check_size(size_t bytes, size_t marks) {
 
 }  // namespace
 
-MarkedText::MarkedText(std::string bytes) : bytes_(std::move(bytes)) { check_size(size(), 0); }
+MarkedText::MarkedText(std::string bytes) : bytes_(std::move(bytes)) {
+  check_size(size(), 0);
+  count_bytes();
+}
+
+void MarkedText::count_bytes() { held_.set(kOverheadBytes + bytes_.capacity() + bytes_of(marks_)); }
 
 void MarkedText::append(std::string_view bytes) {
   check_size(size() + bytes.size(), 0);
+  spend(1);
   bytes_ += bytes;
+  count_bytes();
 }
 
 void MarkedText::append(const MarkedText& other) {
@@ -33,11 +40,14 @@ void MarkedText::append(const MarkedText& other) {
       marks_.push_back({moved, label});
     }
   }
+  spend(1 + other.marks_.size());
   bytes_ += other.bytes_;
+  count_bytes();
 }
 
 MarkedText MarkedText::part(size_t begin, size_t end) const {
   MarkedText result(bytes_.substr(begin, end - begin));
+  spend(2 + marks_.size());
   for (const auto& [span, label] : marks_) {
     const size_t from = std::max(span.begin, begin);
     const size_t to = std::min(span.end, end);
@@ -45,6 +55,7 @@ MarkedText MarkedText::part(size_t begin, size_t end) const {
     if (from < to || (from == to && (span.begin == span.end || begin == end)))
       result.marks_.push_back({{from - begin, to - begin}, label});
   }
+  result.count_bytes();
   return result;
 }
 
@@ -53,6 +64,7 @@ MarkedText MarkedText::respelled(std::string bytes) const {
   const auto move = [&](size_t at) { return at == size() ? result.size() : std::min(at, result.size()); };
   for (const auto& [span, label] : marks_)
     result.marks_.push_back({{move(span.begin), move(span.end)}, label});
+  result.count_bytes();
   return result;
 }
 

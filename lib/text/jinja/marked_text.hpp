@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/jinja/budget.hpp"
 #include "text/span.hpp"
 
 namespace peftrun::jinja {
@@ -43,8 +44,11 @@ class MarkedText {
   MarkedText respelled(std::string bytes) const;
 
  private:
+  void count_bytes();
+
   std::string bytes_;
   std::vector<Mark> marks_;
+  Held held_;
 };
 
 }  // namespace peftrun::jinja

@@ -1,9 +1,11 @@
 #include "text/jinja/operators.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "text/jinja/print.hpp"
+#include "text/jinja/strings.hpp"
 
 namespace peftrun::jinja {
 namespace {
@@ -84,7 +86,11 @@ Value repeat(const Value& sequence, int64_t times) {
   if (!sequence.is_true()) return sequence;
   if (const MarkedText* string = sequence.if_text()) {
     MarkedText repeated;
-    for (int64_t i = 0; i < times; ++i) repeated.append(*string);
+    // By doubling, from the highest bit of `times` down.
+    for (int bit = times > 0 ? std::bit_width(static_cast<uint64_t>(times)) : 0; bit-- > 0;) {
+      repeated.append(MarkedText(repeated));
+      if (((times >> bit) & 1) != 0) repeated.append(*string);
+    }
     return repeated;
   }
   const List& list = *sequence.if_list();
@@ -98,7 +104,7 @@ Value repeat(const Value& sequence, int64_t times) {
 bool is_sequence(const Value& value) { return value.if_text() != nullptr || value.if_list() != nullptr; }
 
 bool contains(const Value& whole, const Value& part) {
-  if (whole.if_text() != nullptr) return whole.str().find(part.str()) != std::string::npos;
+  if (whole.if_text() != nullptr) return find_text(whole.str(), part.str(), Side::kLeft) != std::string::npos;
   if (whole.if_dict() != nullptr) return find(whole.entries(), part) != nullptr;
   const std::shared_ptr<const List> list = whole.iterate();
   return std::ranges::any_of(list->items, [&](const Value& item) { return item == part; });

@@ -20,6 +20,7 @@ std::string float_text(double number) {
 // Between quotes, with a backslash before what Python and JSON both escape. `escape` gives any other escape.
 template <typename Escape>
 void print_quoted(const MarkedText& string, char quote, MarkedText& out, const Escape& escape) {
+  spend(string.size());
   std::string body;
   for (size_t at = 0; at < string.size();) {
     const auto [code, size] = text::character_at(string.str(), at);
@@ -28,6 +29,7 @@ void print_quoted(const MarkedText& string, char quote, MarkedText& out, const E
     } else if (code == '\n' || code == '\r' || code == '\t') {
       body += code == '\n' ? "\\n" : (code == '\r' ? "\\r" : "\\t");
     } else if (const std::string escaped = escape(static_cast<uint32_t>(code)); !escaped.empty()) {
+      spend(escaped.size());
       body += escaped;
     } else {
       body.append(string.str(), at, size);

@@ -6,8 +6,15 @@
 
 namespace peftrun::jinja {
 
+namespace {
+
+constexpr size_t kNamesPerStep = 8;
+
+}  // namespace
+
 const Value* Scope::find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer.get()) {
+    spend(1 + scope->variables.size() * (1 + name.size() / kBytesPerStep) / kNamesPerStep);
     for (const auto& [known, value] : scope->variables) {
       if (known == name) return &value;
     }
@@ -16,6 +23,7 @@ const Value* Scope::find(std::string_view name) const {
 }
 
 void Scope::set(std::string_view name, Value value) {
+  spend(variables.size() * (1 + name.size() / kBytesPerStep) / kNamesPerStep);
   const auto known =
       std::ranges::find_if(variables, [&](const auto& variable) { return variable.first == name; });
   if (known == variables.end()) {
@@ -34,8 +42,8 @@ MarkedText Renderer::render(const Body& body, const Entries& variables) {
 }
 
 Renderer::Flow Renderer::run(const Body& body, const ScopePointer& scope, MarkedText& out) {
-  const Deeper level(depth_, kMaxRenderDepth);
-  context_.spend(1);
+  const Deeper level(context_.depth, kMaxRenderDepth);
+  spend(1);
   for (const Statement& statement : body) {
     const Flow flow = on_line(statement.line, [&] { return run(statement, scope, out); });
     if (flow != Flow::kNext) return flow;
@@ -46,7 +54,7 @@ Renderer::Flow Renderer::run(const Body& body, const ScopePointer& scope, Marked
 Renderer::Flow Renderer::run(const Statement& statement, const ScopePointer& scope, MarkedText& out) {
   using Kind = Statement::Kind;
   const std::vector<Expression>& expressions = statement.expressions;
-  context_.spend(1);
+  spend(1);
   switch (statement.kind) {
     case Kind::kOutput:
       write(evaluate(expressions[0], *scope), out);
@@ -98,10 +106,11 @@ Renderer::Flow Renderer::run_loop(const Statement& loop, const ScopePointer& sco
   const Expression& target = loop.expressions[0];
   const Value sequence = evaluate(loop.expressions[1], *scope);
   std::shared_ptr<const List> list = sequence.iterate();
-  if (sequence.if_list() == nullptr) context_.spend(list->items.size());
+  if (sequence.if_list() == nullptr) spend(list->items.size());
   const ScopePointer pass = inside(scope);
   if (loop.expressions.size() > 2) {
     Values kept = list->items;
+    const Held held(bytes_of(kept));
     std::erase_if(kept, [&](const Value& item) {
       assign(target, item, *pass);
       return !evaluate(loop.expressions[2], *pass).is_true();
@@ -132,7 +141,7 @@ void Renderer::run_capture(const Statement& capture, const ScopePointer& scope, 
 
 void Renderer::write(const Value& value, MarkedText& out) {
   if (is_strict_ && (value.is_undefined() || value.is_none())) value.reject("text");
-  context_.spend(value.weight());
+  spend(value.weight());
   print(value, out);
 }
 
@@ -141,7 +150,10 @@ void Renderer::assign(const Expression& target, Value value, Scope& scope) {
   if (target.kind == Expression::Kind::kAttribute) {
     const Value object = evaluate(target.operands[0], scope);
     if (object.if_namespace() == nullptr) object.reject("a namespace to set an attribute of");
-    return put(*object.if_namespace(), target.value.borrowed(), std::move(value));
+    Entries& entries = *object.if_namespace();
+    const size_t bytes_before = bytes_of(entries);
+    put(entries, target.value.borrowed(), std::move(value));
+    return context_.held.add(bytes_of(entries) - bytes_before);
   }
   const std::shared_ptr<const List> parts = value.iterate();
   if (parts->items.size() != target.operands.size())
@@ -167,7 +179,9 @@ Value Renderer::call_macro(const Function& function, const Call& call) {
   if (!extra.empty() && !macro.takes_varargs)
     throw Fault("the macro '{}' takes at most {} arguments", macro.name, parameters.size());
   Entries named = call.named;
+  const Held held(bytes_of(extra) + bytes_of(named));
   const auto take = [&](std::string_view name) {
+    spend(named.size());
     const auto found =
         std::ranges::find_if(named, [&](const auto& entry) { return entry.first.str() == name; });
     if (found == named.end()) return false;

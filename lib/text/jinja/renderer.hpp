@@ -23,7 +23,7 @@ struct Scope {
 class Renderer {
  public:
   Renderer(const std::tm& now, int64_t max_steps, bool is_strict)
-      : context_{now, max_steps}, is_strict_(is_strict) {}
+      : budget_(max_steps), context_{now}, is_strict_(is_strict) {}
 
   MarkedText render(const Body& body, const Entries& variables);
 
@@ -51,9 +51,9 @@ class Renderer {
   // Charges for a value that was just built.
   Value paid(Value value);
 
+  Budget budget_;
   Context context_;
   bool is_strict_;
-  int depth_ = 0;
 };
 
 }  // namespace peftrun::jinja

@@ -57,6 +57,7 @@ struct Search {
 
 template <Side kSide>
 bool has_at(const std::string& text, const Value& end) {
+  spend(end.breadth());
   return kSide == kLeft ? text.starts_with(end.str()) : text.ends_with(end.str());
 }
 
@@ -80,7 +81,7 @@ template <Side kSide, bool kMustFind>
 Value position(const Call& call) {
   const Search search(call);
   const std::string_view text = search.within.str();
-  const size_t at = kSide == kLeft ? text.find(search.wanted.str()) : text.rfind(search.wanted.str());
+  const size_t at = find_text(text, search.wanted.str(), kSide);
   if (at != std::string_view::npos) return search.offset + count_characters(text.substr(0, at));
   if (kMustFind) throw Fault("the string does not hold '{}'", search.wanted.str());
   return -1;
@@ -129,6 +130,7 @@ Value zero_fill(const Call& call) {
 
 int64_t count_where(const Call& call, bool (*holds)(char32_t)) {
   const std::string& string = call.alone().str();
+  spend(string.size());
   int64_t total = 0;
   for (size_t at = 0; at < string.size(); at += text::character_at(string, at).size)
     total += holds(text::character_at(string, at).code) ? 1 : 0;

@@ -26,7 +26,7 @@ bool ends_line(char32_t code) {
 std::optional<Span> find_separator(std::string_view text, std::optional<std::string_view> separator,
                                    Side side) {
   if (separator) {
-    const size_t at = side == Side::kLeft ? text.find(*separator) : text.rfind(*separator);
+    const size_t at = find_text(text, *separator, side);
     return at == std::string_view::npos ? std::nullopt : std::optional(Span{at, at + separator->size()});
   }
   for (size_t passed = 0; passed < text.size();) {
@@ -34,6 +34,7 @@ std::optional<Span> find_separator(std::string_view text, std::optional<std::str
     const auto [code, size] = side == Side::kLeft ? character_at(text, at) : character_before(text, at);
     if (is_space(code)) return side == Side::kLeft ? Span{at, at + size} : Span{at - size, at};
     passed += size;
+    spend(1);
   }
   return std::nullopt;
 }
@@ -48,7 +49,10 @@ void add_part(std::vector<MarkedText>& parts, MarkedText part) {
 int64_t count_characters(std::string_view text) { return std::ranges::count_if(text, starts_character); }
 
 std::vector<size_t> character_starts(std::string_view text) {
+  spend(text.size() / 4);
+  const Held held((text.size() + 1) * sizeof(size_t));
   std::vector<size_t> starts;
+  starts.reserve(text.size() + 1);
   for (size_t at = 0; at < text.size(); ++at) {
     if (starts_character(text[at])) starts.push_back(at);
   }
@@ -70,9 +74,30 @@ bool is_digit(char32_t code) { return category(code) == UTF8PROC_CATEGORY_ND; }
 bool is_upper(char32_t code) { return category(code) == UTF8PROC_CATEGORY_LU; }
 bool is_lower(char32_t code) { return category(code) == UTF8PROC_CATEGORY_LL; }
 
+size_t find_text(std::string_view text, std::string_view wanted, Side side) {
+  if (wanted.size() > text.size()) return std::string_view::npos;
+  if (wanted.empty()) return side == Side::kLeft ? 0 : text.size();
+  // Each candidate is paid for: a text and a word that nearly match everywhere take the product of their
+  // sizes.
+  for (std::string_view starts = text.substr(0, text.size() - wanted.size() + 1);;) {
+    const size_t found = side == Side::kLeft ? starts.find(wanted[0]) : starts.rfind(wanted[0]);
+    if (found == std::string_view::npos) {
+      spend(starts.size() / kBytesPerStep);
+      return found;
+    }
+    const size_t at = starts.data() - text.data() + found;
+    const size_t passed = side == Side::kLeft ? found : starts.size() - found;
+    spend(1 + (passed + wanted.size()) / kBytesPerStep);
+    if (text.substr(at).starts_with(wanted)) return at;
+    starts = side == Side::kLeft ? starts.substr(found + 1) : starts.substr(0, found);
+  }
+}
+
 Span stripped(std::string_view text, Side side, std::optional<std::string_view> characters) {
   const auto goes = [&](size_t at, text::Character character) {
-    return characters ? characters->find(text.substr(at, character.size)) != std::string_view::npos
+    spend(1);
+    return characters ? find_text(*characters, text.substr(at, character.size), Side::kLeft) !=
+                            std::string_view::npos
                       : is_space(character.code);
   };
   Span rest{0, text.size()};
@@ -114,6 +139,7 @@ std::vector<MarkedText> split(const MarkedText& text, std::optional<std::string_
 }
 
 std::vector<MarkedText> split_lines(const MarkedText& text, bool keep_ends) {
+  spend(text.size());
   std::vector<MarkedText> lines;
   size_t begin = 0;
   for (size_t at = 0; at < text.size();) {
@@ -129,12 +155,16 @@ std::vector<MarkedText> split_lines(const MarkedText& text, bool keep_ends) {
 MarkedText replace(const MarkedText& text, std::string_view old, const MarkedText& with, int64_t most) {
   MarkedText result;
   size_t copied = 0;
-  for (size_t at = text.str().find(old); at != std::string::npos && most != 0; --most) {
+  const auto next_from = [&](size_t from) {
+    const size_t found = find_text(std::string_view(text.str()).substr(from), old, Side::kLeft);
+    return found == std::string::npos ? found : from + found;
+  };
+  for (size_t at = next_from(0); at != std::string::npos && most != 0; --most) {
     result.append(text.part(copied, at));
     result.append(with);
     copied = at + old.size();
     if (old.empty() && at == text.size()) break;
-    at = text.str().find(old, old.empty() ? at + character_at(text.str(), at).size : copied);
+    at = next_from(old.empty() ? at + character_at(text.str(), at).size : copied);
   }
   result.append(text.part(copied, text.size()));
   return result;
@@ -142,6 +172,7 @@ MarkedText replace(const MarkedText& text, std::string_view old, const MarkedTex
 
 MarkedText recase(const MarkedText& text, Case wanted) {
   constexpr char32_t kSharpS = 0xDF;  // Its upper case is two letters.
+  spend(text.size());
   std::string result;
   bool starts_word = true;
   for (size_t at = 0; at < text.size();) {

@@ -23,6 +23,9 @@ bool is_lower(char32_t code);
 
 enum class Side { kLeft, kRight, kBoth };
 
+// The first or the last place of `wanted` in `text`, or npos.
+size_t find_text(std::string_view text, std::string_view wanted, Side side);
+
 // What is left without any of `characters`, or else white space, at the ends.
 Span stripped(std::string_view text, Side side, std::optional<std::string_view> characters = std::nullopt);
 

@@ -10,13 +10,15 @@ namespace peftrun::jinja {
 namespace {
 
 constexpr size_t kMaxSourceBytes = size_t{1} << 20U;
+constexpr size_t kMaxMessageBytes = 4096;  // A fault may quote any value.
 
 template <typename Work>
 auto reporting_faults(const std::string& name, const Work& work) {
   try {
     return work();
   } catch (const Fault& fault) {
-    throw InputError("{}:{}: {}", name, std::max(fault.line, 1), fault.what());
+    throw InputError("{}:{}: {}", name, std::max(fault.line, 1),
+                     text::repair_utf8(std::string_view(fault.what()).substr(0, kMaxMessageBytes)));
   }
 }
 

@@ -38,9 +38,7 @@ bool is_sequence(const Value& value) {
 
 template <Operator kOperator>
 Value compare(const Call& call) {
-  const Value other = call.only_argument();
-  call.context.spend(other.weight());
-  return apply(kOperator, call.self, other);
+  return apply(kOperator, call.self, call.only_argument());
 }
 
 Value same_as(const Call& call) {

@@ -16,8 +16,10 @@ void Extent::add(const Value& member) {
 Value Value::list(Values items, ListKind kind) {
   Extent extent;
   for (const Value& item : items) extent.add(item);
+  Held held(kOverheadBytes + bytes_of(items));
+  spend(2 + items.size());
   Value value;
-  value.data_ = std::make_shared<const List>(List{std::move(items), kind, extent});
+  value.data_ = std::make_shared<const List>(List{std::move(items), kind, extent, std::move(held)});
   return value;
 }
 
@@ -27,8 +29,10 @@ Value Value::dict(Entries entries) {
     extent.add(key);
     extent.add(item);
   }
+  Held held(kOverheadBytes + bytes_of(entries));
+  spend(2 + entries.size());
   Value value;
-  value.data_ = std::make_shared<const Dict>(Dict{std::move(entries), extent});
+  value.data_ = std::make_shared<const Dict>(Dict{std::move(entries), extent, std::move(held)});
   return value;
 }
 
@@ -148,9 +152,10 @@ int Value::depth() const {
 }
 
 bool Value::operator==(const Value& other) const {
+  spend(1);
   if (is_number() && other.is_number()) return compare(other) == 0;
   if (data_.index() != other.data_.index()) return false;
-  if (const MarkedText* string = if_text()) return string->str() == other.if_text()->str();
+  if (if_text() != nullptr) return str().size() == other.str().size() && compare(other) == 0;
   if (const List* members = if_list())
     return members->kind == other.if_list()->kind && members->items == other.if_list()->items;
   if (if_dict() != nullptr) {
@@ -166,7 +171,10 @@ bool Value::operator==(const Value& other) const {
 std::partial_ordering Value::compare(const Value& other) const {
   if (is_integer() && other.is_integer()) return integer() <=> other.integer();
   if (is_number()) return number() <=> other.number();
-  if (if_text() != nullptr) return str() <=> other.str();  // UTF-8 sorts as its code points do.
+  if (if_text() != nullptr) {
+    spend(std::min(str().size(), other.str().size()) / kBytesPerStep);
+    return str() <=> other.str();  // UTF-8 sorts as its code points do.
+  }
   if (if_list() == nullptr) reject("a number, a string or a list");
   if (other.if_list() == nullptr) other.reject("a list");
   const Values& left = if_list()->items;

@@ -129,11 +129,13 @@ struct List {
   Values items;
   ListKind kind{};
   Extent extent;
+  Held held;
 };
 
 struct Dict {
   Entries entries;
   Extent extent;
+  Held held;
 };
 
 struct Call;
@@ -147,6 +149,7 @@ struct Function {
   Value self;
   const Statement* macro = nullptr;
   std::weak_ptr<Scope> scope;
+  Held held{kOverheadBytes};
 };
 
 const Value* find(const Entries& entries, const Value& key);

@@ -67,6 +67,7 @@ TEST_CASE("names, escapes and hashes") {
   const std::vector<std::string> names{"train", "eval"};
   CHECK(nearest_name("evl", names) == "eval");
   CHECK(escape_controls("a\x1b[2J\n") == "a\\x1b[2J\n");
+  CHECK(escape_controls("\u009b2J \x9b \xe2\x1b\x9b é€😀") == "\\x9b2J \\x9b \xe2\\x1b\\x9b é€😀");
   Sha256 hash;
   hash.add("a");
   hash.add("bc");

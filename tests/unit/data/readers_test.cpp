@@ -187,6 +187,7 @@ TEST_CASE_METHOD(Reading, "a broken or ambiguous file gives the place, the field
       {"\xff\xfe{", "UTF-16LE text, but broken or cut off at byte 2"},
       {packed.substr(0, packed.size() - 3), "the gzip file was cut off"},
       {packed.substr(0, packed.size() - 8) + "12345678", "the gzip file is damaged"},
+      {"prompt\tcompletion\nlong text\t\"a\n\"b", "a:2: field 'completion' goes on after its closing quote"},
       {gzip(packed), "inside a gzip file"},
       {"\x28\xb5\x2f\xfd", "a zstd file"},
       {"PK\x03\x04", "a spreadsheet"},

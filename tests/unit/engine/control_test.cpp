@@ -150,6 +150,11 @@ TEST_CASE("safetensors files read back, and damaged headers are refused") {
                     ContainsSubstring("cut off"));
   CHECK_THROWS_WITH(open(R"({"t":{"dtype":"F32","shape":[-2],"data_offsets":[0,8]}})"),
                     ContainsSubstring("no valid"));
+  CHECK_THROWS_WITH(open(R"({"t":{"dtype":"F32","shape":[0,4294967296,4294967296],"data_offsets":[0,0]}})"),
+                    ContainsSubstring("damaged"));
+  CHECK_THROWS_WITH(open(R"({"s":{"dtype":"U8","shape":[5],"data_offsets":[0,5]},)"
+                         R"("t":{"dtype":"U8","shape":[4],"data_offsets":[4,8]}})"),
+                    ContainsSubstring("'s' and 't' overlap"));
   CHECK_THROWS_WITH(open(R"({"t":7})"), ContainsSubstring("no valid"));
   CHECK_THROWS_WITH(open("<html>"), ContainsSubstring("safetensors header"));
 }

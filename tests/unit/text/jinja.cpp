@@ -48,6 +48,7 @@ TEST_CASE("a template's error has its line and its cause") {
       {"{% for x in [] %}\n\n{% endif %}", "t:3: 'endif' matches no open block"},
       {"\n{% for x in [] %}\n\nx", "the block at line 2 has no 'endfor'"},
       {"\n\ncaf\xe9", "t:3: the template is not UTF-8"},
+      {"{{ '{:c}'.format(200) }}", "the format 'c' is not supported"},
       {"{{ 9223372036854775807 + 1 }}", "64 bits"},
       {"{% set n = namespace() %}{% with %}{% macro f() %}{% endmacro %}{% set n.f = f %}{% endwith %}{{ "
        "n.f() }}",
@@ -73,6 +74,17 @@ TEST_CASE("no template exhausts the stack, the memory or the clock") {
       {"{{ range(9999999) }}", "more than 100000 items"},
       {"{% set r = range(99999) %}{% for i in r %}{% for j in r %}{% endfor %}{% endfor %}", "steps"},
       {"{% set r = range(99999) %}{% for i in r %}{{ -1 in r }}{% endfor %}", "steps"},
+      {"{{ 'a' | map(*['map'] * 1100) }}", "levels deep"},
+      {"{{ ('a' * 999999 ~ 'b') in 'a' * 9999999 }}", "steps"},
+      {"{{ ('a' * 9999999).rfind('a' * 999999 ~ 'b') }}", "steps"},
+      {"{{ ('a' * 9999999).strip('b' * 999999 ~ 'a') }}", "steps"},
+      {"{{ ('%%' * 9999999) % () }}", "steps"},
+      {"{{ ('a' * 9999999) | upper }}", "steps"},
+      {"{% set s %}{% for i in range(99999) %}{% generation %}a{% endgeneration %}{% endfor %}{% endset %}"
+       "{{ s | list }}",
+       "steps"},
+      {"{% macro f(r) %}{% for i in r if f(r) %}{% endfor %}{% endmacro %}{{ f([0] * 999999) }}",
+       "MiB at once"},
   }));
   CHECK_THAT(error_of(source), ContainsSubstring(message));
 }
