@@ -42,3 +42,8 @@ if(PEFTRUN_PARQUET)
 endif()
 add_executable(probe_chat probes/chat.cpp)
 target_link_libraries(probe_chat PRIVATE peftrun_text)
+
+# scripts/fuzz builds these on their own. They are listed here for the linter.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(fuzz_targets PRIVATE peftrun_data peftrun_formats)
