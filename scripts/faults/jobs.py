@@ -33,6 +33,7 @@ class Launch:
     def __init__(self, output: Path, launcher: Sequence[str], settings: Sequence[str], env: Mapping[str, str]):
         self.pids = output.with_suffix(".pids")
         self.pids.write_text("")
+        self.began = time.time()
         self.log = ""
         self._grown = threading.Condition()
         self._ended = False
@@ -92,8 +93,30 @@ class Launch:
         )
 
 
+def write_pairs(folder: Path) -> list[str]:
+    """Returns the settings of a DPO job that trains an earlier adapter further, so that it saves a reference too."""
+    letters = "abcdefghijklmnopqrstuv."
+    model = {"type": "BPE", "vocab": {letter: i for i, letter in enumerate(letters)}, "merges": []}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "."}))
+    pairs = [
+        {"prompt": letters[i : i + 3], "chosen": letters[i + 3 : i + 6], "rejected": "v" * i} for i in range(1, 13)
+    ]
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    data = [f"data.train={folder / 'pairs.jsonl'}", f"tokenizer.path={folder}"]
+    return ["train.objective=dpo", "adapter.init_from=finished", *data]
+
+
 def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def process_state(pid: int) -> str:
+    """The kernel's letter: T if it is stopped, and Z if it has ended."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except OSError:
+        return "Z"
 
 
 def results(output: Path) -> dict[str, str]:
@@ -110,8 +133,10 @@ def curve(output: Path) -> list[tuple[int, float]]:
 class Bench:
     """Runs the job again and again in one folder, and compares what it leaves with an unbroken run."""
 
-    def __init__(self, scratch: Path, ranks: int):
+    def __init__(self, scratch: Path, ranks: int, objective: str):
+        scratch.mkdir()
         self.scratch, self.ranks = scratch, ranks
+        self.settings = write_pairs(scratch) if objective == "dpo" else []
         self.runs = 0
         self.start_afresh()
         began = time.monotonic()
@@ -132,7 +157,7 @@ class Bench:
 
     def launch(self, *settings: str, env: Mapping[str, str] | None = None) -> Launch:
         launcher = ["mpirun", "--oversubscribe", "-n", str(self.ranks)]
-        return Launch(self.output, launcher, settings, {**ONE_HOST, **(env or {})})
+        return Launch(self.output, launcher, [*self.settings, *settings], {**ONE_HOST, **(env or {})})
 
     def check_folder(self, launch: Launch) -> None:
         """No checkpoint is lost or damaged, and nothing under a final name is partial."""

@@ -38,6 +38,11 @@ class Hosts:
         """To "up" or "down"."""
         ip("-n", self.names[1], "link", "set", LINK, state)
 
+    def set_tcp(self, setting: str, value: int) -> None:
+        """One of the kernel's settings, which each namespace has for itself."""
+        for name in self.names:
+            ip("netns", "exec", name, "sh", "-c", f"echo {value} >/proc/sys/net/ipv4/{setting}")
+
     def limit_rate(self, rate: str) -> None:
         """Each way, in tc's spelling, such as 1gbit."""
         for name in self.names:

@@ -1,13 +1,12 @@
 """Trains across two network namespaces that stand for two hosts, then cuts the link between them. It needs root."""
 
 import argparse
-import contextlib
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from jobs import HANG_SECONDS, ONE_HOST, Launch, Violation, curve, require
+from jobs import HANG_SECONDS, ONE_HOST, Launch, Violation, curve, process_state, require
 from namespaces import Hosts, linked_hosts
 
 TIMEOUT_SECONDS = 5
@@ -15,13 +14,8 @@ SECONDS_TO_EXIT = 5
 
 
 def seconds_until_gone(pids: list[int]) -> float:
-    def is_running(pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-        return False
-
     began = time.monotonic()
-    while any(map(is_running, pids)) and time.monotonic() - began < HANG_SECONDS:
+    while any(process_state(pid) != "Z" for pid in pids) and time.monotonic() - began < HANG_SECONDS:
         time.sleep(0.05)
     return time.monotonic() - began
 
@@ -41,14 +35,17 @@ def run(scratch: Path, hosts: Hosts) -> None:
         require(distance < 1e-4, "the curves differ")
 
     settings = ["train.max_steps=1000000", f"distributed.timeout={TIMEOUT_SECONDS}s"]
-    launch = Launch(scratch / "cut", launcher, settings, network)
+    # mpirun waits for its daemon on the lost host until TCP gives up, so both kinds of TCP's patience are cut short.
+    hosts.set_tcp("tcp_retries2", 5)
+    keepalive = {f"PRTE_MCA_oob_tcp_keepalive_{name}": "3" for name in ["time", "intvl", "probes"]}
+    launch = Launch(scratch / "cut", launcher, settings, {**network, **keepalive})
     launch.wait_for(r"saved \S+")
     hosts.set_link("down")
+    cut = time.monotonic()
     seconds = seconds_until_gone(list(launch.ranks().values()))
     print(f"link cut: all ranks ended after {seconds:.1f}s, at a timeout of {TIMEOUT_SECONDS}s", flush=True)
-    # Only now can mpirun hear from its daemon, and both end.
-    hosts.set_link("up")
     require(launch.finish() != 0 and seconds < TIMEOUT_SECONDS + SECONDS_TO_EXIT, launch.log)
+    print(f"mpirun ended after {time.monotonic() - cut:.1f}s, with the link still down", flush=True)
     require("(second) has not answered" in launch.log, launch.log)
 
 

@@ -58,7 +58,8 @@ def test_ranks_of_different_builds_are_refused(job, tmp_path):
 
 
 def test_the_fault_harness_in_short():
-    counts = ["--kills", 4, "--full-disks", 1, "--stops", 1, "--phases", 2]
+    counts = ["--kills", 4, "--full-disks", 1, "--stops", 1, "--phases", 2, "--objectives", "dpo"]
     result = finish(start([sys.executable, ROOT / "scripts" / "faults" / "one_host.py", *counts]))
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("4 SIGKILLs")
+    assert result.stdout.startswith("dpo:\n4 SIGKILLs")
+    assert "half written" in result.stdout
