@@ -16,6 +16,7 @@ constexpr double kRedrawSeconds = 0.2;
 constexpr double kShortestLogSeconds = 2;
 constexpr double kLongestLogSeconds = 60;
 constexpr int kColumnsBesideBar = 76;  // Room for a step, the time left, the loss, the speed and the memory.
+constexpr int kClockColumns = 11;  // "[12:00:00] ".
 constexpr int kShortestBar = 8;
 constexpr int kLongestBar = 24;
 
@@ -29,6 +30,14 @@ std::string end_of(std::string text, size_t columns) {
   size_t start = text.size() - columns + 3;
   while (start < text.size() && (static_cast<unsigned char>(text[start]) & 0xc0U) == 0x80) ++start;
   return "..." + text.substr(start);
+}
+
+std::string with_figures(std::string line, const std::vector<std::string>& figures, int columns) {
+  for (const std::string& figure : figures) {
+    if (std::ssize(line) + 2 + std::ssize(figure) > columns) break;
+    line += "  " + figure;
+  }
+  return line;
 }
 
 }  // namespace
@@ -50,10 +59,7 @@ std::string Reading::live_line(int columns) const {
     line += fmt::format("[{:-<{}}]", std::string(static_cast<size_t>(share * width), '#'), width);
   }
   if (seconds_left) line += " " + format_duration(*seconds_left) + " left";
-  for (const std::string& figure : figures) {
-    if (std::ssize(line) + 2 + std::ssize(figure) > columns) break;
-    line += "  " + figure;
-  }
+  line = with_figures(std::move(line), figures, columns);
   return std::ssize(line) <= columns ? line : percent(share);
 }
 
@@ -80,8 +86,11 @@ void Meter::update(const std::function<Reading()>& read) {
 
 void Meter::record(Reading reading, bool always_log) {
   reading = with_time_left(std::move(reading));
-  if (const std::optional<int> columns = log::live_line_columns()) draw(reading, *columns);
-  if (pace_.is_due(seconds()) || always_log) log::info("{}", reading.log_line());
+  const std::optional<int> columns = log::live_line_columns();
+  if (columns) draw(reading, *columns);
+  if (!pace_.is_due(seconds()) && !always_log) return;
+  // Under a terminal's log the live line has the share and the time left.
+  log::info("{}", columns ? with_figures(reading.label, reading.figures, *columns - kClockColumns) : reading.log_line());
 }
 
 std::string Meter::byte_rate(int64_t bytes) const {

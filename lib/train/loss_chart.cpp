@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <span>
+#include <type_traits>
 
 #include "core/units.hpp"
 
@@ -27,6 +28,7 @@ struct Curve {
   std::string name;
   const char* color;
   std::vector<Point> points;
+  bool is_sampled = false;  // Only at some steps.
 };
 
 // A long run is drawn as means over equal stretches. Losses that are not finite are left out.
@@ -34,6 +36,7 @@ template <typename Metrics>
 Curve curve_of(const std::string& name, const char* color, const std::vector<Metrics>& entries) {
   const size_t stretch = std::max<int64_t>(1, ceil_div(std::ssize(entries), kMostPoints));
   Curve curve{stretch > 1 ? fmt::format("{}, in means of {}", name, stretch) : name, color};
+  curve.is_sampled = std::is_same_v<Metrics, EvalMetrics>;
   for (size_t first = 0; first < entries.size(); first += stretch) {
     Point sum{0, 0};
     double count = 0;
@@ -86,9 +89,13 @@ std::string text_at(double x, double y, const char* anchor, const std::string& t
   return fmt::format("<text x='{:.1f}' y='{:.1f}' text-anchor='{}'>{}</text>\n", x, y, anchor, text);
 }
 
-std::string line(double x1, double y1, double x2, double y2, const char* color, int width = 1) {
-  return fmt::format("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}' stroke-width='{}'/>\n", x1, y1, x2,
-                     y2, color, width);
+std::string line(double x1, double y1, double x2, double y2, const char* color) {
+  return fmt::format("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}'/>\n", x1, y1, x2,
+                     y2, color);
+}
+
+std::string dot(double x, double y, int radius, const char* color) {
+  return fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}'/>\n", x, y, radius, color);
 }
 
 std::string draw_axes(const Axis& steps, const Axis& losses) {
@@ -113,13 +120,13 @@ std::string draw_curve(const Curve& curve, const Axis& steps, const Axis& losses
     const double x = steps.place(point.step, kLeft, kRight);
     const double y = losses.place(point.loss, kBottom, kTop);
     path += fmt::format("{}{:.1f},{:.1f}", path.empty() ? "" : " ", x, y);
-    if (curve.points.size() <= kMostDots)
-      dots += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='3' fill='{}'/>\n", x, y, curve.color);
+    if (curve.points.size() <= kMostDots) dots += dot(x, y, curve.is_sampled ? 5 : 3, curve.color);
   }
-  // Evaluations are far apart, and the line between them is only a guide.
+  // A line from the start straight to the end would claim a course that was not measured.
+  if (curve.is_sampled && curve.points.size() <= 2) return dots;
   return fmt::format(
       "<polyline points='{}' fill='none' stroke='{}' stroke-width='1.8' stroke-linejoin='round'{}/>\n{}",
-      path, curve.color, curve.color == kHeldOutColor ? " stroke-dasharray='5 4'" : "", dots);
+      path, curve.color, curve.is_sampled ? " stroke-dasharray='5 4'" : "", dots);
 }
 
 }  // namespace
@@ -147,9 +154,9 @@ std::string loss_chart(const History& history) {
   svg += draw_axes(steps, losses);
   double key_x = kLeft + 40;
   for (const Curve& curve : curves) {
-    svg += draw_curve(curve, steps, losses) + line(key_x, kTop - 24, key_x + 22, kTop - 24, curve.color, 3) +
-           text_at(key_x + 28, kTop - 20, "start", curve.name);
-    key_x += 56 + 7 * static_cast<double>(curve.name.size());
+    svg += draw_curve(curve, steps, losses) + dot(key_x, kTop - 24, 5, curve.color) +
+           text_at(key_x + 12, kTop - 20, "start", curve.name);
+    key_x += 40 + 7 * static_cast<double>(curve.name.size());
   }
   return svg + "</svg>\n";
 }

@@ -41,6 +41,7 @@ requirements:
         - nccl 2.*
       else:
         - libtorch 2.10.0.* cpu_mkl*
+    - llvm-openmp # LibTorch's, whose threads the CPU kernels share.
     - openmpi 5.0.*
     - cli11 2.*
     - yaml-cpp 0.8.*

@@ -35,6 +35,7 @@ def curves(path):
 
 def test_the_card_gives_the_results_the_curve_the_config_and_code_that_loads_the_adapter(job):
     settings = {"data.eval": 2, "train.max_steps": 5, "train.learning_rate": 1e-2, "tokenizer.add_tokens": list("éñ")}
+    settings["train.eval_every"] = 2
     run = job.train(settings)
     card = (run.folder / "README.md").read_text()
     held_out = run.column("eval_loss")

@@ -26,6 +26,7 @@ def test_a_terminal_gets_a_live_line_that_leaves_no_trace(job, ranks, columns, e
     summary = ("Trained", "Training loss", "Held-out", "The adapter", "Next:", "  peftrun", "  mpirun", "  tensorboard")
     logged = [row for row in last if not row.startswith(summary)]
     assert all(re.match(r"\[\d\d:\d\d:\d\d\] ", row) for row in logged), last
+    assert any(re.fullmatch(rf"\S+ step 1/2  {FIGURES}.*", row) and len(row) < columns for row in logged), last
     assert sum("saved" in row for row in logged) == 2
     assert sum("held-out loss" in row for row in logged) == 2
 
