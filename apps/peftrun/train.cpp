@@ -83,7 +83,9 @@ void run_job(const Config& config, const Config& loaded, bool overwrite, const S
     train_and_save(job, output, stop, world);
   }
   if (needs_merge) merge_output(job, world);
-  if (world.is_root()) fmt::print("{}", next_commands(job));
+  world.phase("print", [&] {
+    if (world.is_root()) fmt::print("{}", next_commands(job));
+  });
 }
 
 }  // namespace

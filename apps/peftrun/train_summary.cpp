@@ -10,6 +10,25 @@
 #include "train/output_folder.hpp"
 
 namespace peftrun {
+namespace {
+
+// Without a template, a prompt must be written just as the data's were. This is a held-out one if there is
+// any.
+std::optional<std::string> prompt_from_data(const Job& job) {
+  constexpr size_t kLongest = 200;
+  if (job.data.is_chat || !fs::exists(fs::path(job.config.output.dir) / "tokenizer.json"))
+    return std::nullopt;
+  const Example row = (job.data.eval.empty() ? job.data.train : job.data.eval)[0].sequences().front();
+  size_t length = 1;
+  while (length < row.labels.size() && row.labels[length] == kIgnoreLabel) ++length;
+  if (length == 1 || length > kLongest) return std::nullopt;
+  const std::string prompt = Tokenizer::load(job.config.output.dir, job.weights_folder)
+                                 .decode(row.input_ids.first(length), /*skip_special_tokens=*/true);
+  const bool is_usable = !prompt.empty() && prompt.size() <= kLongest && !prompt.starts_with('-');
+  return is_usable ? std::optional(prompt) : std::nullopt;
+}
+
+}  // namespace
 
 std::string run_summary(const Job& job, const History& history) {
   std::string text = fmt::format(
@@ -39,7 +58,7 @@ std::string next_commands(const Job& job) {
     // A base that was spread over several GPUs may not fit on one.
     const size_t ranks = job.compute.device.is_cuda() ? job.shard_group.ranks.size() : 1;
     text += fmt::format("  {}{}\n", ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "",
-                        generate_command(job, adapter));
+                        generate_command(job, folder, prompt_from_data(job)));
   }
   // Beside the run's folder, where no later run removes it.
   const fs::path merged = (folder / "").lexically_normal().parent_path().concat("-merged");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/json.hpp"
 #include "core/strings.hpp"
@@ -27,15 +28,29 @@ std::string as_utf8(const std::string& text) {
 
 }  // namespace
 
-std::string shell_path(std::string_view path) {
-  const std::string word = (path.starts_with('-') ? "./" : "") + std::string(path);
+std::string shell_word(std::string_view word) {
   const auto is_plain = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("_./-+:@%,").find(letter) != std::string_view::npos;
   };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
   if (on_one_line(word) == word) return "'" + replace_all(word, '\'', "'\\''") + "'";
-  return "$'" + on_one_line(replace_all(replace_all(word, '\\', "\\\\"), '\'', "\\'")) + "'";
+  std::string quoted = "$'";
+  unsigned char previous = 0;
+  for (const char letter : word) {
+    const auto byte = static_cast<unsigned char>(letter);
+    const bool may_be_wide_control = std::exchange(previous, byte) == 0xc2 || byte == 0xc2;
+    if (byte < 0x20 || byte == 0x7f || may_be_wide_control) {
+      quoted += letter == '\n' ? "\\n" : fmt::format("\\x{:02x}", byte);
+    } else {
+      quoted.append(letter == '\\' || letter == '\'' ? "\\" : "").push_back(letter);
+    }
+  }
+  return quoted + "'";
+}
+
+std::string shell_path(const std::string& path) {
+  return shell_word(path.starts_with('-') ? "./" + path : path);
 }
 
 std::string markdown_text(std::string_view text) {

@@ -6,8 +6,10 @@
 // Users' text, made safe for the place that it is shown in.
 namespace peftrun {
 
-// One word of a shell's command line. A path that starts with a dash gets ./ before it.
-std::string shell_path(std::string_view path);
+// One word of bash's command line, without control characters.
+std::string shell_word(std::string_view word);
+// Likewise, and never taken for an option.
+std::string shell_path(const std::string& path);
 
 // Markdown that renders as this very text on one line, in a heading or a table's cell too.
 std::string markdown_text(std::string_view text);

@@ -16,7 +16,7 @@ constexpr double kRedrawSeconds = 0.2;
 constexpr double kShortestLogSeconds = 2;
 constexpr double kLongestLogSeconds = 60;
 constexpr int kColumnsBesideBar = 76;  // Room for a step, the time left, the loss, the speed and the memory.
-constexpr int kClockColumns = 11;  // "[12:00:00] ".
+constexpr int kClockColumns = 11;      // "[12:00:00] ".
 constexpr int kShortestBar = 8;
 constexpr int kLongestBar = 24;
 
@@ -90,7 +90,8 @@ void Meter::record(Reading reading, bool always_log) {
   if (columns) draw(reading, *columns);
   if (!pace_.is_due(seconds()) && !always_log) return;
   // Under a terminal's log the live line has the share and the time left.
-  log::info("{}", columns ? with_figures(reading.label, reading.figures, *columns - kClockColumns) : reading.log_line());
+  log::info("{}", columns ? with_figures(reading.label, reading.figures, *columns - kClockColumns)
+                          : reading.log_line());
 }
 
 std::string Meter::byte_rate(int64_t bytes) const {

@@ -90,8 +90,7 @@ std::string text_at(double x, double y, const char* anchor, const std::string& t
 }
 
 std::string line(double x1, double y1, double x2, double y2, const char* color) {
-  return fmt::format("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}'/>\n", x1, y1, x2,
-                     y2, color);
+  return fmt::format("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}'/>\n", x1, y1, x2, y2, color);
 }
 
 std::string dot(double x, double y, int radius, const char* color) {

@@ -92,9 +92,9 @@ std::string python_usage(const Job& job) {
 }
 
 std::string usage(const Job& job, const AdapterSpec& saved) {
-  const std::string text =
-      "\n## Use\n\n`ADAPTER` stands for this folder, or its id on the Hub.\n\n" +
-      markdown_block("sh", generate_command(job, "ADAPTER") + "\npeftrun merge ADAPTER --output merged\n");
+  const std::string text = "\n## Use\n\n`ADAPTER` stands for this folder, or its id on the Hub.\n\n" +
+                           markdown_block("sh", generate_command(job, "ADAPTER", std::nullopt) +
+                                                    "\npeftrun merge ADAPTER --output merged\n");
   if (kind_of(saved.type).peft_type != "LORA" || obstacle_to_loading(job.adapter, job.frozen, saved.type))
     return text + "\nPEFT cannot load this adapter, but transformers loads its merge.\n";
   return text + "\n" + markdown_block("python", python_usage(job));
@@ -125,9 +125,10 @@ std::string model_card(const Job& job, const AdapterSpec& saved, const History& 
          settings(job, history);
 }
 
-std::string generate_command(const Job& job, const std::string& adapter) {
-  return fmt::format("peftrun generate {}{} --prompt 'Your prompt'", adapter,
-                     job.data.is_chat ? "" : " --raw");
+std::string generate_command(const Job& job, const std::string& adapter,
+                             const std::optional<std::string>& prompt) {
+  return fmt::format("peftrun generate {}{} --prompt {}", shell_path(adapter),
+                     job.data.is_chat ? "" : " --raw", shell_word(prompt.value_or("Your prompt")));
 }
 
 }  // namespace peftrun

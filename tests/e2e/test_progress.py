@@ -51,12 +51,12 @@ def test_preview_is_not_colored_in_mpiruns_redirected_output(job):
 
 
 def test_the_closing_commands_run_as_they_are_printed(tiny_model, tmp_path):
-    job = Job(tmp_path, tiny_model, [{"prompt": "a", "completion": "b"}])
-    folder = tmp_path / "it's $HOME\x1b[2J"
+    job = Job(tmp_path, tiny_model, [{"prompt": "it's?\n", "completion": "b"}])
+    folder = tmp_path / "it's $HOME\x1b[2J\u009b"
     result = job.call("train", {"output.dir": folder})
     assert "\x1b" not in result.stdout
     generate, merge, board = result.stdout.split("Next:\n")[1].splitlines()
-    assert generate.endswith(" --raw --prompt 'Your prompt'")
+    assert generate.endswith(r" --raw --prompt $'it\'s?\n'")
     ran = finish(
         start(["bash", "-ec", f"{generate} --max-tokens 1\n{merge}\n{board.replace('tensorboard --logdir', 'ls')}"])
     )

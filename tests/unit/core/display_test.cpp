@@ -44,7 +44,7 @@ TEST_CASE("users' text is escaped for the shell and for Markdown") {
   CHECK(shell_path("outputs/job-1") == "outputs/job-1");
   CHECK(shell_path("-x") == "./-x");
   CHECK(shell_path("it's $HOME") == R"('it'\''s $HOME')");
-  CHECK(shell_path("a\n'\\") == R"($'a\x0a\'\\')");
+  CHECK(shell_word("a\n'\\\u009b") == R"($'a\n\'\\\xc2\x9b')");
   CHECK(markdown_text("a|b<i>\n\xff") == "a\\|b\\<i\\>\\\\x0a\ufffd");
   CHECK(markdown_block("yaml", "````\n") == "`````yaml\n````\n`````\n");
 }
