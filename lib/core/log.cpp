@@ -31,6 +31,8 @@ class Console {
 
   void write(Level level, const std::string& text) {
     const std::scoped_lock lock(mutex_);
+    // After Ctrl-C mpirun relays nothing, and the shell's prompt would land on the live line.
+    if (!live_line_.empty() && terminal_->is_relayed()) terminal_->write_directly(kClearLine);
     switch (level) {
       case Level::kInfo:
         logger_.info("{}", text);
@@ -53,8 +55,9 @@ class Console {
 
   std::string exchange_live_line(std::string text) {
     const std::scoped_lock lock(mutex_);
+    if (!terminal_) return {};
     std::swap(text, live_line_);
-    if (terminal_ && text != live_line_) draw();
+    if (text != live_line_) draw();
     return text;
   }
 

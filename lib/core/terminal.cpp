@@ -62,4 +62,8 @@ int Terminal::columns() const {
   return ::ioctl(device_.get(), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kUsualColumns;
 }
 
+void Terminal::write_directly(std::string_view text) const {
+  [[maybe_unused]] const ssize_t written = ::write(device_.get(), text.data(), text.size());
+}
+
 }  // namespace peftrun

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "core/files.hpp"
 
@@ -19,6 +20,8 @@ class Terminal {
   bool is_relayed() const { return is_relayed_; }
   // As it is now.
   int columns() const;
+  // Past any relay. It gives up if the terminal takes nothing.
+  void write_directly(std::string_view text) const;
 
  private:
   Terminal(Descriptor device, bool is_relayed);
