@@ -161,7 +161,8 @@ TEST_CASE("any cells come back from a CSV file") {
           quoted += letter == "\"" ? "\"\"" : letter;
         }
         const bool is_bare = cell.find_first_of("\"\n" + delimiter) == std::string::npos && draw.flag();
-        text += delimiter + (is_bare ? cell : '"' + quoted + '"');
+        const char* mark = is_bare ? "" : "\"";
+        text.append(delimiter).append(mark).append(quoted).append(mark);
       }
       if (&row != &table.back() || draw.flag()) text += line_end;
     }

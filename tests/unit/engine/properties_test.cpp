@@ -19,8 +19,8 @@ namespace {
 using enum WeightEncoding;
 
 Tensor draw_matrix(Draws& draw) {
-  const int64_t rows = draw.one_of<int64_t>({1, 2, 64, draw.between(1, 150)});
-  const int64_t columns = draw.one_of<int64_t>({1, 63, 64, 65, draw.between(1, 300)});
+  const auto rows = draw.one_of<int64_t>({1, 2, 64, draw.between(1, 150)});
+  const auto columns = draw.one_of<int64_t>({1, 63, 64, 65, draw.between(1, 300)});
   return keyed_values({rows, columns}, draw.key());
 }
 
