@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "comm/forwarded_output.hpp"
 #include "commands.hpp"
 #include "core/terminal.hpp"
 #include "train/job.hpp"
@@ -14,6 +15,7 @@ void run_preview(const Config& config, const PreviewOptions& options, World& wor
   const Tokenizer* tokenizer = job.tokenizer ? &*job.tokenizer : nullptr;
   const std::optional<Terminal> terminal = Terminal::behind(STDOUT_FILENO);
   const bool in_color = terminal && terminal->has_color();
+  if (world.has_launcher()) wait_for_log_delivery();
   fmt::print("{}", options.json ? preview_json(job.data, tokenizer, options.rows)
                                 : preview_text(job.data, tokenizer, options.rows, in_color));
 }

@@ -29,14 +29,19 @@ std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
     throw base.error("quantization",
                      fmt::format("is '{}', which this peftrun does not know; upgrade peftrun", quantization));
   }
-  std::optional<JsonFields> template_args = record;
-  for (const char* key : {"config", "tokenizer", "template_args"})
-    template_args = template_args ? template_args->object(key) : std::nullopt;
+  const auto section = [&](std::initializer_list<const char*> keys) {
+    std::optional<JsonFields> fields = record;
+    for (const char* key : keys) fields = fields ? fields->object(key) : std::nullopt;
+    return fields;
+  };
+  const std::optional<JsonFields> template_args = section({"config", "tokenizer", "template_args"});
+  const std::optional<JsonFields> data = section({"config", "data"});
   return TrainedBase{.path = base.required(&JsonFields::text, "path"),
                      .fingerprint = base.required(&JsonFields::text, "fingerprint"),
                      .encoding = *encoding,
                      .included = record->texts("included_adapters").value_or(std::vector<std::string>()),
-                     .template_args = template_args ? template_args->json().dump() : ""};
+                     .template_args = template_args ? template_args->json().dump() : "",
+                     .empty_system = data && data->flag("empty_system").value_or(false)};
 }
 
 void TrainedBase::warn_if_not(const std::string& other_fingerprint, const std::string& other_path) const {

@@ -23,6 +23,7 @@ struct TrainedBase {
   WeightEncoding encoding = WeightEncoding::kDense;
   std::vector<std::string> included;  // Fingerprints of the frozen adapters that are part of this one.
   std::string template_args;          // As TokenizerConfig has them; empty if they are not recorded.
+  bool empty_system = false;          // As DataConfig has it.
 
   static std::optional<TrainedBase> read(const fs::path& adapter_folder);
 

@@ -56,4 +56,9 @@ std::optional<int32_t> turn_end_token(const ChatTemplate& chat, const Tokenizer&
   return !ids.empty() && tokenizer.is_added(ids.back()) ? std::optional(ids.back()) : std::nullopt;
 }
 
+// ChatML prints any role, so it need not name this one.
+bool has_system_turn(const ChatTemplate* chat) {
+  return chat != nullptr && (chat->mentions("system") || chat->mentions("<|im_start|>"));
+}
+
 }  // namespace peftrun

@@ -19,4 +19,7 @@ std::optional<ChatTemplate> load_chat_template(const Config& config, const Token
 // The token that closes an answer, if the template closes it with one of the tokenizer's added tokens.
 std::optional<int32_t> turn_end_token(const ChatTemplate& chat, const Tokenizer& tokenizer);
 
+// False for no template.
+bool has_system_turn(const ChatTemplate* chat);
+
 }  // namespace peftrun

@@ -9,17 +9,13 @@
 #include "core/log.hpp"
 #include "core/random.hpp"
 #include "core/strings.hpp"
+#include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
 #include "data/token_cache.hpp"
 #include "text/chat_template.hpp"
 
 namespace peftrun {
 namespace {
-
-// ChatML prints any role, so it need not name this one.
-bool has_system_turn(const ChatTemplate* chat) {
-  return chat != nullptr && (chat->mentions("system") || chat->mentions("<|im_start|>"));
-}
 
 // Each path ends in a zero byte, and each list of them in another.
 std::string serialize(const SourceFiles& files) {

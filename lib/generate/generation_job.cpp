@@ -68,6 +68,7 @@ void follow_training(Config& config, const std::vector<fs::path>& adapters) {
   if (is_open("model.double_quant")) config.model.double_quant = recorded.double_quant;
   if (trained && !trained->template_args.empty() && is_open("tokenizer.template_args"))
     config.tokenizer.template_args = trained->template_args;
+  config.data.empty_system = trained && trained->empty_system;
   if (!is_open("model.quantization")) return;
   config.model.quantization = recorded.quantization;
   if (trained) {
@@ -97,7 +98,9 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
                                    const TextTools& text, const ModelSpec& spec) {
   const PromptRules rules{.encoding = {.tokenizer = text.tokenizer,
                                        .chat_template = request.raw ? nullptr : text.chat_template,
-                                       .vocabulary = spec.vocabulary},
+                                       .vocabulary = spec.vocabulary,
+                                       .empty_system = config.data.empty_system && !request.system &&
+                                                       has_system_turn(text.chat_template)},
                           .system = request.system};
   if (!request.raw && text.chat_template == nullptr) {
     if (request.system) {

@@ -142,6 +142,16 @@ def test_chat_prompts_take_the_template_and_its_recorded_arguments(model, tmp_pa
     assert [row["token_ids"] for row in raw] == greedy(reference, [tokenizer("Café?")["input_ids"]])
 
 
+def test_a_prompt_gets_the_empty_system_message_that_training_rows_got(model, tmp_path):
+    settings = {"tokenizer.chat_template": "{% set unused = 'system' %}" + TEMPLATE, "data.empty_system": True}
+    adapter = Job(tmp_path, model, stack.token_rows(4), settings).train().folder
+    tokenizer = transformers.AutoTokenizer.from_pretrained(adapter)
+    for flags, system in [([], ""), (["--system", "Be brief"], "Be brief")]:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hi"}]
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        assert results(adapter, "--prompt", "Hi", "--max-tokens", 1, *flags)[0]["prompt_tokens"] == len(ids)
+
+
 def test_the_generation_config_gives_stop_tokens_and_a_penalty(model, tmp_path):
     edit_json(model / "generation_config.json", repetition_penalty=3.0)
     free = greedy(stack.load_base(model, "none"), PROMPTS, 30)
