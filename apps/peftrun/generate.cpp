@@ -11,6 +11,7 @@
 #include "core/meter.hpp"
 #include "core/stopwatch.hpp"
 #include "core/strings.hpp"
+#include "core/terminal.hpp"
 #include "core/units.hpp"
 #include "train/loaded_model.hpp"
 
@@ -24,10 +25,8 @@ std::string for_terminal(std::string_view text) {
   return escape_controls(text.substr(0, tab)) + '\t' + for_terminal(text.substr(tab + 1));
 }
 
-// A file or a pipe gets the model's own bytes.
 void print_piece(std::string_view piece, bool ends) {
-  const std::string shown = ::isatty(STDOUT_FILENO) == 1 ? for_terminal(piece) : std::string(piece);
-  fmt::print("{}{}", shown, ends ? "\n" : "");
+  fmt::print("{}{}", piece, ends ? "\n" : "");
   if (std::fflush(stdout) != 0) throw RunError("cannot write the text to stdout; check where it goes");
 }
 
@@ -68,9 +67,11 @@ std::vector<Continuation> generate_showing(const GenerationJob& job, const Sweep
                                            World& world) {
   Meter meter;
   double finished = 0;
+  // A file or a pipe gets the model's own bytes.
+  const bool is_on_terminal = Terminal::behind(STDOUT_FILENO).has_value();
   const TextSink sink = [&](std::string_view piece, bool ends) {
     if (!world.is_root()) return;
-    if (text) return print_piece(piece, ends);
+    if (text) return print_piece(is_on_terminal ? for_terminal(piece) : std::string(piece), ends);
     finished += ends ? 1 : 0;
     meter.update([&] { return Reading{"generating", finished / static_cast<double>(job.prompts.size())}; });
   };

@@ -3,6 +3,7 @@
 import collections
 import json
 import shutil
+import subprocess
 
 import families
 import pytest
@@ -11,6 +12,7 @@ import torch
 import transformers
 from adapter_variants import TRAINING, VARIANTS
 from harness import DEVICE, Job, edit_json, edit_tensors, only_error, peftrun, write_jsonl
+from terminal import run_in_terminal
 from tokenizer_styles import STYLES
 
 # Some start below longrope's short length and the windows, and pass them.
@@ -210,6 +212,10 @@ def test_a_sample_follows_the_seed_and_not_the_ranks(model, tmp_path):
     printed = "".join(row["text"] + "\n" for row in rows).replace("\r\n", "\n").replace("\r", "\n")
     launched = run(model, *arguments, ranks=2)
     assert launched.stdout == printed
+    shown = run_in_terminal(["peftrun", "generate", model, *arguments], 80, stderr=subprocess.DEVNULL)
+    assert "\x06" in printed
+    assert "\x06" not in shown
+    assert r"\x06" in shown
     # mpirun would move an unfinished line of the text to a later line of the log.
     assert launched.stderr.endswith("sampling with train.seed=42 at temperature 1\n")
     assert results(model, "train.seed=1", *arguments) != rows

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import ssl
 import subprocess
 import sys
@@ -236,7 +237,8 @@ def test_retry_after_is_obeyed(hub, user):
     hub.faults.append(weights_fault(status=429, headers={"Retry-After": "2"}))
     user.fetch()
     assert "HTTP 429; retry 1 of 5 in 2" in user.log
-    assert "% of 293.0 KiB" in user.log  # The pause makes the download slow enough for a progress line.
+    # The pause makes the download slow enough for a progress line.
+    assert re.search(r"of 293.0 KiB  .*/s  \d+%  .* left", user.log)
 
 
 def test_dropped_and_stalled_connections_resume(hub, user):
