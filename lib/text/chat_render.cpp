@@ -58,8 +58,8 @@ Span TracedText::gap_after(const Piece* piece) const {
 }
 
 ChatRenderer::ChatRenderer(const jinja::Template& source, const jinja::Entries& variables, const std::tm& now,
-                           const Conversation& conversation, bool parses_arguments)
-    : source_(source), now_(now), parses_arguments_(parses_arguments) {
+                           const Conversation& conversation, bool parses_arguments, int64_t max_steps)
+    : source_(source), now_(now), parses_arguments_(parses_arguments), max_steps_(max_steps) {
   try {
     for (const auto& [name, value] : variables) variables_.emplace_back(name.borrowed(), value.borrowed());
     for (const auto& [name, value] : conversation.variables.items()) {
@@ -130,7 +130,7 @@ TracedText ChatRenderer::trace(jinja::Values messages, bool add_generation_promp
   jinja::Entries variables = variables_;
   variables.emplace_back("messages", Value::list(std::move(messages)));
   variables.emplace_back("add_generation_prompt", add_generation_prompt);
-  const jinja::MarkedText out = source_.render(variables, now_);
+  const jinja::MarkedText out = source_.render(variables, now_, max_steps_);
 
   TracedText traced{.text = out.str()};
   std::vector<bool> was_seen(origins_.size());

@@ -38,7 +38,7 @@ class ChatRenderer {
  public:
   // With `parses_arguments`, a tool call's arguments that are JSON text reach the template as an object.
   ChatRenderer(const jinja::Template& source, const jinja::Entries& variables, const std::tm& now,
-               const Conversation& conversation, bool parses_arguments);
+               const Conversation& conversation, bool parses_arguments, int64_t max_steps = jinja::kMaxSteps);
 
   size_t size() const { return messages_.size(); }
 
@@ -60,6 +60,7 @@ class ChatRenderer {
   const jinja::Template& source_;
   const std::tm& now_;
   bool parses_arguments_;
+  int64_t max_steps_;
   jinja::Entries variables_;
   jinja::Values messages_;
   std::vector<Origin> origins_;  // By label.

@@ -38,6 +38,9 @@ std::tm start_of_day(const std::string& date) {
   return day;
 }
 
+// The samples are a few words, so an endless template need not spend a row's steps on each.
+constexpr int64_t kSampleSteps = jinja::kMaxSteps / 25;
+
 // One template, and what sample conversations showed of it.
 struct Variant {
   std::optional<jinja::Template> source;
@@ -49,7 +52,7 @@ struct Variant {
     try {
       source.emplace(given.text, given.origin);
       shape.has_generation_prompt = source->mentions("add_generation_prompt");
-      shape = text::TurnShape::probe({*source, variables, now, sample_chat(), false});
+      shape = text::TurnShape::probe({*source, variables, now, sample_chat(), false, kSampleSteps});
     } catch (const InputError& error) {
       // A template may refuse a sample and still take the rows. Each answer is then examined by itself.
       if (!source) syntax_error = error.what();
@@ -61,7 +64,8 @@ struct Variant {
   bool prints_arguments_as_given(const jinja::Entries& variables, const std::tm& now) const {
     try {
       if (!source) return false;
-      const TracedText traced = ChatRenderer(*source, variables, now, sample_call(), false).render(2, false);
+      const TracedText traced =
+          ChatRenderer(*source, variables, now, sample_call(), false, kSampleSteps).render(2, false);
       return traced.text.find(kSampleArguments) != std::string::npos;
     } catch (const InputError&) {
       return false;
