@@ -1,5 +1,7 @@
 #include <ATen/Parallel.h>
 
+#include <nlohmann/json.hpp>
+
 #include "comm/signals.hpp"
 #include "commands.hpp"
 #include "config/device_batch.hpp"
@@ -59,7 +61,11 @@ void train_and_save(const Job& job, std::optional<OutputFolder>& output, const S
 }
 
 void run_job(const Config& config, const Config& loaded, bool overwrite, const StopRule& stop, World& world) {
-  const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world);
+  // A finished run has at most its merge left, which needs none of training's memory.
+  const bool seems_finished = world.root_says(world.phase(
+      "check", [&] { return world.is_root() && !overwrite && recorded_value(config, "/finished") == true; }));
+  Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world,
+                      seems_finished ? Venue::kElsewhere : Venue::kHere);
   std::optional<OutputFolder> output;
   world.phase("check", [&] {
     if (world.is_root()) output.emplace(job, overwrite);
@@ -80,6 +86,7 @@ void run_job(const Config& config, const Config& loaded, bool overwrite, const S
                  escape_controls(config.output.dir));
     if (world.root_says(holds_merged_model(fs::path(config.output.dir) / kMergedFolder))) needs_merge = false;
   } else {
+    if (seems_finished) fit_to_machine(job, world);
     train_and_save(job, output, stop, world);
   }
   if (needs_merge) merge_output(job, world);

@@ -307,16 +307,6 @@ Job place_job(const Config& config, World& world) {
           .shard_group = world.phase("check", [&] { return shard_group(config, world); })};
 }
 
-MemoryPlan fit_to_machine(const Job& job, const JobCheck& check, World& world) {
-  const Machine machine = Machine::of_job(job.compute, job.shard_group, world);
-  return world.phase("check", [&] {
-    const JobShape shape = check.shape(/*has_data=*/true);
-    const MemoryChoice choice = MemoryChoice::make(shape, job.config, machine);
-    require_fit(choice, shape, job.config, machine);
-    return choice.plan;
-  });
-}
-
 // For reading a job's small files, which takes no GPU.
 Job job_on_cpu(const Config& config, World& world) {
   return {.config = config,
@@ -333,9 +323,19 @@ Job check_job(const Config& config, Purpose purpose, const std::optional<std::st
   JobFiles files(job.config, adapter, world);
   JobCheck check(job, files, purpose);
   check_up_to_data(job, files, check, threads, world);
-  if (venue == Venue::kHere) job.memory = fit_to_machine(job, check, world);
+  job.shape = world.phase("check", [&] { return check.shape(/*has_data=*/true); });
+  if (venue == Venue::kHere) fit_to_machine(job, world);
   check_weights(job, files, check, world);
   return job;
+}
+
+void fit_to_machine(Job& job, World& world) {
+  const Machine machine = Machine::of_job(job.compute, job.shard_group, world);
+  job.memory = world.phase("check", [&] {
+    const MemoryChoice choice = MemoryChoice::make(job.shape, job.config, machine);
+    require_fit(choice, job.shape, job.config, machine);
+    return choice.plan;
+  });
 }
 
 ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world) {

@@ -23,6 +23,7 @@ class JobFiles;
 struct Job {
   Config config;  // An adapter in model.path has been moved to model.base_adapters.
   Compute compute;
+  JobShape shape;
   MemoryPlan memory;
   Group shard_group;
   AdaptedModel frozen;                   // The base, with model.base_adapters on it.
@@ -45,6 +46,9 @@ enum class Venue { kHere, kElsewhere };
 // adapter to continue or to evaluate, if any. All ranks must call it.
 Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world,
               Venue venue = Venue::kHere);
+
+// For a job that was checked for elsewhere, and is to run here after all. All ranks must call it.
+void fit_to_machine(Job& job, World& world);
 
 struct JobData {
   Datasets data;

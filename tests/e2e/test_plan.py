@@ -114,6 +114,16 @@ def test_neither_a_plan_nor_a_refusal_downloads_weights(tiny_model, tmp_path):
         assert hub.bytes_sent("safetensors") > 0
 
 
+def test_a_finished_run_merges_on_a_machine_too_small_to_train_it(job):
+    small = {"PEFTRUN_HOST_MEMORY": "100MiB"}
+    job.call("train")
+    assert "already finished" in job.call("train", {"output.merged": True}, env=small).stdout
+    assert (job.output / "merged" / "config.json").exists()
+    for overrides, flags in [({"train.epochs": 2}, []), ({}, ["--overwrite"])]:
+        assert "does not fit" in only_error(job.call("train", overrides, flags, code=2, env=small))
+    assert "already finished" in job.call("train").stdout
+
+
 @on_cpu
 def test_auto_gives_up_speed_as_memory_shrinks(large_job):
     def on_host(memory, *flags):
