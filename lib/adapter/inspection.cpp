@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -97,6 +98,14 @@ Verdict peft_verdict(const StoredAdapter& adapter) {
                                : ""});
 }
 
+int64_t largest_rank(const StoredAdapter& adapter) {
+  int64_t rank = adapter.spec.rank;
+  for (const auto& [path, change] : adapter.spec.changes) {
+    if (change.has(Role::kA)) rank = std::max(rank, change.at(Role::kA).rows());
+  }
+  return rank;
+}
+
 Verdict vllm_verdict(const StoredAdapter& adapter) {
   if (const auto verdict = common_verdict(adapter)) return *verdict;
   if (adapter.has_fused_experts)
@@ -106,14 +115,17 @@ Verdict vllm_verdict(const StoredAdapter& adapter) {
   if (any_has(adapter, {Role::kSaved})) lacks.emplace_back("modules_to_save");
   if (any_has(adapter, {Role::kBias, Role::kBBias})) lacks.emplace_back("trained biases");
   if (any_has(adapter, {Role::kRows})) lacks.emplace_back("trained tokens");
-  if (!adapter.config->rank_pattern.empty() || !adapter.config->alpha_pattern.empty())
-    lacks.emplace_back("rank or alpha patterns");
+  // --max-lora-rank takes only these, of which the first is its default.
+  constexpr std::array<int64_t, 7> kRankLimits{16, 32, 64, 128, 256, 320, 512};
+  const auto* const limit = std::ranges::lower_bound(kRankLimits, largest_rank(adapter));
+  if (limit == kRankLimits.end()) lacks.push_back(fmt::format("rank above {}", kRankLimits.back()));
   if (!lacks.empty())
     return {false, fmt::format("it has no {}; serve the result of `peftrun merge`", join(lacks, " and no "))};
-  constexpr int64_t kDefaultLimit = 16;
-  return {true, adapter.spec.rank > kDefaultLimit
-                    ? fmt::format("start it with a --max-lora-rank of at least {}", adapter.spec.rank)
-                    : ""};
+  std::vector<std::string> advice;
+  if (limit != kRankLimits.begin()) advice.push_back(fmt::format("start it with --max-lora-rank {}", *limit));
+  if (!adapter.config->rank_pattern.empty() || !adapter.config->alpha_pattern.empty())
+    advice.emplace_back("use 0.35 or later, since earlier releases may ignore its rank or alpha patterns");
+  return {true, join(advice, ", and ")};
 }
 
 // Stored copies of frozen tables, and duplicates, are not counted.

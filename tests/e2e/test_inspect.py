@@ -63,6 +63,21 @@ def test_a_sound_adapter_is_summed_up(adapter, tiny_model):
     assert all(part in text for part in ["DoRA", str(tiny_model), "q_proj x3", "peftrun merge", "No problems"])
 
 
+@pytest.mark.parametrize(
+    ("settings", "loads", "advice"),
+    [
+        ({"r": 16}, True, ""),
+        ({"r": 40}, True, "start it with --max-lora-rank 64"),
+        ({"rank_pattern": {"q_proj": 17}}, True, "start it with --max-lora-rank 32, and use 0.35 or later"),
+        ({"r": 513}, False, "it has no rank above 512"),
+    ],
+)
+def test_the_advice_for_vllm_names_a_rank_limit_that_it_takes(tiny_model, tmp_path, settings, loads, advice):
+    verdict = inspect(stack.make_adapter(stack.load_base(tiny_model), tmp_path, **settings))["vllm"]
+    assert verdict["loads"] == loads
+    assert verdict["advice"].startswith(advice) if advice else not verdict["advice"]
+
+
 def as_ungathered_bin(adapter):
     tensors = {
         name: torch.empty(0) if "lora_B" in name else tensor for name, tensor in load_file(adapter / WEIGHTS).items()
