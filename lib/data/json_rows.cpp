@@ -13,7 +13,7 @@ class ObjectEnd {
  public:
   // How many of these next bytes belong to the object, if it ends among them.
   std::optional<size_t> find(std::string_view bytes) {
-    for (size_t i = 0; i < bytes.size(); ++i) {
+    for (size_t i = next_to_see(bytes, 0); i < bytes.size(); i = next_to_see(bytes, i + 1)) {
       const char byte = bytes[i];
       if (in_string_) {
         if (byte == '\n') return i;
@@ -35,6 +35,13 @@ class ObjectEnd {
   }
 
  private:
+  // Most of a row is the plain text of its strings.
+  size_t next_to_see(std::string_view bytes, size_t i) const {
+    if (!in_string_ || escaped_) return i;
+    while (i < bytes.size() && bytes[i] != '"' && bytes[i] != '\\' && bytes[i] != '\n') ++i;
+    return i;
+  }
+
   int64_t depth_ = 0;
   char last_ = 0;  // Outside strings, and not white space.
   bool in_string_ = false;
