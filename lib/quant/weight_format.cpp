@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "config/config.hpp"
 #include "core/units.hpp"
 #include "kernels/api.hpp"
 #include "quant/four_bit.hpp"
@@ -13,32 +14,34 @@ namespace {
 
 struct EncodingName {
   WeightEncoding encoding;
-  std::string_view name;
+  Quantization quantization;
   std::optional<bool> double_quant;
 };
 
 constexpr auto kNames = std::to_array<EncodingName>({
-    {WeightEncoding::kDense, "none"},
-    {WeightEncoding::kNf4, "nf4", false},
-    {WeightEncoding::kNf4Nested, "nf4", true},
-    {WeightEncoding::kFp4, "fp4", false},
-    {WeightEncoding::kFp4Nested, "fp4", true},
-    {WeightEncoding::kInt8, "int8"},
+    {WeightEncoding::kDense, Quantization::kNone},
+    {WeightEncoding::kNf4, Quantization::kNf4, false},
+    {WeightEncoding::kNf4Nested, Quantization::kNf4, true},
+    {WeightEncoding::kFp4, Quantization::kFp4, false},
+    {WeightEncoding::kFp4Nested, Quantization::kFp4, true},
+    {WeightEncoding::kInt8, Quantization::kInt8},
 });
 
-const EncodingName& name_of(WeightEncoding encoding) {
+const EncodingName& entry_of(WeightEncoding encoding) {
   return *std::ranges::find(kNames, encoding, &EncodingName::encoding);
 }
 
 }  // namespace
 
-std::string_view quantization_name(WeightEncoding encoding) { return name_of(encoding).name; }
+std::string_view quantization_name(WeightEncoding encoding) {
+  return name_of(entry_of(encoding).quantization);
+}
 
-bool is_nested(WeightEncoding encoding) { return name_of(encoding).double_quant.value_or(false); }
+bool is_nested(WeightEncoding encoding) { return entry_of(encoding).double_quant.value_or(false); }
 
 std::optional<WeightEncoding> encoding_named(std::string_view name, bool double_quant) {
   for (const EncodingName& known : kNames) {
-    if (known.name == name && known.double_quant.value_or(double_quant) == double_quant)
+    if (name_of(known.quantization) == name && known.double_quant.value_or(double_quant) == double_quant)
       return known.encoding;
   }
   return std::nullopt;
@@ -47,7 +50,7 @@ std::optional<WeightEncoding> encoding_named(std::string_view name, bool double_
 std::string describe(WeightEncoding encoding) {
   if (encoding == WeightEncoding::kDense) return "no quantization";
   std::string name(quantization_name(encoding));
-  if (!name_of(encoding).double_quant) return name;
+  if (!entry_of(encoding).double_quant) return name;
   return name + (is_nested(encoding) ? " with" : " without") + " double quantization";
 }
 

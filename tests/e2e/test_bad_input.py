@@ -130,6 +130,13 @@ def test_a_bad_weight_that_only_one_rank_reads_stops_all(job, model, name):
     assert_mentions(job.refusal({"model.path": model}, ranks=3), "model.safetensors", name, "NaN")
 
 
+def test_int8_refuses_a_weight_beyond_float16_that_nf4_takes(job, model):
+    name = "model.layers.1.mlp.up_proj.weight"
+    edit_tensors(model / "model.safetensors", lambda tensors: tensors[name].view(-1)[-1:].fill_(70_000))
+    assert_mentions(job.refusal({"model.path": model, "model.quantization": "int8"}), name, "beyond float16")
+    assert len(job.train({"model.path": model}).losses) == 2
+
+
 def test_an_index_must_name_files_that_are_in_its_folder(job, tmp_path):
     model = stack.make_model(tmp_path / "model", max_shard_size="100KB")
     index = model / "model.safetensors.index.json"
