@@ -15,7 +15,7 @@ enum class Quantization { kNf4, kFp4, kInt8, kNone };
 enum class Precision { kAuto, kBFloat16, kFloat16, kFloat32 };
 enum class AdapterType { kLora, kDora, kSsf };
 enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference };
-enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions };
+enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions, kMessages };
 enum class TooLong { kAuto, kTruncate, kDrop };
 enum class Objective { kSft, kDpo };
 enum class DpoLoss { kSigmoid, kIpo };

@@ -119,9 +119,10 @@ std::vector<Setting> data_settings() {
        in(&S::train_on, choice<TrainOn>({{"responses", TrainOn::kResponses},
                                          {"last_response", TrainOn::kLastResponse},
                                          {"all", TrainOn::kAll},
-                                         {"completions", TrainOn::kCompletions}})),
+                                         {"completions", TrainOn::kCompletions},
+                                         {"messages", TrainOn::kMessages}})),
        "Every answer of a conversation, its last one, or all tokens. `completions` is all but a `prompt` "
-       "field."},
+       "field. `messages` is all but the template's headers."},
       {"data.empty_system", "false", in(&S::empty_system, boolean()),
        "Gives an empty system message to a conversation that has none, if the template has that role."},
       {"data.max_length", "auto", in(&S::max_length, or_auto(integer(2))),

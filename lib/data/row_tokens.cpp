@@ -35,6 +35,7 @@ EncodedRow without_targets(const Row& row, const EncodingRules& rules, std::vect
 
 // A `weight` of 0 is how OpenAI's rows keep an answer as context only.
 std::vector<size_t> answers_to_learn(const Conversation& conversation, TrainOn train_on, size_t first) {
+  if (train_on == TrainOn::kMessages) first = 0;
   std::vector<size_t> answers;
   for (size_t i = first; i < conversation.messages.size() && train_on != TrainOn::kAll; ++i) {
     if (conversation.is_answer(i) && conversation.messages[i].value("weight", OrderedJson(1)) != 0)
@@ -62,8 +63,7 @@ RenderedChat render(const Row& row, const ChatTemplate* chat, const Conversation
   if (chat == nullptr) {
     row.fail(
         "the row is a conversation, but there is no chat template; set tokenizer.chat_template to a file, or "
-        "to "
-        "a name such as chatml");
+        "to a name such as chatml");
   }
   try {
     RenderedChat rendered = chat->render_answers(conversation, answers);
@@ -122,8 +122,8 @@ EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::
 
 EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
                                const std::string& completion) {
-  EncodedRow encoded =
-      tokenize_text(row, rules, prompt + completion, rules.train_on == TrainOn::kAll ? 0 : prompt.size());
+  const bool learns_prompt = rules.train_on == TrainOn::kAll || rules.train_on == TrainOn::kMessages;
+  EncodedRow encoded = tokenize_text(row, rules, prompt + completion, learns_prompt ? 0 : prompt.size());
   if (completion.empty())
     encoded.caution = "with an empty completion, which teaches the model to stop at once";
   return encoded;
@@ -136,6 +136,9 @@ EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conve
   RenderedChat rendered = render(row, rules.chat_template, conversation, answers);
   if (rules.train_on == TrainOn::kCompletions && !rendered.answers.empty())
     rendered.answers = {{rendered.answers.front().begin, rendered.text.size()}};
+  std::vector<Span> targets = rendered.answers;
+  if (train_on == TrainOn::kMessages)
+    targets.insert(targets.end(), rendered.others.begin(), rendered.others.end());
   Encoding encoding = tokenizer.encode(rendered.text, /*add_special_tokens=*/false);
   if (encoding.ids.empty()) row.fail("the chat template gives no text for the row; check the template");
   EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));
@@ -143,11 +146,11 @@ EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conve
 
   const std::vector<int32_t>& ids = encoded.input_ids;
   if (train_on == TrainOn::kAll) std::copy(ids.begin() + 1, ids.end(), encoded.labels.begin() + 1);
-  for (const Span answer : rendered.answers) {
-    auto token = std::ranges::upper_bound(encoding.offsets, answer.begin, {}, &Span::end);
-    for (; token != encoding.offsets.end() && token->begin < answer.end; ++token) {
+  for (const Span target : targets) {
+    auto token = std::ranges::upper_bound(encoding.offsets, target.begin, {}, &Span::end);
+    for (; token != encoding.offsets.end() && token->begin < target.end; ++token) {
       const auto i = static_cast<size_t>(token - encoding.offsets.begin());
-      if (i > 0 && reaches_into(*token, answer, rendered.text, tokenizer.is_added(ids[i])))
+      if (i > 0 && reaches_into(*token, target, rendered.text, tokenizer.is_added(ids[i])))
         encoded.labels[i] = ids[i];
     }
   }

@@ -16,12 +16,12 @@ struct Conversation;
 EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
                          size_t target_start);
 
-// The prompt is a target only under train_on: all.
+// The prompt is a target only under TrainOn::kAll and kMessages.
 EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
                                const std::string& completion);
 
 // One render of the template, to which the tokenizer adds nothing. Answers before message `first_answer` are
-// targets only under TrainOn::kAll.
+// targets only under TrainOn::kAll and kMessages.
 EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conversation& conversation,
                          TrainOn train_on, size_t first_answer = 0);
 

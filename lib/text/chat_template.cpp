@@ -38,6 +38,18 @@ std::tm start_of_day(const std::string& date) {
   return day;
 }
 
+std::vector<Span> other_messages(const Conversation& conversation, const TracedText& whole,
+                                 std::string_view turn_end) {
+  std::vector<Span> spans;
+  for (const TracedText::Piece& piece : whole.pieces) {
+    if (conversation.is_answer(piece.message)) continue;
+    const Span gap = whole.gap_after(&piece);
+    const bool is_closed = whole.between(gap.begin, gap.end).starts_with(turn_end);
+    spans.push_back({piece.span.begin, piece.span.end + (is_closed ? turn_end.size() : 0)});
+  }
+  return spans;
+}
+
 // The samples are a few words, so an endless template need not spend a row's steps on each.
 constexpr int64_t kSampleSteps = jinja::kMaxSteps / 25;
 
@@ -202,6 +214,7 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
           variant.source->name(), index + 1, error.what());
     }
   }
+  chat.others = other_messages(conversation, whole, variant.shape.turn_end);
   chat.text = std::move(whole.text);
   return chat;
 }

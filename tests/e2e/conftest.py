@@ -1,4 +1,5 @@
 import functools
+import shutil
 
 import pytest
 
@@ -18,6 +19,15 @@ def tiny_model(tmp_path_factory):
     import python_stack
 
     return python_stack.make_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def chat_model(tiny_model, tmp_path_factory):
+    import dialect_jobs
+
+    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("chat") / "model")
+    (folder / "chat_template.jinja").write_text(dialect_jobs.TEMPLATE)
+    return folder
 
 
 @pytest.fixture

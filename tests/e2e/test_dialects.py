@@ -3,87 +3,38 @@
 import dataclasses
 import importlib
 import json
-import shutil
 
 import pytest
 import python_stack as stack
 import transformers
 import yaml
-from harness import DEVICE, Run, only_error, peftrun, write_jsonl
-from preferences import START_LOSS, text_pairs
-from safetensors.torch import load_file
-
-# The line break after an answer is a target for TRL, and not by our own default.
-TEMPLATE = (
-    "{% for m in messages %}{{ '<' + m.role + '>\\n' + m.content + eos_token + '\\n' }}{% endfor %}"
-    "{% if add_generation_prompt %}{{ '<assistant>\\n' }}{% endif %}"
+from dialect_jobs import (
+    PAIRS,
+    TEMPLATE,
+    adapter_shapes,
+    answer,
+    marked,
+    preview,
+    record_trainer,
+    train,
+    user,
+    write_job,
 )
-PAIRS = text_pairs(16)
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def answer(text):
-    return {"role": "assistant", "content": text}
-
-
-@pytest.fixture(scope="module")
-def chat_model(tiny_model, tmp_path_factory):
-    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("chat") / "model")
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return folder
-
-
-def write_job(folder, settings, name="job.yaml", **splits):
-    """The config, beside the folder `rows` with a file for each split."""
-    (folder / "rows").mkdir(exist_ok=True)
-    for split, rows in splits.items():
-        write_jsonl(folder / "rows" / f"{split}-00000-of-00001.jsonl", rows)
-    (folder / name).write_text(yaml.safe_dump(json.loads(json.dumps(settings, default=str))))
-    return folder / name
-
-
-def train(config, output, *arguments, **options):
-    arguments = [config, f"output.dir={output}", f"distributed.device={DEVICE}", *arguments]
-    return Run(output, peftrun("train", *arguments, cwd=config.parent, **options))
+from harness import only_error, peftrun, write_jsonl
+from preferences import START_LOSS
+from safetensors.torch import load_file
 
 
 def native(config, *overrides, **options):
     return yaml.safe_load(peftrun("show-config", config, *overrides, cwd=config.parent, **options).stdout)
 
 
-def preview(config):
-    return json.loads(peftrun("preview", config, "--json", "--rows", "9", cwd=config.parent).stdout)["rows"]
-
-
-def marked(row):
-    """The text, with its targets between bars."""
-    tokenizer, text, inside = stack.byte_tokenizer(), "", False
-    for token, label in zip(row["input_ids"], row["labels"], strict=True):
-        text += "|" * (inside != (label != -100)) + tokenizer.decode(token)
-        inside = label != -100
-    return text + "|" * inside
-
-
-def run_trl_script(script, config, start, monkeypatch):
-    """TRL's own parser and script. Its adapter is saved in `start` before the first step."""
-    import datasets
-
+def run_trl_script(script, config, monkeypatch):
+    """TRL's own parser and script."""
     module = importlib.import_module(f"trl.scripts.{script}")
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", config.parent / "datasets")
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    train_all, history = transformers.Trainer.train, []
-
-    def save_and_train(trainer, **options):
-        trainer.model.save_pretrained(start)
-        train_all(trainer, **options)
-        history.extend(line for line in trainer.state.log_history if "loss" in line)
-
-    monkeypatch.setattr(transformers.Trainer, "train", save_and_train)
+    record = record_trainer(config.parent, monkeypatch)
     module.main(*module.make_parser().parse_args_and_config(["--config", str(config)]))
-    return history
+    return record
 
 
 TRL_CASES = {
@@ -125,21 +76,19 @@ def test_a_trl_file_gives_trls_curve(chat_model, tmp_path, monkeypatch, name):
         "disable_tqdm": True,
     }
     config = write_job(tmp_path, {**common, **settings}, train=rows)
-    theirs = run_trl_script(script, config, tmp_path / "start", monkeypatch)
-    assert theirs[-1]["loss"] < theirs[0]["loss"] - 0.1
+    theirs = run_trl_script(script, config, monkeypatch)
+    assert theirs.column("loss")[-1] < theirs.column("loss")[0] - 0.1
 
     # Two devices do the work of TRL's two accumulated batches.
-    start = f"adapter.init_from={tmp_path / 'start'}"
-    ours = train(config, tmp_path / "ours", start, "gradient_accumulation_steps=1", ranks=2)
-    assert ours.losses == pytest.approx([line["loss"] for line in theirs], abs=2e-3)
-    assert ours.column("learning_rate") == pytest.approx([line["learning_rate"] for line in theirs])
+    ours = train(
+        config, tmp_path / "ours", f"adapter.init_from={theirs.start}", "gradient_accumulation_steps=1", ranks=2
+    )
+    assert ours.losses == pytest.approx(theirs.column("loss"), abs=2e-3)
+    assert ours.column("learning_rate") == pytest.approx(theirs.column("learning_rate"))
     assert ours.result.stderr.count("not used: ") == 1
 
     fresh = train(config, tmp_path / "fresh", "max_steps=1")
-    tensors = [load_file(folder / "adapter_model.safetensors") for folder in [fresh.folder, tmp_path / "start"]]
-    assert {key: value.shape for key, value in tensors[0].items()} == {
-        key: value.shape for key, value in tensors[1].items()
-    }
+    assert adapter_shapes(fresh.folder) == adapter_shapes(theirs.start)
 
 
 @pytest.mark.parametrize("trainer", ["SFT", "DPO"])
@@ -328,6 +277,12 @@ def test_axolotls_pair_formats(chat_model, tmp_path):
 def test_axolotls_chat_templates(chat_model, tmp_path, name, expected):
     entries = [({"type": "chat_template"}, {"messages": [user("Q"), answer("A")]})]
     assert marked(axolotl_preview(chat_model, tmp_path, entries, chat_template=name)[0]) == expected
+
+
+def test_a_system_message_opens_the_first_question_in_axolotls_mistral_templates(chat_model, tmp_path):
+    entries = [({"type": "chat_template"}, {"messages": [{"role": "system", "content": "S"}, user("Q"), answer("A")]})]
+    (row,) = axolotl_preview(chat_model, tmp_path, entries, chat_template="mistral_v1")
+    assert marked(row) == "<s> [INST] S\n\nQ [/INST]| A</s>|"
 
 
 def test_the_handbooks_first_form_adds_its_template_and_an_empty_system_message(tiny_model, tmp_path):

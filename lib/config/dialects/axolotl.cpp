@@ -17,29 +17,21 @@ constexpr std::string_view kUnused =
     "mean_resizing_embeddings quantize_moe_experts merge_method eot_tokens "
     // Kernels, memory and devices.
     "attention flash_* xformers_attention sdp_attention eager_attention sage_attention flex_* "
-    "experts_implementation "
-    "use_kernels use_scattermoe use_sonicmoe unsloth_* lora_mlp_kernel lora_qkv_kernel lora_o_kernel "
-    "lora_embedding_kernel "
-    "cut_cross_entropy "
-    "chunked_cross_entropy* tiled_mlp* layer_offloading deepcompile dp_* world_size heads_k_stride "
-    "ring_attn_func "
-    "gc_* use_ray resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free "
-    "precompute_ref_log_probs "
+    "experts_implementation use_kernels use_scattermoe use_sonicmoe unsloth_* lora_mlp_kernel "
+    "lora_qkv_kernel lora_o_kernel lora_embedding_kernel cut_cross_entropy chunked_cross_entropy* tiled_mlp* "
+    "layer_offloading deepcompile dp_* world_size heads_k_stride ring_attn_func gc_* use_ray "
+    "resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free precompute_ref_log_probs "
     // Preparing and padding rows.
     "dataset_prepared_path dataset_processes dataset_keep_in_memory num_dataset_shards_to_save "
-    "skip_prepare_dataset "
-    "push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* shuffle_merged_datasets "
-    "shuffle_before_merging_datasets pad_to_sequence_len sample_packing_* eval_sample_packing "
-    "batch_flattening "
-    "multipack_real_batches total_num_tokens total_supervised_tokens "
+    "skip_prepare_dataset push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* "
+    "shuffle_merged_datasets shuffle_before_merging_datasets pad_to_sequence_len sample_packing_* "
+    "eval_sample_packing batch_flattening multipack_real_batches total_num_tokens total_supervised_tokens "
     // Evaluation, trackers and checkpoints.
     "eval_batch_size eval_sequence_len eval_table_* eval_max_new_tokens eval_causal_lm_metrics "
-    "do_causal_lm_eval "
-    "do_bench_eval bench_* generate_samples num_generation_samples generation_* loss_watchdog_* profiler_* "
-    "use_wandb use_mlflow use_comet use_tensorboard use_trackio use_otel_metrics otel_* mlflow_* hf_mlflow_* "
-    "comet_* "
-    "lm_eval_* use_swanlab swanlab_* do_eval gradio_* auto_resume_from_checkpoints save_first_step "
-    "dynamic_checkpoint axolotl_config_path "
+    "do_causal_lm_eval do_bench_eval bench_* generate_samples num_generation_samples generation_* "
+    "loss_watchdog_* profiler_* use_wandb use_mlflow use_comet use_tensorboard use_trackio use_otel_metrics "
+    "otel_* mlflow_* hf_mlflow_* comet_* lm_eval_* use_swanlab swanlab_* do_eval gradio_* "
+    "auto_resume_from_checkpoints save_first_step dynamic_checkpoint axolotl_config_path "
     // Details of features that are off, or refused by their main key.
     "loraplus_lr_embedding relora_warmup_steps relora_anneal_steps relora_prune_* relora_cpu_offload "
     "lisa_step_interval lisa_layers_attribute eaft_* pose_* lr_div_factor "
@@ -48,22 +40,21 @@ constexpr std::string_view kUnused =
 
 constexpr Lacking kLacking{
     "gptq* fp8* qat quantization model_quantization_config* rope_scaling s2_attention scaling_softmax* "
-    "use_pose "
-    "model_kwargs overrides_of_model_kwargs processor_type tokenizer_use_mistral_common trainer_cls "
-    "reinit_weights "
-    "peft peft_layer_replication peft_init_lora_weights=true peft_trainable_token_indices "
-    "peft_ensure_weight_tying "
-    "relora relora_steps jagged_restart_* lisa_n_layers unfrozen_parameters added_tokens_overrides "
-    "fix_untrained_tokens shrink_embeddings noisy_embedding_alpha use_eaft embedding_lr* lr_groups "
-    "lr_quadratic_warmup cosine_constant_lr_ratio reward_model process_reward_model num_labels "
-    "pretraining_dataset "
-    "dataset_shard_num dataset_shard_idx dataset_exact_deduplication min_sample_len default_system_message "
-    "dpo_use_weighting dpo_norm_loss dpo_loss_weights=1 rpo_alpha orpo_alpha"};
+    "use_pose model_kwargs overrides_of_model_kwargs processor_type tokenizer_use_mistral_common "
+    "trainer_cls reinit_weights peft peft_layer_replication peft_init_lora_weights=true "
+    "peft_trainable_token_indices peft_ensure_weight_tying relora relora_steps jagged_restart_* "
+    "lisa_n_layers unfrozen_parameters added_tokens_overrides fix_untrained_tokens shrink_embeddings "
+    "noisy_embedding_alpha use_eaft embedding_lr* lr_groups lr_quadratic_warmup cosine_constant_lr_ratio "
+    "reward_model process_reward_model num_labels pretraining_dataset dataset_shard_num dataset_shard_idx "
+    "dataset_exact_deduplication min_sample_len default_system_message dpo_use_weighting dpo_norm_loss "
+    "dpo_loss_weights=1 rpo_alpha orpo_alpha"};
 
 Objective read_objective(Keys& keys, Translation& out) {
   const Entry method = keys.take("rl");
   if (!method || is_off(method->node())) {
     keys.pass_over("rl_beta dpo_beta dpo_loss_type dpo_label_smoothing");
+    out.notices.emplace_back(
+        "all targets of a step weigh the same, where axolotl averages its micro-batches' losses");
     return Objective::kSft;
   }
   if (!is_listed(method->text(), "dpo ipo")) refuse(*method, "give dpo or ipo, or remove it for SFT");
@@ -71,7 +62,7 @@ Objective read_objective(Keys& keys, Translation& out) {
   if (method->text() == "ipo") out.copy("dpo.loss", method);
   translate_dpo_loss(keys.take("dpo_loss_type"), out);
   out.copy("dpo.beta", keys.take("rl_beta dpo_beta"));
-  out.copy("dpo.label_smoothing", keys.take("dpo_label_smoothing"));
+  pass_over_smoothing(keys, "dpo_label_smoothing", out);
   if (const Entry given = keys.take("trl")) {
     Keys trl = keys.inside(*given);
     out.copy("dpo.beta", trl.take("beta"));
@@ -178,8 +169,8 @@ void read_adapter(Keys& keys, Objective objective, Translation& out) {
     read_targets(keys, out);
   }
   keys.pass_over(
-      "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora lora_target_modules "
-      "lora_target_linear peft_layers_to_transform");
+      "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora "
+      "lora_target_modules lora_target_linear peft_layers_to_transform");
 }
 
 // `batch_size` is that of one device too, whatever its name suggests.

@@ -80,7 +80,7 @@ bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out) {
   }
 
   if (const Entry inputs = keys.take_if_on("train_on_inputs"); inputs && objective == Objective::kSft) {
-    out.set("data.train_on", "all", *inputs);
+    out.set("data.train_on", "messages", *inputs);
   } else {
     keys.pass_over(inputs);
   }

@@ -104,7 +104,7 @@ class MessageSpelling {
     }
     const Entry roles = entry.take("roles");
     if (!roles) return;
-    entry.inside(*roles);
+    entry.inside(*roles);  // Refuses anything but a map.
     for (const Node& target : roles->node().children) {
       // The older ShareGPT entries speak of input and output.
       const std::string ours =

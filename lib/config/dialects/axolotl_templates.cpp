@@ -22,8 +22,13 @@ std::string phi(const char* start) {
                R"('<|assistant|>\n' ~ text ~ '<|end|>\n')", R"('<|assistant|>\n')");
 }
 
-std::string mistral(const char* user, const char* answer) {
-  return turns("bos_token", "raise_exception('this template has no system turn')", user, answer, "''");
+// It has no system turn, so that text opens the first question.
+std::string mistral(const char* open, const char* close, const char* answer) {
+  const std::string user = fmt::format(
+      R"('{}' ~ (messages[0].content ~ '\n\n' if loop.index == 2 and messages[0].role == 'system') ~ text ~ '{}')",
+      open, close);
+  return turns("bos_token", "'' if loop.first else raise_exception('a system message must come first')",
+               user.c_str(), answer, "''");
 }
 
 // tokenizer.chat_template for each of axolotl's names.
@@ -33,8 +38,8 @@ const std::map<std::string, std::string>& named_templates() {
       {"llama3", "llama3"},
       {"gemma", "gemma"},
       {"mistral_v2v3", "mistral"},
-      {"mistral_v1", mistral("' [INST] ' ~ text ~ ' [/INST]'", "' ' ~ text + eos_token")},
-      {"mistral_v3_tekken", mistral("'[INST]' ~ text ~ '[/INST]'", "text + eos_token")},
+      {"mistral_v1", mistral(" [INST] ", " [/INST]", "' ' ~ text + eos_token")},
+      {"mistral_v3_tekken", mistral("[INST]", "[/INST]", "text + eos_token")},
       {"phi_3", phi("bos_token")},
       {"phi_35", phi("''")},
       {"alpaca", turns("bos_token", "text", R"(('' if loop.first else '\n\n') ~ '### Instruction:\n' ~ text)",

@@ -14,10 +14,9 @@ constexpr std::string_view kMachinery =
     "deepspeed fsdp* ddp* local_rank use_ipex use_mps_device tpu_* mp_parameters ray_* tp_size "
     // Kernels, memory and precision.
     "attn_implementation tf32 torch_compile* torchdynamo use_liger* liger_* use_cache "
-    "torch_empty_cache_steps "
-    "gradient_checkpointing_kwargs activation_checkpointing_kwargs activation_offloading bf16_full_eval "
-    "fp16_full_eval fp16_opt_level fp16_backend half_precision_backend jit_mode_eval full_determinism "
-    "trust_remote_code low_cpu_mem_usage "
+    "torch_empty_cache_steps gradient_checkpointing_kwargs activation_checkpointing_kwargs "
+    "activation_offloading bf16_full_eval fp16_full_eval fp16_opt_level fp16_backend half_precision_backend "
+    "jit_mode_eval full_determinism trust_remote_code low_cpu_mem_usage "
     // Padding and loading rows.
     "pad_to_multiple_of dataloader_num_workers dataloader_pin_memory dataloader_persistent_workers "
     "dataloader_prefetch_factor dataloader_multiprocessing_context dataloader_in_order dataset_num_proc "
@@ -165,6 +164,14 @@ void translate_dpo_loss(const Entry& loss, Translation& out) {
   out.set("dpo.loss", names.front(), *loss);
 }
 
+void pass_over_smoothing(Keys& keys, std::string_view name, Translation& out) {
+  const Entry smoothing = keys.take(name);
+  if (!smoothing || is_off(smoothing->node())) return;
+  keys.pass_over(smoothing);
+  out.notices.push_back(fmt::format(
+      "TRL's trainer ignores {} for this loss; to apply it, pass it as dpo.label_smoothing", name));
+}
+
 void pass_over_trainer_keys(Keys& keys, Translation& out) {
   // "offload" and its kin recompute too.
   for (const char* name : {"gradient_checkpointing", "activation_checkpointing"}) {
@@ -173,10 +180,9 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   }
   if (const Entry resume = keys.take("resume_from_checkpoint")) {
     if (!parse_boolean(resume->text())) {
-      refuse(
-          *resume,
-          "remove it, since a run continues from its own newest checkpoint; to go on training another tool's "
-          "adapter, pass adapter.init_from=FOLDER");
+      refuse(*resume,
+             "remove it, since a run continues from its own newest checkpoint; to go on training another "
+             "tool's adapter, pass adapter.init_from=FOLDER");
     }
     keys.pass_over(resume);
   }

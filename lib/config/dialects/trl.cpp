@@ -11,19 +11,17 @@ namespace {
 
 constexpr std::string_view kDpoKeys =
     "beta label_smoothing max_prompt_length max_completion_length max_target_length loss_weights "
-    "precompute_ref_* "
-    "ref_model_* sync_ref_model f_divergence_type disable_dropout reference_free use_weighting rpo_alpha "
-    "ld_alpha";
+    "precompute_ref_* ref_model_* sync_ref_model f_divergence_type disable_dropout reference_free "
+    "use_weighting rpo_alpha ld_alpha";
 constexpr std::string_view kSftKeys =
     "packing* dataset_text_field text_column max_seq_length completion_only_loss assistant_only_loss";
 
 constexpr std::string_view kUnused =
     "env config use_flash_attention_2 model_code_revision bnb_4bit_quant_storage pad_token padding_value "
     "label_pad_token_id padding_free eval_packing shuffle_dataset preprocessing_num_workers "
-    "dataset_batch_size "
-    "ignore_bias_buffers precompute_ref_* ref_model_mixup_alpha ref_model_sync_steps f_alpha_divergence_coef "
-    "discopop_tau generate_during_eval use_logits_to_keep use_num_logits_to_keep force_use_ref_model "
-    "model_adapter_name ref_adapter_name sanity_check overwrite_hub_revision "
+    "dataset_batch_size ignore_bias_buffers precompute_ref_* ref_model_mixup_alpha ref_model_sync_steps "
+    "f_alpha_divergence_coef discopop_tau generate_during_eval use_logits_to_keep use_num_logits_to_keep "
+    "force_use_ref_model model_adapter_name ref_adapter_name sanity_check overwrite_hub_revision "
     // TRL has dropped these.
     "max_prompt_length max_completion_length max_target_length num_of_sequences chars_per_token "
     "gradient_checkpointing_use_reentrant";
@@ -62,8 +60,7 @@ Choice choose_objective(const Keys& keys, const std::filesystem::path& file) {
     if (!is_listed(other, words) || is_listed("dpo", words) || is_listed("sft", words)) continue;
     throw InputError(
         "{}: by its name it is for {} training, which peftrun lacks; if it is not, pass train.objective=sft "
-        "or "
-        "train.objective=dpo",
+        "or train.objective=dpo",
         file.string(), other);
   }
   if (const Entry loss = keys.peek("loss_type"))
@@ -215,15 +212,9 @@ class TrlFile {
   void read_dpo() {
     out_.copy("dpo.beta", keys_.take("beta"));
     translate_dpo_loss(keys_.take("loss_type"), out_);
-    const Entry smoothing = keys_.take("label_smoothing");
-    if (has_mixer_) {
-      out_.copy("dpo.label_smoothing", smoothing);
-    } else if (smoothing && !is_off(smoothing->node())) {
-      keys_.pass_over(smoothing);
-      out_.notices.emplace_back(
-          "TRL ignores label_smoothing for this loss; to apply it, pass it as dpo.label_smoothing");
-    }
-    if (has_mixer_ && !keys_.peek("optim")) {
+    if (!has_mixer_) return pass_over_smoothing(keys_, "label_smoothing", out_);
+    out_.copy("dpo.label_smoothing", keys_.take("label_smoothing"));
+    if (!keys_.peek("optim")) {
       keys_.peek("dataset_mixer")
           ->fail(
               "recipes of this form run DPO with RMSprop by default, which peftrun lacks; add `optim: "

@@ -96,8 +96,8 @@ void translate_trl_data(Keys& keys, bool evaluates, Translation& out) {
   }
   keys.pass_over(
       "dataset_name dataset_config dataset_config_name dataset_train_split dataset_test_split "
-      "dataset_mixture "
-      "dataset_mixer dataset_splits dataset_configs test_split_size dataset_streaming streaming");
+      "dataset_mixture dataset_mixer dataset_splits dataset_configs test_split_size dataset_streaming "
+      "streaming");
 }
 
 }  // namespace peftrun::config

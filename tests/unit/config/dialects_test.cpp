@@ -160,6 +160,7 @@ TEST_CASE("axolotl's keys become ours, in old and new spellings") {
        {"peft_use_dora: true\nloraplus_lr_ratio: 16",
         R"("adapter.type": "dora", "train.loraplus_ratio": 16)"},
        {"lora_model_dir: a\nlora_r: 4", R"("adapter.init_from": "a", "adapter.rank": 16)"},
+       {"rl: dpo\ndpo_label_smoothing: 0.1", R"("dpo.label_smoothing": 0)"},
        {"warmup_ratio: 0.1", R"("train.warmup": "10%", "train.max_warmup_steps": null)"},
        {"", R"("train.max_warmup_steps": null)", {"train.warmup=50%"}},
        {"cosine_min_lr_ratio: 0.1", R"("train.min_rate_ratio": 0.1)"},
@@ -170,7 +171,7 @@ TEST_CASE("axolotl's keys become ours, in old and new spellings") {
        {"test_datasets: [{path: t.jsonl, ds_type: json, split: train, type: completion, field: body}]",
         R"("data.eval": [{"path": "t.jsonl", "split": "train", "format": "text", "columns": {"text": "body"}}])"},
        {"special_tokens: {eos_token: <e>, pad_token: <p>}\ntokens: [<a>]\ntrain_on_inputs: true",
-        R"("tokenizer.eos_token": "<e>", "tokenizer.add_tokens": ["<a>"], "data.train_on": "all")"},
+        R"("tokenizer.eos_token": "<e>", "tokenizer.add_tokens": ["<a>"], "data.train_on": "messages")"},
        {"chat_template: tokenizer_default", R"("tokenizer.chat_template": null)"},
        {"chat_template: tokenizer_default_fallback_chatml",
         R"("tokenizer.chat_template": "default or chatml")"},
@@ -226,7 +227,8 @@ TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
       "base_model: m\nadapter: lora\ndatasets: [{path: a, ds_type: json}, {path: b, ds_type: csv}]\n"
       "flash_attention: true\nwandb_project: p\nwandb_name:\ngptq: false\nspecial_tokens: {pad_token: p}");
   CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_project, flash_attention");
-  CHECK(axolotl.notices.empty());
+  REQUIRE(axolotl.notices.size() == 1);  // None for the optimizer.
+  CHECK(axolotl.notices.front().starts_with("all targets of a step weigh the same"));
 }
 
 TEST_CASE("a key that would change the result is an error, with its line") {

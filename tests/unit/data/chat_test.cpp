@@ -94,6 +94,12 @@ TEST_CASE_METHOD(Chat, "train_on and weights choose the answers") {
   CHECK(shown(row) == "<s>u:q</s>a:«r</s>»u:s</s>a:«t</s>»u:u</s>");
   CHECK(shown(row, {"data.train_on=last_response"}) == "<s>u:q</s>a:r</s>u:s</s>a:«t</s>»u:u</s>");
   CHECK(shown(row, {"data.train_on=all"}) == "<s>«u:q</s>a:r</s>u:s</s>a:t</s>u:u</s>»");
+  CHECK(shown(row, {"data.train_on=messages"}) == "<s>u:«q</s>»a:«r</s>»u:«s</s>»a:«t</s>»u:«u</s>»");
+  CHECK(shown("{'prompt': " + turns({"q", "r", "s"}) + ", 'completion': 't'}", {"data.train_on=messages"}) ==
+        "<s>u:«q</s>»a:«r</s>»u:«s</s>»a:«t</s>»");
+  CHECK(shown(chat({"q", "r"}), {"tokenizer.chat_template=mistral", "data.train_on=messages"}) ==
+        "<s>[INST] «q»[/INST]« r</s>»");
+  CHECK(shown("{'prompt': 'q', 'completion': 'r'}", {"data.train_on=messages"}) == "<s>«qr</s>»");
   CHECK(shown(row, {tagged}) == "u:q;a:«(r)»;u:s;a:«(t)»;u:u;");
   CHECK(shown(row, {tagged, "data.train_on=last_response"}) == "u:q;a:(r);u:s;a:«(t)»;u:u;");
   CHECK(shown("{'messages': [{'role': 'assistant', 'content': 'r'}, {'role': 'assistant', 'content': 's', "
