@@ -240,8 +240,7 @@ std::string describe_misshapen(at::IntArrayRef shape, const std::string& expecte
   if (c10::multiply_integers(shape) == 0) {
     cause =
         "It was saved from ZeRO-3 or FSDP shards that were not gathered, so its values are lost; save it "
-        "again from a "
-        "checkpoint, gathered";
+        "again from a checkpoint, gathered";
   } else if (shape.size() == 1 && expected.find(',') != std::string::npos) {
     cause = "It is a flat FSDP shard that was not gathered; save it again from the full state dict";
   }

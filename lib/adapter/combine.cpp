@@ -58,8 +58,7 @@ Combiner::Combiner(const AdapterSpec& trained, const AdaptedModel& frozen)
     if (!adds_bias || combined_.type == AdapterType::kSsf) continue;
     throw InputError(
         "an adapter with lora_bias gives {} a bias, and PEFT cannot load that from a chain of adapters; "
-        "merge "
-        "it with `peftrun merge`, and train on the result",
+        "merge it with `peftrun merge`, and train on the result",
         module.path);
   }
 }

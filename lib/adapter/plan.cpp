@@ -125,8 +125,7 @@ void check_continuation(const Config& config, const AdapterSpec& stored, const M
     if (is_same || !is_set(key)) return;
     throw InputError(
         "{}: it differs from the adapter in adapter.init_from, which has {}; remove the setting, or give "
-        "that "
-        "adapter in model.base_adapters to train a new one on top",
+        "that adapter in model.base_adapters to train a new one on top",
         describe_key(config, key), stored_value);
   };
   const auto check_paths = [&](const char* key, const Modules& asked, const std::vector<std::string>& paths) {

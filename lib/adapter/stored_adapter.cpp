@@ -90,8 +90,8 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
         Severity::kWarning, tensor.name,
         fmt::format(
             "is read as part of {}, and others like it likewise. A wrapper or an adapter's name got into the "
-            "names, so "
-            "PEFT would skip them; `peftrun inspect-adapter --repair DIR` writes a copy that it loads",
+            "names, so PEFT would skip them; `peftrun inspect-adapter --repair DIR` writes a copy that it "
+            "loads",
             key->path));
   }
   const auto [earlier, is_first] = adapter.names.try_emplace({key->path, key->role}, tensor.name);

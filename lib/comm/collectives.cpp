@@ -51,8 +51,7 @@ std::unique_ptr<Collectives> connect(World& world, const Group& group, at::Devic
 RunError timeout_error(const char* collective, double timeout_seconds) {
   return RunError(
       "{} did not finish within {}, so another rank has hung or is cut off; look at the other hosts, or "
-      "raise "
-      "distributed.timeout",
+      "raise distributed.timeout",
       collective, format_duration(timeout_seconds));
 }
 

@@ -14,8 +14,7 @@ const char* ways_to_save_memory(std::string_view phase) {
   if (phase == "check") return "use less data or fewer ranks on a host";
   if (phase == "load") {
     return "use more ranks with distributed.shard_over: all, quantize with model.quantization, or on GPUs "
-           "set "
-           "distributed.offload: weights";
+           "set distributed.offload: weights";
   }
   if (phase == "generate") {
     return "give fewer or shorter prompts, lower train.micro_batch_tokens, quantize with model.quantization, "

@@ -249,8 +249,7 @@ void check_launch(const World& world) {
     if (world.size() > 1 || *tasks == "1") return;
     throw InputError(
         "the launcher started {} tasks ({}), but MPI sees this one alone, so each would run the whole job; "
-        "start "
-        "it with the mpirun of the MPI that peftrun was built with, or with `srun --mpi=pmix`",
+        "start it with the mpirun of the MPI that peftrun was built with, or with `srun --mpi=pmix`",
         *tasks, variable);
   }
 }

@@ -22,8 +22,7 @@ decltype(&peftrun_open_parquet) load_module(const std::string& path) {
   if (!fs::exists(library)) {
     throw InputError(
         "{}: it is a Parquet file, and {} is missing; build with -DPEFTRUN_PARQUET=ON and keep that file "
-        "there or "
-        "beside the program, or convert the rows to JSON Lines",
+        "there or beside the program, or convert the rows to JSON Lines",
         path, library.string());
   }
   void* const handle = ::dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);

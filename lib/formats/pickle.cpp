@@ -235,8 +235,7 @@ class Machine {
     if (name != kOrderedDict && !is_allowed_(name)) {
       throw InputError(
           "{}: its pickle names '{}', but peftrun reads only plain tensors and runs no code; if you trust "
-          "the "
-          "file, load it in Python and save its state_dict as safetensors",
+          "the file, load it in Python and save its state_dict as safetensors",
           file_.path().string(), name);
     }
     push({.kind = Kind::kGlobal, .text = std::move(name)});

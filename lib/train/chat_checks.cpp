@@ -64,8 +64,7 @@ void warn_of_untrained_end(const Job& job, const Tokenizer& tokenizer,
       continue;
     log::warn(
         "the token {} ends the answers, but its row of the {} is all zero, so it was never trained and the "
-        "model "
-        "may not learn to stop; set adapter.modules_to_save: [embed_tokens, lm_head]",
+        "model may not learn to stop; set adapter.modules_to_save: [embed_tokens, lm_head]",
         tokenizer.decode(std::array{*id}, false), in_embedding ? "embedding" : "head");
   }
 }

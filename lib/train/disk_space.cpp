@@ -56,8 +56,7 @@ void check_disk_space(const Job& job, const BatchPlan& plan, int64_t reusable) {
   if (std::cmp_less_equal(needed, disk.available)) return;
   throw InputError(
       "{}: its disk has {} free, and the run needs {}: up to {} checkpoints of {}, the adapter{}; free some "
-      "space, lower "
-      "output.keep, or choose another output.dir",
+      "space, lower output.keep, or choose another output.dir",
       output.dir, format_bytes(static_cast<int64_t>(disk.available)), format_bytes(needed), count,
       format_bytes(sizes.checkpoint), output.merged ? " and the merged model" : "");
 }

@@ -44,8 +44,7 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite)
     if (!run->differences.empty() && !overwrite) {
       throw InputError(
           "{}: it holds another run, which differs in\n  {}\nchoose another output.dir, or pass --overwrite "
-          "to "
-          "replace that run",
+          "to replace that run",
           path_.string(), join(run->differences, "\n  "));
     }
     if (run->differences.empty() && !(run->finished && overwrite)) {
@@ -115,8 +114,7 @@ void OutputFolder::choose_checkpoint(const StoredRun& run) {
   if (run.finished && run.is_extended) {
     throw InputError(
         "{}: the finished run there has no whole checkpoint to go on from; pass --overwrite to start afresh, "
-        "or give it "
-        "as adapter.init_from with another output.dir",
+        "or give it as adapter.init_from with another output.dir",
         path_.string());
   }
   log::info("{} holds no whole checkpoint of this run; starting it again", path_.string());
