@@ -30,7 +30,9 @@ ByteStream::ByteStream(const fs::path& path) : file_(path) {
 std::string ByteStream::next_block() {
   if (!is_gzip()) return read_block();
   std::string block = inflate_block();
-  if (is_too_dense() && unpacked_bytes_ > checked_bytes_) checked_bytes_ = check_expansion();
+  // A reader that only looks at the first block is spared the check.
+  if (is_too_dense() && unpacked_bytes_ > std::max(checked_bytes_, kBlockBytes))
+    checked_bytes_ = check_expansion();
   return block;
 }
 
@@ -45,7 +47,7 @@ int64_t ByteStream::check_expansion() const {
   while (!ahead.inflate_block().empty()) {
     if (!ahead.is_too_dense() && ahead.unpacked_bytes_ >= 2 * unpacked_bytes_) break;
     if (ahead.is_too_dense() && ahead.unpacked_bytes_ > kAlwaysUnpackedBytes) {
-      throw InputError(
+      throw ExpansionError(
           "{}: it unpacks to more than {} times its size; if that is right, unpack it with gunzip", path(),
           kMaxExpansion);
     }

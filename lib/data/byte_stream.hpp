@@ -4,11 +4,18 @@
 #include <memory>
 #include <string>
 
+#include "core/error.hpp"
 #include "core/files.hpp"
 
 struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace peftrun {
+
+// A gzip file that unpacks to more than the limit. Finding that out takes long, so it is not worth a retry.
+class ExpansionError : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // A file's bytes in order, unpacked if it is gzip. Throws InputError.
 class ByteStream {

@@ -26,6 +26,8 @@ std::vector<CsvRecord> sample_records(const fs::path& path, const std::string& d
       for (std::string& cell : record->cells) cell = cell.substr(0, kLongestName);
       records.push_back(std::move(*record));
     }
+  } catch (const ExpansionError&) {
+    throw;
   } catch (const InputError&) {
     return records;  // With the right delimiter, reading the rows reports the fault.
   }
