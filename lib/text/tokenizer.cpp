@@ -74,7 +74,6 @@ struct Tokenizer::Parts {
     std::string text;  // Normalized if the token is.
     bool special;
   };
-  text::Vocabulary added;
   std::unordered_map<int32_t, Spelling> added_spellings;
   text::TokenFinder raw_finder;
   text::TokenFinder normalized_finder;
@@ -93,6 +92,7 @@ Tokenizer::Parts::Parts(const text::TokenizerFiles& files)
       decoder(files.component("decoder")),
       raw_finder(files.special_tokens_as_text()),
       normalized_finder(files.special_tokens_as_text()) {
+  text::Vocabulary added;
   for (const text::AddedToken& token : files.added_tokens(model.vocabulary())) {
     std::string spelling = token.content;
     if (token.normalized) spelling = normalizer.apply({token.content, {0, token.content.size()}}).view();
@@ -176,11 +176,6 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_to
     }
   }
   return parts_->decoder.apply(std::move(tokens));
-}
-
-std::optional<int32_t> Tokenizer::token_id(std::string_view token) const {
-  const std::optional<int32_t> id = parts_->added.id(token);
-  return id ? id : parts_->model.vocabulary().id(token);
 }
 
 std::optional<int32_t> Tokenizer::bos_id() const { return parts_->bos_id; }

@@ -49,8 +49,6 @@ class Tokenizer {
   // embedding, give no text.
   std::string decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
 
-  // The id of a token as tokenizer.json spells it.
-  std::optional<int32_t> token_id(std::string_view token) const;
   std::optional<int32_t> bos_id() const;
   std::optional<int32_t> eos_id() const;
   // The text of each token that has a role, by names such as bos_token: what a chat template is given.

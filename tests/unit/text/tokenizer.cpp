@@ -86,9 +86,7 @@ TEST_CASE("a character without a token does not shift the offsets after it") {
 TEST_CASE("ids may have gaps, which decode to nothing") {
   const Tokenizer tokenizer = Folder().load();
   CHECK(tokenizer.size() == 10);
-  CHECK(tokenizer.token_id("</s>") == 9);
-  CHECK(tokenizer.token_id("_ab") == 5);
-  CHECK_FALSE(tokenizer.token_id("c"));
+  CHECK(tokenizer.encode("ab</s>", false).ids == Ids{5, 9});
   CHECK(tokenizer.decode(Ids{4, 7, -1, 99, 5, 9}, false) == "a ab</s>");
   CHECK(tokenizer.decode(Ids{0, 4, 9}, true) == "a");
 }
