@@ -10,6 +10,14 @@ InputError damaged_file(const InputFile& file, std::string_view fault) {
   return InputError("{}: {}; the file is damaged, so download it again", file.path().string(), fault);
 }
 
+std::string read_start(const InputFile& file, int64_t count) {
+  if (file.size() < count) {
+    throw InputError("{}: it has only {} bytes, as if it was cut off; download it again",
+                     file.path().string(), file.size());
+  }
+  return file.read(0, count);
+}
+
 void ByteCursor::skip(uint64_t count) {
   if (std::cmp_less_equal(count, limit_ - position_)) {
     position_ += static_cast<int64_t>(count);

@@ -12,6 +12,9 @@ namespace peftrun {
 // "FILE: FAULT; the file is damaged, so download it again".
 InputError damaged_file(const InputFile& file, std::string_view fault);
 
+// The first `count` bytes. Throws InputError if the file has fewer.
+std::string read_start(const InputFile& file, int64_t count);
+
 // Reads the bytes [begin, limit) of a file in order, through a buffer. Passing the limit is an InputError,
 // which says "cut off" if the file ends there.
 class ByteCursor {

@@ -36,11 +36,7 @@ constexpr std::array<TypeName, 10> kTypes{{{"F64", at::kDouble},
                                            {"BOOL", at::kBool}}};
 
 std::string read_header(const InputFile& file) {
-  const std::string start = file.read(0, std::min(file.size(), kLengthBytes + 1));
-  if (std::ssize(start) <= kLengthBytes) {
-    throw InputError("{}: it has only {} bytes, as if it was cut off; download it again",
-                     file.path().string(), file.size());
-  }
+  const std::string start = read_start(file, kLengthBytes + 1);
   uint64_t length = 0;
   file.read(0, &length, kLengthBytes);
   if (start.back() != '{') {

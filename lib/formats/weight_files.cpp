@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "formats/byte_cursor.hpp"
 #include "formats/json_fields.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/torch_file.hpp"
@@ -39,11 +40,7 @@ StoredTensors open_weights(const fs::path& file) {
   // brace, which neither has there.
   constexpr int64_t kTellingBytes = 9;
   const auto input = std::make_shared<const InputFile>(file);
-  if (input->size() < kTellingBytes) {
-    throw InputError("{}: it has only {} bytes, as if it was cut off; download it again", file.string(),
-                     input->size());
-  }
-  const std::string start = input->read(0, kTellingBytes);
+  const std::string start = read_start(*input, kTellingBytes);
   if (start.ends_with('{')) return open_safetensors(file);
   if (start.starts_with("PK\3\4")) return open_torch_zip(input);
   if (start.starts_with('\x80')) return open_torch_stream(input);
