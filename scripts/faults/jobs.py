@@ -130,6 +130,19 @@ def curve(output: Path) -> list[tuple[int, float]]:
     return [(line["step"], line.get("loss", line.get("eval_loss"))) for line in lines]
 
 
+def train_alone(output: Path) -> Path:
+    """Trains on one rank, whose curve every other launch must give."""
+    launch = Launch(output, ["mpirun", "-n", "1"], [], ONE_HOST)
+    require(launch.finish() == 0, launch.log)
+    return output
+
+
+def require_same_curve(alone: Path, output: Path, label: str) -> None:
+    distance = max(abs(one[1] - two[1]) for one, two in zip(curve(alone), curve(output), strict=True))
+    print(f"{label}: within {distance:.1e} of one rank", flush=True)
+    require(distance < 1e-4, "the curves differ")
+
+
 class Bench:
     """Runs the job again and again in one folder, and compares what it leaves with an unbroken run."""
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from jobs import ONE_HOST, SETTINGS, Launch, Violation, curve, require
+from jobs import SETTINGS, Violation, curve, require, require_same_curve, train_alone
 from namespaces import linked_hosts
 from slurm_cluster import CORES, Cluster, slurm_cluster, wait_until
 
@@ -17,8 +17,7 @@ MINUTES = 2  # Slurm looks at time limits twice a minute, so a shorter job may m
 
 
 def check_srun(cluster: Cluster, scratch: Path) -> None:
-    alone = Launch(scratch / "alone", ["mpirun", "-n", "1"], [], ONE_HOST)
-    require(alone.finish() == 0, alone.log)
+    alone = train_alone(scratch / "alone")
     train = ["peftrun", "train", "job.yaml", *SETTINGS]
     for shard_over in ["all", "node"]:
         output = scratch / shard_over
@@ -26,9 +25,7 @@ def check_srun(cluster: Cluster, scratch: Path) -> None:
             "srun", "--mpi=pmix", *SIZE, *train, f"output.dir={output}", f"distributed.shard_over={shard_over}"
         )
         require(job.returncode == 0, job.stdout)
-        distance = max(abs(one[1] - two[1]) for one, two in zip(curve(scratch / "alone"), curve(output), strict=True))
-        print(f"srun, shard_over {shard_over}: within {distance:.1e} of one rank", flush=True)
-        require(distance < 1e-4, "the curves differ")
+        require_same_curve(alone, output, f"srun, shard_over {shard_over}")
 
     job = cluster.call("srun", "--mpi=none", *SIZE, *train, f"output.dir={scratch / 'apart'}")
     require(job.returncode == 2 and "--mpi=pmix" in job.stdout and not (scratch / "apart").exists(), job.stdout)

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobs import HANG_SECONDS, ONE_HOST, Launch, Violation, curve, process_state, require
+from jobs import HANG_SECONDS, Launch, Violation, process_state, require, require_same_curve, train_alone
 from namespaces import Hosts, linked_hosts
 
 TIMEOUT_SECONDS = 5
@@ -24,15 +24,11 @@ def run(scratch: Path, hosts: Hosts) -> None:
     launcher = hosts.launcher(ranks_a_host=2)
     network = {"OMP_NUM_THREADS": "1"}
 
-    alone = Launch(scratch / "alone", ["mpirun", "-n", "1"], [], ONE_HOST)
-    require(alone.finish() == 0, alone.log)
+    alone = train_alone(scratch / "alone")
     for shard_over in ["all", "node"]:
         launch = Launch(scratch / shard_over, launcher, [f"distributed.shard_over={shard_over}"], network)
         require(launch.finish() == 0, launch.log)
-        pairs = zip(curve(scratch / "alone"), curve(scratch / shard_over), strict=True)
-        distance = max(abs(one[1] - two[1]) for one, two in pairs)
-        print(f"shard_over {shard_over}: 2 hosts of 2 ranks are within {distance:.1e} of one rank", flush=True)
-        require(distance < 1e-4, "the curves differ")
+        require_same_curve(alone, scratch / shard_over, f"2 hosts of 2 ranks, shard_over {shard_over}")
 
     settings = ["train.max_steps=1000000", f"distributed.timeout={TIMEOUT_SECONDS}s"]
     # mpirun waits for its daemon on the lost host until TCP gives up, so both kinds of TCP's patience are cut short.
