@@ -18,8 +18,7 @@ struct Conversation;
 struct RenderedChat {
   std::string text;
   std::vector<Span> answers;  // What the model would write of the answers that were asked for, in order.
-  std::vector<Span>
-      others;  // The text of the messages that are no answers, each with any turn_end() after it.
+  std::vector<Span> others;   // The text of each message that is no answer, with any turn_end() after it.
   bool drops_message = false;
   bool drops_tools = false;
   bool leaves_answer_open = false;  // Nothing marks an answer's end.
