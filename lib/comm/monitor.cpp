@@ -5,16 +5,17 @@
 
 #include <algorithm>
 
+#include "comm/idle_clock.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 
 namespace peftrun {
 namespace {
 
-// Of the timeout. The rest is for ending the job, and puts this diagnosis before a collective's own timeout.
+// Of the timeout. The rest is for ending the job.
 constexpr double kPatience = 0.8;
-// Of one core. Libraries' background threads take less.
-constexpr double kLeastWork = 0.05;
+// Of the timeout: too short to end a job, but worth naming once it has failed.
+constexpr double kSuspicion = 0.25;
 
 double seconds_on(clockid_t clock) {
   timespec time{};
@@ -71,6 +72,11 @@ double Monitor::timeout_seconds() const {
   return timeout_seconds_;
 }
 
+std::optional<std::string> Monitor::suspicion() const {
+  const std::scoped_lock lock(mutex_);
+  return diagnose_hang(ranks_, kSuspicion * timeout_seconds_);
+}
+
 std::string Monitor::place() const {
   const std::scoped_lock lock(mutex_);
   return place_;
@@ -82,7 +88,8 @@ void Monitor::set_place(const std::string& place) {
 }
 
 Monitor::Activity Monitor::sample() const {
-  Activity activity{seconds_on(main_clock_), seconds_on(CLOCK_PROCESS_CPUTIME_ID)};
+  Activity activity{seconds_on(main_clock_),
+                    seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID)};
   if (mpi_ == nullptr) return activity;
   activity.worker_seconds -= seconds_on(mpi_->processor_clock());
   activity.waits = mpi_->waits();
@@ -90,7 +97,7 @@ Monitor::Activity Monitor::sample() const {
 }
 
 void Monitor::patrol(const std::stop_token& stop) {
-  Pulse mine;
+  IdleClock idle;
   Activity before = sample();
   std::unique_lock lock(mutex_);
   while (true) {
@@ -104,12 +111,15 @@ void Monitor::patrol(const std::stop_token& stop) {
     const double passed = std::min(stopwatch.seconds(), 2 * interval);
 
     const Activity now = sample();
-    const bool has_run = now.main_seconds > before.main_seconds ||
-                         now.worker_seconds - before.worker_seconds > kLeastWork * passed;
-    const bool has_progressed = now.waits.ended > before.waits.ended || (has_run && !now.waits.is_waiting);
+    const bool is_waiting = now.waits.is_waiting;
+    const bool has_run = now.main_seconds > before.main_seconds && !is_waiting;
+    const IdleClock::Interval latest{
+        .seconds = passed,
+        .processor_seconds = is_waiting ? 0 : now.worker_seconds - before.worker_seconds,
+        .has_progressed = has_run || now.waits.ended > before.waits.ended || !expects_progress_};
     before = now;
-    mine = {.idle_seconds = has_progressed || !expects_progress_ ? 0 : mine.idle_seconds + passed,
-            .is_waiting = now.waits.is_waiting};
+    const double limit = kPatience * timeout_seconds_;
+    Pulse mine{.idle_seconds = idle.advance(latest, limit), .is_waiting = is_waiting};
     place_.copy(mine.place.data(), mine.place.size() - 1);
 
     for (RankStatus& other : ranks_)
@@ -121,7 +131,7 @@ void Monitor::patrol(const std::stop_token& stop) {
       ranks_.at(rank).silent_seconds = 0;
     }
     if (rank_ != 0) ranks_.front().pulse.idle_seconds = 0;  // While the root answers, it is the judge.
-    if (const std::optional<std::string> hang = diagnose_hang(ranks_, kPatience * timeout_seconds_)) {
+    if (const std::optional<std::string> hang = diagnose_hang(ranks_, limit)) {
       const double seconds_left = (1 - kPatience) * timeout_seconds_ - interval;
       lock.unlock();
       return fail_(*hang, seconds_left);

@@ -38,6 +38,10 @@ class Monitor {
   void expect_progress(double timeout_seconds);
   double timeout_seconds() const;
 
+  // A hang that has not yet lasted long enough to end the job. A collective runs out of time first if the
+  // others began to wait well before the rank stopped. Any thread may ask.
+  std::optional<std::string> suspicion() const;
+
   // The phase or step that this rank is in. Any thread may ask.
   std::string place() const;
   void set_place(const std::string& place);
@@ -45,11 +49,11 @@ class Monitor {
  private:
   struct Activity {
     double main_seconds = 0;    // Processor time of the main thread,
-    double worker_seconds = 0;  // and of all threads but MPI's.
+    double worker_seconds = 0;  // and of all threads but MPI's and the monitor's.
     MpiThread::Waits waits;
   };
 
-  Activity sample() const;
+  Activity sample() const;  // On the monitor's thread.
   void patrol(const std::stop_token& stop);
 
   MpiThread* mpi_;

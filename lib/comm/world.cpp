@@ -228,7 +228,9 @@ void World::abort(ExitCode code, const std::string& message) {
 }
 
 void World::end_job(ExitCode code, const std::string& message) {
-  speak_and_abort(mpi_.get(), code, message, hold_back_seconds(rank_), kAbortSeconds);
+  const std::optional<std::string> cause = monitor_->suspicion();
+  speak_and_abort(mpi_.get(), code, cause ? *cause + "\n" + message : message, hold_back_seconds(rank_),
+                  kAbortSeconds);
 }
 
 std::string host_name() {

@@ -5,6 +5,7 @@
 
 #include "adapter/change.hpp"
 #include "comm/cores.hpp"
+#include "comm/idle_clock.hpp"
 #include "comm/monitor.hpp"
 #include "comm/placement.hpp"
 #include "comm/watchdog.hpp"
@@ -107,6 +108,30 @@ TEST_CASE("waiting for a rank that works is no hang; silence, idleness and waiti
   CHECK_THAT(verdict(), ContainsSubstring("step 7: rank 1 has not answered"));
   ranks[1].pulse = {.is_leaving = true};
   CHECK(verdict() == "fine");
+}
+
+TEST_CASE("a background thread's bursts do not hide a hang, and steady work is none") {
+  constexpr double kLimit = 480;
+  IdleClock clock;
+  // The most idle time within `seconds`, while some thread uses `burst` seconds once in every `period`.
+  const auto most_idle = [&](int seconds, double burst, int period) {
+    double most = 0;
+    for (int second = 1; second <= seconds; ++second) {
+      const double used = second % period == 0 ? burst : 0;
+      most = std::max(most, clock.advance({.seconds = 1, .processor_seconds = used}, kLimit));
+    }
+    return most;
+  };
+  SECTION("bursts") {
+    CHECK(most_idle(481, 1, 60) == 481);
+    CHECK(clock.advance({.seconds = 1, .has_progressed = true}, kLimit) == 0);
+    CHECK(most_idle(5, 0, 1) == 5);
+  }
+  SECTION("slow work") { CHECK(most_idle(5000, 0.0625, 1) == 384); }
+  SECTION("work that ends") {
+    CHECK(most_idle(1000, 16, 1) == 1);
+    CHECK(most_idle(480, 1, 60) > kLimit - 2);
+  }
 }
 
 TEST_CASE("the loss scale halves on overflow, doubles after a calm stretch, and gives up at 1") {
