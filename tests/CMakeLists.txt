@@ -43,6 +43,9 @@ endif()
 add_executable(probe_chat probes/chat.cpp)
 target_link_libraries(probe_chat PRIVATE peftrun_text)
 
+add_library(dead_disk MODULE probes/dead_disk.cpp)
+set_target_properties(dead_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
 # scripts/fuzz builds these on their own. They are listed here for the linter.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})

@@ -20,7 +20,6 @@ namespace {
 constexpr int64_t kFileBytes = 5'000'000'000;
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr int kMostThreads = 8;  // More would only hold more tensors while they wait for the disk.
-constexpr std::chrono::milliseconds kLookInterval{250};
 
 double squared_norm(const Tensor& values) { return values.view(-1).dot(values.view(-1)).item<double>(); }
 
@@ -28,6 +27,16 @@ Descriptor open_for_writing(const fs::path& path) {
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (file.get() < 0) fail_to_write(path);
   return file;
+}
+
+// The same tensor, whose every read counts as headway.
+LazyTensor reporting_reads(LazyTensor tensor, Headway& headway) {
+  tensor.read_rows = [read_rows = std::move(tensor.read_rows), &headway](int64_t first, int64_t count) {
+    Tensor rows = read_rows(first, count);
+    headway.advance(0);
+    return rows;
+  };
+  return tensor;
 }
 
 }  // namespace
@@ -108,9 +117,9 @@ bool holds_merged_model(const fs::path& folder) {
          read_file(folder / kIndexFile).find(R"("written_by": "peftrun")") != std::string::npos;
 }
 
-LazyTensor MergedWeights::source_of(const Entry& entry) const {
-  if (!entry.module) return model_.base().other_parts.at(entry.source);
-  const LazyTensor& source = model_.sources().tensors.at(entry.source);
+LazyTensor MergedWeights::source_of(const Entry& entry, Headway& headway) const {
+  if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), headway);
+  LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), headway);
   if (encoding_ == WeightEncoding::kDense || !model_.sources().quantizable.contains(entry.source))
     return source;
   const WeightFormat format{.encoding = encoding_, .rows = source.rows(), .columns = source.columns()};
@@ -128,9 +137,10 @@ LazyTensor MergedWeights::original_of(const Entry& entry, const LazyTensor& sour
                                              : LazyTensor::filled(source.shape, 0);
 }
 
-Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const fs::path& path) const {
+Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const fs::path& path,
+                              Headway& headway) const {
   const std::string& name = entry.source;
-  const LazyTensor source = source_of(entry);
+  const LazyTensor source = source_of(entry, headway);
   const RowTransform transform = entry.module && name == entry.module->weight()
                                      ? make_transform(*entry.module, source, model_.terms(*entry.module))
                                      : nullptr;
@@ -142,6 +152,7 @@ Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const 
   const auto append = [&](const Tensor& values) {
     write_all(file, {static_cast<const char*>(values.data_ptr()), values.nbytes()}, path, offset);
     offset += static_cast<int64_t>(values.nbytes());
+    headway.advance(static_cast<int64_t>(values.nbytes()));
   };
   std::vector<Tensor> columns;
   source.for_each_slab([&](int64_t first, const Tensor& rows) {
@@ -190,34 +201,34 @@ Rounding MergedWeights::write_share(const fs::path& folder, int index, int share
 
   at::set_num_threads(1);
   std::atomic<size_t> next = 0;
-  std::atomic<int64_t> written = 0;
+  const int worker_count = std::min(threads, kMostThreads);
+  Headway headway(worker_count);
   const auto work = [&] {
-    at::init_num_threads();
     Rounding sum;
     try {
-      for (size_t i = next++; i < mine.size(); i = next++) {
-        sum += write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name);
-        written += mine[i]->tensor.bytes();
-      }
+      at::init_num_threads();
+      for (size_t i = next++; i < mine.size(); i = next++)
+        sum += write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name, headway);
     } catch (...) {
       next = mine.size();
+      headway.leave();
       throw;
     }
+    headway.leave();
     return sum;
   };
-  std::vector<std::future<Rounding>> workers(std::min(threads, kMostThreads));
+  std::vector<std::future<Rounding>> workers(worker_count);
   for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  Rounding total;
   Meter meter;
-  const auto read = [&] {  // The shares are of about one size, and this one stands for all.
-    return Reading{"merging",
-                   static_cast<double>(written) / static_cast<double>(loads[index]),
-                   {meter.byte_rate(written * shares), memory_figure(peak_host_memory())}};
-  };
-  for (auto& worker : workers) {
-    while (worker.wait_for(kLookInterval) == std::future_status::timeout) meter.update(read);
-    total += worker.get();
+  while (const std::optional<int64_t> written = headway.wait()) {
+    meter.update([&] {  // The shares are of about one size, and this one stands for all.
+      return Reading{"merging",
+                     static_cast<double>(*written) / static_cast<double>(loads[index]),
+                     {meter.byte_rate(*written * shares), memory_figure(peak_host_memory())}};
+    });
   }
+  Rounding total;
+  for (auto& worker : workers) total += worker.get();
   at::set_num_threads(threads);
   for (size_t i = 0; i < files_.size(); ++i) {
     if (::fsync(descriptors[i].get()) != 0) fail_to_write(folder / files_[i].name);

@@ -6,6 +6,7 @@
 
 #include "adapter/adapted_model.hpp"
 #include "formats/safetensors.hpp"
+#include "merge/headway.hpp"
 #include "quant/weight_format.hpp"
 
 namespace peftrun {
@@ -60,8 +61,8 @@ class MergedWeights {
   // Sets `entries_`, without their places.
   void list_tensors(std::optional<at::ScalarType> dtype);
   LazyTensor original_of(const Entry& entry, const LazyTensor& source) const;
-  LazyTensor source_of(const Entry& entry) const;
-  Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path) const;
+  LazyTensor source_of(const Entry& entry, Headway& headway) const;
+  Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path, Headway& headway) const;
 
   AdaptedModel model_;
   WeightEncoding encoding_;

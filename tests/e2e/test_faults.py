@@ -4,19 +4,31 @@ import os
 import shutil
 import signal
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from harness import ROOT, Job, finish, hub_environment, launcher, only_error, read_jsonl, start
 from mock_hub import Fault, MockHub
 
 
+def start_endless_job(job, ranks, overrides=None, env=None):
+    """Returns once the first step is done. Each rank leaves its process id in the job's folder."""
+    note_pid = ["sh", "-c", 'echo $$ >"$0/pid-${OMPI_COMM_WORLD_RANK:-0}"; exec "$@"', job.folder]
+    arguments = job.arguments("train", {"train.max_steps": 10**6, **(overrides or {})})
+    process = start([*launcher(ranks), *note_pid, "peftrun", *arguments], env)
+    next(line for line in process.stderr if "step 1/" in line)
+    return process
+
+
+def pid_of(job, rank):
+    return int((job.folder / f"pid-{rank}").read_text())
+
+
 @pytest.mark.parametrize(("number", "target"), [(signal.SIGUSR1, "mpirun"), (signal.SIGTERM, 1), (signal.SIGINT, 0)])
 def test_a_signal_to_any_rank_saves_and_stops_all(job, number, target):
-    ranks = 1 if number == signal.SIGINT else 2
-    note_pid = ["sh", "-c", 'echo $$ >"$0/pid-${OMPI_COMM_WORLD_RANK:-0}"; exec "$@"', job.folder]
-    process = start([*launcher(ranks), *note_pid, "peftrun", *job.arguments("train", {"train.max_steps": 10**6})])
-    next(line for line in process.stderr if "step 1/" in line)
-    os.kill(process.pid if target == "mpirun" else int((job.folder / f"pid-{target}").read_text()), number)
+    process = start_endless_job(job, ranks=1 if number == signal.SIGINT else 2)
+    os.kill(process.pid if target == "mpirun" else pid_of(job, target), number)
     result = finish(process)
     assert result.returncode == 75, result.stderr
     steps = len(read_jsonl(job.output / "metrics.jsonl"))
@@ -30,6 +42,24 @@ def test_a_hung_rank_is_named_with_its_phase(job, rank, phase):
     message = only_error(job.call("train", {"distributed.timeout": "2s"}, ranks=2, code=1, env=fault))
     assert message.startswith(f"{phase}: rank {rank} (")
     assert "has done no work" in message
+
+
+def test_a_rank_that_stirs_after_the_others_began_to_wait_is_still_named(job):
+    process = start_endless_job(job, 2, {"distributed.timeout": "6s"}, {"PEFTRUN_FAULT": "1:hang:step 2"})
+    time.sleep(2)
+    os.kill(pid_of(job, 1), signal.SIGUSR1)  # Its handler runs, so rank 0's collective is the first to time out.
+    message = only_error(finish(process))
+    assert message.startswith("step 2: rank 1 (")
+    assert "has done no work" in message
+
+
+def test_a_merge_onto_a_dead_disk_is_a_hang(job):
+    dead_disk = {"LD_PRELOAD": str(Path(shutil.which("peftrun")).with_name("libdead_disk.so"))}
+    message = only_error(job.call("train", {"distributed.timeout": "2s", "output.merged": True}, code=1, env=dead_disk))
+    assert message.startswith("merge: rank 0 (")
+    assert "has done no work" in message
+    assert (job.output / "adapter_model.safetensors").exists()
+    assert not (job.output / "merged").exists()
 
 
 def test_a_download_that_outlasts_the_timeout_is_no_hang(tiny_model, tmp_path):
