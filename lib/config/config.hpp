@@ -24,6 +24,10 @@ enum class DeviceChoice { kAuto, kCuda, kCpu };
 enum class Offload { kAuto, kNone, kWeights, kActivations, kBoth };
 enum class KernelChoice { kFast, kReference };
 
+constexpr bool learns_prompts(TrainOn train_on) {
+  return train_on == TrainOn::kAll || train_on == TrainOn::kMessages;
+}
+
 // As model.quantization spells them, in the enum's order.
 constexpr std::array kQuantizationNames{"nf4", "fp4", "int8", "none"};
 constexpr const char* name_of(Quantization quantization) {

@@ -176,7 +176,7 @@ void check_objective(const Config& config) {
     throw InputError("{}: only the sigmoid loss is smoothed; remove it, or set dpo.loss to sigmoid",
                      describe_key(config, "dpo.label_smoothing"));
   }
-  if (config.data.train_on == TrainOn::kAll || config.data.train_on == TrainOn::kMessages) {
+  if (learns_prompts(config.data.train_on)) {
     throw InputError("{}: DPO scores only the last answer of each side; remove the setting",
                      describe_key(config, "data.train_on"));
   }

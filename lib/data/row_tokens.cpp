@@ -122,8 +122,8 @@ EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::
 
 EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
                                const std::string& completion) {
-  const bool learns_prompt = rules.train_on == TrainOn::kAll || rules.train_on == TrainOn::kMessages;
-  EncodedRow encoded = tokenize_text(row, rules, prompt + completion, learns_prompt ? 0 : prompt.size());
+  const size_t target_start = learns_prompts(rules.train_on) ? 0 : prompt.size();
+  EncodedRow encoded = tokenize_text(row, rules, prompt + completion, target_start);
   if (completion.empty())
     encoded.caution = "with an empty completion, which teaches the model to stop at once";
   return encoded;
