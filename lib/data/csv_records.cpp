@@ -20,6 +20,7 @@ size_t CsvRecord::width() const {
 
 std::optional<CsvRecord> CsvRecords::next(const std::vector<std::string>& names) {
   while (true) {
+    text_.skip_blank_lines();
     CsvRecord record{.line = text_.line()};
     std::optional<std::string> line = text_.next_line();
     if (!line) return std::nullopt;

@@ -78,6 +78,7 @@ class TextRows final : public RowStream {
 
   std::optional<RawRow> next() override {
     while (true) {
+      text_.skip_blank_lines();
       const int64_t number = text_.line();
       const std::optional<std::string> line = text_.next_line();
       if (!line) return std::nullopt;
@@ -123,6 +124,7 @@ DataFile::DataFile(std::string path, Columns columns, RowFormat format)
 FileKind DataFile::kind_of_text(RowFormat format) {
   using enum FileKind;
   TextStream text(path_);
+  text.skip_blank_lines();
   const std::string_view head = without_blanks(text.peek());
   if (starts_as_json(head)) return kJson;
   if (starts_as_page(head)) refuse(path_, "a web page or XML", "if it was downloaded, fetch the raw file");

@@ -1,5 +1,6 @@
 #include "data/json_rows.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.hpp"
@@ -11,7 +12,6 @@ namespace {
 // could not go on: at a line break inside a string, or at a brace that follows a value on an earlier line.
 class ObjectEnd {
  public:
-  // How many of these next bytes belong to the object, if it ends among them.
   std::optional<size_t> find(std::string_view bytes) {
     for (size_t i = next_to_see(bytes, 0); i < bytes.size(); i = next_to_see(bytes, i + 1)) {
       const char byte = bytes[i];
@@ -49,6 +49,11 @@ class ObjectEnd {
   bool on_new_line_ = false;
 };
 
+// What may stand between rows, besides an array's brackets.
+bool is_filler(char byte) {
+  return byte == ',' || is_blank(byte) || std::ranges::count(kByteOrderMark, byte) > 0;
+}
+
 }  // namespace
 
 std::optional<RawRow> JsonRows::next() {
@@ -59,18 +64,14 @@ std::optional<RawRow> JsonRows::next() {
   return row;
 }
 
-// Passes over what may stand between rows. False at the end.
+// False at the end.
 bool JsonRows::find_row() {
   for (std::string_view ahead = text_.peek(); !ahead.empty(); ahead = text_.peek()) {
-    const char byte = ahead.front();
-    if (byte == '[' && array_line_ == 0) {
-      array_line_ = text_.line();
-    } else if (byte == ']' && array_line_ > 0) {
-      array_line_ = 0;
-    } else if (byte != ',' && !is_blank(ahead.substr(0, 1)) &&
-               kByteOrderMark.find(byte) == std::string_view::npos) {
-      return true;
-    }
+    const auto skipped = static_cast<size_t>(std::ranges::find_if_not(ahead, is_filler) - ahead.begin());
+    text_.consume(skipped);
+    if (skipped == ahead.size()) continue;
+    if (ahead[skipped] != (array_line_ == 0 ? '[' : ']')) return true;
+    array_line_ = array_line_ == 0 ? text_.line() : 0;
     text_.consume(1);
   }
   if (array_line_ > 0) {
@@ -83,16 +84,9 @@ bool JsonRows::find_row() {
 }
 
 std::string JsonRows::read_object() {
-  const int64_t line = text_.line();
-  std::string json;
   ObjectEnd end;
-  for (std::string_view ahead = text_.peek(); !ahead.empty(); ahead = text_.peek()) {
-    const std::optional<size_t> length = end.find(ahead);
-    json += ahead.substr(0, length.value_or(ahead.size()));
-    text_.consume(length.value_or(ahead.size()));
-    text_.check_row_size(json.size(), line, "if this object wraps the rows, save them as an array");
-    if (length) break;
-  }
+  std::string json = text_.take_row([&](std::string_view bytes) { return end.find(bytes); },
+                                    "if this object wraps the rows, save them as an array");
   json.resize(json.find_last_not_of(" \t\n") + 1);
   return json;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
+#include <vector>
 
 #include "core/error.hpp"
 
@@ -26,18 +27,43 @@ void TextStream::consume(size_t bytes) {
   used_ += bytes;
 }
 
+std::string TextStream::take_row(const FindEnd& find_end, std::string_view remedy) {
+  const int64_t first_line = line_;
+  std::vector<std::string> pieces;  // One growing string would touch thrice the memory before its refusal.
+  size_t bytes = 0;
+  for (std::string_view ahead = peek(); !ahead.empty(); ahead = peek()) {
+    const std::optional<size_t> length = find_end(ahead);
+    const std::string_view piece = ahead.substr(0, length.value_or(ahead.size()));
+    check_row_size(bytes += piece.size(), first_line, remedy);
+    consume(piece.size());
+    if (length && pieces.empty()) return std::string(piece);
+    pieces.emplace_back(piece);
+    if (length) break;
+  }
+  std::string row;
+  row.reserve(bytes);
+  for (const std::string& piece : pieces) row += piece;
+  return row;
+}
+
+void TextStream::skip_blank_lines() {
+  while (true) {
+    const std::string_view ahead = peek();
+    const auto* text = std::ranges::find_if_not(ahead, [](char byte) { return is_blank(byte); });
+    const size_t last_end = ahead.substr(0, text - ahead.begin()).rfind('\n');
+    if (last_end == std::string_view::npos) return;
+    consume(last_end + 1);
+  }
+}
+
 std::optional<std::string> TextStream::next_line() {
   if (peek().empty()) return std::nullopt;
-  std::string text;
-  for (std::string_view ahead = peek(); !ahead.empty(); ahead = peek()) {
-    const size_t end = ahead.find('\n');
-    text += ahead.substr(0, end);
-    check_row_size(text.size(), line_, "split it into several lines");
-    used_ += std::min(end, ahead.size());
-    if (end == std::string_view::npos) continue;
-    consume(1);
-    break;
-  }
+  const auto find_end = [](std::string_view bytes) {
+    const size_t end = bytes.find('\n');
+    return end == std::string_view::npos ? std::nullopt : std::optional(end);
+  };
+  std::string text = take_row(find_end, "split it into several lines");
+  if (!peek().empty()) consume(1);
   // Files that were joined end to end have one on inner lines too.
   std::string_view kept = text;
   while (kept.starts_with(kByteOrderMark)) kept.remove_prefix(kByteOrderMark.size());
@@ -80,6 +106,8 @@ std::optional<std::string> json_string(const std::string& text) {
   }
 }
 
-bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\n\x1a") == std::string_view::npos; }
+bool is_blank(std::string_view text) {
+  return std::ranges::all_of(text, [](char byte) { return is_blank(byte); });
+}
 
 }  // namespace peftrun

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,14 @@ class TextStream {
   std::string_view peek();
   void consume(size_t bytes);
 
+  // How many of these next bytes belong to a row, if it ends among them.
+  using FindEnd = std::function<std::optional<size_t>(std::string_view bytes)>;
+  // The text up to a row's end, or the file's. `remedy` is for a row past the limit.
+  std::string take_row(const FindEnd& find_end, std::string_view remedy);
+
+  // At a line's start, passes quickly over the blank lines that are next. It may leave some.
+  void skip_blank_lines();
+
   // The rest of the line, without its end.
   std::optional<std::string> next_line();
 
@@ -47,6 +56,8 @@ class TextStream {
 // `text` as a JSON string; nothing if it is not UTF-8.
 std::optional<std::string> json_string(const std::string& text);
 
+// Ctrl-Z counts too, with which DOS ended a file.
+constexpr bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\x1a'; }
 bool is_blank(std::string_view text);
 
 }  // namespace peftrun

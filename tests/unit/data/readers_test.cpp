@@ -158,6 +158,21 @@ TEST_CASE_METHOD(Reading, "rows, line ends and characters may straddle the block
              ContainsSubstring("a:2: "));
 }
 
+TEST_CASE_METHOD(Reading, "long runs of blank lines cost no row its indent or its line number") {
+  fields = {"text"};
+  const std::string blanks = repeated("\n \t\n", 200'000);
+  const std::string text = std::string(kMiB, 'a') + "z";
+  const auto [name, rows, broken] = GENERATE_COPY(table<std::string, std::string, std::string>({
+      {"a", R"({"text": "  x"})" + blanks + R"({"text": ")" + text + "\"}", "{}"},
+      {"a.csv", "text\n  x" + blanks + text, "\"y"},
+      {"a.txt", "  x" + blanks + text, "\xe9"},
+  }));
+  CHECK((read(name, blanks + rows + "\n" + blanks) == Strings{"  x", text}));
+  const int line = name == "a.csv" ? 1'200'003 : 1'200'002;
+  CHECK_THAT(error(name, blanks + rows + "\n" + blanks + broken),
+             ContainsSubstring(fmt::format("{}:{}: ", name, line)));
+}
+
 TEST_CASE_METHOD(Reading, "a broken or ambiguous file gives the place, the field and the cause") {
   const std::string good = R"({"prompt": "a", "completion": "b"})";
   const std::string header = "prompt,completion\n";
