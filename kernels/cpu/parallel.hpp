@@ -5,8 +5,8 @@
 
 namespace peftrun::kernels {
 
-// Calls `work(begin, end)` on ranges that together make up [0, items), one for each thread of the OpenMP
-// team. A call too small to repay waking the team stays on this thread. `work` must not throw.
+// Calls `work(begin, end)` on ranges that together make up [0, items), one or a few for each thread of the
+// OpenMP team. A call too small to repay waking the team stays on this thread. `work` must not throw.
 void parallel_for(int64_t items, int64_t elements_per_item,
                   const std::function<void(int64_t, int64_t)>& work);
 

@@ -101,6 +101,29 @@ TEST_CASE("a product matches float64 in every layout, past the edges of its tile
   check_everywhere(run, expected, 3e-5);
 }
 
+TEST_CASE("a product large enough to be dealt in rounds adds to each value once") {
+  constexpr int64_t kRows = 1201;
+  constexpr int64_t kColumns = 401;
+  constexpr int64_t kDepth = 581;
+  const Floats left_row(kDepth, 1);  // Every row is this one, which keeps the reference quick.
+  const Floats right(kDepth * kColumns, 2);
+  Product call{{left_row.data(), 0}, {right.data(), kColumns}, {}, kRows, kColumns, kDepth};
+
+  std::vector<double> expected = Floats(kRows * kColumns, 3).copy();
+  for (int64_t column = 0; column < kColumns; ++column) {
+    double sum = 0;
+    for (int64_t i = 0; i < kDepth; ++i) sum += at(call.left, 0, i) * at(call.right, i, column);
+    for (int64_t row = 0; row < kRows; ++row) expected[row * kColumns + column] += sum / 2;
+  }
+  const auto run = [&] {
+    const Floats result(kRows * kColumns, 3);
+    call.result = {result.data(), kColumns, 0.5F, true};
+    run_on_cpu(call);
+    return result.copy();
+  };
+  check_everywhere(run, expected, 3e-5);
+}
+
 // The output, then the gradients of q, k and v, each [tokens, heads * head_size].
 std::vector<double> attend_in_float64(const Attend& call, const float* output_grad) {
   const int64_t size = call.head_size;
