@@ -9,15 +9,15 @@ namespace peftrun {
 void run_inspect_adapter(const InspectOptions& options, World& world) {
   world.phase("inspect", [&] {
     if (!world.is_root()) return;
-    const HubSettings hub = HubSettings::from_environment();
-    StoredAdapter adapter = StoredAdapter::read(fetch({options.adapter, "", Content::kAdapter}, hub));
+    Hub hub;
+    StoredAdapter adapter = StoredAdapter::read(hub.fetch({options.adapter, "", Content::kAdapter}));
     if (!fs::exists(fs::symlink_status(adapter.weights_file)) &&
         !fs::exists(adapter.folder / kAdapterConfigFile)) {
       throw InputError("{}: it has no {} and no adapter weights; give an adapter's folder", options.adapter,
                        kAdapterConfigFile);
     }
     const std::optional<ModelSpec> base =
-        options.base ? std::optional(read_model_spec(fetch({*options.base, "", Content::kConfig}, hub)))
+        options.base ? std::optional(read_model_spec(hub.fetch({*options.base, "", Content::kConfig})))
                      : std::nullopt;
     if (base) adapter.check_fit(*base);
 

@@ -12,6 +12,7 @@
 #include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
 #include "data/token_cache.hpp"
+#include "hub/hub.hpp"
 #include "text/chat_template.hpp"
 
 namespace peftrun {
@@ -41,8 +42,8 @@ SourceFiles parse_files(const std::string& bytes) {
 // The sources of data.train or data.eval.
 class Part {
  public:
-  Part(const Config& config, std::string_view key, Team& team)
-      : config_(config), key_(key), setting_(describe_key(config, key)), team_(team) {}
+  Part(const Config& config, std::string_view key, Team& team, Hub& hub)
+      : config_(config), key_(key), setting_(describe_key(config, key)), team_(team), hub_(hub) {}
 
   bool is_cached() const { return is_cached_; }
   bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
@@ -83,11 +84,17 @@ class Part {
   }
 
  private:
-  // One rank on each host finds or downloads them, and tells the others.
+  // Rank 0 chooses the commit. One rank on each host finds or downloads the files, and tells the others.
   SourceFiles find_files(const DataSource& entry) {
+    std::string commit;
+    team_.together([&] {
+      if (team_.rank() == 0) commit = resolve_source(entry, hub_);
+    });
+    commit = team_.exchange(commit).front();
     std::string found;
     team_.together([&] {
-      if (team_.is_leader()) found = serialize(find_source_files(entry, key_ == "data.eval", setting_));
+      if (team_.is_leader())
+        found = serialize(find_source_files(entry, key_ == "data.eval", setting_, hub_, commit));
     });
     return parse_files(team_.exchange(found)[team_.leader()]);
   }
@@ -96,6 +103,7 @@ class Part {
   std::string_view key_;
   std::string setting_;
   Team& team_;
+  Hub& hub_;
   std::vector<Source> sources_;
   bool is_cached_ = true;
 };
@@ -154,12 +162,13 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
               *config.data.max_length, limits.max_positions);
   }
   const SourceRules source_rules{rules, max_length(config, limits), data.too_long};
+  Hub hub;
   Team alone;
   Team& team = options.team != nullptr ? *options.team : alone;
 
   // Every file is opened first: a mistake in the last should not wait for the others to be tokenized.
-  Part train_part(config, "data.train", team);
-  Part eval_part(config, "data.eval", team);
+  Part train_part(config, "data.train", team, hub);
+  Part eval_part(config, "data.eval", team, hub);
   if (purpose == Purpose::kTrain || data.eval.sources.empty()) train_part.open(data.train, source_rules);
   eval_part.open(data.eval.sources, source_rules);
 

@@ -28,10 +28,10 @@ class Finder {
         subject_(fmt::format("{}: '{}'", setting, entry.path)),
         parts_(parse_split(entry.split).value()) {}
 
-  SourceFiles on_hub() const {
-    hub::DatasetRepo repo(entry_.path, entry_.revision, HubSettings::from_environment());
+  SourceFiles on_hub(hub::Revision& revision) const {
+    hub::DatasetRepo repo(revision);
     SourceFiles chosen = in_tree(repo.folder(), repo.files(), [&](const Names& names) { repo.fetch(names); });
-    repo.keep_revision();
+    revision.record();
     return chosen;
   }
 
@@ -123,9 +123,18 @@ bool is_hub_dataset(const DataSource& entry) {
          path.find('/') != std::string::npos && (has_hub_keys || !kind_by_name(path));
 }
 
-SourceFiles find_source_files(const DataSource& entry, bool for_evaluation, const std::string& setting) {
+std::string resolve_source(const DataSource& entry, Hub& hub) {
+  if (!is_hub_dataset(entry)) return {};
+  return hub::DatasetRepo::resolve(hub.revision(RepoKind::kDataset, entry.path, entry.revision));
+}
+
+SourceFiles find_source_files(const DataSource& entry, bool for_evaluation, const std::string& setting,
+                              Hub& hub, const std::string& commit) {
   const Finder finder(entry, for_evaluation, setting);
-  return is_hub_dataset(entry) ? finder.on_hub() : finder.on_disk();
+  if (!is_hub_dataset(entry)) return finder.on_disk();
+  hub::Revision& revision = hub.revision(RepoKind::kDataset, entry.path, entry.revision);
+  if (!commit.empty()) revision.pin(commit);
+  return finder.on_hub(revision);
 }
 
 }  // namespace peftrun

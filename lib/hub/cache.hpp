@@ -5,10 +5,9 @@
 #include <vector>
 
 #include "core/files.hpp"
+#include "hub/hub.hpp"
 
 namespace peftrun::hub {
-
-enum class RepoKind { kModel, kDataset };
 
 // One repository's part of the cache, in huggingface_hub's layout:
 //
@@ -23,7 +22,7 @@ enum class RepoKind { kModel, kDataset };
 // Callers check the names that they pass (names.hpp). Failures throw fs::filesystem_error.
 class RepoCache {
  public:
-  RepoCache(const fs::path& cache, const std::string& id, RepoKind kind = RepoKind::kModel);
+  RepoCache(const fs::path& cache, const std::string& id, RepoKind kind);
 
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   fs::path blob(const std::string& name) const { return folder_ / "blobs" / name; }

@@ -12,108 +12,89 @@
 namespace peftrun::hub {
 namespace {
 
-constexpr double kQuickTimeoutSeconds = 3;
 constexpr size_t kMaxPages = 10'000;
 constexpr std::string_view kFillCache = "run `peftrun prepare` with this config where there is a network";
 
-[[noreturn]] void fail_in_cache(const fs::filesystem_error& error) {
-  throw RunError("{}: cannot use it: {}; check the cache's permissions and free space, or set HF_HOME",
-                 error.path1().string(), error.code().message());
+bool is_cached(const Revision& revision) {
+  return revision.commit() && fs::exists(revision.cache().snapshot(*revision.commit()));
 }
 
 }  // namespace
 
-DatasetRepo::DatasetRepo(std::string id, const std::string& revision, HubSettings settings)
-    : id_(std::move(id)),
-      revision_(revision.empty() ? "main" : revision),
-      settings_(std::move(settings)),
-      cache_(fs::current_path() / settings_.cache, id_, RepoKind::kDataset) {
-  ensure(is_repo_id(id_), "a data set's id is checked before it is fetched");
-  if (!is_inner_path(revision_))
-    throw InputError("{}: '{}' is not a valid revision; give a branch, a tag or a commit", id_, revision_);
-  if (settings_.cache.empty())
-    throw InputError("{}: there is no home folder to cache it in; set HF_HOME", id_);
-  if (!settings_.offline) http_ = open_http_client(settings_.ca_bundle);
-  if (http_) remote_.emplace(id_, settings_, *http_, RepoKind::kDataset);
-  why_offline_ = settings_.offline ? "HF_HUB_OFFLINE is set" : "this peftrun was built without downloads";
-  try {
-    resolve();
-    list();
-  } catch (const fs::filesystem_error& error) {
-    fail_in_cache(error);
-  }
+std::string DatasetRepo::resolve(Revision& revision) try {
+  revision.resolve(is_cached(revision));
+  return revision.commit().value_or("");
+} catch (const fs::filesystem_error& error) {
+  fail_in_cache(error);
 }
 
-void DatasetRepo::resolve() {
-  commit_ = cache_.commit_of(revision_).value_or("");
-  const bool is_cached = !commit_.empty() && fs::exists(folder());
-  if (is_cached && (!remote_ || is_commit(revision_))) return;
-  if (!remote_) {
+DatasetRepo::DatasetRepo(Revision& revision) try : revision_(revision) {
+  resolve(revision);
+  if (!is_cached(revision) && revision.listing(/*cache_suffices=*/false) == nullptr) {
     throw InputError(
         "{}: it is no file or folder, revision '{}' is not in the cache {}, and {}; check the path, or {}",
-        id_, revision_, settings_.cache.string(), why_offline_, kFillCache);
+        revision.id(), revision.name(), revision.settings().cache.string(), revision.why_offline(),
+        kFillCache);
   }
-  if (!is_cached) {
-    commit_ = Retrier(id_, settings_)
-                  .run([&] { return remote_->list(revision_, settings_.timeout_seconds); })
-                  .commit;
-    return;
+  // The snapshot alone cannot tell a split from the half of it that was downloaded, so the cache keeps the
+  // list.
+  if (auto kept = revision.cache().listing(*revision.commit())) {
+    files_ = std::move(*kept);
+  } else if (revision.remote() == nullptr) {
+    files_ = list_cached();
+  } else {
+    files_ = list_remote();
+    revision.cache().record_listing(*revision.commit(), files_);
   }
-  try {
-    commit_ = remote_->list(revision_, std::min(settings_.timeout_seconds, kQuickTimeoutSeconds)).commit;
-  } catch (const NetworkError& error) {
-    log::warn("{}: {}; using the cached commit {}", id_, error.what(), commit_);
-  } catch (const InputError& error) {
-    throw InputError("{}; HF_HUB_OFFLINE=1 uses the cached copy", error.what());
-  }
+} catch (const fs::filesystem_error& error) {
+  fail_in_cache(error);
 }
 
-// The snapshot alone cannot tell a split from the half of it that was downloaded, so the cache keeps the
-// list.
-void DatasetRepo::list() {
-  if (auto kept = cache_.listing(commit_)) {
-    files_ = std::move(*kept);
-    return;
+std::vector<std::string> DatasetRepo::list_cached() const {
+  log::warn("{}: the cache does not say which files the data set has, so those that it holds count as all",
+            revision_.id());
+  std::vector<std::string> names;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder())) {
+    if (!entry.is_directory()) names.push_back(entry.path().lexically_relative(folder()));
   }
-  if (!remote_) {
-    log::warn("{}: the cache does not say which files the data set has, so those that it holds count as all",
-              id_);
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder())) {
-      if (!entry.is_directory()) files_.push_back(entry.path().lexically_relative(folder()));
-    }
-    std::ranges::sort(files_);
-    return;
-  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<std::string> DatasetRepo::list_remote() const {
+  RemoteRepo& remote = *revision_.remote();
+  const std::string& commit = *revision_.commit();
+  const auto with_retries = [&](const auto& operation) {
+    return Retrier(revision_.id(), revision_.settings()).run(operation);
+  };
   std::set<std::string> names;
   std::set<std::string> pages;
-  for (std::optional<Url> address = remote_->tree_address(commit_); address;) {
-    if (!pages.insert(address->text()).second || pages.size() > kMaxPages)
-      throw RunError("{}: the list of its files has no end; check HF_ENDPOINT", id_);
-    const TreePage page = Retrier(id_, settings_).run([&] { return remote_->list_page(*address); });
+  std::optional<Url> next;
+  do {
+    const TreePage page = with_retries([&] { return remote.list_page(commit, next); });
     names.insert(page.files.begin(), page.files.end());
-    address = page.next;
-  }
-  files_.assign(names.begin(), names.end());
-  cache_.record_listing(commit_, files_);
+    next = page.next;
+    if (next && (!pages.insert(next->text()).second || pages.size() >= kMaxPages))
+      throw RunError("{}: the list of its files has no end; check HF_ENDPOINT", revision_.id());
+  } while (next);
+  with_retries([&] { remote.confirm(commit); });
+  return {names.begin(), names.end()};
 }
 
-void DatasetRepo::fetch(const std::vector<std::string>& names) {
-  try {
-    for (const std::string& name : names) {
-      if (!is_inner_path(name))
-        throw InputError("{}: it lists '{}', which is no path inside it; choose other files", id_, name);
-      if (cache_.has(commit_, name)) continue;
-      if (!remote_) {
-        throw InputError("{}: its copy in the cache {} lacks {}, and {}; {}", id_, settings_.cache.string(),
-                         name, why_offline_, kFillCache);
-      }
-      download(*remote_, cache_, commit_, name, settings_);
+void DatasetRepo::fetch(const std::vector<std::string>& names) try {
+  const std::string& id = revision_.id();
+  for (const std::string& name : names) {
+    if (!is_inner_path(name))
+      throw InputError("{}: it lists '{}', which is no path inside it; choose other files", id, name);
+    if (revision_.cache().has(*revision_.commit(), name)) continue;
+    if (revision_.remote() == nullptr) {
+      throw InputError("{}: its copy in the cache {} lacks {}, and {}; {}", id,
+                       revision_.settings().cache.string(), name, revision_.why_offline(), kFillCache);
     }
-  } catch (const fs::filesystem_error& error) {
-    fail_in_cache(error);
+    download(revision_, name);
   }
+} catch (const fs::filesystem_error& error) {
+  fail_in_cache(error);
 }
-
-void DatasetRepo::keep_revision() const { cache_.record_revision(revision_, commit_); }
 
 }  // namespace peftrun::hub

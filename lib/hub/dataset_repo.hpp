@@ -1,48 +1,34 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "hub/cache.hpp"
-#include "hub/hub.hpp"
-#include "hub/remote.hpp"
+#include "hub/revision.hpp"
 
 namespace peftrun::hub {
 
 // One revision of a data set on the hub, or in the cache where the hub is not to be had. Throws InputError
-// for a bad id or refused access, and RunError when the network or the disk fails.
+// for refused access, and RunError when the network or the disk fails.
 class DatasetRepo {
  public:
-  // Resolves the revision to a commit, and lists its files. An empty `revision` means main.
-  DatasetRepo(std::string id, const std::string& revision, HubSettings settings);
-  DatasetRepo(const DatasetRepo&) = delete;
-  DatasetRepo& operator=(const DatasetRepo&) = delete;
+  // As Hub::resolve().
+  static std::string resolve(Revision& revision);
+
+  // Resolves the revision, and lists its files.
+  explicit DatasetRepo(Revision& revision);
 
   // In order of their paths.
   const std::vector<std::string>& files() const { return files_; }
-  fs::path folder() const { return cache_.snapshot(commit_); }
+  fs::path folder() const { return revision_.cache().snapshot(*revision_.commit()); }
 
   // Puts these files in folder().
   void fetch(const std::vector<std::string>& names);
 
-  // Makes offline runs take this commit for the revision. Call it once all files are there, so that an
-  // interrupted download does not spoil an older, whole copy.
-  void keep_revision() const;
-
  private:
-  void resolve();
-  void list();
+  std::vector<std::string> list_cached() const;
+  std::vector<std::string> list_remote() const;
 
-  std::string id_;
-  std::string revision_;
-  HubSettings settings_;
-  RepoCache cache_;
-  std::unique_ptr<HttpClient> http_;
-  std::optional<RemoteRepo> remote_;
-  std::string why_offline_;
-  std::string commit_;
+  Revision& revision_;
   std::vector<std::string> files_;
 };
 

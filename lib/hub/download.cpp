@@ -147,6 +147,7 @@ void download_blob(RemoteRepo& remote, const RemoteFile& file, const fs::path& p
 
   for (const bool last_chance : {false, true}) {
     fill(partial, remote, file, subject, settings);
+    Retrier(subject, settings).run([&] { remote.confirm(file.commit); });
     const std::string checksum = has_checksum ? partial.sha256() : file.blob;
     if (checksum == file.blob) break;
     partial.clear();
@@ -162,10 +163,13 @@ void download_blob(RemoteRepo& remote, const RemoteFile& file, const fs::path& p
 
 }  // namespace
 
-void download(RemoteRepo& remote, const RepoCache& cache, const std::string& commit, const std::string& name,
-              const HubSettings& settings) {
+void download(Revision& revision, const std::string& name) {
+  const RepoCache& cache = revision.cache();
+  const std::string& commit = *revision.commit();
   if (cache.has(commit, name)) return;
-  const std::string subject = fmt::format("{}/{}", remote.id(), name);
+  RemoteRepo& remote = *revision.remote();
+  const HubSettings& settings = revision.settings();
+  const std::string subject = fmt::format("{}/{}", revision.id(), name);
   const RemoteFile file = Retrier(subject, settings).run([&] { return remote.describe(commit, name); });
 
   const FileLock lock(cache.lock_file(file.blob), subject);

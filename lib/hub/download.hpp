@@ -2,15 +2,12 @@
 
 #include <string>
 
-#include "hub/cache.hpp"
-#include "hub/hub.hpp"
-#include "hub/remote.hpp"
+#include "hub/revision.hpp"
 
 namespace peftrun::hub {
 
-// Puts one file in the commit's snapshot, unless it is there. Its bytes are checked before they get their
-// name.
-void download(RemoteRepo& remote, const RepoCache& cache, const std::string& commit, const std::string& name,
-              const HubSettings& settings);
+// Puts one file in the snapshot of a resolved revision, unless it is there. Its bytes are checked before they
+// get their name. The revision must not be offline.
+void download(Revision& revision, const std::string& name);
 
 }  // namespace peftrun::hub

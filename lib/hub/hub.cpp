@@ -1,21 +1,17 @@
 #include "hub/hub.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/log.hpp"
 #include "core/strings.hpp"
-#include "hub/cache.hpp"
 #include "hub/download.hpp"
 #include "hub/manifest.hpp"
 #include "hub/names.hpp"
-#include "hub/remote.hpp"
-#include "hub/retry.hpp"
+#include "hub/revision.hpp"
 
 namespace peftrun::hub {
 namespace {
-
-// How long to wait for the hub when the cache could stand in for it.
-constexpr double kQuickTimeoutSeconds = 3;
 
 // What the cache holds of a revision.
 struct CachedCopy {
@@ -29,30 +25,29 @@ struct CachedCopy {
 // Fetches one kind of content from one revision of a repository.
 class Fetch {
  public:
-  Fetch(const Location& location, const HubSettings& settings)
-      : id_(location.path_or_id),
-        revision_(location.revision),
-        content_(location.content),
-        settings_(settings),
-        cache_(fs::absolute(settings.cache), id_) {}
+  Fetch(Revision& revision, Content content)
+      : revision_(revision), content_(content), id_(revision.id()), cache_(revision.cache()) {}
+
+  void resolve() const { revision_.resolve(inspect_cache().usable()); }
 
   fs::path run() const {
+    resolve();
     const CachedCopy copy = inspect_cache();
-    if (is_commit(revision_) && copy.usable() && copy.unknown.empty()) return use(copy);
-    if (settings_.offline) return use_offline(copy, "HF_HUB_OFFLINE is set", "unset it");
-    const auto http = open_http_client(settings_.ca_bundle);
-    if (!http) {
-      return use_offline(copy, "this peftrun was built without downloads", "build with -DPEFTRUN_HUB=ON");
+    const bool is_whole = copy.usable() && copy.unknown.empty();
+    if (const Listing* listing = is_whole ? nullptr : revision_.listing(copy.usable()))
+      return complete(*listing);
+    if (!copy.usable()) refuse_offline(copy);
+    if (!copy.unknown.empty()) {
+      log::warn("{}: going on without {}; the cache does not say whether the repository has them", id_,
+                join(copy.unknown));
     }
-
-    RemoteRepo remote(id_, settings_, *http);
-    const auto listing = copy.usable() ? list_quickly(remote, *copy.commit) : list_patiently(remote);
-    return listing ? complete(remote, *listing) : use(copy);
+    revision_.record();
+    return cache_.snapshot(*copy.commit);
   }
 
  private:
   CachedCopy inspect_cache() const {
-    CachedCopy copy{.commit = cache_.commit_of(revision_)};
+    CachedCopy copy{.commit = revision_.commit()};
     if (!copy.commit) return copy;
     const auto present = [&](const std::string& file) { return cache_.has(*copy.commit, file); };
     const Manifest manifest = manifest_of(content_, present);
@@ -74,43 +69,20 @@ class Fetch {
     return copy;
   }
 
-  fs::path use(const CachedCopy& copy) const {
-    if (!copy.unknown.empty()) {
-      log::warn("{}: going on without {}; the cache does not say whether the repository has them", id_,
-                join(copy.unknown));
-    }
-    return cache_.snapshot(*copy.commit);
-  }
-
-  fs::path use_offline(const CachedCopy& copy, std::string_view reason, std::string_view remedy) const {
-    if (copy.usable()) return use(copy);
+  [[noreturn]] void refuse_offline(const CachedCopy& copy) const {
     const std::string lack =
         copy.commit && fs::exists(cache_.snapshot(*copy.commit))
-            ? fmt::format("its copy of revision '{}' lacks {}", revision_, join(copy.missing))
-            : fmt::format("it is not a folder, and revision '{}' is not", revision_);
+            ? fmt::format("its copy of revision '{}' lacks {}", revision_.name(), join(copy.missing))
+            : fmt::format("it is not a folder, and revision '{}' is not", revision_.name());
+    const HubSettings& settings = revision_.settings();
     throw InputError(
         "{}: {} in the cache {}, and {}; {}, or fill the cache with `peftrun prepare` or `hf download`", id_,
-        lack, settings_.cache.string(), reason, remedy);
-  }
-
-  Listing list_patiently(RemoteRepo& remote) const {
-    return Retrier(id_, settings_).run([&] { return remote.list(revision_, settings_.timeout_seconds); });
-  }
-
-  // One short attempt; nothing if the hub is out of reach.
-  std::optional<Listing> list_quickly(RemoteRepo& remote, const std::string& cached_commit) const {
-    try {
-      return remote.list(revision_, std::min(settings_.timeout_seconds, kQuickTimeoutSeconds));
-    } catch (const NetworkError& error) {
-      log::warn("{}: {}; using the cached commit {}", id_, error.what(), cached_commit);
-      return std::nullopt;
-    } catch (const InputError& error) {
-      throw InputError("{}; HF_HUB_OFFLINE=1 uses the cached copy", error.what());
-    }
+        lack, settings.cache.string(), revision_.why_offline(),
+        settings.offline ? "unset it" : "build with -DPEFTRUN_HUB=ON");
   }
 
   // Optional files come first and the ref last, so that an interrupted fetch never passes for a whole one.
-  fs::path complete(RemoteRepo& remote, const Listing& listing) const {
+  fs::path complete(const Listing& listing) const {
     const std::string& commit = listing.commit;
     const auto listed = [&](const std::string& file) { return listing.files.contains(file); };
     const auto require = [&](const std::vector<std::string>& files) {
@@ -120,7 +92,7 @@ class Fetch {
     const auto obtain = [&](const std::vector<std::string>& files) {
       for (const std::string& file : files) {
         if (listed(file)) {
-          download(remote, cache_, commit, file, settings_);
+          download(revision_, file);
         } else {
           cache_.record_absent(commit, file);
         }
@@ -136,15 +108,14 @@ class Fetch {
       require(shards);
       obtain(shards);
     }
-    cache_.record_revision(revision_, commit);
+    revision_.record();
     return cache_.snapshot(commit);
   }
 
-  std::string id_;
-  std::string revision_;
+  Revision& revision_;
   Content content_;
-  const HubSettings& settings_;
-  RepoCache cache_;
+  const std::string& id_;
+  const RepoCache& cache_;
 };
 
 // Tells a folder from a hub id, and refuses what is neither.
@@ -154,7 +125,7 @@ bool is_folder(const Location& location) {
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) {
-    if (location.revision == "main") return true;
+    if (location.revision.empty() || location.revision == "main") return true;
     throw InputError(
         "{}: it is a local folder, which has no revision '{}'; remove the revision or give a hub id", name,
         location.revision);
@@ -173,24 +144,36 @@ bool is_folder(const Location& location) {
 
 namespace peftrun {
 
-fs::path fetch(const Location& location, const HubSettings& settings) {
-  Location wanted = location;
-  if (wanted.revision.empty()) wanted.revision = "main";
-  const std::string& name = wanted.path_or_id;
-  if (hub::is_folder(wanted)) return name;
+Hub::Hub(std::optional<HubSettings> settings) : settings_(std::move(settings)) {}
 
-  if (!hub::is_inner_path(wanted.revision)) {
-    throw InputError("{}: '{}' is not a valid revision; give a branch, a tag or a commit", name,
-                     wanted.revision);
-  }
-  if (settings.cache.empty())
-    throw InputError("{}: there is no home folder to cache it in; set HF_HOME", name);
-  try {
-    return hub::Fetch(wanted, settings).run();
-  } catch (const fs::filesystem_error& error) {
-    throw RunError("{}: cannot use it: {}; check the cache's permissions and free space, or set HF_HOME",
-                   error.path1().string(), error.code().message());
-  }
+Hub::~Hub() = default;
+
+std::string Hub::resolve(const Location& location) try {
+  if (hub::is_folder(location)) return {};
+  hub::Revision& wanted = revision(RepoKind::kModel, location.path_or_id, location.revision);
+  hub::Fetch(wanted, location.content).resolve();
+  return wanted.commit().value_or("");
+} catch (const fs::filesystem_error& error) {
+  hub::fail_in_cache(error);
+}
+
+fs::path Hub::fetch(const Location& location, const std::string& commit) try {
+  if (hub::is_folder(location)) return location.path_or_id;
+  hub::Revision& wanted = revision(RepoKind::kModel, location.path_or_id, location.revision);
+  if (!commit.empty()) wanted.pin(commit);
+  return hub::Fetch(wanted, location.content).run();
+} catch (const fs::filesystem_error& error) {
+  hub::fail_in_cache(error);
+}
+
+hub::Revision& Hub::revision(RepoKind kind, const std::string& id, const std::string& name) try {
+  if (name.empty()) return revision(kind, id, "main");
+  if (!settings_) settings_ = HubSettings::from_environment();
+  auto& known = revisions_[{kind, id, name}];
+  if (!known) known = std::make_unique<hub::Revision>(kind, id, name, *settings_);
+  return *known;
+} catch (const fs::filesystem_error& error) {
+  hub::fail_in_cache(error);
 }
 
 }  // namespace peftrun

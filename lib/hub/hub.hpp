@@ -2,9 +2,17 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
+#include <tuple>
 
 namespace peftrun {
+
+namespace hub {
+class Revision;
+}
 
 // Where the Hugging Face Hub and its cache are. docs/hub.md lists the environment variables.
 struct HubSettings {
@@ -28,15 +36,38 @@ constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_conf
 
 enum class Content { kConfig, kModel, kTokenizer, kProcessor, kAdapter };
 
+enum class RepoKind { kModel, kDataset };
+
 struct Location {
   std::string path_or_id;  // An existing folder wins over a hub id of the same name.
   std::string revision;    // A branch, a tag, refs/pr/N or a commit; empty means main.
   Content content = Content::kModel;
 };
 
-// The local folder that holds the files: the folder itself, or the cache's snapshot, downloading what is
-// missing. Any number of processes may fetch into one cache at once. Throws InputError for a bad location or
-// refused access, and RunError when the network or the disk fails.
-std::filesystem::path fetch(const Location& location, const HubSettings& settings);
+// The hub as one run sees it: each revision is resolved to a commit once, and all its files come from that.
+// Any number of processes may fetch into one cache at once. The methods throw InputError for a bad location
+// or refused access, and RunError when the network or the disk fails.
+class Hub {
+ public:
+  // Without settings, it reads the environment's when it first needs them.
+  explicit Hub(std::optional<HubSettings> settings = std::nullopt);
+  Hub(const Hub&) = delete;
+  Hub& operator=(const Hub&) = delete;
+  ~Hub();
+
+  // The location's commit. Empty for a folder, and offline for a revision that the cache lacks.
+  std::string resolve(const Location& location);
+
+  // The local folder that holds the files: the folder itself, or the cache's snapshot, downloading what is
+  // missing. `commit` is what another host's resolve() gave, if any.
+  std::filesystem::path fetch(const Location& location, const std::string& commit = {});
+
+  // An empty `name` means main.
+  hub::Revision& revision(RepoKind kind, const std::string& id, const std::string& name);
+
+ private:
+  std::optional<HubSettings> settings_;
+  std::map<std::tuple<RepoKind, std::string, std::string>, std::unique_ptr<hub::Revision>> revisions_;
+};
 
 }  // namespace peftrun

@@ -14,6 +14,7 @@ namespace peftrun::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr const char* kCommitHeader = "x-repo-commit";
 constexpr int64_t kMaxListingBytes = 64 * kMiB;
 
 // The value is left out of the message, because it may hold a password.
@@ -28,6 +29,12 @@ Url parse_endpoint(std::string_view text) {
 
 bool is_redirect(int status) {
   return status == 301 || status == 302 || status == 303 || status == 307 || status == 308;
+}
+
+bool is_passing(int status) { return status >= 500 || status == 429 || status == 408; }
+
+InputError missing_revision(const std::string& id, const std::string& revision) {
+  return InputError("{}: it has no revision '{}'; give one of its branches, tags or commits", id, revision);
 }
 
 Json json_or_null(std::string_view text) {
@@ -78,43 +85,47 @@ std::optional<std::string> next_link(const std::string& header) {
 
 }  // namespace
 
-RemoteRepo::RemoteRepo(std::string id, const HubSettings& settings, HttpClient& http, RepoKind kind)
+RemoteRepo::RemoteRepo(RepoKind kind, std::string id, const std::string& revision,
+                       const HubSettings& settings, HttpClient& http)
     : id_(std::move(id)),
       kind_(kind),
+      name_(is_commit(revision) ? "main" : revision),
+      was_given_commit_(is_commit(revision)),
       settings_(settings),
       http_(http),
       endpoint_(parse_endpoint(settings.endpoint)) {}
 
-Listing RemoteRepo::list(const std::string& revision, double timeout_seconds) {
+Listing RemoteRepo::resolve(double timeout_seconds) {
   std::string body;
-  const Answer answer = get_text(listing_address(revision), timeout_seconds, body);
-
+  const Answer answer = get_text(listing_address(name_), timeout_seconds, body);
   // A mirror may send no error code. Its 404 is then about the revision if the repository has a main branch.
   const std::string code = answer.header("x-error-code");
   if (code == "RevisionNotFound" ||
-      (answer.status == 404 && code.empty() && revision != "main" &&
+      (answer.status == 404 && code.empty() && name_ != "main" &&
        send({.url = listing_address("main"), .timeout_seconds = timeout_seconds}, {}).succeeded())) {
-    throw InputError("{}: it has no revision '{}'; give one of its branches, tags or commits", id_, revision);
+    throw missing_revision(id_, name_);
   }
-  if (!answer.succeeded()) fail(answer, "");
-
-  auto listing = parse_listing(body, kind_);
-  if (!listing || (is_commit(revision) && listing->commit != revision)) {
-    throw NetworkError::lasting(
-        fmt::format("{} did not answer with the commit and files of '{}'", answer.origin, revision));
-  }
-  return std::move(*listing);
+  return read_listing(answer, body, name_);
 }
 
-Url RemoteRepo::tree_address(const std::string& commit) const {
-  Url url = address(fmt::format("{}/tree/{}", api_path(), commit));
-  url.query = "?recursive=true";
-  return url;
-}
-
-TreePage RemoteRepo::list_page(const Url& page) {
+Listing RemoteRepo::list_commit(const std::string& commit, double timeout_seconds) {
   std::string body;
-  const Answer answer = get_text(page, settings_.timeout_seconds, body);
+  const Answer answer = get_text(listing_address(commit), timeout_seconds, body);
+  if (!is_refusal(answer)) return read_listing(answer, body, commit);
+  Listing listing = resolve(timeout_seconds);
+  if (was_given_commit_ && listing.commit != commit) throw missing_revision(id_, commit);
+  check_commit(listing.commit, commit);
+  return listing;
+}
+
+TreePage RemoteRepo::list_page(const std::string& commit, const std::optional<Url>& address) {
+  std::string body;
+  Url page = address.value_or(Url());
+  const auto get_page = [&] { return get_text(page, settings_.timeout_seconds, body); };
+  const Answer answer = address ? get_page() : send_for(commit, [&](const std::string& revision) {
+    page = tree_address(revision);
+    return get_page();
+  });
   if (!answer.succeeded()) fail(answer, "");
   std::optional<std::vector<std::string>> files = parse_tree(body);
   const std::optional<std::string> link = next_link(answer.header("link"));
@@ -125,7 +136,9 @@ TreePage RemoteRepo::list_page(const Url& page) {
 }
 
 RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& name) {
-  const Answer answer = send({Method::kHead, file_address(commit, name), {}, settings_.timeout_seconds}, {});
+  const Answer answer = send_for(commit, [&](const std::string& revision) {
+    return send({Method::kHead, file_address(revision, name), {}, settings_.timeout_seconds}, {});
+  });
   if (!answer.succeeded() && !is_redirect(answer.status)) fail(answer, name);
 
   const auto either = [&](const std::string& linked, const std::string& plain) {
@@ -136,29 +149,39 @@ RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& na
   if (!blob || !size) {
     throw NetworkError::lasting(fmt::format("{} gave no usable {}", answer.origin, blob ? "size" : "ETag"));
   }
-  if (answer.headers.contains("x-repo-commit") && answer.header("x-repo-commit") != commit) {
-    throw NetworkError::lasting(
-        fmt::format("{} offered it from another commit than {}", answer.origin, commit));
-  }
+  confirm(commit);
   return {commit, name, *blob, *size};
 }
 
 // Every attempt starts at the hub, because the signed address that it redirects to expires.
 void RemoteRepo::read(const RemoteFile& file, int64_t offset, const BodySink& sink) {
-  Request request{.url = file_address(file.commit, file.name), .timeout_seconds = settings_.timeout_seconds};
-  if (offset > 0) request.headers.push_back(fmt::format("Range: bytes={}-", offset));
-  Answer answer = send(request, sink);
-  if (answer.status == 416 && offset > 0) {
-    request.headers.clear();
-    answer = send(request, sink);
-  }
+  const auto get = [&](const std::vector<std::string>& headers) {
+    return send_for(file.commit, [&](const std::string& revision) {
+      return send({Method::kGet, file_address(revision, file.name), headers, settings_.timeout_seconds},
+                  sink);
+    });
+  };
+  Answer answer = offset > 0 ? get({fmt::format("Range: bytes={}-", offset)}) : get({});
+  if (answer.status == 416 && offset > 0) answer = get({});
   if (!answer.succeeded()) fail(answer, file.name);
+}
+
+void RemoteRepo::confirm(const std::string& commit) {
+  if (is_unconfirmed_) check_commit(resolve(settings_.timeout_seconds).commit, commit);
+  is_unconfirmed_ = false;
 }
 
 Url RemoteRepo::address(const std::string& path) const { return {endpoint_.origin, endpoint_.path + path}; }
 
-Url RemoteRepo::file_address(const std::string& commit, const std::string& name) const {
-  return address(fmt::format("{}/resolve/{}/{}", web_path(), commit, percent_encode(name, "/")));
+Url RemoteRepo::file_address(const std::string& revision, const std::string& name) const {
+  return address(
+      fmt::format("{}/resolve/{}/{}", web_path(), percent_encode(revision), percent_encode(name, "/")));
+}
+
+Url RemoteRepo::tree_address(const std::string& revision) const {
+  Url url = address(fmt::format("{}/tree/{}", api_path(), percent_encode(revision)));
+  url.query = "?recursive=true";
+  return url;
 }
 
 Url RemoteRepo::listing_address(const std::string& revision) const {
@@ -169,6 +192,53 @@ std::string RemoteRepo::web_path() const { return (kind_ == RepoKind::kDataset ?
 
 std::string RemoteRepo::api_path() const {
   return (kind_ == RepoKind::kDataset ? "/api/datasets/" : "/api/models/") + id_;
+}
+
+Listing RemoteRepo::read_listing(const Answer& answer, const std::string& body,
+                                 const std::string& revision) const {
+  if (!answer.succeeded()) fail(answer, "");
+  auto listing = parse_listing(body, kind_);
+  if (!listing || (is_commit(revision) && listing->commit != revision)) {
+    throw NetworkError::lasting(
+        fmt::format("{} did not answer with the commit and files of '{}'", answer.origin, revision));
+  }
+  return std::move(*listing);
+}
+
+// `ask` sends the request for a revision: the commit's id, or where that is refused, the name.
+RemoteRepo::Answer RemoteRepo::send_for(const std::string& commit,
+                                        const std::function<Answer(const std::string& revision)>& ask) {
+  if (!asks_by_name_) {
+    Answer answer = ask(commit);
+    if (!is_refusal(answer)) {
+      if (answer.headers.contains(kCommitHeader)) check_commit(answer.header(kCommitHeader), commit);
+      return answer;
+    }
+  }
+  // Set first, since a transfer that breaks off has delivered bytes too.
+  const bool was_unconfirmed = std::exchange(is_unconfirmed_, true);
+  Answer answer = ask(name_);
+  if (answer.succeeded() || is_redirect(answer.status)) asks_by_name_ = true;
+  if (answer.headers.contains(kCommitHeader)) {
+    check_commit(answer.header(kCommitHeader), commit);
+    is_unconfirmed_ = was_unconfirmed;
+  }
+  return answer;
+}
+
+// Whether the endpoint itself said no, as opposed to not now.
+bool RemoteRepo::is_refusal(const Answer& answer) const {
+  return answer.origin == endpoint_.origin && answer.status / 100 == 4 && !is_passing(answer.status) &&
+         answer.status != 416;
+}
+
+void RemoteRepo::check_commit(const std::string& offered, const std::string& commit) const {
+  if (offered == commit) return;
+  throw RunError("{}: {} offers another commit than {}, which this run takes its files from; {}", id_,
+                 endpoint_.origin, commit,
+                 was_given_commit_
+                     ? "choose another revision or HF_ENDPOINT"
+                     : fmt::format("if '{}' has just moved, run again to take its new commit", name_));
 }
 
 RemoteRepo::Answer RemoteRepo::get_text(const Url& url, double timeout_seconds, std::string& body) {
@@ -190,7 +260,7 @@ RemoteRepo::Answer RemoteRepo::send(Request request, const BodySink& sink) {
     if (trusted) hop.headers.push_back("Authorization: Bearer " + settings_.token);
     Answer answer{http_.send(hop, sink), request.url.origin};
 
-    for (const char* name : {"x-linked-etag", "x-linked-size", "x-repo-commit"}) {
+    for (const char* name : {"x-linked-etag", "x-linked-size", kCommitHeader}) {
       if (answer.headers.contains(name)) facts.emplace(name, answer.header(name));
       if (facts.contains(name)) answer.headers[name] = facts[name];
     }
@@ -213,7 +283,7 @@ void RemoteRepo::fail(const Answer& answer, const std::string& file) const {
   const std::string cause = fmt::format("{} answered with HTTP {}", answer.origin, status);
   const bool from_storage = answer.origin != endpoint_.origin;
   // Storage answers 403 when a signature has expired; the next attempt gets a new one.
-  if (status >= 500 || status == 429 || status == 408 || (from_storage && status == 403)) {
+  if (is_passing(status) || (from_storage && status == 403)) {
     throw NetworkError::passing(cause, requested_wait(answer, std::time(nullptr)));
   }
   if (from_storage || (status != 401 && status != 403 && status != 404)) throw NetworkError::lasting(cause);

@@ -20,9 +20,8 @@ namespace {
 constexpr double kNotableRounding = 0.1;
 
 // The root finds or downloads the files, and the others are told where they are.
-fs::path fetch_at_root(World& world, const std::function<fs::path(const HubSettings&)>& find) {
-  return world.from_root(world.phase(
-      "check", [&] { return world.is_root() ? find(HubSettings::from_environment()).string() : ""; }));
+fs::path fetch_at_root(World& world, const std::function<fs::path()>& find) {
+  return world.from_root(world.phase("check", [&] { return world.is_root() ? find().string() : ""; }));
 }
 
 Location base_location(const MergeRequest& request, const StoredAdapter& adapter, Content content) {
@@ -33,11 +32,10 @@ Location base_location(const MergeRequest& request, const StoredAdapter& adapter
   return {adapter.config->base, adapter.config->revision, content};
 }
 
-fs::path fetch_base(const MergeRequest& request, const StoredAdapter& adapter, Content content,
-                    const HubSettings& hub) {
+fs::path fetch_base(const MergeRequest& request, const StoredAdapter& adapter, Content content, Hub& hub) {
   const Location location = base_location(request, adapter, content);
   try {
-    return fetch(location, hub);
+    return hub.fetch(location);
   } catch (const InputError& error) {
     if (request.base) throw;
     throw InputError("the base that the adapter names cannot be had, so give it with --base. {}",
@@ -111,23 +109,24 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
     });
   };
 
+  Hub hub;
   std::optional<StagedFolder> output;
-  const fs::path adapter_folder = fetch_at_root(world, [&](const HubSettings& hub) {
+  const fs::path adapter_folder = fetch_at_root(world, [&] {
     output.emplace(request.output, request.overwrite);
-    return fetch({request.adapter, "", Content::kAdapter}, hub);
+    return hub.fetch({request.adapter, "", Content::kAdapter});
   });
   StoredAdapter adapter;
   as_worker("check", [&] { adapter = StoredAdapter::read(adapter_folder); });
-  const fs::path config_folder = fetch_at_root(
-      world, [&](const HubSettings& hub) { return fetch_base(request, adapter, Content::kConfig, hub); });
+  const fs::path config_folder =
+      fetch_at_root(world, [&] { return fetch_base(request, adapter, Content::kConfig, hub); });
   ModelSpec spec;
   as_worker("check", [&] {
     spec = read_model_spec(config_folder);
     adapter.check_fit(spec);
     adapter.require_sound();
   });
-  const fs::path base_folder = fetch_at_root(
-      world, [&](const HubSettings& hub) { return fetch_base(request, adapter, Content::kModel, hub); });
+  const fs::path base_folder =
+      fetch_at_root(world, [&] { return fetch_base(request, adapter, Content::kModel, hub); });
 
   std::optional<MergedWeights> weights;
   as_worker("check", [&] {
@@ -141,7 +140,7 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
                     chosen_dtype(request.dtype));
   });
 
-  const fs::path staging = fetch_at_root(world, [&](const HubSettings& hub) {
+  const fs::path staging = fetch_at_root(world, [&] {
     check_output(request, base_folder);
     const fs::path tokenizer = has_tokenizer(adapter_folder)
                                    ? adapter_folder

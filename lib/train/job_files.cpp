@@ -9,12 +9,12 @@ namespace peftrun {
 namespace {
 
 // The folder of a model's config, or else that of an adapter.
-fs::path fetch_model_or_adapter(const ModelConfig& model, const HubSettings& hub) {
+fs::path fetch_model_or_adapter(Hub& hub, const Location& model, const std::string& commit) {
   try {
-    return fetch({model.path, model.revision, Content::kConfig}, hub);
+    return hub.fetch({model.path_or_id, model.revision, Content::kConfig}, commit);
   } catch (const InputError& not_a_model) {
     try {
-      return fetch({model.path, model.revision, Content::kAdapter}, hub);
+      return hub.fetch({model.path_or_id, model.revision, Content::kAdapter}, commit);
     } catch (const InputError&) {
       throw not_a_model;  // NOLINT(misc-throw-by-value-catch-by-reference): the first error is the one that
                           // helps.
@@ -45,8 +45,9 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
   constexpr int kLongestChain = 16;
   ModelConfig& model = config.model;
   for (int depth = 0;; ++depth) {
-    model_config_ =
-        fetch_on_each_host([&](const HubSettings& hub) { return fetch_model_or_adapter(model, hub); });
+    model_ = {model.path, model.revision, Content::kConfig};
+    model_config_ = fetch_on_each_host(
+        model_, [&](const std::string& commit) { return fetch_model_or_adapter(hub_, model_, commit); });
     const bool is_adapter = world.phase("check", [&] { return is_adapter_folder(model_config_); });
     world.check_same("model", is_adapter ? "adapter" : "model");
     if (!is_adapter) break;
@@ -57,9 +58,6 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
       move_to_base_adapters(model, model_config_);
     });
   }
-  // A snapshot's folder is named for its commit. Pinning it keeps a branch from moving between the fetches.
-  const std::string commit = world.from_root(model_config_.filename());
-  model_ = {model.path, model_config_ == fs::path(model.path) ? model.revision : commit};
   for (const std::string& earlier : model.base_adapters)
     base_adapters_.push_back(fetch_on_each_host({earlier, "", Content::kAdapter}));
   if (adapter) adapter_ = fetch_on_each_host({*adapter, "", Content::kAdapter});
@@ -83,16 +81,19 @@ fs::path JobFiles::fetch_weights() {
   return fetch_on_each_host({model_.path_or_id, model_.revision, Content::kModel});
 }
 
-fs::path JobFiles::fetch_on_each_host(const std::function<fs::path(const HubSettings&)>& find) {
+fs::path JobFiles::fetch_on_each_host(const Location& location,
+                                      const std::function<fs::path(const std::string& commit)>& fetch) {
+  const std::string commit = world_.from_root(
+      world_.phase("check", [&] { return world_.is_root() ? hub_.resolve(location) : std::string(); }));
   const int leader = world_.host_leader(world_.rank());
-  const std::string folder = world_.phase("check", [&] {
-    return leader == world_.rank() ? find(HubSettings::from_environment()).string() : std::string();
-  });
+  const std::string folder =
+      world_.phase("check", [&] { return leader == world_.rank() ? fetch(commit).string() : std::string(); });
   return world_.exchange(folder)[leader];
 }
 
 fs::path JobFiles::fetch_on_each_host(const Location& location) {
-  return fetch_on_each_host([&](const HubSettings& hub) { return fetch(location, hub); });
+  return fetch_on_each_host(location,
+                            [&](const std::string& commit) { return hub_.fetch(location, commit); });
 }
 
 }  // namespace peftrun

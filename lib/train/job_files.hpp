@@ -11,8 +11,8 @@
 
 namespace peftrun {
 
-// Finds or downloads a job's files: one rank on each host does, and tells the others where they are.
-// All ranks must make the same calls.
+// Finds or downloads a job's files: one rank on each host does, at the commit that the root resolved, and
+// tells the others where they are. All ranks must make the same calls.
 class JobFiles {
  public:
   // Fetches the small files: the model's config and the adapters. If config.model.path is an adapter, it
@@ -29,10 +29,12 @@ class JobFiles {
   fs::path fetch_weights();
 
  private:
-  fs::path fetch_on_each_host(const std::function<fs::path(const HubSettings&)>& find);
+  fs::path fetch_on_each_host(const Location& location,
+                              const std::function<fs::path(const std::string& commit)>& fetch);
   fs::path fetch_on_each_host(const Location& location);
 
   World& world_;
+  Hub hub_;
   Location model_;
   fs::path model_config_;
   std::vector<fs::path> base_adapters_;

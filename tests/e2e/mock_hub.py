@@ -82,6 +82,9 @@ class MockHub:
         self.tokens: dict[str, bool] = {}  # Valid tokens, and whether each may read gated and private repos.
         self.page_size = 1000  # Of a tree's entries.
         self.faults: list[Fault] = []
+        self.refuses_ids_in: set[str] = set()  # Of "revision", "tree" and "resolve": there it knows only refs.
+        self.names_commits = True  # Whether a file's answer has X-Repo-Commit.
+        self.after_answer = lambda request: None  # Runs before the answer is sent.
         self.requests: list[Request] = []
         self.release = threading.Event()
         self._lock = threading.Lock()
@@ -174,6 +177,9 @@ class MockHub:
             answer.status, answer.body = 206, answer.body[start:]
             answer.headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
 
+        if not self.names_commits:
+            answer.headers.pop("X-Repo-Commit", None)
+        self.after_answer(request)
         body = answer.body[: fault.cut_after] if request.method == "GET" else b""
         request.body_bytes = len(body) if answer.is_file else 0
         self.requests.append(request)
@@ -235,7 +241,7 @@ class MockHub:
         if repo is None or (repo.private and not allowed):
             return self._error(404, "RepoNotFound") if token or self.mirror else self._error(401)
         commit = repo.refs.get(revision, revision)
-        if commit not in repo.commits:
+        if commit not in repo.commits or (commit == revision and kind in self.refuses_ids_in):
             return self._error(404, "RevisionNotFound")
 
         files = repo.commits[commit]

@@ -175,7 +175,7 @@ def test_revisions_and_offline_use(hub, loader):
     assert "peftrun prepare" in loader.error(DATASET, HF_HUB_OFFLINE="1")
     loader.load({"path": DATASET, "files": "main/part-0.jsonl"})
     assert "lacks README.md" in loader.error(DATASET, HF_HUB_OFFLINE="1")
-    hub.faults.append(Fault("part-3", method="HEAD", status=404))
+    hub.faults.append(Fault("part-3", method="HEAD", status=404, times=2))  # By the commit's id, and by name.
     assert "does not serve it" in loader.error(DATASET)
     assert "lacks main/part-3.jsonl" in loader.error(DATASET, HF_HUB_OFFLINE="1")  # Not a shorter split.
     assert loader.load(DATASET) == TRAIN
@@ -203,7 +203,7 @@ def test_the_cache_is_shared_with_huggingface_hub(hub, loader):
 def test_what_the_hub_refuses_or_gets_wrong(hub, loader):
     assert "neither a folder nor a data set" in loader.error("org/absent")
     assert "no revision 'v9'" in loader.error({"path": DATASET, "revision": "v9"})
-    hub.faults.append(Fault("/tree/", headers={"Link": '<?recursive=true>; rel="next"'}))
+    hub.faults.append(Fault("/tree/", headers={"Link": '<?recursive=true>; rel="next"'}, times=2))
     assert "has no end" in loader.error(DATASET, code=1)
     hub.faults.append(Fault("cursor=6", body=b"<html>"))
     assert "usable list of files" in loader.error(DATASET, code=1)

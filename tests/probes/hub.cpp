@@ -1,5 +1,6 @@
 // Usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION]
-// Prints the folder that fetch() gives under the environment's settings, with short pauses between retries.
+// Prints the folder that Hub::fetch() gives under the environment's settings, with short pauses between
+// retries.
 #include "hub/hub.hpp"
 
 #include <map>
@@ -21,7 +22,7 @@ void probe(const std::vector<std::string>& words) {
   HubSettings settings = HubSettings::from_environment();
   settings.first_retry_seconds = 0.005;
   const Location location{words[1], words.size() == 3 ? words[2] : "", contents.at(words[0])};
-  fmt::print("{}\n", fetch(location, settings).string());
+  fmt::print("{}\n", Hub(settings).fetch(location).string());
 }
 
 }  // namespace
