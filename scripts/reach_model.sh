@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Sourced by scripts/quickstart: finds out, with nothing built, whether peftrun will get a model from the hub.
+# It reads the variables of docs/hub.md.
+
+is_on() { [[ ${1,,} =~ ^(1|true|yes|on)$ ]]; }
+
+# Whether the cache $1 holds weights for the revision $3 of the repository $2.
+is_cached() {
+  local repo=$1/models--${2//\//--} commit=$3 file
+  [[ ! -f $repo/refs/$3 ]] || commit=$(<"$repo/refs/$3")
+  for file in "$repo/snapshots/$commit"/*.{safetensors,bin}; do
+    [[ ! -e $file ]] || return 0
+  done
+  return 1
+}
+
+# Prints the HTTP status of the address $1, with the token $2 and any further arguments for curl.
+http_status() {
+  local bundle=${SSL_CERT_FILE:-${CURL_CA_BUNDLE:-${REQUESTS_CA_BUNDLE:-}}}
+  # The token goes in by stdin, where other users' `ps` does not show it.
+  curl --disable --silent --show-error --globoff --connect-timeout 5 --max-time 15 --retry 1 --header @- \
+    ${bundle:+--cacert "${bundle/#\~\//$HOME/}"} --output /dev/null --write-out '%{http_code}' "${@:3}" --url "$1" \
+    <<<"${2:+Authorization: Bearer $2}"
+}
+
+# Ends the script, as peftrun would later, unless the revision $2 of the model $1 is a folder, cached or on the hub.
+reach_model() {
+  local model=${1/#\~\//$HOME/} revision=$2 endpoint=${HF_ENDPOINT:-https://huggingface.co} token='' status
+  local home=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
+  local cache=${HF_HUB_CACHE:-$home/hub} token_file=${HF_TOKEN_PATH:-$home/token}
+  cache=${cache/#\~\//$HOME/} token_file=${token_file/#\~\//$HOME/}
+  [[ ! -d $model ]] || return 0
+  [[ $model =~ ^[[:alnum:]_][[:alnum:]_.-]*(/[[:alnum:]_.-]+)?$ ]] ||
+    die "$model: there is no such folder; correct the path, or give a hub id of the form OWNER/NAME"
+  ! is_cached "$cache" "$model" "$revision" || return 0
+  ! is_on "${HF_HUB_OFFLINE:-}" || die "$model is not in the cache $cache, and HF_HUB_OFFLINE is set; unset it"
+  if ! is_on "${HF_HUB_DISABLE_IMPLICIT_TOKEN:-}"; then
+    token=${HF_TOKEN:-$(cat "$token_file" 2>/dev/null || true)}
+    token=${token//[[:space:]]/}
+  fi
+
+  endpoint=${endpoint%/}
+  # peftrun takes a commit that a mirror does not list from main.
+  [[ ! $revision =~ ^[0-9a-f]{40}$ ]] || revision=main
+  status=$(http_status "$endpoint/api/models/$model/revision/${revision//\//%2F}" "$token" --location) || status=000
+  if [[ $status == 200 ]]; then
+    # A gated model is listed, but its files are refused. An adapter has no config.json.
+    status=$(http_status "$endpoint/$model/resolve/${revision//\//%2F}/config.json" "$token" --head) || status=000
+    [[ $status != [23]* && $status != 404 ]] || return 0
+  fi
+  case $status in
+    401 | 403 | 404)
+      die "the hub refuses revision '$revision' of $model with HTTP $status; check the spelling, and for a gated or" \
+        "private model, HF_TOKEN"
+      ;;
+    000) say "cannot reach the hub for $model; check the network, HF_ENDPOINT and any proxy" ;;
+    *) say "the hub answers with HTTP $status for $model; check HF_ENDPOINT, or try again later" ;;
+  esac
+  exit 1
+}
