@@ -82,21 +82,29 @@ with_compiler() {
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime "$@"
 }
 
-# Builds the given targets where they are stale, and sets $prefix to the environment that they run in.
-build() {
-  prefix=$(environment "$flavour") || exit
-  local options=(
-    -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPEFTRUN_WERROR=ON
-    -DCMAKE_CXX_FLAGS="-isystem $prefix/include"
+# Sets $options to CMake's for the $flavour build in the environment $prefix.
+choose_cmake_options() {
+  options=(
+    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPEFTRUN_WERROR=ON -DCMAKE_CXX_FLAGS="-isystem $prefix/include"
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$prefix/lib,-rpath-link,$prefix/lib,--disable-new-dtags,--allow-shlib-undefined"
   )
   if [[ $flavour == cuda ]]; then
     options+=(
       -DPEFTRUN_CUDA=ON -DCMAKE_CUDA_COMPILER="$prefix/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
       -DCMAKE_CUDA_HOST_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-c++"
-      -DCUDA_TOOLKIT_ROOT_DIR="$prefix/targets/x86_64-linux" -DPEFTRUN_CPU_BUILD="${PEFTRUN_CPU_BUILD:-}"
-      ${CUDAARCHS:+-DCMAKE_CUDA_ARCHITECTURES="$CUDAARCHS"}
+      -DCUDA_TOOLKIT_ROOT_DIR="$prefix/targets/x86_64-linux"
     )
+  fi
+}
+
+# Builds the given targets where they are stale, and sets $prefix to the environment that they run in.
+build() {
+  prefix=$(environment "$flavour") || exit
+  local options
+  choose_cmake_options
+  options+=(-G Ninja -DCMAKE_PREFIX_PATH="$prefix")
+  if [[ $flavour == cuda ]]; then
+    options+=(-DPEFTRUN_CPU_BUILD="${PEFTRUN_CPU_BUILD:-}" ${CUDAARCHS:+-DCMAKE_CUDA_ARCHITECTURES="$CUDAARCHS"})
   fi
   mkdir -p "$build_dir"
   (

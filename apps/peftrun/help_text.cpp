@@ -64,9 +64,12 @@ constexpr std::string_view kSmallestConfig =
     "  model: {path: HuggingFaceTB/SmolLM2-135M-Instruct}\n"
     "  data: {train: chats.jsonl}\n";
 
-// Where `cmake --install` puts them.
+// Where `cmake --install` or pip puts them. A wheel's program lies apart from them, so its launcher gives the
+// prefix.
 std::string installed_files() {
-  const std::filesystem::path share = program_folder().parent_path() / "share";
+  const std::filesystem::path prefix =
+      environment_variable("PEFTRUN_PREFIX").value_or(program_folder().parent_path());
+  const std::filesystem::path share = prefix / "share";
   std::error_code absent;
   if (!std::filesystem::exists(share / "peftrun", absent)) return {};
   return escape_controls(fmt::format("\nExample configs: {}\nThe manual:      {}\n",

@@ -28,8 +28,10 @@ decltype(&peftrun_open_parquet) load_module(const std::string& path) {
   void* const handle = ::dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* const function = handle != nullptr ? ::dlsym(handle, "peftrun_open_parquet") : nullptr;
   if (function == nullptr)
-    throw RunError("{}: cannot load the Parquet reader: {}; check that Arrow is installed", path,
-                   ::dlerror());
+    throw RunError(
+        "{}: cannot load the Parquet reader: {}; install the version of Arrow, or with pip of pyarrow, "
+        "that `peftrun --version` names",
+        path, ::dlerror());
   return reinterpret_cast<decltype(&peftrun_open_parquet)>(function);
 }
 

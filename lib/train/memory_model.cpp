@@ -7,6 +7,7 @@
 
 #include "core/units.hpp"
 #include "data/packing.hpp"
+#include "device/gpu.hpp"
 #include "shard/unit_layout.hpp"
 
 namespace peftrun {
@@ -16,6 +17,7 @@ constexpr double kFloat = 4;
 
 // The program, its libraries and their buffers. These were measured.
 constexpr double kCpuRuntime = 165 * kMiB;
+constexpr double kCudaLibraries = 225 * kMiB;  // Which a CUDA build loads on CPU ranks too.
 constexpr double kMpiRuntime = 5 * kMiB;
 constexpr double kLoadingSlabs = 16 * kMiB;
 // These are allowances: CUDA's context and cuBLAS, NCCL's buffers, and the holes in LibTorch's cache.
@@ -144,7 +146,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
     sum.host = machine_.ranks_a_host * (kCardsHostRuntime + pinned) + saving;
   } else {
-    sum.runtime = kCpuRuntime + (ranks > 1 ? kMpiRuntime : 0);
+    sum.runtime = kCpuRuntime + (built_with_cuda() ? kCudaLibraries : 0) + (ranks > 1 ? kMpiRuntime : 0);
     sum.host = sum.total() + (machine_.ranks_a_host - 1) * (sum.total() - transient + on_any_rank);
   }
   return sum;

@@ -23,21 +23,31 @@ RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", "0"))
 RANKS = int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
 
 
-def load_nf4(model: str, storage: Any = torch.uint8) -> Any:
+def load_base(
+    model: str, is_nf4: bool = True, storage: Any = torch.uint8, dtype: Any = torch.float32, device: str = "cpu"
+) -> Any:
     quantization = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.float32,
+        bnb_4bit_compute_dtype=dtype,
         bnb_4bit_quant_storage=storage,
     )
     return transformers.AutoModelForCausalLM.from_pretrained(
         model,
-        dtype=torch.float32,
-        quantization_config=quantization,
-        device_map="cpu",
+        dtype=dtype,
+        quantization_config=quantization if is_nf4 else None,
+        device_map=device,
         attn_implementation="sdpa",
     )
+
+
+def all_linear(base: Any) -> dict[str, Any]:
+    """LoraConfig's targets. transformers fuses a block's experts into parameters, which are named apart."""
+    fused = {name.split(".", 3)[3] for name, _ in base.named_parameters() if ".experts." in name}
+    if not fused:
+        return {"target_modules": "all-linear"}
+    return {"target_modules": [f"{name}_proj" for name in "qkvo"], "target_parameters": sorted(fused)}
 
 
 def report(started: float, **figures: float) -> None:
@@ -64,7 +74,7 @@ def reducing(model: Any, is_on: bool) -> Iterator[None]:
         yield
 
 
-def loss_of(model: Any, rows: list[Any]) -> Any:
+def loss_of(model: Any, rows: list[Any], device: str) -> Any:
     """Padding at the end needs no mask under causal attention, and no logit is computed before the first target."""
 
     def padded(lists: list[list[int]], value: int) -> Any:
@@ -73,6 +83,7 @@ def loss_of(model: Any, rows: list[Any]) -> Any:
     ids = padded([row["input_ids"] for row in rows], 0)
     labels = padded([row.get("labels", row["input_ids"]) for row in rows], IGNORED)
     first = max(0, int((labels != IGNORED).any(0).nonzero()[0]) - 1)
+    ids, labels = ids.to(device), labels.to(device)
     return model(input_ids=ids, labels=labels[:, first:], logits_to_keep=ids.size(1) - first, use_cache=False).loss
 
 
@@ -89,10 +100,12 @@ def train_sft(model: Any, rows: list[Any], options: argparse.Namespace) -> None:
     for first in range(0, len(rows), options.batch_size):
         started = time.monotonic()
         mine = rows[first + RANK : first + options.batch_size : RANKS]
-        total = torch.zeros(())
+        total = torch.zeros((), device=options.device)
         for index in range(count):
             with reducing(model, index == count - 1):
-                loss = loss_of(model, mine[index::count]) / count
+                # As Trainer's bf16 does, so that the float32 adapter multiplies in 16 bits too.
+                with torch.autocast(options.device, torch.bfloat16, enabled=options.dtype == "bfloat16"):
+                    loss = loss_of(model, mine[index::count], options.device) / count
                 loss.backward()
             total += loss.detach()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
@@ -150,6 +163,9 @@ def main() -> None:
     parser.add_argument("rows", type=Path)
     parser.add_argument("--batch-size", type=int, required=True, help="rows a step, over all ranks")
     parser.add_argument("--micro-batches", type=int, default=1, help="of each rank's step")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is for one rank and SFT")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--quantization", choices=["nf4", "none"], default="nf4")
     parser.add_argument("--dora", action="store_true")
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--unsharded", action="store_true", help="DDP in place of FSDP2")
@@ -157,10 +173,13 @@ def main() -> None:
     options = parser.parse_args()
 
     # FSDP2 shards the codes only if they pass for the type of the parameters beside them.
-    base = load_nf4(options.model, torch.float32 if RANKS > 1 and not options.unsharded else torch.uint8)
+    storage = torch.float32 if RANKS > 1 and not options.unsharded else torch.uint8
+    base = load_base(
+        options.model, options.quantization == "nf4", storage, getattr(torch, options.dtype), options.device
+    )
     if options.recompute:
         base.gradient_checkpointing_enable({"use_reentrant": False})
-    config = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", use_dora=options.dora)
+    config = peft.LoraConfig(r=16, lora_alpha=32, use_dora=options.dora, **all_linear(base))
     rows = read_jsonl(options.rows)
     train = train_dpo if "chosen" in rows[0] else train_sft
     train(peft.get_peft_model(base, config).train(), rows, options)

@@ -11,7 +11,7 @@ import torch
 import transformers
 import workbench
 from gsm8k import read_answers
-from peer import load_nf4
+from peer import load_base
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -55,7 +55,7 @@ def main() -> None:
         before, after = (line["eval_loss"] for line in lines if "eval_loss" in line)
         adapter, merged = Path(scratch, "output"), Path(scratch, "merged")
         # On a CPU with bfloat16, bitsandbytes' eval mode repacks the weights, and PEFT's DoRA then misreads them.
-        theirs = measure_loss(peft.PeftModel.from_pretrained(load_nf4(MODEL), adapter).train(), adapter, held_out)
+        theirs = measure_loss(peft.PeftModel.from_pretrained(load_base(MODEL), adapter).train(), adapter, held_out)
         print(workbench.run(["peftrun", "merge", adapter, "--output", merged], ranks=2).stdout, end="")
         plain = transformers.AutoModelForCausalLM.from_pretrained(merged, dtype=torch.float32)
         as_merged = measure_loss(plain, merged, held_out)

@@ -29,21 +29,32 @@ class Shape:
     kv_heads: int
     vocabulary: int
     tied: bool
-    experts: int = 0  # With any it is a Mixtral, and a token takes two.
+    experts: int = 0  # With any, `intermediate` is an expert's width.
+    experts_per_token: int = 2
+    qwen3_head_size: int = 0  # With one, a model with experts is a Qwen3, and else a Mixtral.
+
+    @property
+    def model_type(self) -> str:
+        return "llama" if not self.experts else "qwen3_moe" if self.qwen3_head_size else "mixtral"
+
+    @property
+    def head_size(self) -> int:
+        return self.qwen3_head_size or self.hidden // self.heads
 
 
 SHAPES = {
     "tiny": Shape(64, 128, 2, 4, 2, 49152, tied=True),  # For trying a script out.
     "smollm2-135m": Shape(576, 1536, 30, 9, 3, 49152, tied=True),
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256, tied=False),
+    "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, qwen3_head_size=128),
 }
 
 
 def write_config(folder: Path, shape: Shape) -> Path:
     folder.mkdir(parents=True)
     config = {
-        "model_type": "mixtral" if shape.experts else "llama",
-        **({"num_local_experts": shape.experts} if shape.experts else {}),
+        "model_type": shape.model_type,
+        "head_dim": shape.head_size,
         "hidden_size": shape.hidden,
         "intermediate_size": shape.intermediate,
         "num_hidden_layers": shape.layers,
@@ -54,29 +65,46 @@ def write_config(folder: Path, shape: Shape) -> Path:
         "max_position_embeddings": 131072,
         "dtype": "bfloat16",
     }
+    if shape.model_type == "mixtral":
+        config |= {"num_local_experts": shape.experts, "num_experts_per_tok": shape.experts_per_token}
+    if shape.model_type == "qwen3_moe":
+        config |= {"num_experts": shape.experts, "num_experts_per_tok": shape.experts_per_token}
+        config |= {"moe_intermediate_size": shape.intermediate, "norm_topk_prob": True}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
-def write_model(folder: Path, shape: Shape) -> Path:
-    """A Llama with random bfloat16 weights, in a file for each block."""
+def block_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
+    """Their sizes, by their names inside a block."""
+    hidden, q_width, kv_width = shape.hidden, shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    block: dict[str, tuple[int, ...]] = {
+        "input_layernorm": (hidden,),
+        "post_attention_layernorm": (hidden,),
+        "self_attn.q_proj": (q_width, hidden),
+        "self_attn.o_proj": (hidden, q_width),
+        **{f"self_attn.{name}_proj": (kv_width, hidden) for name in "kv"},
+    }
+    parent, layers = "mlp", ["gate_proj", "up_proj", "down_proj"]
+    if shape.model_type == "mixtral":
+        parent, layers = "block_sparse_moe", ["w1", "w3", "w2"]
+    for mlp in [f"{parent}.experts.{index}" for index in range(shape.experts)] or [parent]:
+        gate, up, down = (f"{mlp}.{layer}" for layer in layers)
+        block |= {**dict.fromkeys([gate, up], (shape.intermediate, hidden)), down: (hidden, shape.intermediate)}
+    if shape.experts:
+        block[f"{parent}.gate"] = (shape.experts, hidden)
+    if shape.model_type == "qwen3_moe":
+        block |= {f"self_attn.{name}_norm": (shape.head_size,) for name in "qk"}
+    return block
+
+
+def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
+    """Random bfloat16 weights, which `device` draws, in a file for each block."""
     import torch
     from safetensors.torch import save_file
 
     write_config(folder, shape)
     torch.manual_seed(0)
-    hidden, kv_width = shape.hidden, shape.hidden // shape.heads * shape.kv_heads
-    block = {
-        "input_layernorm": (hidden,),
-        "post_attention_layernorm": (hidden,),
-        **{f"self_attn.{name}_proj": (hidden, hidden) for name in "qo"},
-        **{f"self_attn.{name}_proj": (kv_width, hidden) for name in "kv"},
-    }
-    mlps = [[f"block_sparse_moe.experts.{index}.w{number}" for number in "132"] for index in range(shape.experts)]
-    for gate, up, down in mlps or [["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]]:
-        block |= {**dict.fromkeys([gate, up], (shape.intermediate, hidden)), down: (hidden, shape.intermediate)}
-    if shape.experts:
-        block["block_sparse_moe.gate"] = (shape.experts, hidden)
+    hidden, block = shape.hidden, block_weights(shape)
     tables = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
     files: list[Mapping[str, tuple[int, ...]]] = [
         {"model.norm": (hidden,), **dict.fromkeys(tables, (shape.vocabulary, hidden))},
@@ -85,7 +113,9 @@ def write_model(folder: Path, shape: Shape) -> Path:
     index = {}
     for number, sizes in enumerate(files):
         tensors = {
-            f"{name}.weight": (torch.ones(size) if len(size) == 1 else 0.02 * torch.randn(size)).bfloat16()
+            f"{name}.weight": (torch.ones(size) if len(size) == 1 else 0.02 * torch.randn(size, device=device))
+            .bfloat16()
+            .cpu()
             for name, size in sizes.items()
         }
         save_file(tensors, folder / f"part-{number}.safetensors", {"format": "pt"})
@@ -122,7 +152,7 @@ def run(command: Sequence[object], ranks: int = 1, launcher: Sequence[str] = ())
         words = [*launcher, sys.executable, "-S", "-c", METER, peaks.name, *map(str, command)]
         result = subprocess.run(words, capture_output=True, text=True, check=False)
         if result.returncode != 0:
-            sys.exit(f"{command[0]} failed:\n{result.stderr}")
+            sys.exit(f"{command[0]} failed with exit code {result.returncode}:\n{result.stderr}")
         return Finished(result.stdout, 1024 * max(map(int, peaks)))
 
 

@@ -16,6 +16,10 @@ if(PEFTRUN_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES "${peftrun_cuda_architectures}")
 endif()
 
+# PyPI's libtorch.so exports a partial copy of std::filesystem, whose remove_all crashes. The loader takes a symbol from
+# the first library that has it, so libstdc++ must come before.
+add_link_options("$<$<LINK_LANGUAGE:CXX>:SHELL:-Wl,--push-state,--no-as-needed -lstdc++ -Wl,--pop-state>")
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy 1.2 REQUIRED)
@@ -43,7 +47,9 @@ if(PEFTRUN_HUB)
   list(APPEND peftrun_built_with "libcurl ${CURL_VERSION_STRING}")
 endif()
 if(PEFTRUN_PARQUET)
-  find_package(Parquet REQUIRED)
+  if(NOT TARGET Parquet::parquet_shared)
+    find_package(Parquet REQUIRED)
+  endif()
   list(APPEND peftrun_built_with "Arrow ${Parquet_VERSION}")
 endif()
 list(JOIN peftrun_built_with ", " peftrun_built_with)

@@ -3,7 +3,7 @@ install(TARGETS peftrun DESTINATION bin)
 if(PEFTRUN_PARQUET)
   install(TARGETS peftrun_parquet DESTINATION lib/peftrun)
 endif()
-install(FILES README.md DESTINATION share/doc/peftrun)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/peftrun)
 install(DIRECTORY docs DESTINATION share/doc/peftrun)
 install(DIRECTORY configs DESTINATION share/peftrun)
 

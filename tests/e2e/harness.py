@@ -12,7 +12,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
-# scripts/test-gpu sets these.
+# scripts/test-gpu and the GPU kit set these.
 DEVICE = os.environ.get("PEFTRUN_TEST_DEVICE", "cpu")
 GPUS = int(os.environ.get("PEFTRUN_TEST_GPUS", "0"))
 HANG_SECONDS = 300

@@ -64,7 +64,7 @@ def token_rows(count, seed=0, longest=30):
     return rows
 
 
-def load_base(folder, quantization="nf4", double_quant=True, storage=torch.uint8):
+def load_base(folder, quantization="nf4", double_quant=True, storage=torch.uint8, dtype=torch.float32):
     options = {}
     if quantization == "int8":
         options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
@@ -73,12 +73,12 @@ def load_base(folder, quantization="nf4", double_quant=True, storage=torch.uint8
             load_in_4bit=True,
             bnb_4bit_quant_type=quantization,
             bnb_4bit_use_double_quant=double_quant,
-            bnb_4bit_compute_dtype=torch.float32,
+            bnb_4bit_compute_dtype=dtype,
             bnb_4bit_quant_storage=storage,
         )
     model = transformers.AutoModelForCausalLM.from_pretrained(
         folder,
-        dtype=torch.float32,
+        dtype=dtype,
         device_map="cpu",
         attn_implementation="eager",
         experts_implementation="eager",
@@ -108,7 +108,7 @@ def load_adapter(base, folder):
 
 
 def logits(model, row):
-    return model(input_ids=torch.tensor([row["input_ids"]])).logits[0]
+    return model(input_ids=torch.tensor([row["input_ids"]])).logits[0].float()
 
 
 def load_merged(folder):
@@ -149,6 +149,7 @@ def train(
     weight_decay=0.0,
     max_norm=1.0,
     ratio=None,
+    loss_of=mean_loss,
     extra_loss=None,
 ):
     """Returns each step's loss, gradient norm and learning rate. `extra_loss` counts only for the gradient."""
@@ -163,7 +164,7 @@ def train(
     scheduler = transformers.get_scheduler(name, optimizer, warmup, len(batches))
     history = {"loss": [], "grad_norm": [], "learning_rate": []}
     for rows in batches:
-        loss = mean_loss(model.train(), rows)
+        loss = loss_of(model.train(), rows)
         (loss + (extra_loss(model, rows) if extra_loss else 0)).backward()
         history["loss"].append(loss.item())
         history["grad_norm"].append(torch.nn.utils.clip_grad_norm_(parameters, max_norm).item())

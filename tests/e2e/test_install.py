@@ -41,6 +41,11 @@ def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tin
     assert (tmp_path / "outputs" / "quickstart" / "adapter_model.safetensors").exists()
 
 
+def test_libstdcxx_is_loaded_before_libtorch_whose_copy_of_it_may_be_partial():
+    loaded = re.findall(r"lib(?:stdc|torch)", finish(start(["ldd", shutil.which("peftrun")])).stdout)
+    assert loaded[:2] == ["libstdc", "libtorch"]
+
+
 def test_the_recipe_has_the_projects_version_and_the_toolchains_packages():
     recipe = yaml.safe_load((ROOT / "scripts" / "conda" / "recipe.yaml").read_text())
     assert f"project(peftrun VERSION {recipe['package']['version']} " in (ROOT / "CMakeLists.txt").read_text()

@@ -1,5 +1,6 @@
 // Usage: probe_quant nf4|fp4|int8 ROWS COLUMNS
-// Packs the float32 matrix on stdin, without double quantization, and writes its bytes to stdout.
+// Packs the float32 matrix on stdin, on test_device() and without double quantization, and writes its bytes
+// to stdout.
 
 #include <ATen/ops/empty.h>
 
@@ -7,6 +8,7 @@
 #include <span>
 
 #include "quant/packed_weight.hpp"
+#include "tests/test_device.hpp"
 
 int main(int count, char** words) try {
   using namespace peftrun;
@@ -16,10 +18,11 @@ int main(int count, char** words) try {
                             std::stoll(arguments[3])};
   const Tensor matrix = at::empty({format.rows, format.columns});
   std::cin.read(static_cast<char*>(matrix.data_ptr()), 4 * format.count());
-  const Tensor bytes = at::empty({format.bytes()}, at::kByte).zero_();
+  const Compute compute{.device = test_device()};
+  const Tensor bytes = at::empty({format.bytes()}, compute.options(at::kByte)).zero_();
   const RowReader read = [&](int64_t first, int64_t rows) { return matrix.narrow(0, first, rows); };
-  if (!std::cin || !pack_weight(format, read, bytes, {})) return 1;
-  std::cout.write(static_cast<const char*>(bytes.data_ptr()), format.bytes());
+  if (!std::cin || !pack_weight(format, read, bytes, compute)) return 1;
+  std::cout.write(static_cast<const char*>(bytes.cpu().data_ptr()), format.bytes());
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,3 +1,4 @@
+// Ops against their formulas, in float64 or worked out by hand.
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
@@ -5,13 +6,12 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 
-#include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <map>
 
 #include "adapter/lora.hpp"
-#include "doctor/compare.hpp"
+#include "operands.hpp"
 #include "ops/activation.hpp"
 #include "ops/attention_kernels.hpp"
 #include "ops/autograd.hpp"
@@ -22,27 +22,6 @@
 
 namespace peftrun {
 namespace {
-
-// Packs the matrix, and gives the bytes too.
-std::pair<PackedWeight, Tensor> packed(const Tensor& matrix, WeightEncoding encoding,
-                                       const Compute& compute) {
-  const WeightFormat format{encoding, compute.dtype, matrix.size(0), matrix.size(1)};
-  const Tensor bytes = at::empty({format.bytes()}, at::kByte).zero_();
-  REQUIRE(pack_weight(
-      format, [&](int64_t first, int64_t count) { return matrix.narrow(0, first, count); }, bytes, compute));
-  return {PackedWeight(format, bytes), bytes};
-}
-
-struct Weights final : WeightSource {
-  std::map<std::string, PackedWeight> by_name;
-  PackedWeight weight(const std::string& name) const override { return by_name.at(name); }
-};
-
-Tensor leaf(const Tensor& values) {
-  Tensor tensor = values.detach().clone().requires_grad_();
-  tensor.mutable_grad() = values.new_zeros(values.sizes());
-  return tensor;
-}
 
 Tensor input_gradient(Graph& graph, const Tensor& output_grad) {
   return std::move(graph).backward(output_grad);
@@ -64,12 +43,14 @@ TEST_CASE("quantization gives the same bytes and weights by kernel and by refere
                                  WeightEncoding::kInt8);
   const Tensor matrix = keyed_values({2200, 1001}, 2).pow(3);
   matrix.narrow(0, 5, 1).zero_();
-  const auto [weight, bytes] = packed(matrix, encoding, {});
-  CHECK(bytes.equal(packed(matrix, encoding, {.reference = true}).second));
-  CHECK(weight.dense({}).equal(weight.dense({.reference = true})));
+  const auto [weight, bytes] = packed(matrix, encoding, on_device());
+  const Compute reference{.reference = true};
+  const auto [expected, expected_bytes] = packed(matrix, encoding, reference);
+  CHECK(bytes.cpu().equal(expected_bytes));
+  CHECK(weight.dense(on_device()).cpu().equal(expected.dense(reference)));
   // Half the widest gap between levels.
   const std::map<std::string_view, double> gaps{{"nf4", 0.16}, {"fp4", 0.17}, {"int8", 0.0045}};
-  CHECK(relative_error(weight.dense({}), matrix) < gaps.at(quantization_name(encoding)));
+  CHECK(relative_error(weight.dense(on_device()), matrix) < gaps.at(quantization_name(encoding)));
 }
 
 TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
@@ -78,7 +59,8 @@ TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
   const bool dora = GENERATE(false, true);
   const float probability = GENERATE(0.0F, 0.3F);
   CAPTURE(dtype_name(dtype), reference, dora, probability);
-  const Compute compute{.dtype = dtype, .reference = reference};
+  const Compute compute = on_device(dtype, reference);
+  const at::Device device = compute.device;
   constexpr double kScale = 0.7;
 
   Weights weights;
@@ -86,21 +68,23 @@ TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
   weights.by_name.emplace("adapted",
                           packed(keyed_values({21, 37}, 2), WeightEncoding::kNf4Nested, compute).first);
   weights.by_name.emplace("bias", packed(keyed_values({21, 1}, 3), WeightEncoding::kDense, compute).first);
-  const auto exact = [&](const char* name) { return weights.weight(name).dense(compute).to(at::kDouble); };
-  Change ours{{{Role::kA, leaf(keyed_values({3, 37}, 4))}, {Role::kB, leaf(keyed_values({21, 3}, 5))}},
+  const auto exact = [&](const char* name) { return in_float64(weights.weight(name).dense(compute)); };
+  Change ours{{{Role::kA, leaf(keyed_values({3, 37}, 4).to(device))},
+               {Role::kB, leaf(keyed_values({21, 3}, 5).to(device))}},
               3 * kScale};
-  if (dora) ours.tensors[Role::kMagnitude] = leaf(keyed_values({21}, 6) + 4);
+  if (dora) ours.tensors[Role::kMagnitude] = leaf(keyed_values({21}, 6).to(device) + 4);
   const auto lora = kinds_in(ours).front()->term(ours, probability, 99);
-  lora->measure_base(exact("adapted").to(at::kFloat), /*is_new=*/false);
+  lora->measure_base(exact("adapted").to(device, at::kFloat), /*is_new=*/false);
   const std::vector<LinearLayer> layers{{"plain"}, {"adapted", "bias", lora.get()}};
   const Tensor x = keyed_values({70, 37}, 7).to(dtype);
   const Tensor y_grad = keyed_values({70, 30}, 8).to(dtype);
   const Tensor keys = at::arange(70) * 0x123456789abcdef;
-  Graph actual(x, [&](const Tensor& input) { return linear(input, layers, keys, weights, compute); });
+  Graph actual(x.to(device),
+               [&](const Tensor& input) { return linear(input, layers, keys.to(device), weights, compute); });
 
-  const Tensor a = leaf(ours.at(Role::kA).to(at::kDouble));
-  const Tensor b = leaf(ours.at(Role::kB).to(at::kDouble));
-  const Tensor magnitude = dora ? leaf(ours.at(Role::kMagnitude).to(at::kDouble)) : Tensor();
+  const Tensor a = leaf(in_float64(ours.at(Role::kA)));
+  const Tensor b = leaf(in_float64(ours.at(Role::kB)));
+  const Tensor magnitude = dora ? leaf(in_float64(ours.at(Role::kMagnitude))) : Tensor();
   const Tensor mask = Dropout{keys, 99, probability}.apply(x.new_ones(x.sizes(), at::kFloat));
   Graph expected(x.to(at::kDouble), [&](const Tensor& input) {
     Tensor adapted = exact("adapted") + kScale * b.mm(a);
@@ -111,8 +95,8 @@ TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
 
   const double tolerance = rounding_tolerance(dtype);
   CHECK(relative_error(actual.output(), expected.output()) < tolerance);
-  CHECK(relative_error(input_gradient(actual, y_grad), input_gradient(expected, y_grad.to(at::kDouble))) <
-        tolerance);
+  CHECK(relative_error(input_gradient(actual, y_grad.to(device)),
+                       input_gradient(expected, y_grad.to(at::kDouble))) < tolerance);
   CHECK(relative_error(ours.at(Role::kA).grad(), a.grad()) < tolerance);
   CHECK(relative_error(ours.at(Role::kB).grad(), b.grad()) < tolerance);
   if (dora) CHECK(relative_error(ours.at(Role::kMagnitude).grad(), magnitude.grad()) < tolerance);
@@ -121,13 +105,16 @@ TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
 TEST_CASE("an int8 layer's input gradient is the output's times the dequantized weight, for any rows") {
   const int64_t rows = GENERATE(1, 8, 33);
   Weights weights;
-  weights.by_name.emplace("w", packed(keyed_values({rows, 37}, 1), WeightEncoding::kInt8, {}).first);
+  const Compute compute = on_device();
+  weights.by_name.emplace("w", packed(keyed_values({rows, 37}, 1), WeightEncoding::kInt8, compute).first);
   const std::vector<LinearLayer> layers{{"w"}};
-  Graph graph(keyed_values({5, 37}, 2), [&](const Tensor& x) { return linear(x, layers, {}, weights, {}); });
+  Graph graph(keyed_values({5, 37}, 2).to(compute.device),
+              [&](const Tensor& x) { return linear(x, layers, {}, weights, compute); });
   const Tensor y_grad = keyed_values({5, rows}, 3);
-  const Tensor exact = weights.weight("w").dense({.reference = true}).to(at::kDouble);
+  const Tensor exact = in_float64(weights.weight("w").dense(on_device(at::kFloat, /*reference=*/true)));
   CHECK(relative_error(exact, keyed_values({rows, 37}, 1)) < 0.0045);
-  CHECK(relative_error(input_gradient(graph, y_grad), y_grad.to(at::kDouble).mm(exact)) < 1e-6);
+  CHECK(relative_error(input_gradient(graph, y_grad.to(compute.device)), y_grad.to(at::kDouble).mm(exact)) <
+        1e-6);
 }
 
 TEST_CASE("each activation is LibTorch's own, and no other") {
@@ -136,15 +123,16 @@ TEST_CASE("each activation is LibTorch's own, and no other") {
       {Activation::kSilu, [](const Tensor& input) { return input * input.sigmoid(); }},
       {Activation::kGelu, [](const Tensor& input) { return at::gelu(input); }},
       {Activation::kGeluTanh, [](const Tensor& input) { return at::gelu(input, "tanh"); }}};
-  const Compute compute{.reference = GENERATE(false, true)};
+  const Compute compute = on_device(at::kFloat, /*reference=*/GENERATE(false, true));
   for (const Activation ours : {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
     for (const auto& [theirs, function] : functions) {
-      Graph actual(x, [&](const Tensor& input) { return activate(input, ours, /*gated=*/false, compute); });
+      Graph actual(x.to(compute.device),
+                   [&](const Tensor& input) { return activate(input, ours, /*gated=*/false, compute); });
       Graph expected(x.to(at::kDouble), function);
       CHECK((relative_error(actual.output(), expected.output()) < 2e-6) == (ours == theirs));
       const Tensor ones = x.new_ones(x.sizes());
-      CHECK((relative_error(input_gradient(actual, ones), input_gradient(expected, ones)) < 2e-6) ==
-            (ours == theirs));
+      CHECK((relative_error(input_gradient(actual, ones.to(compute.device)), input_gradient(expected, ones)) <
+             2e-6) == (ours == theirs));
     }
   }
 }
@@ -188,25 +176,26 @@ TEST_CASE("changes give the merged weights that are worked out by hand") {
 
 TEST_CASE("the sliced head matches a whole softmax, also where the target is nearly certain") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
-  const Compute compute{.dtype = dtype, .reference = GENERATE(false, true)};
+  const Compute compute = on_device(dtype, /*reference=*/GENERATE(false, true));
   const std::vector<int64_t> ids{0, 63, 64, 149, 64};
-  const TokenList targets(ids, at::kCPU);
+  const TokenList targets(ids, compute.device);
+  const Tensor labels = upload(ids, at::kCPU);
   const Tensor table = keyed_values({150, 48}, 1).to(dtype);
   const bool certain = GENERATE(false, true);
   const Tensor hidden =
-      (certain ? table.index_select(0, targets.ids()) * 0.9 : keyed_values({5, 48}, 2) * 0.3).to(dtype);
+      (certain ? table.index_select(0, labels) * 0.9 : keyed_values({5, 48}, 2) * 0.3).to(dtype);
   CAPTURE(dtype_name(dtype), compute.reference, certain);
 
   const float cap = GENERATE(0.0F, 24.0F);
-  SlicedHead head(hidden, targets, cap, /*with_gradient=*/true, compute);
+  SlicedHead head(hidden.to(compute.device), targets, cap, /*with_gradient=*/true, compute);
   for (int64_t first = 0; first < 150; first += 64) {
-    head.add_slice(table.slice(0, first, first + 64), first);
+    head.add_slice(table.slice(0, first, first + 64).to(compute.device), first);
   }
   Graph expected(hidden.to(at::kDouble), [&](const Tensor& x) {
     const Tensor logits = x.mm(table.to(at::kDouble).t());
     return (cap > 0 ? (logits / cap).tanh() * cap : logits)
         .log_softmax(1)
-        .gather(1, targets.ids().unsqueeze(1))
+        .gather(1, labels.unsqueeze(1))
         .flatten();
   });
   const Tensor log_probabilities = expected.output();
@@ -220,18 +209,19 @@ TEST_CASE("the tiled attention of GPUs matches the CPU's kernel, over several ti
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16);
   const auto rule =
       GENERATE(AttentionRule{.scale = 0.3, .cap = 2}, AttentionRule{.scale = 0.3, .window = 45});
-  const Sequences sequences = Sequences::from_boundaries({0, 3, 603}, at::kCPU);
-  const auto values = [&](int64_t heads, uint64_t key) {
-    return keyed_values({603, heads, 10}, key).to(dtype);
-  };
-  const Qkv inputs{values(4, 1), values(2, 2), values(2, 3)};
-  const auto results = [&](const Attended& attended) {
+  const auto results = [&](const auto& attend_with, const Compute& compute) {
+    const auto values = [&](int64_t heads, uint64_t key) {
+      return keyed_values({603, heads, 10}, key).to(compute.options());
+    };
+    const Qkv inputs{values(4, 1), values(2, 2), values(2, 3)};
+    const Sequences sequences = Sequences::from_boundaries({0, 3, 603}, compute.device);
+    const Attended attended = attend_with(inputs, sequences, rule);
     const Qkv grads{inputs.q * NAN, inputs.k * NAN, inputs.v * NAN};
     attended.backward(values(4, 4), grads);
     return Tensors{attended.output, grads.q, grads.k, grads.v};
   };
-  const Tensors tiled = results(attend_in_tiles(inputs, sequences, rule));
-  const Tensors expected = results(attend(inputs, sequences, rule));
+  const Tensors tiled = results(attend_in_tiles, on_device(dtype));
+  const Tensors expected = results(attend, {.dtype = dtype});
   for (size_t i = 0; i < tiled.size(); ++i)
     CHECK(relative_error(tiled[i], expected[i]) < rounding_tolerance(dtype));
 }

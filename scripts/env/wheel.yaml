@@ -1,0 +1,31 @@
+# Compiler of the wheel, and the libraries that go into it. LibTorch, NCCL, MPI and Arrow come from PyPI, as for its users.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pip
+  - sysroot_linux-64=2.28  # The oldest glibc that PyPI's torch runs on.
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-nvrtc-dev
+  - cuda-nvtx-dev
+  - libcublas-dev
+  - libcusolver-dev
+  - libcusparse-dev
+  - gxx_linux-64=14
+  - cmake>=3.25,<5
+  - ninja=1
+  - ccache=4
+  - pkg-config
+  - cli11=2
+  - yaml-cpp=0.8
+  - spdlog=1
+  - catch2=3
+  - nlohmann_json=3
+  - libhwy=1
+  - pcre2=10
+  - libutf8proc=2
+  - libcurl=8.21.0=hcf29cc6*  # Later builds bring ICU, which would double the wheel.
+  - libiconv
+  - openssl=3
+  - zlib=1

@@ -1,0 +1,7 @@
+"""Loss curves against PEFT, in float32 and bfloat16."""
+
+from gpu_kit.stage import Stage
+
+
+def run(stage: Stage) -> None:
+    stage.check_tests("test_curves.py")

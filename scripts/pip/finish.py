@@ -1,0 +1,81 @@
+"""Gives a repaired wheel its platform tag and the licences of what it bundles, and prints the new file's path.
+
+auditwheel tags by the newest libstdc++ that the programs need, though the wheel brings its own. What it needs of a
+host is only glibc, so that decides the tag, as PEP 600 has it.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from auditwheel.elfutils import elf_file_filter, elf_find_versioned_symbols
+
+GLIBC = (2, 28)
+HEADER_ONLY = {"cli11", "nlohmann_json"}
+
+
+def check_glibc(folder: Path) -> None:
+    for path, elf in elf_file_filter(path for path in folder.rglob("*") if path.is_file()):
+        for _, version in elf_find_versioned_symbols(elf):
+            numbers = re.fullmatch(r"GLIBC_(\d+)\.(\d+)[.\d]*", version)
+            if version.startswith("GLIBC_") and (not numbers or (int(numbers[1]), int(numbers[2])) > GLIBC):
+                sys.exit(
+                    f"{path.name} needs {version}; choose a build of it for an older glibc in scripts/env/wheel.yaml"
+                )
+
+
+def library_name(file: str) -> str:
+    """libssl, for lib/libssl.so.3 and for auditwheel's libssl-1a2b3c4d.so.3."""
+    return re.sub(r"(-[0-9a-f]{8})?\.so(\.[\d.]+)?$", "", Path(file).name)
+
+
+def add_licences(folder: Path) -> None:
+    """From the conda packages that this Python's environment was made of."""
+    bundled = {library_name(path.name) for path in folder.rglob("*.so*")}
+    [metadata] = folder.glob("*.dist-info")
+    for record in Path(sys.prefix, "conda-meta").glob("*.json"):
+        package = json.loads(record.read_text())
+        libraries = {library_name(file) for file in package["files"] if re.fullmatch(r"lib/[^/]+\.so\..+", file)}
+        if package["name"] not in HEADER_ONLY and not libraries & bundled:
+            continue
+        target = metadata / "licenses" / package["name"]
+        target.mkdir(parents=True)
+        (target / "ORIGIN").write_text(
+            f"{package['name']} {package['version']} from conda-forge: {package['license']}\n"
+        )
+        unpacked = Path(package["extracted_package_dir"], "info")
+        if not unpacked.is_dir():
+            sys.exit(f"{unpacked} is gone from conda's cache; remove {sys.prefix}, so that it is installed again")
+        if (unpacked / "licenses").is_dir():
+            shutil.copytree(unpacked / "licenses", target, dirs_exist_ok=True)
+
+
+def wheel_tool(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "wheel", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", type=Path)
+    parser.add_argument("destination", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel_tool("unpack", options.wheel, "--dest", scratch)
+        [folder] = Path(scratch).iterdir()
+        check_glibc(folder)
+        add_licences(folder)
+        wheel_tool("pack", folder, "--dest-dir", scratch)
+        wheel_tool(
+            "tags", "--remove", "--platform-tag=manylinux_{}_{}_x86_64".format(*GLIBC), *Path(scratch).glob("*.whl")
+        )
+        [finished] = Path(scratch).glob("*.whl")
+        print(shutil.move(finished, options.destination))
+
+
+if __name__ == "__main__":
+    main()
