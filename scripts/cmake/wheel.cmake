@@ -18,6 +18,8 @@ if(PEFTRUN_TESTS)
 endif()
 
 install(TARGETS peftrun_parquet DESTINATION lib/peftrun COMPONENT program)
+# The compiler adds its own folder, which auditwheel removes only from files that need a bundled library.
+install(CODE [[file(RPATH_REMOVE FILE "${CMAKE_INSTALL_PREFIX}/lib/peftrun/libpeftrun_parquet.so")]] COMPONENT program)
 install(FILES README.md CHANGELOG.md DESTINATION "${SKBUILD_DATA_DIR}/share/doc/peftrun" COMPONENT program)
 install(DIRECTORY docs DESTINATION "${SKBUILD_DATA_DIR}/share/doc/peftrun" COMPONENT program)
 install(DIRECTORY configs DESTINATION "${SKBUILD_DATA_DIR}/share/peftrun" COMPONENT program)

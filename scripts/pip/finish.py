@@ -1,10 +1,11 @@
 """Gives a repaired wheel its platform tag and the licences of what it bundles, and prints the new file's path.
 
-auditwheel tags by the newest libstdc++ that the programs need, though the wheel brings its own. What it needs of a
-host is only glibc, so that decides the tag, as PEP 600 has it.
+auditwheel tags by the newest libstdc++ that the programs need, though the wheel brings its own. Only what it needs
+of a host, glibc and zlib, decides the tag here.
 """
 
 import argparse
+import importlib.resources
 import json
 import re
 import shutil
@@ -15,18 +16,20 @@ from pathlib import Path
 
 from auditwheel.elfutils import elf_file_filter, elf_find_versioned_symbols
 
-GLIBC = (2, 28)
+PLATFORM = "manylinux_2_28"
+BUNDLED_RUNTIME = {"GLIBCXX", "CXXABI", "GCC"}
 HEADER_ONLY = {"cli11", "nlohmann_json"}
 
 
-def check_glibc(folder: Path) -> None:
+def check_symbol_versions(folder: Path) -> None:
+    """By auditwheel's own policy for the platform."""
+    policies = json.loads(importlib.resources.read_text("auditwheel.policy", "manylinux-policy.json"))
+    [allowed] = [policy["symbol_versions"]["x86_64"] for policy in policies if policy["name"] == PLATFORM]
     for path, elf in elf_file_filter(path for path in folder.rglob("*") if path.is_file()):
         for _, version in elf_find_versioned_symbols(elf):
-            numbers = re.fullmatch(r"GLIBC_(\d+)\.(\d+)[.\d]*", version)
-            if version.startswith("GLIBC_") and (not numbers or (int(numbers[1]), int(numbers[2])) > GLIBC):
-                sys.exit(
-                    f"{path.name} needs {version}; choose a build of it for an older glibc in scripts/env/wheel.yaml"
-                )
+            library, _, number = version.partition("_")
+            if library in allowed.keys() - BUNDLED_RUNTIME and number not in allowed[library]:
+                sys.exit(f"{path.name} needs {version}, which {PLATFORM} lacks; pin an older build of it")
 
 
 def library_name(file: str) -> str:
@@ -67,12 +70,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         wheel_tool("unpack", options.wheel, "--dest", scratch)
         [folder] = Path(scratch).iterdir()
-        check_glibc(folder)
+        check_symbol_versions(folder)
         add_licences(folder)
         wheel_tool("pack", folder, "--dest-dir", scratch)
-        wheel_tool(
-            "tags", "--remove", "--platform-tag=manylinux_{}_{}_x86_64".format(*GLIBC), *Path(scratch).glob("*.whl")
-        )
+        wheel_tool("tags", "--remove", f"--platform-tag={PLATFORM}_x86_64", *Path(scratch).glob("*.whl"))
         [finished] = Path(scratch).glob("*.whl")
         print(shutil.move(finished, options.destination))
 

@@ -62,30 +62,22 @@ def test_the_example_downloads_trains_reads_parquet_and_merges(installed):
     before, after = (json.loads(line)["eval_loss"] for line in lines if "eval_loss" in line)
     assert after < 0.1 * before
     installed.run("peftrun", "merge", "outputs/quickstart", "--output", "merged")
-    assert (installed.folder / "merged/model.safetensors").exists()
+    assert list(installed.folder.glob("merged/*.safetensors"))
     assert json.loads(installed.run("peftrun", "inspect-adapter", "outputs/quickstart", "--json").stdout)["peft"][
         "loads"
     ]
 
 
-def test_only_glibc_comes_from_outside_the_environment(installed):
+def test_only_glibc_and_zlib_come_from_outside_the_environment(installed):
     trace = installed.run("peftrun", "--version", LD_DEBUG="libs").stderr
     program = trace[trace.rindex("find library=libtorch.so") :]
     loaded = {Path(path) for path in re.findall(r"calling init: (.*)", program)}
     assert {"libstdc++.so.6", "libtorch_cuda.so", "libmpi.so.40"} <= {path.name for path in loaded}
     assert sum(bool(re.match(r"lib[gi]?omp", path.name)) for path in loaded) == 1
     outside = {path.name.split(".")[0] for path in loaded if not path.is_relative_to(installed.venv)}
-    # NVIDIA's libraries ask for the host's zlib.
     assert outside <= {
         "ld-linux-x86-64",
-        "libc",
-        "libm",
-        "libdl",
-        "libpthread",
-        "librt",
-        "libutil",
-        "libresolv",
-        "libz",
+        *(f"lib{name}" for name in ["c", "m", "dl", "pthread", "rt", "util", "resolv", "z"]),
     }
     for file in [*installed.site.glob("peftrun/bin/*"), *installed.site.glob("peftrun*/**/*.so*")]:
         dynamic = subprocess.run(["readelf", "-d", file], capture_output=True, text=True, check=True).stdout
