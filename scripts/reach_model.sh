@@ -14,18 +14,19 @@ is_cached() {
   return 1
 }
 
-# Prints the HTTP status of the address $1, with the token $2 and any further arguments for curl.
-http_status() {
+# Sets $status and $body to the answer of the address $1, with the token $2 and any further arguments for curl.
+ask_hub() {
   local bundle=${SSL_CERT_FILE:-${CURL_CA_BUNDLE:-${REQUESTS_CA_BUNDLE:-}}}
   # The token goes in by stdin, where other users' `ps` does not show it.
-  curl --disable --silent --show-error --globoff --connect-timeout 5 --max-time 15 --retry 1 --header @- \
-    ${bundle:+--cacert "${bundle/#\~\//$HOME/}"} --output /dev/null --write-out '%{http_code}' "${@:3}" --url "$1" \
-    <<<"${2:+Authorization: Bearer $2}"
+  body=$(curl --disable --silent --show-error --globoff --location --connect-timeout 5 --retry 3 --retry-max-time 10 \
+    --max-time "${HF_HUB_DOWNLOAD_TIMEOUT:-10}" ${bundle:+--cacert "${bundle/#\~\//$HOME/}"} --header @- \
+    --write-out '%{http_code}' "${@:3}" --url "$1" <<<"${2:+Authorization: Bearer $2}") || true
+  status=${body: -3}
 }
 
 # Ends the script, as peftrun would later, unless the revision $2 of the model $1 is a folder, cached or on the hub.
 reach_model() {
-  local model=${1/#\~\//$HOME/} revision=$2 endpoint=${HF_ENDPOINT:-https://huggingface.co} token='' status
+  local model=${1/#\~\//$HOME/} revision=$2 endpoint=${HF_ENDPOINT:-https://huggingface.co} token='' status body
   local home=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
   local cache=${HF_HUB_CACHE:-$home/hub} token_file=${HF_TOKEN_PATH:-$home/token}
   cache=${cache/#\~\//$HOME/} token_file=${token_file/#\~\//$HOME/}
@@ -39,21 +40,27 @@ reach_model() {
     token=${token//[[:space:]]/}
   fi
 
-  endpoint=${endpoint%/}
-  # peftrun takes a commit that a mirror does not list from main.
-  [[ ! $revision =~ ^[0-9a-f]{40}$ ]] || revision=main
-  status=$(http_status "$endpoint/api/models/$model/revision/${revision//\//%2F}" "$token" --location) || status=000
+  local listing=${endpoint%/}/api/models/$model/revision name=${revision//\//%2F} weights
+  ask_hub "$listing/$name" "$token"
+  # peftrun takes a commit that a mirror does not list from main, if that is at it.
+  if [[ $status == 40[134] && $revision =~ ^[0-9a-f]{40}$ ]]; then
+    name=main
+    ask_hub "$listing/$name" "$token"
+    [[ $status != 200 || $body == *"\"$revision\""* ]] || status=404
+  fi
   if [[ $status == 200 ]]; then
-    # A gated model is listed, but its files are refused. An adapter has no config.json.
-    status=$(http_status "$endpoint/$model/resolve/${revision//\//%2F}/config.json" "$token" --head) || status=000
-    [[ $status != [23]* && $status != 404 ]] || return 0
+    # A gated model is listed too, and weights come from another host, which a firewall may bar.
+    weights=$(grep -oE '"((adapter|pytorch)_)?model[-0-9of]*\.(safetensors|bin)"' <<<"$body" | sed -n '1s/"//gp') ||
+      die "$model has no weights at revision '$revision'; give a model in the transformers format"
+    ask_hub "${endpoint%/}/$model/resolve/$name/$weights" "$token" --range 0-0 --max-filesize 100000 --output /dev/null
+    [[ $status != 2* ]] || return 0
   fi
   case $status in
     401 | 403 | 404)
       die "the hub refuses revision '$revision' of $model with HTTP $status; check the spelling, and for a gated or" \
         "private model, HF_TOKEN"
       ;;
-    000) say "cannot reach the hub for $model; check the network, HF_ENDPOINT and any proxy" ;;
+    000 | 3?? | '') say "cannot reach the hub or its storage for $model; check the network, HF_ENDPOINT and any proxy" ;;
     *) say "the hub answers with HTTP $status for $model; check HF_ENDPOINT, or try again later" ;;
   esac
   exit 1

@@ -6,6 +6,7 @@ Exits with 1 if a stage failed.
 import argparse
 import importlib.metadata
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ STAGES = {"kernels": kernels, "sanitizer": sanitizer, "curves": curves, "memory"
 # With the time to start and to end one, a stage stays under 8 minutes and all stay within 20.
 STAGE_SECONDS = 465
 TOTAL_SECONDS = 1150
+SCRATCH_BYTES = 25e9  # One model at a time, and its checkpoint.
 RESERVED_SECONDS = 90  # For each stage that is still to come.
 
 
@@ -53,6 +55,7 @@ def set_environment(device: str, gpus: int, scratch: Path) -> None:
         PEFTRUN_TEST_DEVICE=device,
         PEFTRUN_TEST_GPUS=str(gpus),
         PEFTRUN_CACHE=str(scratch / "tokens"),
+        PEFTRUN_TEST_HANG_SECONDS="90",
         HF_HUB_OFFLINE="1",
         PYTHONUNBUFFERED="1",
         OMPI_ALLOW_RUN_AS_ROOT="1",
@@ -68,13 +71,16 @@ def main() -> int:
     workbench.add_names(parser, "STAGE", STAGES, list(STAGES))
     parser.add_argument("--output", type=Path, required=True, help="a folder; stages that run again replace their part")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the kit, on tiny shapes")
-    parser.add_argument("--scratch", type=Path, help="a folder with 40 GB free for the models; by default TMPDIR")
+    parser.add_argument("--scratch", type=Path, help="a folder with 25 GB free for the models; by default TMPDIR")
     options = parser.parse_intermixed_args()
     gpus = torch.cuda.device_count() if options.device == "cuda" else 0
     if options.device == "cuda" and gpus == 0:
         parser.error("torch sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, or try the kit with --device cpu")
     try:
         options.output.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(options.scratch or tempfile.gettempdir()).free
+        if gpus and free < SCRATCH_BYTES and {"memory", "speed"} & set(options.names):
+            parser.error(f"the models need {SCRATCH_BYTES / 1e9:.0f} GB, and {free / 1e9:.0f} are free; give --scratch")
         report = Report(options.output, describe_machine(options.device))
         temporary = tempfile.TemporaryDirectory(prefix="gpu-kit-", dir=options.scratch)
     except (OSError, ValueError) as error:

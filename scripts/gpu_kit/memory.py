@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from unittest import mock
 import torch
 import workbench
 
-from gpu_kit.stage import Stage
+from gpu_kit.stage import Stage, describe_settings
 
 STEPS = 3
 # A GPU's plan is a bound. A CPU rank's is an estimate, of a resident size that varies with the libraries and threads.
@@ -48,12 +50,17 @@ def watch_gpu() -> Iterator[Callable[[], int]]:
         thread.join()
 
 
-def measure_peak(stage: Stage, settings: Mapping[str, object]) -> int:
-    if stage.device == "cpu":
-        return workbench.train(stage.scratch / "output", settings)[0].peak_bytes
-    with watch_gpu() as taken:
-        workbench.train(stage.scratch / "output", settings)
-    return taken()
+def measure_peak(stage: Stage, settings: Mapping[str, object]) -> tuple[int, str]:
+    """Also gives peftrun's own figure, which on a GPU is what LibTorch reserved."""
+    if stage.device == "cuda":
+        with watch_gpu() as taken:
+            summary = stage.train(settings)[0]
+        peak = taken()
+    else:
+        peaks = stage.scratch / "peaks"
+        summary = stage.train(settings, [sys.executable, "-S", "-c", workbench.METER, peaks])[0]
+        peak = 1024 * int(peaks.read_text().split()[-1])
+    return peak, re.findall(r"held at most ([\d.]+ \w+)", summary)[0]
 
 
 def compare(stage: Stage, name: str, lengths: list[int]) -> None:
@@ -67,8 +74,9 @@ def compare(stage: Stage, name: str, lengths: list[int]) -> None:
         "train.batch_size": len(lengths),
         "distributed.device": stage.device,
     }
-    plan = workbench.plan(stage.scratch / "output", settings)
-    planned, measured = plan["bytes_per_rank"], measure_peak(stage, settings)
+    plan = stage.plan(settings)
+    planned = plan["bytes_per_rank"]
+    measured, own_figure = measure_peak(stage, settings)
     is_ok = 0 < measured <= LIMIT[stage.device] * planned
     stage.check(name, "pass" if is_ok else "FAIL", f"the peak is {measured / planned:.3f} of the plan")
     stage.figures(
@@ -77,7 +85,8 @@ def compare(stage: Stage, name: str, lengths: list[int]) -> None:
             "Examples": name,
             "Planned MiB": planned >> 20,
             "Measured MiB": measured >> 20,
-            "Settings": ", ".join(f"{key} {value}" for key, value in plan["settings"].items()),
+            "By peftrun": own_figure,
+            "Settings": describe_settings(plan),
         },
     )
 
@@ -85,6 +94,6 @@ def compare(stage: Stage, name: str, lengths: list[int]) -> None:
 def run(stage: Stage) -> None:
     for limit in ["", stage.sizes.small_memory]:
         for kind, lengths in example_lengths(stage.sizes.length).items():
-            name = f"{kind}, in {limit or 'all the memory'}"
+            name = f"{kind}, planned for {limit or 'all the memory'}"
             with stage.attempt(name), mock.patch.dict(os.environ, {"PEFTRUN_MEMORY": limit} if limit else {}):
                 compare(stage, name, lengths)

@@ -45,8 +45,11 @@ class Report:
             "checks": checks,
             "tables": tables,
         }
-        (self.folder / "report.json").write_text(json.dumps({"machine": self.machine, "stages": self.stages}, indent=1))
-        (self.folder / "report.md").write_text(self.markdown(), encoding="utf-8")
+        record = json.dumps({"machine": self.machine, "stages": self.stages}, indent=1)
+        for name, text in [("report.json", record), ("report.md", self.markdown())]:
+            staged = self.folder / f".{name}"  # A full disk must not take the earlier stages' results.
+            staged.write_text(text, encoding="utf-8")
+            staged.replace(self.folder / name)
         return verdict
 
     def markdown(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import statistics
 import sys
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import workbench
 from workbench import Shape
 
-from gpu_kit.stage import ROOT, Stage, last_line
+from gpu_kit.stage import ROOT, Stage, describe_settings, last_line
 
 BATCH_SIZE = 8
 STEPS = 4  # The first warms up.
@@ -37,10 +38,10 @@ class Comparison:
             "distributed.device": stage.device,
         }
 
-    def add_row(self, trainer: str, steps: list[Any]) -> float:
+    def add_row(self, trainer: str, steps: list[Any], note: str = "") -> float:
         rate = BATCH_SIZE * self.length / statistics.median(float(step["seconds"]) for step in steps[1:])
         is_ok = len(steps) == STEPS and all(math.isfinite(step["loss"]) for step in steps)
-        self.stage.check(f"{self.title}: {trainer}", "pass" if is_ok else "FAIL", f"{rate:.0f} tokens/s")
+        self.stage.check(f"{self.title}: {trainer}", "pass" if is_ok else "FAIL", f"{rate:.0f} tokens/s{note}")
         self.stage.figures(
             f"LoRA of rank 16 on all linear layers, {self.dtype}, {BATCH_SIZE} × {self.length} tokens a step",
             {
@@ -54,7 +55,8 @@ class Comparison:
         return rate
 
     def time_peftrun(self) -> None:
-        self.our_rate = self.add_row("peftrun, NF4", workbench.train(self.stage.scratch / "output", self.settings)[1])
+        chosen = describe_settings(self.stage.plan(self.settings))
+        self.our_rate = self.add_row("peftrun, NF4", self.stage.train(self.settings)[1], f"; {chosen}")
 
     def time_peer(self, quantization: str) -> None:
         """In micro-batches of two examples, and with gradient checkpointing only if it does not fit without."""
@@ -71,8 +73,7 @@ class Comparison:
         self.add_row(trainer, [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")])
 
     def profile(self) -> None:
-        arguments = workbench.job_arguments(self.stage.scratch / "output", self.settings)
-        step = json.loads(workbench.run(["probe_profile", *arguments]).stdout)
+        step = json.loads(self.stage.run_job(["probe_profile"], self.settings))
         events = sorted(step["events"], key=lambda event: -event["seconds"])
         calls, seconds = (sum(event[key] for event in events) for key in ("calls", "seconds"))
         # On the CPU the profiler sees only LibTorch's operators, and counts one inside another twice.
@@ -103,3 +104,4 @@ def run(stage: Stage) -> None:
                     comparison.time_peer(quantization)
             with stage.attempt(f"{title}: profile"):
                 comparison.profile()
+            shutil.rmtree(comparison.model)  # No later stage needs it, and the next needs its room.

@@ -9,19 +9,19 @@ import shutil
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
-from xml.etree import ElementTree
+from typing import Any
 
 import torch
 import workbench
 from workbench import Shape
 
-ROOT = Path(__file__).resolve().parents[2]
+from gpu_kit.results import Results
 
-Verdict = Literal["pass", "FAIL", "skipped"]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
@@ -63,52 +63,68 @@ def cause_in(text: str) -> str:
     return errors[0].strip() if errors else last_line(text)
 
 
-class Stage:
-    """Each result goes to a file at once, so that a stage which is stopped keeps what it has found."""
+def describe_settings(plan: Any) -> str:
+    return ", ".join(f"{key} {value}" for key, value in plan["settings"].items())
 
+
+class Stage(Results):
     def __init__(self, device: str, gpus: int, scratch: Path, results: Path) -> None:
+        super().__init__(results)
         self.device = device
         self.gpus = gpus
         self.scratch = scratch
         self.sizes = SIZES[device]
-        self._results = results
-
-    def _record(self, entry: Mapping[str, object]) -> None:
-        with self._results.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
-
-    def results(self) -> list[Any]:
-        return workbench.read_jsonl(self._results) if self._results.exists() else []
-
-    def check(self, name: str, verdict: Verdict, detail: str = "") -> None:
-        print(f"{verdict}: {name}: {detail}", flush=True)
-        self._record({"table": "", "row": {"Check": name, "Result": verdict, "Detail": detail}})
-
-    def figures(self, table: str, row: Mapping[str, object]) -> None:
-        self._record({"table": table, "row": row})
 
     @contextlib.contextmanager
     def attempt(self, name: str) -> Iterator[None]:
         """A failure inside becomes a failed check, and the stage goes on."""
         try:
             yield
-        except (Exception, SystemExit) as error:  # workbench exits when a command fails.
+        except Exception as error:
             traceback.print_exc()
-            first, _, rest = str(error).partition("\n")
-            self.check(name, "FAIL", f"{first or repr(error)} {cause_in(rest)}")
+            self.check(name, "FAIL", str(error).partition("\n")[0] or repr(error))
 
-    def run(self, command: Sequence[object], **variables: str) -> subprocess.CompletedProcess[str]:
-        """Its output also goes to the stage's log."""
+    def run(self, command: Sequence[object], label: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+        """Its output also goes to the stage's log as it comes, behind `label`."""
+
+        def copy(stream: Iterable[str]) -> str:
+            lines = []
+            for line in stream:
+                lines.append(line)
+                print(label + line.rstrip("\n") + "\n", end="", flush=True)
+            return "".join(lines)
+
         words = [str(word) for word in command]
-        print(f"$ {shlex.join(words)}", flush=True)
-        result = subprocess.run(words, env=os.environ | variables, capture_output=True, errors="replace", check=False)
-        print(f"{result.stdout}{result.stderr}[{shlex.join(words)} exited with {result.returncode}]", flush=True)
-        return result
+        print(f"{label}$ {shlex.join(words)}\n", end="", flush=True)
+        pipe, environment = subprocess.PIPE, os.environ | variables
+        with subprocess.Popen(words, env=environment, stdout=pipe, stderr=pipe, errors="replace") as process:
+            assert process.stdout and process.stderr
+            with ThreadPoolExecutor() as pool:
+                stdout, stderr = pool.map(copy, [process.stdout, process.stderr])
+        print(f"{label}[exit code {process.returncode}]\n", end="", flush=True)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def run_job(self, program: Sequence[object], settings: Mapping[str, object], *flags: str) -> str:
+        """Gives the stdout of a program that takes a config, and raises if it fails."""
+        result = self.run([*program, *workbench.job_arguments(self.scratch / "output", settings), *flags])
+        if result.returncode != 0:
+            raise RuntimeError(f"exit code {result.returncode}: {cause_in(result.stderr)}")
+        return result.stdout
+
+    def plan(self, settings: Mapping[str, object]) -> Any:
+        return json.loads(self.run_job(["peftrun", "plan"], settings, "--json"))
+
+    def train(self, settings: Mapping[str, object], wrapper: Sequence[object] = ()) -> tuple[str, list[Any]]:
+        """Gives the summary and the lines of the metrics."""
+        summary = self.run_job([*wrapper, "peftrun", "train"], settings, "--overwrite")
+        metrics = self.scratch / "output/metrics.jsonl"
+        print(metrics.read_text(), flush=True)
+        return summary, workbench.read_jsonl(metrics)
 
     def check_command(self, name: str, command: Sequence[object], *expected: str, **variables: str) -> None:
         """It must exit with 0, and its output must match each of the regexes `expected`."""
         with self.attempt(name):
-            result = self.run(command, **variables)
+            result = self.run(command, f"[{name}] ", **variables)
             output = result.stdout + result.stderr
             if result.returncode == 0 and all(re.search(pattern, output) for pattern in expected):
                 self.check(name, "pass", last_line(result.stdout))
@@ -116,24 +132,12 @@ class Stage:
                 self.check(name, "FAIL", f"exit code {result.returncode}: {cause_in(output)}")
 
     def check_tests(self, *tests: str) -> None:
-        """Runs these of tests/e2e. What a test gives to record_property is its detail."""
-        results = self.scratch / "junit.xml"
-        results.unlink(missing_ok=True)
-        options = [f"--junitxml={results}", "-o", "junit_family=xunit1", f"--basetemp={self.scratch / 'pytest'}"]
-        result = self.run(
-            [sys.executable, "-m", "pytest", "-q", *options, *(ROOT / "tests/e2e" / test for test in tests)]
-        )
-        cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
-        failures = 0
-        for case in cases:
-            name = case.attrib["name"].removeprefix("test_").replace("_", " ")
-            details = [f"{item.attrib['name']} {item.attrib['value']}" for item in case.iter("property")]
-            problems = [item for item in case if item.tag in ("failure", "error", "skipped")]
-            details += [item.attrib["message"].split("\n")[0] for item in problems]
-            verdict: Verdict = "pass" if not problems else "skipped" if problems[0].tag == "skipped" else "FAIL"
-            failures += verdict == "FAIL"
-            self.check(name, verdict, "; ".join(details))
-        if result.returncode != 0 and not failures:
+        """Runs these of tests/e2e, each of which becomes a check."""
+        options = ["-q", "-p", "gpu_kit.pytest_plugin", f"--basetemp={self.scratch / 'pytest'}"]
+        failures = self.count_failures()
+        paths = [ROOT / "tests/e2e" / test for test in tests]
+        result = self.run([sys.executable, "-m", "pytest", *options, *paths], GPU_KIT_RESULTS=str(self.file))
+        if result.returncode != 0 and self.count_failures() == failures:
             self.check("pytest", "FAIL", f"exit code {result.returncode}: {cause_in(result.stdout + result.stderr)}")
 
     def model(self, shape: Shape) -> Path:

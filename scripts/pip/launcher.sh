@@ -28,11 +28,14 @@ find_site() {
   return 1
 }
 
-prefix=$(readlink -f -- "$0")
-prefix=${prefix%/*/*}
-for site in "$prefix"/lib*/python3*/*-packages ''; do
-  [ -n "$site" ] || fail "its files are not under $prefix; install the wheel again, without --target"
-  [ -d "$site/peftrun-@version@.dist-info" ] && break
+# This file may be a link into an installer's cache, or the user's link to the installed one.
+for file in "$(readlink -f -- "${0%/*}")/-" "$(readlink -f -- "$0")" ''; do
+  [ -n "$file" ] || fail "its files are not beside $0; install the wheel again, without --target"
+  prefix=${file%/*/*}
+  for site in "$prefix"/lib*/python3*/*-packages; do
+    # conda has a link python3.1 to python3.11.
+    [ -L "${site%/*}" ] || [ ! -d "$site/peftrun-@version@.dist-info" ] || break 2
+  done
 done
 
 # Where Python would look: the dependencies may have been there already, outside the folder that pip installed into.
@@ -53,7 +56,12 @@ done
 
 # LibTorch's C++ interface changes with each minor version, and the loader would only name a missing symbol.
 remedy="run: pip install 'torch==@torch@.*', or give peftrun a virtual environment of its own"
-find_site torch/version.py || fail "it needs torch @torch@, and finds none; $remedy"
+if ! find_site torch/version.py; then
+  # Only Python knows a base behind a shim, or what a .pth file adds.
+  [ ! -x "$prefix/bin/$python" ] || python=$prefix/bin/$python
+  sites=$sites:$("$python" -c 'import sys; print(*sys.path[1:], sep=":")' 2>/dev/null || true)
+  find_site torch/version.py || fail "it needs torch @torch@, and finds none; $remedy"
+fi
 torch_site=$found
 read_value "$torch_site/torch/version.py" __version__
 case $value in

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 # scripts/test-gpu and the GPU kit set these.
 DEVICE = os.environ.get("PEFTRUN_TEST_DEVICE", "cpu")
 GPUS = int(os.environ.get("PEFTRUN_TEST_GPUS", "0"))
-HANG_SECONDS = 300
+HANG_SECONDS = int(os.environ.get("PEFTRUN_TEST_HANG_SECONDS", "300"))
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 1234\n"
 
 

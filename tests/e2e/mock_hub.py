@@ -173,9 +173,11 @@ class MockHub:
         if fault.body is not None:
             answer.body = fault.body
         if answer.is_file and "range" in headers and not fault.ignore_range:
-            start, size = int(headers["range"].removeprefix("bytes=").rstrip("-")), len(answer.body)
-            answer.status, answer.body = 206, answer.body[start:]
-            answer.headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
+            first, last = headers["range"].removeprefix("bytes=").split("-")
+            size = len(answer.body)
+            start, end = int(first), int(last) + 1 if last else size
+            answer.status, answer.body = 206, answer.body[start:end]
+            answer.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
 
         if not self.names_commits:
             answer.headers.pop("X-Repo-Commit", None)

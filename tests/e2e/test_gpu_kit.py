@@ -100,16 +100,16 @@ esac
 
 
 def test_a_stage_that_hangs_is_ended_with_its_processes_and_the_next_runs(tmp_path):
-    programs = {"mpirun": f'echo $$ >"{tmp_path}/pid"; exec sleep {HANG_SECONDS}'}
-    # Time is up for the first stage once it hangs.
+    programs = {"mpirun": f'echo $$ >"{tmp_path}/pid"; echo stuck here; exec sleep {HANG_SECONDS}'}
+    # Time is up for the first stage once its log shows the hang.
     prelude = f"""
-import multiprocessing.process as mp, os, time
+import multiprocessing.process as mp, pathlib, time
 join = mp.BaseProcess.join
 def join_until_hung(process, seconds=None):
     mp.BaseProcess.join = join
-    while process.is_alive() and not os.path.exists("{tmp_path}/pid"):
+    log = pathlib.Path("{tmp_path}/output/kernels.log")
+    while process.is_alive() and not (log.exists() and "stuck here" in log.read_text()):
         time.sleep(0.1)
-    time.sleep(0.1)
 mp.BaseProcess.join = join_until_hung
 """
     result, stages = run_kit(tmp_path / "output", "kernels", "sanitizer", programs=programs, prelude=prelude)

@@ -5,7 +5,7 @@ from harness import ROOT, finish, hub_environment, start
 from mock_hub import Fault, MockHub
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = {"config.json": b"{}", "model.safetensors": b"weights"}
+FILES = {"config.json": b"{}", "model.safetensors": b"weights" * 50_000}
 TOKEN = "hf_mockToken"
 
 
@@ -33,10 +33,24 @@ def quickstart(hub, tmp_path):
 
 def test_a_fault_of_the_network_shows_before_the_build(hub, quickstart):
     assert quickstart() == "build"
-    hub.faults.append(Fault("/revision/", status=503, times=2))
-    assert quickstart().startswith("1: peftrun set-up: the hub answers with HTTP 503")
+    assert hub.bytes_sent() == 1
+    hub.faults += [Fault("/revision/", status=503), Fault("safetensors", server="storage", ignore_range=True)]
+    assert quickstart() == "build"
+    hub.faults.append(Fault("safetensors", server="storage", status=407))
+    assert quickstart().startswith("1: peftrun set-up: the hub answers with HTTP 407")
+    with MockHub() as gone:
+        hub.storage = gone.storage
+    assert quickstart().startswith("1: peftrun set-up: cannot reach the hub or its storage")
     hub.close()
     assert quickstart().startswith("1: peftrun set-up: cannot reach the hub")
+
+
+def test_a_commit_is_reached_by_its_id_or_as_main(hub, quickstart):
+    first, second = hub.repos[MODEL].refs["main"], hub.publish(MODEL, FILES)
+    assert quickstart(f"model.revision={first}") == "build"
+    hub.refuses_ids_in = {"revision", "resolve"}
+    assert quickstart(f"model.revision={second}") == "build"
+    assert f"refuses revision '{first}'" in quickstart(f"model.revision={first}")
 
 
 def test_it_reaches_the_model_of_the_overrides_with_the_users_token(hub, quickstart, tmp_path):
@@ -48,6 +62,7 @@ def test_it_reaches_the_model_of_the_overrides_with_the_users_token(hub, quickst
     (tmp_path / "home").mkdir()
     (tmp_path / "home/token").write_text(TOKEN + "\n")
     assert quickstart(*overrides) == "build"
+    assert not any("authorization" in request.headers for request in hub.requests if request.server == "storage")
     assert "HTTP 404" in quickstart("model.revision=v9")
     assert "no such folder" in quickstart("model.path=./absent")
 

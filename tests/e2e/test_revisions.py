@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import python_stack as stack
-from harness import Job, contents, edit_json, hub_environment, only_error, peftrun
+from harness import Job, contents, edit_json, finish, hub_environment, only_error, peftrun, start
 from mock_hub import Fault, MockHub
 
 MODEL = "org/tiny"
@@ -142,3 +142,16 @@ def test_a_data_sets_list_of_files_by_name_is_of_its_commit(hub, env, job):
     move_main(hub, f"datasets/{DATASET}", [f"{DATASET}/revision/"], {"train-2.jsonl": b'{"text": "more"}\n'})
     assert "another commit" in only_error(job.call("prepare", env=env, code=1))
     assert "4 training" in job.call("prepare", env=env).stdout
+
+
+def test_another_host_takes_the_commit_that_rank_0_resolved(hub, tiny_model, tmp_path):
+    def fetch_on(host, commit):
+        return finish(start(["probe_hub", "model", MODEL, "main", commit], hub_environment(hub, tmp_path / host)))
+
+    first, second = hub.repos[MODEL].refs["main"], hub.publish_folder(MODEL, tiny_model)
+    assert fetch_on("a", first).stdout.endswith(f"/snapshots/{first}\n")
+    assert listings(hub, MODEL) == [first]
+    assert (tmp_path / "a/home/hub/models--org--tiny/refs/main").read_text() == first
+    hub.refuses_ids_in = EVERYWHERE
+    assert fetch_on("b", second).stdout.endswith(f"/snapshots/{second}\n")
+    assert f"another commit than {first}" in fetch_on("c", first).stderr

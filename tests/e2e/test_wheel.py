@@ -88,6 +88,21 @@ def test_dependencies_are_found_where_python_would_find_them(tmp_path):
     assert_takes_all_from(launch(tmp_path / "apart/bin/peftrun", PYTHONPATH=str(base / SITE)), base)
 
 
+def test_installers_links_and_shims_do_not_hide_them(tmp_path):
+    base, home = tmp_path / "base", tmp_path / "home"
+    install_dependencies(base)
+    install_peftrun(home / ".local")
+    write(tmp_path / "shims/python3.12", f"#!/bin/sh\necho '/absent:{base / SITE}'")
+    env = {"HOME": str(home), "PATH": f"{tmp_path}/shims:{os.environ['PATH']}"}
+    assert_takes_all_from(launch(home / ".local/bin/peftrun", **env), base)
+
+    venv = make_venv(tmp_path / "venv", base, shares_packages=True)
+    (venv / "lib/python3.1").symlink_to("python3.12")
+    (venv / "bin/peftrun").rename(tmp_path / "cached")
+    (venv / "bin/peftrun").symlink_to(tmp_path / "cached")
+    assert_takes_all_from(launch(venv / "bin/peftrun"), base)
+
+
 @pytest.mark.parametrize(
     ("torch", "cuda"),
     [("2.12.0+cu130", "'13.0'"), ("2.1.0", "'13.0'"), ("2.11.0+cu128", "'12.8'"), ("2.11.0+cpu", None)],

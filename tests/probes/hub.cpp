@@ -1,4 +1,4 @@
-// Usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION]
+// Usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION [COMMIT]]
 // Prints the folder that Hub::fetch() gives under the environment's settings, with short pauses between
 // retries.
 #include "hub/hub.hpp"
@@ -16,13 +16,13 @@ namespace {
 void probe(const std::vector<std::string>& words) {
   const std::map<std::string, Content> contents = {
       {"model", Content::kModel}, {"tokenizer", Content::kTokenizer}, {"adapter", Content::kAdapter}};
-  if (words.size() < 2 || words.size() > 3 || !contents.contains(words[0])) {
-    throw InputError("usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION]");
+  if (words.size() < 2 || words.size() > 4 || !contents.contains(words[0])) {
+    throw InputError("usage: probe_hub model|tokenizer|adapter PATH_OR_ID [REVISION [COMMIT]]");
   }
   HubSettings settings = HubSettings::from_environment();
   settings.first_retry_seconds = 0.005;
-  const Location location{words[1], words.size() == 3 ? words[2] : "", contents.at(words[0])};
-  fmt::print("{}\n", Hub(settings).fetch(location).string());
+  const Location location{words[1], words.size() >= 3 ? words[2] : "", contents.at(words[0])};
+  fmt::print("{}\n", Hub(settings).fetch(location, words.size() == 4 ? words[3] : "").string());
 }
 
 }  // namespace
