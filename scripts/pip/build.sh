@@ -25,7 +25,8 @@ build_wheel() {
   # A wheel is for every GPU, whatever CUDAARCHS says for this machine's builds.
   with_compiler "$prefix" env -u CUDAARCHS CMAKE_PREFIX_PATH="$prefix" \
     CMAKE_BUILD_PARALLEL_LEVEL="${PEFTRUN_JOBS:-$(nproc)}" python -m build --wheel --no-isolation \
-    --outdir "$work/plain" -Cbuild-dir="$work/cmake" "${options[@]/#/-Ccmake.args=}" "$@" "$root" >&2 </dev/null || die "the build failed"
+    --outdir "$work/plain" -Cbuild-dir="$work/cmake" "${options[@]/#/-Ccmake.args=}" "$@" "$root" >&2 </dev/null ||
+    die "the build failed"
   with_compiler "$prefix" env LD_LIBRARY_PATH="$prefix/lib" auditwheel repair --strip --wheel-dir "$work/repaired" \
     "${not_grafted[@]/#/--exclude=}" "$work"/plain/*.whl >&2 || die "auditwheel failed"
   rm -f "$destination"/peftrun-*.whl

@@ -71,7 +71,10 @@ esac
 read_value "$torch_site/torch/version.py" cuda
 case $value in
   @cuda@.*) ;;
-  *) fail "it needs torch @torch@ for CUDA @cuda@, but $torch_site has $torch_version; run: pip uninstall torch && pip install 'torch==@torch@.*'" ;;
+  *)
+    fail "it needs torch @torch@ for CUDA @cuda@, but $torch_site has $torch_version;" \
+      "run: pip uninstall torch && pip install 'torch==@torch@.*'"
+    ;;
 esac
 libraries=$site/peftrun/lib:$torch_site/torch/lib
 

@@ -91,7 +91,7 @@ TEST_CASE("experts match their reference, with the routers' loss and an expert t
     const Tensor logits = x.narrow(1, 0, shape.count).to(at::kFloat) + offsets;
     const RunExpert run_expert = [](int64_t expert, const Tensor& rows, const Tensor&) {
       CHECK(expert != 2);
-      return rows * (expert - 1.5);
+      return rows * (static_cast<double>(expert) - 1.5);
     };
     const Sequences sequences = Sequences::from_boundaries({0, 9, 41}, compute.device);
     RouterBalance& balance = balances.try_emplace(compute.reference, sequences, shape.count).first->second;
