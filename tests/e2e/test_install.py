@@ -42,7 +42,7 @@ def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tin
 
 
 def test_libstdcxx_is_loaded_before_libtorch_whose_copy_of_it_may_be_partial():
-    loaded = re.findall(r"lib(?:stdc|torch)", finish(start(["ldd", shutil.which("peftrun")])).stdout)
+    loaded = re.findall(r"\t(lib(?:stdc|torch))", finish(start(["ldd", shutil.which("peftrun")])).stdout)
     assert loaded[:2] == ["libstdc", "libtorch"]
 
 
