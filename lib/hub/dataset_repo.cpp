@@ -73,8 +73,9 @@ std::vector<std::string> DatasetRepo::list_remote() const {
   do {
     const TreePage page = with_retries([&] { return remote.list_page(commit, next); });
     names.insert(page.files.begin(), page.files.end());
+    pages.insert(page.address.text());
     next = page.next;
-    if (next && (!pages.insert(next->text()).second || pages.size() >= kMaxPages))
+    if (next && (pages.contains(next->text()) || pages.size() >= kMaxPages))
       throw RunError("{}: the list of its files has no end; check HF_ENDPOINT", revision_.id());
   } while (next);
   with_retries([&] { remote.confirm(commit); });

@@ -28,7 +28,9 @@ class Fetch {
   Fetch(Revision& revision, Content content)
       : revision_(revision), content_(content), id_(revision.id()), cache_(revision.cache()) {}
 
-  void resolve() const { revision_.resolve(inspect_cache().usable()); }
+  void resolve() const {
+    if (!revision_.is_resolved()) revision_.resolve(inspect_cache().usable());
+  }
 
   fs::path run() const {
     resolve();

@@ -132,7 +132,7 @@ TreePage RemoteRepo::list_page(const std::string& commit, const std::optional<Ur
   const std::optional<Url> next = link ? page.follow(*link) : std::nullopt;
   if (!files || (link && !next))
     throw NetworkError::lasting(fmt::format("{} did not answer with a usable list of files", answer.origin));
-  return {std::move(*files), next};
+  return {page, std::move(*files), next};
 }
 
 RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& name) {

@@ -19,6 +19,7 @@ struct Listing {
 };
 
 struct TreePage {
+  Url address;
   std::vector<std::string> files;  // Not checked either.
   std::optional<Url> next;
 };

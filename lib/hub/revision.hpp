@@ -30,6 +30,8 @@ class Revision {
   // Before resolve() or pin(), the one that the cache last saw.
   const std::optional<std::string>& commit() const { return commit_; }
 
+  bool is_resolved() const { return is_resolved_; }
+
   // Takes the commit that another host resolved.
   void pin(const std::string& commit);
 

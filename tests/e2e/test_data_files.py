@@ -203,7 +203,7 @@ def test_the_cache_is_shared_with_huggingface_hub(hub, loader):
 def test_what_the_hub_refuses_or_gets_wrong(hub, loader):
     assert "neither a folder nor a data set" in loader.error("org/absent")
     assert "no revision 'v9'" in loader.error({"path": DATASET, "revision": "v9"})
-    hub.faults.append(Fault("/tree/", headers={"Link": '<?recursive=true>; rel="next"'}, times=2))
+    hub.faults.append(Fault("/tree/", headers={"Link": '<?recursive=true>; rel="next"'}))
     assert "has no end" in loader.error(DATASET, code=1)
     hub.faults.append(Fault("cursor=6", body=b"<html>"))
     assert "usable list of files" in loader.error(DATASET, code=1)
