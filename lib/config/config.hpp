@@ -16,7 +16,8 @@ enum class Precision { kAuto, kBFloat16, kFloat16, kFloat32 };
 enum class AdapterType { kLora, kDora, kSsf };
 enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference };
 enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions, kMessages };
-enum class TooLong { kAuto, kTruncate, kDrop };
+enum class TooLong { kAuto, kTruncate, kDrop, kSplit };
+enum class Reasoning { kKeep, kDrop };
 enum class Objective { kSft, kDpo };
 enum class DpoLoss { kSigmoid, kIpo };
 enum class Schedule { kCosine, kLinear, kConstant };
@@ -80,6 +81,12 @@ struct AdapterConfig {
 
 using Columns = std::map<std::string, std::string>;  // Our field's name -> the file's.
 
+// One of `count` disjoint parts of a source's rows.
+struct DataShard {
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
 struct DataSource {
   std::string path;
   std::optional<RowFormat> format;  // Unset: data.format.
@@ -89,7 +96,9 @@ struct DataSource {
   std::string split;               // As config/split.hpp reads it.
   std::vector<std::string> files;  // Patterns, within a folder or a hub data set.
   std::string revision;
+  std::string sample_by;  // What a row of a text file is.
   double fraction = 1;
+  DataShard shard;
   std::map<std::string, std::string> compose;  // Our field's name -> a Jinja template over the file's fields.
 };
 
@@ -105,7 +114,9 @@ struct DataConfig {
   EvalData eval;
   RowFormat format{};
   Columns columns;
+  std::vector<std::string> ignore;  // Fields of a row that are left unread; "*" stands for all others.
   TrainOn train_on{};
+  Reasoning reasoning{};
   bool empty_system{};
   std::optional<int64_t> max_length;
   TooLong too_long{};

@@ -15,7 +15,7 @@ namespace {
 
 // Raise it with any change to the records that a file gives: in the readers, the row formats, the tokenizer
 // or the records' layout.
-constexpr int kCacheVersion = 1;
+constexpr int kCacheVersion = 2;
 
 // Each value goes in with its length, so no two lists of them give the same bytes.
 class Key {
@@ -35,9 +35,10 @@ class Key {
 // The bindings stop compiling when either struct gets a member, which must then join the key.
 void add_rules(const Source& source, Key& key) {
   const auto& [encoding, max_length, too_long] = source.rules();
-  const auto& [tokenizer, chat_template, vocabulary, train_on, objective, empty_system] = encoding;
+  const auto& [tokenizer, chat_template, vocabulary, train_on, objective, empty_system, reasoning] = encoding;
   key.add(max_length, fmt::underlying(too_long), tokenizer != nullptr ? tokenizer->fingerprint() : "",
-          vocabulary, fmt::underlying(train_on), fmt::underlying(objective), empty_system);
+          vocabulary, fmt::underlying(train_on), fmt::underlying(objective), empty_system,
+          fmt::underlying(reasoning));
   // A template that prints the date would otherwise have plain text tokenized again each day.
   const bool is_rendered = std::ranges::any_of(
       source.files(), [](const Source::File& file) { return file.format->may_use_template(); });
@@ -62,6 +63,7 @@ std::string cache_key(const Source& source) {
     key.add(file_digest(file.data.path()), file.data.description(), file.format->name,
             file.format->fields.front(), file.first_record);
   if (source.fraction() < 1) key.add(source.fraction(), source.sample_key());
+  if (source.shard().count > 1) key.add(source.shard().index, source.shard().count, source.sample_key());
   return key.finish();
 }
 

@@ -33,6 +33,7 @@ struct EncodingRules {
   TrainOn train_on{};
   Objective objective{};
   bool empty_system = false;  // A conversation without a system message gets an empty one.
+  Reasoning reasoning{};
 };
 
 // One kind of row.

@@ -41,6 +41,7 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
       composer_(entry.compose),
       rules_(rules),
       fraction_(entry.fraction),
+      shard_(entry.shard),
       sample_key_(sample_key) {
   const std::vector<SplitPart> slices = parse_split(entry.split).value();
   std::vector<std::string> empty;

@@ -51,6 +51,7 @@ class Source {
   const RowComposer& composer() const { return composer_; }
   const SourceRules& rules() const { return rules_; }
   double fraction() const { return fraction_; }
+  const DataShard& shard() const { return shard_; }
   uint64_t sample_key() const { return sample_key_; }
   // Whether the chat template shaped its first row.
   bool is_chat() const { return is_chat_; }
@@ -69,6 +70,7 @@ class Source {
   RowComposer composer_;
   SourceRules rules_;
   double fraction_;
+  DataShard shard_;
   uint64_t sample_key_;
   bool is_chat_ = false;
   std::vector<File> files_;  // Each has a row.
