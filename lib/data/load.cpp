@@ -47,6 +47,9 @@ class Part {
 
   bool is_cached() const { return is_cached_; }
   bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
+  std::string_view row_format() const {
+    return sources_.empty() ? "" : sources_.front().files().front().format->name;
+  }
 
   // Finds the files, and checks each with its first row.
   void open(std::span<const DataSource> entries, const SourceRules& rules) {
@@ -187,6 +190,7 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   datasets.eval_counts = eval.counts();
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
   datasets.is_chat = train_part.is_chat();
+  datasets.row_format = train_part.row_format();
   report("training data", datasets.train);
   report("evaluation data", datasets.eval);
   return datasets;

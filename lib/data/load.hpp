@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 #include "config/config.hpp"
 #include "data/dataset.hpp"
@@ -16,6 +17,8 @@ class Tokenizer;
 struct TextTools {
   const Tokenizer* tokenizer = nullptr;
   const ChatTemplate* chat_template = nullptr;
+  // The adapter that is built on was trained on chats, so plain prompts and answers become turns too.
+  bool prefers_chat = false;
 };
 
 struct ModelLimits {
@@ -34,6 +37,7 @@ enum class Purpose {
 struct RowCounts {
   int64_t truncated = 0;
   int64_t dropped = 0;
+  int64_t split = 0;  // Rows that data.max_length cut into several examples.
 };
 
 struct Datasets {
@@ -43,6 +47,7 @@ struct Datasets {
   RowCounts eval_counts;   // Over those of data.eval's own files.
   bool is_cached = true;   // Whether a later job will find all the tokens.
   bool is_chat = false;    // Whether data.train's first row went through the chat template.
+  std::string row_format;  // The format's name for data.train's first file; empty if that was not read.
 };
 
 struct LoadOptions {
