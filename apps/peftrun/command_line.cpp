@@ -95,6 +95,9 @@ void add_generate_options(CLI::App& command, GenerateOptions& options) {
       ->type_name("FILE");
   command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
   CLI::Option* raw = command.add_flag("--raw", request.raw, "Continue the text, without the chat template");
+  command
+      .add_flag("--chat", request.chat, "Use the chat template, though the adapter was trained without it")
+      ->excludes(raw);
   command.add_option("--system", request.system, "A system message, for prompts that have none")
       ->excludes(raw);
   command

@@ -16,7 +16,8 @@ namespace {
 // any.
 std::optional<std::string> prompt_from_data(const Job& job) {
   constexpr size_t kLongest = 200;
-  if (job.data.is_chat || !fs::exists(fs::path(job.config.output.dir) / "tokenizer.json"))
+  if (job.rows.chat_template.value_or(false) ||
+      !fs::exists(fs::path(job.config.output.dir) / "tokenizer.json"))
     return std::nullopt;
   const Example row = (job.data.eval.empty() ? job.data.train : job.data.eval)[0].sequences().front();
   size_t length = 1;

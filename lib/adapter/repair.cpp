@@ -76,7 +76,7 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
   }
   for (const auto& [name, content] : companions) StagedFile(copy.temporary_path() / name, content).commit();
   StoredAdapter::read(copy.temporary_path()).require_sound();
-  copy.commit([](const std::string&) { return false; });
+  copy.commit();
 }
 
 }  // namespace peftrun

@@ -2,13 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/home_folder.hpp"
 #include "core/log.hpp"
 
 namespace peftrun {
 
-std::optional<JsonFields> open_run_record(const fs::path& folder) {
-  if (!fs::exists(folder / kRunRecordFile)) return std::nullopt;
-  JsonFields record = JsonFields::read(folder / kRunRecordFile);
+std::optional<JsonFields> open_run_record(const fs::path& folder, const char* name) {
+  if (!has_entry(folder / name)) return std::nullopt;
+  JsonFields record = JsonFields::read(folder / name);
   const int64_t version = record.required(&JsonFields::count, "format_version");
   if (version > kRunFormatVersion) {
     throw record.error(
@@ -16,6 +17,23 @@ std::optional<JsonFields> open_run_record(const fs::path& folder) {
         fmt::format("is {}, and this peftrun reads up to {}; upgrade peftrun", version, kRunFormatVersion));
   }
   return record;
+}
+
+Checksums read_checksums(const JsonFields& record) {
+  const JsonFields listed = record.required(&JsonFields::object, "checksums");
+  Checksums checksums;
+  for (const std::string& name : listed.keys()) checksums[name] = listed.required(&JsonFields::text, name);
+  return checksums;
+}
+
+std::string locate_base(const std::string& name, const fs::path& adapter_folder) {
+  const std::optional<JsonFields> record = open_run_record(adapter_folder);
+  const std::optional<JsonFields> base = record ? record->object("base") : std::nullopt;
+  if (base && base->text("name") == name) {
+    std::string folder = expand_home(base->text("folder").value_or(""));
+    if (fs::is_directory(folder)) return folder;
+  }
+  return expand_home(name);
 }
 
 std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
@@ -29,19 +47,10 @@ std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
     throw base.error("quantization",
                      fmt::format("is '{}', which this peftrun does not know; upgrade peftrun", quantization));
   }
-  const auto section = [&](std::initializer_list<const char*> keys) {
-    std::optional<JsonFields> fields = record;
-    for (const char* key : keys) fields = fields ? fields->object(key) : std::nullopt;
-    return fields;
-  };
-  const std::optional<JsonFields> template_args = section({"config", "tokenizer", "template_args"});
-  const std::optional<JsonFields> data = section({"config", "data"});
   return TrainedBase{.path = base.required(&JsonFields::text, "path"),
                      .fingerprint = base.required(&JsonFields::text, "fingerprint"),
                      .encoding = *encoding,
-                     .included = record->texts("included_adapters").value_or(std::vector<std::string>()),
-                     .template_args = template_args ? template_args->json().dump() : "",
-                     .empty_system = data && data->flag("empty_system").value_or(false)};
+                     .included = record->texts("included_adapters").value_or(std::vector<std::string>())};
 }
 
 void TrainedBase::warn_if_not(const std::string& other_fingerprint, const std::string& other_path) const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/written_files.hpp"
 #include "formats/json_fields.hpp"
 #include "quant/weight_format.hpp"
 
@@ -15,15 +15,19 @@ constexpr const char* kRunRecordFile = "peftrun.json";
 constexpr int kRunFormatVersion = 1;
 
 // Nothing if the folder has none. Throws InputError if it is damaged or from a later release.
-std::optional<JsonFields> open_run_record(const fs::path& folder);
+std::optional<JsonFields> open_run_record(const fs::path& folder, const char* name = kRunRecordFile);
+
+Checksums read_checksums(const JsonFields& record);
+
+// Where the base is that an adapter's config calls `name`. A name that is relative to the run's working
+// directory is looked up in the record.
+std::string locate_base(const std::string& name, const fs::path& adapter_folder);
 
 struct TrainedBase {
   std::string path;
   std::string fingerprint;
   WeightEncoding encoding = WeightEncoding::kDense;
   std::vector<std::string> included;  // Fingerprints of the frozen adapters that are part of this one.
-  std::string template_args;          // As TokenizerConfig has them; empty if they are not recorded.
-  bool empty_system = false;          // As DataConfig has it.
 
   static std::optional<TrainedBase> read(const fs::path& adapter_folder);
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -32,6 +31,11 @@ fs::path nearest_existing(const fs::path& path) {
 
 void check_writable_folder(const fs::path& folder) {
   const fs::path existing = nearest_existing(folder);
+  for (fs::path below = fs::absolute(folder); below != existing; below = below.parent_path()) {
+    if (!fs::is_symlink(below)) continue;
+    throw InputError("{}: it is a link to {}, which is not there; mend the link, or mount its disk",
+                     below.string(), fs::read_symlink(below).string());
+  }
   if (!fs::is_directory(existing)) {
     throw InputError("{}: {} is a file, not a folder; choose another output folder", folder.string(),
                      existing.string());
@@ -52,13 +56,6 @@ Descriptor lock_folder(const fs::path& folder) {
   log::warn("{} cannot be locked ({}), so nothing keeps a second job out of it", folder.string(),
             last_system_error());
   return lock;
-}
-
-bool is_mount_point(const fs::path& folder) {
-  struct stat own{};
-  struct stat parents{};
-  return ::stat(folder.c_str(), &own) == 0 && ::stat((folder / "..").c_str(), &parents) == 0 &&
-         (own.st_dev != parents.st_dev || own.st_ino == parents.st_ino);
 }
 
 void sync_folder(const fs::path& folder) {

@@ -19,8 +19,6 @@ void check_writable_folder(const fs::path& folder);
 // is there.
 Descriptor lock_folder(const fs::path& folder);
 
-bool is_mount_point(const fs::path& folder);
-
 // Makes the renames within a folder survive a power cut. Throws RunError.
 void sync_folder(const fs::path& folder);
 

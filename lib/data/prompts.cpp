@@ -50,7 +50,7 @@ Prompt encode_row(const std::string& file, const RawRow& raw, const Columns& col
   Prompt prompt{.place = describe_place(file, raw.line, raw.item)};
   if (field == "input_ids") {
     prompt.ids = row.ids(field, encoding.vocabulary, std::nullopt);
-  } else if (encoding.chat_template != nullptr) {
+  } else if (encoding.chat_template != nullptr && (!rules.keeps_text || is_conversation(row, field))) {
     prompt.ids = tokenize_question(row, encoding, read_conversation(row, field, rules));
     prompt.is_chat = true;
   } else if (is_conversation(row, field)) {

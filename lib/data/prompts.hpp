@@ -18,6 +18,7 @@ struct Prompt {
 struct PromptRules {
   EncodingRules encoding;  // Without a chat template, a text stands as it is.
   std::optional<std::string> system;
+  bool keeps_text = false;  // Only conversations take the template.
 };
 
 Prompt encode_prompt(const std::string& text, const std::string& place, const PromptRules& rules);

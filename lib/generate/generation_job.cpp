@@ -59,16 +59,15 @@ JobFiles find_files(Config& config, const GenerationRequest& request, World& wor
 }
 
 // Settings that the user left open are those that the newest adapter was trained with.
-void follow_training(Config& config, const std::vector<fs::path>& adapters) {
+void follow_training(Config& config, const std::vector<fs::path>& adapters, const TrainedRows& rows) {
   const std::optional<TrainedBase> trained =
       adapters.empty() ? std::nullopt : TrainedBase::read(adapters.back());
   ModelConfig recorded = config.model;
   set_quantization(recorded, trained ? trained->encoding : WeightEncoding::kDense);
   const auto is_open = [&](const char* key) { return !config.origins.contains(key); };
   if (is_open("model.double_quant")) config.model.double_quant = recorded.double_quant;
-  if (trained && !trained->template_args.empty() && is_open("tokenizer.template_args"))
-    config.tokenizer.template_args = trained->template_args;
-  config.data.empty_system = trained && trained->empty_system;
+  if (is_open("tokenizer.template_args")) config.tokenizer.template_args = rows.template_args;
+  config.data.empty_system = rows.empty_system;
   if (!is_open("model.quantization")) return;
   config.model.quantization = recorded.quantization;
   if (trained) {
@@ -95,20 +94,27 @@ void check_lengths(const std::vector<Prompt>& prompts, const ModelSpec& spec, in
 }
 
 std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Config& config,
-                                   const TextTools& text, const ModelSpec& spec) {
+                                   const TrainedRows& rows, const TextTools& text, const ModelSpec& spec) {
+  const bool asks_for_chat =
+      request.chat || request.system || config.origins.contains("tokenizer.chat_template");
   const PromptRules rules{.encoding = {.tokenizer = text.tokenizer,
                                        .chat_template = request.raw ? nullptr : text.chat_template,
                                        .vocabulary = spec.vocabulary,
                                        .empty_system = config.data.empty_system && !request.system &&
                                                        has_system_turn(text.chat_template)},
-                          .system = request.system};
+                          .system = request.system,
+                          .keeps_text = !asks_for_chat && !rows.chat_template.value_or(true)};
   if (!request.raw && text.chat_template == nullptr) {
     if (request.system) {
       throw InputError(
           "--system: the model has no chat template to put it in; write it into the prompt, or set "
           "tokenizer.chat_template");
     }
+    if (request.chat) throw InputError("--chat: the model has no chat template; set tokenizer.chat_template");
     log::info("there is no chat template, so the prompt stands as it is");
+  } else if (!request.raw && rules.keeps_text) {
+    log::info("training used {} rows without the chat template, so a text stands as it is; --chat applies it",
+              rows.format);
   }
   std::vector<Prompt> prompts = request.prompt
                                     ? std::vector{encode_prompt(*request.prompt, "--prompt", rules)}
@@ -130,12 +136,18 @@ GenerationJob check_generation(const GenerationRequest& request, World& world) {
   Config config = world.phase("check", [&] { return read_config(request); });
   world.expect_progress(config.distributed.timeout_seconds);
   JobFiles files = find_files(config, request, world);
-  world.phase("check", [&] { follow_training(config, files.base_adapters()); });
+  const TrainedRows rows = world.phase("check", [&] {
+    const std::vector<fs::path>& adapters = files.base_adapters();
+    TrainedRows trained =
+        TrainedRows::read(adapters.empty() ? files.model_config() : adapters.back()).value_or(TrainedRows());
+    follow_training(config, adapters, trained);
+    return trained;
+  });
 
   std::vector<Prompt> prompts;
   std::set<std::optional<int32_t>> text_ends;
   const ReadInput read_input = [&](const TextTools& text, const ModelSpec& spec) {
-    prompts = encode_prompts(request, config, text, spec);
+    prompts = encode_prompts(request, config, rows, text, spec);
     text_ends.insert(text.tokenizer->eos_id());
     if (std::ranges::any_of(prompts, &Prompt::is_chat))
       text_ends.insert(turn_end_token(*text.chat_template, *text.tokenizer));

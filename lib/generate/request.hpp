@@ -23,6 +23,7 @@ struct GenerationRequest {
   std::optional<std::string> prompts_file;
   std::optional<std::string> system;
   bool raw = false;
+  bool chat = false;  // With neither, a prompt is put as the training rows were.
   int64_t max_tokens = 256;
   SamplingRequest sampling;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "adapter/path_regex.hpp"
 #include "core/log.hpp"
 #include "core/small_file.hpp"
 #include "hub/hub.hpp"
@@ -87,14 +86,6 @@ std::map<std::string, std::string> companion_files(const fs::path& base_folder,
   files[kConfig] = config.dump(2) + "\n";
   files[kGenerationConfig] = generation.dump(2) + "\n";
   return files;
-}
-
-bool is_merged_model_file(const std::string& name) {
-  const PathRegex weights(
-      R"((model(-\d+-of-\d+)?\.safetensors|pytorch_model(-\d+-of-\d+)?\.bin)(\.index\.json)?)", name);
-  return weights.matches(name) || name == kConfig || name == kGenerationConfig ||
-         std::ranges::count(kProcessorFiles, name) > 0 ||
-         std::ranges::count(tokenizer_file_names(), name) > 0;
 }
 
 }  // namespace peftrun

@@ -17,7 +17,4 @@ std::map<std::string, std::string> companion_files(const fs::path& base_folder,
                                                    const fs::path& tokenizer_folder, const ModelSpec& merged,
                                                    std::optional<at::ScalarType> dtype);
 
-// Whether a file of this name is part of a model, and so would be stale beside another's.
-bool is_merged_model_file(const std::string& name);
-
 }  // namespace peftrun

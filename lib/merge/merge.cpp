@@ -5,13 +5,13 @@
 
 #include "adapter/fit.hpp"
 #include "adapter/trained_base.hpp"
-#include "core/folders.hpp"
+#include "core/home_folder.hpp"
 #include "core/log.hpp"
-#include "core/staged_folder.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
-#include "hub/hub.hpp"
+#include "hub/recorded_commit.hpp"
 #include "merge/companion_files.hpp"
+#include "merge/merged_folder.hpp"
 #include "merge/merged_weights.hpp"
 
 namespace peftrun {
@@ -24,18 +24,21 @@ fs::path fetch_at_root(World& world, const std::function<fs::path()>& find) {
   return world.from_root(world.phase("check", [&] { return world.is_root() ? find().string() : ""; }));
 }
 
-Location base_location(const MergeRequest& request, const StoredAdapter& adapter, Content content) {
-  if (request.base) return {*request.base, "", content};
+// Also with --base, the hub model that the adapter names is taken at the commit that it names.
+Location locate(const MergeRequest& request, const StoredAdapter& adapter, Hub& hub) {
   if (!adapter.config) adapter.require_sound();
-  if (adapter.config->base.empty())
+  const std::string& named = adapter.config->base;
+  if (!request.base && named.empty())
     throw InputError("{}: its config names no base model; give one with --base", adapter.folder.string());
-  return {adapter.config->base, adapter.config->revision, content};
+  Location base{request.base ? *request.base : locate_base(named, adapter.folder), "", Content::kConfig};
+  if (base.path_or_id == named && !fs::is_directory(named))
+    base.revision = revision_for(adapter.config->revision, base, hub);
+  return base;
 }
 
-fs::path fetch_base(const MergeRequest& request, const StoredAdapter& adapter, Content content, Hub& hub) {
-  const Location location = base_location(request, adapter, content);
+fs::path fetch_base(const MergeRequest& request, const Location& base, Content content, Hub& hub) {
   try {
-    return hub.fetch(location);
+    return hub.fetch({base.path_or_id, base.revision, content});
   } catch (const InputError& error) {
     if (request.base) throw;
     throw InputError("the base that the adapter names cannot be had, so give it with --base. {}",
@@ -77,16 +80,6 @@ std::optional<at::ScalarType> chosen_dtype(Precision precision) {
                                             : at::kBFloat16;
 }
 
-void check_output(const MergeRequest& request, const fs::path& base_folder) {
-  if (!fs::exists(request.output)) return;
-  if (fs::equivalent(request.output, base_folder) ||
-      fs::exists(fs::path(request.output) / kAdapterConfigFile)) {
-    throw InputError(
-        "{}: it holds the base model or an adapter, which a merge never replaces; choose another folder",
-        request.output);
-  }
-}
-
 Rounding sum_over_ranks(const Rounding& mine, World& world) {
   Rounding total;
   for (const std::string& text :
@@ -110,15 +103,18 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
   };
 
   Hub hub;
-  std::optional<StagedFolder> output;
+  std::optional<MergedFolder> output;
   const fs::path adapter_folder = fetch_at_root(world, [&] {
-    output.emplace(request.output, request.overwrite);
+    output.emplace(request);
     return hub.fetch({request.adapter, "", Content::kAdapter});
   });
   StoredAdapter adapter;
   as_worker("check", [&] { adapter = StoredAdapter::read(adapter_folder); });
-  const fs::path config_folder =
-      fetch_at_root(world, [&] { return fetch_base(request, adapter, Content::kConfig, hub); });
+  Location base;  // Known to the root alone.
+  const fs::path config_folder = fetch_at_root(world, [&] {
+    base = locate(request, adapter, hub);
+    return fetch_base(request, base, Content::kConfig, hub);
+  });
   ModelSpec spec;
   as_worker("check", [&] {
     spec = read_model_spec(config_folder);
@@ -126,33 +122,36 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
     adapter.require_sound();
   });
   const fs::path base_folder =
-      fetch_at_root(world, [&] { return fetch_base(request, adapter, Content::kModel, hub); });
+      fetch_at_root(world, [&] { return fetch_base(request, base, Content::kModel, hub); });
 
   std::optional<MergedWeights> weights;
   as_worker("check", [&] {
     AdaptedModel model(Checkpoint::open(base_folder, spec));
     model.add(bind_to_model(adapter, model).changes);
     const std::optional<TrainedBase> trained = TrainedBase::read(adapter_folder);
-    if (trained)
-      trained->warn_if_not(model.base().fingerprint,
-                           base_location(request, adapter, Content::kModel).path_or_id);
+    if (trained && request.is_part_of_run && trained->fingerprint != model.base().fingerprint) {
+      throw RunError(
+          "{}: its weights have changed since the run began, so the adapter, which is saved, was not merged; "
+          "put them back, and run the same command again",
+          base_folder.string());
+    }
+    if (trained) trained->warn_if_not(model.base().fingerprint, base.path_or_id);
     weights.emplace(std::move(model), choose_encoding(request.onto, trained, spec),
                     chosen_dtype(request.dtype));
   });
 
   const fs::path staging = fetch_at_root(world, [&] {
-    check_output(request, base_folder);
-    const fs::path tokenizer = has_tokenizer(adapter_folder)
-                                   ? adapter_folder
-                                   : fetch_base(request, adapter, Content::kTokenizer, hub);
-    if (!spec.family->names.other_parts.empty()) fetch_base(request, adapter, Content::kProcessor, hub);
+    output->refuse_base(base_folder);
+    const fs::path tokenizer =
+        has_tokenizer(adapter_folder) ? adapter_folder : fetch_base(request, base, Content::kTokenizer, hub);
+    if (!spec.family->names.other_parts.empty()) fetch_base(request, base, Content::kProcessor, hub);
     const auto companions =
         companion_files(base_folder, tokenizer, weights->spec(), chosen_dtype(request.dtype));
-    output->begin();
+    const fs::path& folder = output->begin();
     for (const auto& [name, content] : companions)
-      StagedFile(output->temporary_path() / name, content).commit();
-    weights->create_files(output->temporary_path());
-    return output->temporary_path();
+      StagedFile(folder / name, abbreviate_home_in_config(name, content)).commit();
+    weights->create_files(folder);
+    return folder;
   });
   Rounding mine;
   as_worker("merge", [&] {
@@ -164,7 +163,7 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
   return world.phase("save", [&]() -> std::string {
     if (!world.is_root()) return {};
     Checkpoint::open(staging, read_model_spec(staging));
-    output->commit(is_merged_model_file);
+    output->commit(adapter.weights_file);
     const double lost =
         rounding.squared_update > 0 ? std::sqrt(rounding.squared_error / rounding.squared_update) : 0;
     if (lost > kNotableRounding)
@@ -173,14 +172,6 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
                        adapter.spec.describe(), request.output, format_bytes(weights->bytes()),
                        format_duration(stopwatch.seconds()), 100 * lost);
   });
-}
-
-void remove_merged_model(const std::string& folder) {
-  if (!holds_merged_model(folder)) return;
-  for (const fs::path& entry : entries_of(folder)) {
-    if (is_merged_model_file(entry.filename())) fs::remove(entry);
-  }
-  if (fs::is_empty(folder)) fs::remove(folder);
 }
 
 }  // namespace peftrun

@@ -21,14 +21,12 @@ struct MergeRequest {
   Onto onto = Onto::kAuto;
   Precision dtype = Precision::kAuto;  // The base's.
   bool overwrite = false;
+  bool is_part_of_run = false;  // It is output.merged, under that run's lock.
 };
 
 // Writes the adapter and its base as one plain Hugging Face folder, and returns a summary. It streams on the
 // CPU, adds in float32 and rounds once. The ranks on the root's host share the work, and the bytes do not
 // depend on their number. All ranks must call it.
 std::string merge_adapter(const MergeRequest& request, int threads, World& world);
-
-// Removes what an earlier merge wrote in the folder, if anything.
-void remove_merged_model(const std::string& folder);
 
 }  // namespace peftrun

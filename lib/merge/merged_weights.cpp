@@ -112,11 +112,6 @@ void MergedWeights::create_files(const fs::path& folder) const {
   }
 }
 
-bool holds_merged_model(const fs::path& folder) {
-  return fs::is_regular_file(folder / kIndexFile) &&
-         read_file(folder / kIndexFile).find(R"("written_by": "peftrun")") != std::string::npos;
-}
-
 LazyTensor MergedWeights::source_of(const Entry& entry, Headway& headway) const {
   if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), headway);
   LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), headway);

@@ -22,9 +22,6 @@ struct Rounding {
   }
 };
 
-// Whether a merge wrote the model in this folder.
-bool holds_merged_model(const fs::path& folder);
-
 // A merged model's weight files. Every tensor's place in them is fixed first, so any number of processes can
 // fill them.
 class MergedWeights {

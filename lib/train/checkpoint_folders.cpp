@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <map>
 #include <set>
 #include <sstream>
 
@@ -12,7 +11,7 @@
 #include "core/file_digest.hpp"
 #include "core/folders.hpp"
 #include "core/staged_folder.hpp"
-#include "text/tokenizer.hpp"
+#include "core/written_files.hpp"
 #include "train/metrics.hpp"
 #include "train/progress.hpp"
 
@@ -24,9 +23,31 @@ constexpr std::string_view kPrefix = "step-";
 constexpr std::array kRequiredFiles{kProgressFile,  kStateFile,          kMetricsFile,
                                     kRunRecordFile, kAdapterWeightsFile, kAdapterConfigFile};
 
-bool is_own_file(const std::string& name) {
-  return name == kChecksumsFile || std::ranges::count(kRequiredFiles, name) > 0 ||
-         std::ranges::count(tokenizer_file_names(), name) > 0;
+Checksums read_sums(const fs::path& checkpoint) {
+  Checksums sums;
+  if (!fs::is_regular_file(checkpoint / kChecksumsFile)) return sums;
+  std::istringstream lines(read_file(checkpoint / kChecksumsFile));
+  for (std::string sum, name; lines >> sum >> name;) sums[fs::path(name).filename()] = sum;
+  return sums;
+}
+
+// Throws if a file cannot be read, and for a link that leads nowhere, as to a disk that is not mounted.
+std::optional<std::string> find_damage(const fs::path& checkpoint) {
+  const auto is_missing = [&](const std::string& name) {
+    const fs::path file = checkpoint / name;
+    return !has_entry(file) || !fs::is_regular_file(fs::canonical(file));
+  };
+  if (!fs::is_directory(fs::canonical(checkpoint))) return "it is no folder";
+  if (is_missing(kChecksumsFile)) return fmt::format("{} is missing", kChecksumsFile);
+  const Checksums sums = read_sums(checkpoint);
+  for (const char* name : kRequiredFiles) {
+    if (!sums.contains(name)) return fmt::format("{} does not list {}", kChecksumsFile, name);
+  }
+  for (const auto& [name, sum] : sums) {
+    if (is_missing(name)) return name + " is missing";
+    if (file_digest(checkpoint / name) != sum) return name + " does not match its checksum";
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -54,24 +75,15 @@ int64_t CheckpointFolders::bytes() const {
 }
 
 std::optional<std::string> CheckpointFolders::damage(int64_t step) const {
-  const fs::path checkpoint = folder(step);
-  std::error_code ignored;
-  if (!fs::exists(checkpoint / kChecksumsFile, ignored)) return fmt::format("{} is missing", kChecksumsFile);
   try {
-    std::map<std::string, std::string> sums;
-    std::istringstream lines(read_file(checkpoint / kChecksumsFile));
-    for (std::string sum, name; lines >> sum >> name;) sums[fs::path(name).filename()] = sum;
-    for (const char* name : kRequiredFiles) {
-      if (!sums.contains(name)) return fmt::format("{} does not list {}", kChecksumsFile, name);
-    }
-    for (const auto& [name, sum] : sums) {
-      if (!fs::exists(checkpoint / name, ignored)) return name + " is missing";
-      if (file_digest(checkpoint / name) != sum) return name + " does not match its checksum";
-    }
-  } catch (const Error& unreadable) {
-    return unreadable.what();
+    return find_damage(folder(step));
+  } catch (const std::runtime_error& unreadable) {
+    throw RunError(
+        "{} cannot be read just now, and was left as it is. Run again once it can be, or move it elsewhere "
+        "to "
+        "resume from an earlier one.\n{}",
+        folder(step).string(), unreadable.what());
   }
-  return std::nullopt;
 }
 
 void CheckpointFolders::write(int64_t step, const std::function<void(const fs::path&)>& fill) const {
@@ -83,26 +95,21 @@ void CheckpointFolders::write(int64_t step, const std::function<void(const fs::p
   for (const fs::path& file : entries_of(staged.temporary_path()))
     sums += fmt::format("{}  {}\n", file_digest(file), file.filename().string());
   StagedFile(staged.temporary_path() / kChecksumsFile, sums).commit();
-  staged.commit(is_own_file);
-}
-
-fs::path CheckpointFolders::unused_name(const std::string& name) const {
-  fs::path path = path_ / name;
-  for (int copy = 2; fs::exists(fs::symlink_status(path)); ++copy)
-    path = path_ / fmt::format("{}.{}", name, copy);
-  return path;
+  staged.commit();
 }
 
 void CheckpointFolders::remove(int64_t step) const {
-  const fs::path kept = unused_name(fmt::format("kept-from-step-{}", step));
-  // A link's target is the user's: only the link goes.
-  for (const fs::path& entry :
-       fs::is_symlink(folder(step)) ? std::set<fs::path>() : entries_of(folder(step))) {
-    if (is_own_file(entry.filename())) continue;
+  const fs::path checkpoint = folder(step);
+  const fs::path kept = unused_path(path_ / fmt::format("kept-from-step-{}", step));
+  const bool is_link = fs::is_symlink(checkpoint);  // Its target is the user's: only the link goes.
+  const Checksums sums = is_link ? Checksums() : read_sums(checkpoint);
+  if (!is_link && !sums.contains(kProgressFile)) return fs::rename(checkpoint, kept);
+  for (const fs::path& entry : is_link ? std::set<fs::path>() : entries_of(checkpoint)) {
+    if (entry.filename() == kChecksumsFile || is_as_written(checkpoint, entry.filename(), sums)) continue;
     fs::create_directories(kept);
     fs::rename(entry, kept / entry.filename());
   }
-  const fs::path doomed = unused_name(fmt::format(".step-{}.peftrun-removing", step));
+  const fs::path doomed = unused_path(path_ / fmt::format(".step-{}.peftrun-removing", step));
   fs::rename(folder(step), doomed);
   // NFS keeps a file that is still open somewhere, and so its folder. The next start tries again.
   std::error_code ignored;
@@ -110,14 +117,15 @@ void CheckpointFolders::remove(int64_t step) const {
 }
 
 void CheckpointFolders::set_aside(int64_t step) const {
-  fs::rename(folder(step), unused_name(fmt::format("damaged-step-{}", step)));
+  fs::rename(folder(step), unused_path(path_ / fmt::format("damaged-step-{}", step)));
 }
 
 void CheckpointFolders::remove_leftovers() const {
   std::error_code ignored;
   for (const fs::path& entry : entries_of(path_)) {
     const std::string name = entry.filename();
-    if (name.starts_with(".step-") && name.find(".peftrun-") != std::string::npos)
+    if (name.starts_with(".step-") &&
+        (name.ends_with(".peftrun-staging") || name.find(".peftrun-removing") != std::string::npos))
       fs::remove_all(entry, ignored);
   }
 }

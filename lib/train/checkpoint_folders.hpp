@@ -23,12 +23,12 @@ class CheckpointFolders {
   std::vector<int64_t> steps() const;  // Newest first.
   int64_t bytes() const;               // Of all their files.
 
-  // What is wrong with it, if anything. It reads every file.
+  // What is wrong with it, if anything. It reads every file, and throws RunError if it cannot.
   std::optional<std::string> damage(int64_t step) const;
 
   // `fill` writes the files into the folder that it is given.
   void write(int64_t step, const std::function<void(const fs::path&)>& fill) const;
-  // Files that peftrun did not write are moved to kept-from-step-N.
+  // Files that its checksums do not vouch for are moved to kept-from-step-N.
   void remove(int64_t step) const;
   // Renames it to damaged-step-N, where it is never read or removed.
   void set_aside(int64_t step) const;
@@ -36,8 +36,6 @@ class CheckpointFolders {
   void remove_leftovers() const;
 
  private:
-  fs::path unused_name(const std::string& name) const;
-
   fs::path path_;
 };
 

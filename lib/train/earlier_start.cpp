@@ -32,6 +32,16 @@ Json recorded_value(const Config& config, const std::string& place) {
   return nullptr;
 }
 
+std::string recorded_commit(const Config& config, World& world) {
+  return world.from_root(world.phase("check", [&] {
+    const Json commit = world.is_root() ? recorded_value(config, "/base/commit") : Json();
+    const bool applies = commit.is_string() &&
+                         recorded_value(config, "/config/model/path") == config.model.path &&
+                         recorded_value(config, "/config/model/revision") == config.model.revision;
+    return applies ? commit.get<std::string>() : std::string();
+  }));
+}
+
 Config with_global_batch(const Config& loaded, int64_t ranks, World& world) {
   if (!loaded.batch_ranks) return loaded;
   const int64_t mine = world.phase("check", [&] {

@@ -5,14 +5,10 @@
 
 #include <chrono>
 
-#include "core/folders.hpp"
 #include "train/event_format.hpp"
 
 namespace peftrun {
 namespace {
-
-constexpr std::string_view kNameStart = "events.out.tfevents.";
-constexpr std::string_view kNameEnd = ".peftrun";
 
 double now() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -36,14 +32,11 @@ std::string evaluation_event(const EvalMetrics& metrics, double time) {
 }  // namespace
 
 // TensorBoard keeps its place in a file that it has seen, and goes on to those whose names sort after it.
-EventLog::EventLog(const fs::path& folder, int64_t steps_per_epoch, const History& earlier)
-    : path_(folder / fmt::format("{}{:.6f}{}", kNameStart, now(), kNameEnd)),
-      steps_per_epoch_(steps_per_epoch) {
-  fs::create_directories(folder);
-  for (const fs::path& entry : entries_of(folder)) {
-    const std::string name = entry.filename();
-    if (name.starts_with(kNameStart) && name.ends_with(kNameEnd)) fs::remove(entry);
-  }
+std::string EventLog::new_name() { return fmt::format("events.out.tfevents.{:.6f}.peftrun", now()); }
+
+EventLog::EventLog(fs::path path, int64_t steps_per_epoch, const History& earlier)
+    : path_(std::move(path)), steps_per_epoch_(steps_per_epoch) {
+  fs::create_directories(path_.parent_path());
   file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file_.get() < 0) fail_to_write(path_);
 

@@ -8,9 +8,10 @@ namespace peftrun {
 // A run's metrics for TensorBoard, under the tags that transformers' Trainer and TRL give them.
 class EventLog {
  public:
-  // A new file that starts with the `earlier` history takes the place of those that peftrun wrote in the
-  // folder, so each step stands once. Throws RunError.
-  EventLog(const fs::path& folder, int64_t steps_per_epoch, const History& earlier);
+  static std::string new_name();
+
+  // The new file starts with the `earlier` history. Throws RunError.
+  EventLog(fs::path path, int64_t steps_per_epoch, const History& earlier);
 
   void add(const StepMetrics& metrics);
   void add(const EvalMetrics& metrics);

@@ -22,6 +22,7 @@
 #include "train/job_files.hpp"
 #include "train/memory_choice.hpp"
 #include "train/model_settings.hpp"
+#include "train/rendered_rows.hpp"
 #include "train/world_team.hpp"
 
 namespace peftrun {
@@ -52,7 +53,9 @@ class JobCheck {
     job_.memory = MemoryPlan::as_configured(job_.config, job_.compute.device.is_cuda());
     for (const fs::path& folder : files_.base_adapters()) adapters_.push_back(read_adapter(folder));
     if (files_.adapter()) adapters_.push_back(read_adapter(*files_.adapter()));
+    builds_on_chat_ = builds_on_chat();
     drop_included_adapters();
+    for (const InputAdapter& adapter : adapters_) job_.adapter_files.add(adapter.weights_file);
     if (trains_ && files_.adapter()) check_continuation(job_.config, adapters_.back().spec, spec_);
     if (trains_ && !files_.adapter()) check_new_adapter(job_.config, spec_);
   }
@@ -85,6 +88,14 @@ class JobCheck {
     job_.data = load_datasets(job_.config, text_tools(), {resized_.vocabulary, spec_.max_positions},
                               trains_ ? Purpose::kTrain : Purpose::kEvaluate,
                               {threads, &team, default_cache_folder()});
+    // Token ids go through no template, so one that is set for them can only be meant for later prompts.
+    const bool is_meant = job_.data.row_format == "tokens" && job_.config.tokenizer.chat_template;
+    job_.rows = {
+        .format = job_.data.row_format,
+        .chat_template = job_.data.is_chat ||
+                         (chat_ && (is_meant || is_rendered(job_.data.train, *chat_, edited_->tokenizer))),
+        .template_args = job_.config.tokenizer.template_args,
+        .empty_system = job_.config.data.empty_system};
   }
 
   // For a job that trains nothing, and so has no rows for new tokens.
@@ -142,15 +153,18 @@ class JobCheck {
     job_.model = BaseModel::divide(job_.frozen.frozen_weights());
     if (trains_) announce_result();
     if (trains_ && edited_) warn_of_untrained_end(job_, edited_->tokenizer, chat_);
-    job_.fingerprints = {
-        {"base", job_.frozen.base().fingerprint},    {"data", job_.data.train.fingerprint()},
-        {"eval_data", job_.data.eval.fingerprint()}, {"adapter", adapters_fingerprint()},
-        {"base_config", config_fingerprint()},       {"adapter_config", scales_fingerprint()}};
+    job_.fingerprints = {{"base", job_.frozen.base().fingerprint},
+                         {"data", job_.data.train.fingerprint()},
+                         {"eval_data", job_.data.eval.fingerprint()},
+                         {"adapter", adapters_fingerprint()},
+                         {"base_config", config_fingerprint()},
+                         {"adapter_config", scales_fingerprint()},
+                         {"adapter_files", job_.adapter_files.fingerprint()}};
   }
 
  private:
   TextTools text_tools() const {
-    return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr};
+    return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr, builds_on_chat_ && chat_};
   }
 
   InputAdapter read_adapter(const fs::path& folder) {
@@ -164,6 +178,15 @@ class JobCheck {
   }
 
   size_t frozen_count() const { return adapters_.size() - (files_.adapter() ? 1 : 0); }
+
+  // Whether what the config builds on, an adapter or a merged base, was trained in the chat template. An
+  // adapter that is evaluated stands in for adapter.init_from, whose rows' form it has taken over.
+  bool builds_on_chat() const {
+    const size_t count = job_.config.adapter.init_from ? adapters_.size() : frozen_count();
+    const std::optional<TrainedRows> rows =
+        TrainedRows::read(count == 0 ? files_.model_config() : adapters_[count - 1].folder);
+    return rows && rows->chat_template.value_or(false);
+  }
 
   // An adapter that was trained on top of others holds them, so applying them as well would count them twice.
   void drop_included_adapters() {
@@ -268,6 +291,7 @@ class JobCheck {
   Job& job_;
   const JobFiles& files_;
   bool trains_;
+  bool builds_on_chat_ = false;
   ModelSpec spec_;
   ModelSpec resized_;                   // With the vocabulary that the adapters and new tokens give it.
   std::vector<InputAdapter> adapters_;  // The frozen ones, then the one on top.
@@ -317,10 +341,10 @@ Job job_on_cpu(const Config& config, World& world) {
 }  // namespace
 
 Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world,
-              Venue venue) {
+              Venue venue, const std::string& commit) {
   const int threads = claim_cores(world);
   Job job = place_job(config, world);
-  JobFiles files(job.config, adapter, world);
+  JobFiles files(job.config, adapter, world, commit);
   JobCheck check(job, files, purpose);
   check_up_to_data(job, files, check, threads, world);
   job.shape = world.phase("check", [&] { return check.shape(/*has_data=*/true); });

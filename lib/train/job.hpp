@@ -8,10 +8,12 @@
 
 #include "adapter/adapted_model.hpp"
 #include "adapter/adapter_spec.hpp"
+#include "adapter/trained_rows.hpp"
 #include "comm/collectives.hpp"
 #include "data/load.hpp"
 #include "model/base_model.hpp"
 #include "text/tokenizer.hpp"
+#include "train/adapter_watch.hpp"
 #include "train/job_shape.hpp"
 #include "train/memory_plan.hpp"
 
@@ -31,6 +33,8 @@ struct Job {
   AdapterSpec adapter;                   // The one that is trained or evaluated; it may be empty.
   std::optional<AdapterSpec> reference;  // For DPO: with it, `frozen` is the model at the run's start.
   Datasets data;
+  TrainedRows rows;
+  AdapterWatch adapter_files;
   std::map<std::string, std::string> tokenizer_files;  // Name -> content.
   std::set<std::string> included_adapters;  // Fingerprints of the frozen adapters that the result will hold.
   fs::path weights_folder;
@@ -43,9 +47,10 @@ struct Job {
 enum class Venue { kHere, kElsewhere };
 
 // The check phase: finds or downloads the files, and reads all but the weights. `adapter` is the stored
-// adapter to continue or to evaluate, if any. All ranks must call it.
+// adapter to continue or to evaluate, if any. `commit` is the hub base's when the run began, if it has. All
+// ranks must call it.
 Job check_job(const Config& config, Purpose purpose, const std::optional<std::string>& adapter, World& world,
-              Venue venue = Venue::kHere);
+              Venue venue = Venue::kHere, const std::string& commit = {});
 
 // For a job that was checked for elsewhere, and is to run here after all. All ranks must call it.
 void fit_to_machine(Job& job, World& world);

@@ -3,7 +3,9 @@
 #include <ranges>
 
 #include "adapter/stored_adapter.hpp"
+#include "adapter/trained_base.hpp"
 #include "core/log.hpp"
+#include "hub/recorded_commit.hpp"
 
 namespace peftrun {
 namespace {
@@ -35,19 +37,30 @@ void move_to_base_adapters(ModelConfig& model, const fs::path& folder) {
   // A hub id with a revision has no spelling in the list, so its snapshot stands for it.
   model.base_adapters.insert(model.base_adapters.begin(),
                              model.revision == "main" ? model.path : folder.string());
-  model.path = adapter.base;
-  model.revision = adapter.revision.empty() ? "main" : adapter.revision;
+  model.path = locate_base(adapter.base, folder);
+  model.revision = "main";
 }
 
 }  // namespace
 
-JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, World& world) : world_(world) {
+JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, World& world,
+                   const std::string& commit)
+    : world_(world) {
   constexpr int kLongestChain = 16;
   ModelConfig& model = config.model;
+  for (const std::string& earlier : model.base_adapters)
+    base_adapters_.push_back(fetch_on_each_host({earlier, "", Content::kAdapter}));
+  if (adapter) adapter_ = fetch_on_each_host({*adapter, "", Content::kAdapter});
   for (int depth = 0;; ++depth) {
     model_ = {model.path, model.revision, Content::kConfig};
+    model_.revision = world.from_root(world.phase("check", [&] {
+      if (!world.is_root() || fs::is_directory(model.path)) return model.revision;
+      if (depth == 0 && !commit.empty()) return revision_for(commit, model_, hub_);
+      if (depth == 0 && config.origins.contains("model.revision")) return model.revision;
+      return revision_for(commit_in_adapters(model.path), model_, hub_);
+    }));
     model_config_ = fetch_on_each_host(
-        model_, [&](const std::string& commit) { return fetch_model_or_adapter(hub_, model_, commit); });
+        model_, [&](const std::string& resolved) { return fetch_model_or_adapter(hub_, model_, resolved); });
     const bool is_adapter = world.phase("check", [&] { return is_adapter_folder(model_config_); });
     world.check_same("model", is_adapter ? "adapter" : "model");
     if (!is_adapter) break;
@@ -57,10 +70,20 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
                          model.path);
       move_to_base_adapters(model, model_config_);
     });
+    base_adapters_.insert(base_adapters_.begin(), model_config_);
   }
-  for (const std::string& earlier : model.base_adapters)
-    base_adapters_.push_back(fetch_on_each_host({earlier, "", Content::kAdapter}));
-  if (adapter) adapter_ = fetch_on_each_host({*adapter, "", Content::kAdapter});
+}
+
+// That of the newest adapter which names this base and a revision of it.
+std::string JobFiles::commit_in_adapters(const std::string& base) const {
+  std::vector<fs::path> folders = base_adapters_;
+  if (adapter_) folders.push_back(*adapter_);
+  for (const fs::path& folder : folders | std::views::reverse) {
+    if (!fs::exists(folder / kAdapterConfigFile)) continue;  // Reading the adapter reports that.
+    const PeftConfig config = PeftConfig::read(folder / kAdapterConfigFile);
+    if (config.base == base && !config.revision.empty()) return config.revision;
+  }
+  return {};
 }
 
 fs::path JobFiles::fetch_tokenizer(const TokenizerConfig& config) {

@@ -17,7 +17,10 @@ class JobFiles {
  public:
   // Fetches the small files: the model's config and the adapters. If config.model.path is an adapter, it
   // becomes that adapter's base, and the adapter the first of model.base_adapters.
-  JobFiles(Config& config, const std::optional<std::string>& adapter, World& world);
+  // A hub base is taken at `commit`, or else, unless model.revision is set, at the commit that an adapter
+  // names.
+  JobFiles(Config& config, const std::optional<std::string>& adapter, World& world,
+           const std::string& commit = {});
 
   const fs::path& model_config() const { return model_config_; }
   const std::vector<fs::path>& base_adapters() const { return base_adapters_; }
@@ -29,6 +32,7 @@ class JobFiles {
   fs::path fetch_weights();
 
  private:
+  std::string commit_in_adapters(const std::string& base) const;
   fs::path fetch_on_each_host(const Location& location,
                               const std::function<fs::path(const std::string& commit)>& fetch);
   fs::path fetch_on_each_host(const Location& location);

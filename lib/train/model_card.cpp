@@ -6,11 +6,13 @@
 #include "adapter/expert_layouts.hpp"
 #include "adapter/kinds.hpp"
 #include "config/load.hpp"
+#include "core/home_folder.hpp"
 #include "core/markup.hpp"
 #include "core/strings.hpp"
 #include "core/version.hpp"
 #include "data/source_files.hpp"
 #include "train/loss_chart.hpp"
+#include "train/shared_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -43,7 +45,8 @@ std::string introduction(const Job& job, const AdapterSpec& saved) {
   const bool is_quantized = model.quantization != Quantization::kNone;
   return fmt::format(
       "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
-      markdown_text(model.path), saved.describe(), is_dpo(job) ? "DPO" : "supervised fine-tuning", version(),
+      markdown_text(abbreviate_home(model.path)), saved.describe(),
+      is_dpo(job) ? "DPO" : "supervised fine-tuning", version(),
       is_quantized ? fmt::format("{}-quantized", name_of(model.quantization)) : "unquantized",
       is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
 }
@@ -83,8 +86,13 @@ std::string python_usage(const Job& job) {
       fmt::format("from peft import PeftModel\nfrom transformers import AutoModelForCausalLM{}\n\n",
                   quantizes ? ", BitsAndBytesConfig" : "");
   if (quantizes) code += fmt::format("quantization = BitsAndBytesConfig({})\n", quantization_argument(model));
-  code += fmt::format("base = AutoModelForCausalLM.from_pretrained({}{}{})\n", literal(model.path),
-                      model.revision == "main" ? "" : ", revision=" + literal(model.revision),
+  const BaseName name = base_name(job);
+  const std::string folder = base_folder(job);
+  const bool is_in_home = folder.starts_with('~');
+  if (is_in_home) code = "from os.path import expanduser\n\n" + code;
+  code += fmt::format("base = AutoModelForCausalLM.from_pretrained({}{}{})\n",
+                      is_in_home ? "expanduser(" + literal(folder) + ")" : literal(name.path_or_id),
+                      name.revision.empty() ? "" : ", revision=" + literal(name.revision),
                       quantizes ? ", quantization_config=quantization" : "");
   if (job.model.spec.vocabulary != base.vocabulary)
     code += fmt::format("base.resize_token_embeddings({})\n", job.model.spec.vocabulary);
@@ -102,10 +110,11 @@ std::string usage(const Job& job, const AdapterSpec& saved) {
 
 std::string settings(const Job& job, const History& history) {
   const TrainConfig& train = job.config.train;
-  const OrderedJson spelled = to_json(job.config).at("train");
+  const Config config = shareable_config(job.config);
+  const OrderedJson spelled = to_json(config).at("train");
   std::vector<std::string> sources;
   sources.reserve(job.config.data.train.size());
-  for (const DataSource& source : job.config.data.train) sources.push_back(markdown_text(source.path));
+  for (const DataSource& source : config.data.train) sources.push_back(markdown_text(source.path));
   const char* const examples = is_dpo(job) ? "pairs" : "examples";
   return fmt::format(
       "\n## Settings\n\n| Setting | Value |\n|---|---|\n| Data | {} |\n| Training {} | {} |\n| Steps | {} |\n"
@@ -115,7 +124,7 @@ std::string settings(const Job& job, const History& history) {
       join(sources), examples, job.data.train.size(), history.steps.size(), history.tokens(),
       train.batch_tokens.value_or(train.batch_size), train.batch_tokens ? "tokens" : examples,
       train.learning_rate, markdown_text(spelled.at("schedule").get<std::string>()),
-      dtype_name(job.compute.dtype), markdown_block("yaml", to_yaml(job.config)));
+      dtype_name(job.compute.dtype), markdown_block("yaml", to_yaml(config)));
 }
 
 }  // namespace
@@ -128,7 +137,8 @@ std::string model_card(const Job& job, const AdapterSpec& saved, const History& 
 std::string generate_command(const Job& job, const std::string& adapter,
                              const std::optional<std::string>& prompt) {
   return fmt::format("peftrun generate {}{} --prompt {}", shell_path(adapter),
-                     job.data.is_chat ? "" : " --raw", shell_word(prompt.value_or("Your prompt")));
+                     job.rows.chat_template.value_or(false) ? "" : " --raw",
+                     shell_word(prompt.value_or("Your prompt")));
 }
 
 }  // namespace peftrun

@@ -4,32 +4,27 @@
 #include <ranges>
 
 #include "adapter/adapter_writer.hpp"
+#include "core/file_digest.hpp"
 #include "core/folders.hpp"
+#include "core/home_folder.hpp"
 #include "core/log.hpp"
 #include "core/strings.hpp"
 #include "formats/safetensors.hpp"
-#include "merge/merge.hpp"
-#include "merge/merged_weights.hpp"
+#include "merge/merged_folder.hpp"
 #include "train/disk_space.hpp"
+#include "train/event_log.hpp"
 #include "train/loss_chart.hpp"
 #include "train/model_card.hpp"
+#include "train/shared_names.hpp"
 
 namespace peftrun {
-namespace {
-
-constexpr const char* kModelCardFile = "README.md";
-
-// A relative path would mean something else wherever the adapter is loaded from.
-BaseName base_name(const Job& job) {
-  const ModelConfig& model = job.config.model;
-  return {fs::is_directory(model.path) ? fs::absolute(model.path).lexically_normal().string() : model.path,
-          model.revision, &job.model.spec};
-}
-
-}  // namespace
 
 OutputFolder::OutputFolder(const Job& job, bool overwrite)
-    : job_(job), path_(job.config.output.dir), checkpoints_(path_) {
+    : job_(job),
+      path_(job.config.output.dir),
+      checkpoints_(path_),
+      overwrite_(overwrite),
+      earlier_(path_, {}) {
   const BatchPlan plan(job.data.train, job.config.train, job.config.data.shuffle);
   steps_ = plan.steps();
   check_writable_folder(path_);
@@ -40,24 +35,43 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite)
   if (const std::optional<StoredRun> run = find_run()) {
     had_run_ = true;
     // Checkpoints that were copied here say nothing of the files beside them.
-    if (fs::exists(path_ / kRunRecordFile)) earlier_files_ = run->files;
-    if (!run->differences.empty() && !overwrite) {
-      throw InputError(
-          "{}: it holds another run, which differs in\n  {}\nchoose another output.dir, or pass --overwrite "
-          "to replace that run",
-          path_.string(), join(run->differences, "\n  "));
-    }
-    if (run->differences.empty() && !(run->finished && overwrite)) {
-      finished_ = run->finished && !run->is_extended && fs::exists(path_ / kAdapterWeightsFile) &&
-                  fs::exists(path_ / kAdapterConfigFile);
+    if (fs::exists(path_ / kRunRecordFile)) earlier_ = ResultFiles(path_, run->files);
+    // A script may pass --overwrite at every start, and an upgrade must not make that cost the run.
+    if (!run->differences.empty() && (!overwrite || (run->tokenized_by && !run->finished)))
+      refuse_other_run(*run);
+    is_same_run_ = run->differences.empty() && !(run->finished && overwrite);
+    if (is_same_run_) {
+      if (run->finished && run->is_extended) extended_from_ = run->steps;
+      finished_ = run->finished && earlier_.check_adapter() && !run->is_extended;
       if (!finished_) choose_checkpoint(*run);
     }
   }
+  if (job.config.output.merged && !(finished_ && holds_whole_merge()))
+    check_writable_folder(path_ / kMergedFolder);
   if (!overwrite) refuse_foreign_files();
   if (finished_) return;
   check_writable_folder(checkpoints_.path());
-  check_writable_folder(events_folder());
+  check_writable_folder(path_ / kEventsFolder);
   check_disk_space(job, plan, checkpoints_.bytes());
+}
+
+void OutputFolder::refuse_other_run(const StoredRun& run) const {
+  if (!run.tokenized_by) {
+    throw InputError(
+        "{}: it holds another run, which differs in\n  {}\nchoose another output.dir, or pass --overwrite "
+        "to replace that run",
+        path_.string(), join(run.differences, "\n  "));
+  }
+  const std::vector<int64_t> steps = checkpoints_.steps();
+  throw InputError(
+      "{}: the data now gives other tokens than when peftrun {} began the run there. Unless the files have "
+      "changed, this release reads their rows differently, as its changelog says. To go on, either\n"
+      "  set data.too_long=truncate or data.ignore='*' where that gives the earlier tokens, and the run "
+      "resumes;\n"
+      "  finish the run with peftrun {};\n"
+      "  or choose another output.dir, where adapter.init_from={} trains on from its weights",
+      path_.string(), *run.tokenized_by, *run.tokenized_by,
+      (run.finished || steps.empty() ? path_ : checkpoints_.folder(steps.front())).string());
 }
 
 void OutputFolder::refuse_inputs() const {
@@ -121,18 +135,21 @@ void OutputFolder::choose_checkpoint(const StoredRun& run) {
 }
 
 void OutputFolder::refuse_foreign_files() const {
-  std::vector<std::string> foreign = own_files();
-  if (job_.config.output.merged && !holds_merged_model(path_ / kMergedFolder))
+  std::vector<std::string> foreign = finished_ ? std::vector<std::string>() : own_files();
+  std::erase_if(foreign, [&](const std::string& name) {
+    return !earlier_.is_users(name) ||
+           (is_same_run_ && name == kModelCardFile && has_entry(path_ / kRunRecordFile));
+  });
+  if (job_.config.output.merged && holds_model_files(path_ / kMergedFolder) && !earlier_.owns_merge() &&
+      !(finished_ && earlier_.has_merge_of_adapter(/*must_be_whole=*/false)))
     foreign.emplace_back(kMergedFolder);
   if (!had_run_ && !checkpoints_.steps().empty()) foreign.emplace_back(kCheckpointsFolder);
-  std::erase_if(foreign, [&](const std::string& name) {
-    return !fs::exists(path_ / name) || std::ranges::count(earlier_files_, name) > 0;
-  });
   if (foreign.empty()) return;
-  throw InputError(
-      "{}: it holds {}, which peftrun did not write and would replace; choose another output.dir, or pass "
-      "--overwrite",
-      path_.string(), join(foreign));
+  throw InputError("{}: it holds {}, which peftrun did not write{} and would replace; move {} elsewhere{}",
+                   path_.string(), join(foreign),
+                   had_run_ ? " for this run, or which has changed since," : "",
+                   foreign.size() == 1 ? "it" : "them",
+                   is_same_run_ ? "" : ", choose another output.dir, or pass --overwrite");
 }
 
 std::optional<fs::path> OutputFolder::checkpoint_to_continue() const {
@@ -140,39 +157,62 @@ std::optional<fs::path> OutputFolder::checkpoint_to_continue() const {
 }
 
 std::vector<std::string> OutputFolder::own_files() const {
-  std::vector<std::string> names{kAdapterWeightsFile, kAdapterConfigFile, kModelCardFile, kLossChartFile,
-                                 kMetricsFile};
+  std::vector<std::string> names{kAdapterWeightsFile, kAdapterConfigFile};
   for (const auto& [name, content] : job_.tokenizer_files) names.push_back(name);
+  names.insert(names.end(), {kLossChartFile, kModelCardFile, kMetricsFile});
   return names;
 }
 
 void OutputFolder::begin() {
+  const bool had_record = has_entry(path_ / kRunRecordFile);
   if (lock_.get() < 0) {
     fs::create_directories(path_);
     lock_ = lock_folder(path_);
-    if (fs::exists(path_ / kRunRecordFile)) {
+    if (has_entry(path_ / kRunRecordFile)) {
       throw InputError("{}: another job wrote there while this one was loading; choose another output.dir",
                        path_.string());
     }
   }
   checkpoints_.remove_leftovers();
   remove_abandoned_stages(path_);
+  files_ = {.names = own_files(), .checksums = Checksums(), .events = EventLog::new_name()};
+  if (step_to_continue_ && had_record) {  // An earlier result stays until the new one is saved.
+    files_.checksums = earlier_.recorded().checksums;
+    if (files_.checksums) {
+      files_.checksums->erase(kMetricsFile);
+      files_.checksums->erase(merge_record_name());
+    }
+  }
   // Staged first: a disk that takes no file must not cost the earlier run.
-  StagedFile record(path_ / kRunRecordFile, run_record_text(job_, steps_, own_files(), /*finished=*/false));
+  StagedFile record(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/false));
+  if (extended_from_) earlier_.keep_copy(*extended_from_);
   for (const int64_t step : damaged_steps_) checkpoints_.set_aside(step);
   if (!step_to_continue_) {
-    for (const std::string& name : earlier_files_) fs::remove(path_ / name);
+    for (const std::string& name : earlier_.recorded().names) {
+      if (!stays(name)) earlier_.clear(name);
+    }
     for (const int64_t step : checkpoints_.steps())
       had_run_ ? checkpoints_.remove(step) : checkpoints_.set_aside(step);
   }
-  if (had_run_) remove_merged_model(path_ / kMergedFolder);
+  if (!earlier_.is_own(kMetricsFile)) set_aside(path_, kMetricsFile);
+  earlier_.remove_own_merge();
+  earlier_.remove_events();
   record.commit();
+  earlier_ = ResultFiles(path_, files_);
+}
+
+// The user's own words need not fit the new weights, unlike the other files.
+bool OutputFolder::stays(const std::string& name) const {
+  const bool replaces_all = overwrite_ && !is_same_run_;
+  return name == kModelCardFile && !replaces_all && has_entry(path_ / name) && !earlier_.is_own(name);
 }
 
 std::vector<StagedFile> OutputFolder::stage_loadable(const fs::path& folder,
                                                      const AdapterSpec& adapter) const {
   std::vector<StagedFile> files = stage_adapter(folder, adapter, base_name(job_));
-  for (const auto& [name, content] : job_.tokenizer_files) files.emplace_back(folder / name, content);
+  job_.adapter_files.require_intact();
+  for (const auto& [name, content] : job_.tokenizer_files)
+    files.emplace_back(folder / name, abbreviate_home_in_config(name, content));
   return files;
 }
 
@@ -184,7 +224,7 @@ fs::path OutputFolder::save_checkpoint(const Progress& progress, const NamedTens
     files.emplace_back(folder / kProgressFile, progress.text());
     files.emplace_back(folder / kMetricsFile, history.lines);
     files.emplace_back(folder / kRunRecordFile,
-                       run_record_text(job_, steps_, own_files(), /*finished=*/false));
+                       run_record_text(job_, steps_, {own_files()}, /*finished=*/false));
     for (StagedFile& file : files) file.commit();
   });
 
@@ -200,10 +240,29 @@ fs::path OutputFolder::save_checkpoint(const Progress& progress, const NamedTens
 
 void OutputFolder::save(const AdapterSpec& adapter, const History& history) {
   std::vector<StagedFile> files = stage_loadable(path_, adapter);
-  files.emplace_back(path_ / kModelCardFile, model_card(job_, adapter, history));
   files.emplace_back(path_ / kLossChartFile, loss_chart(history));
-  files.emplace_back(path_ / kRunRecordFile, run_record_text(job_, steps_, own_files(), /*finished=*/true));
+  if (stays(kModelCardFile)) {
+    log::info("{} stays as it is, since it may hold your edits; it does not have this run's results",
+              (path_ / kModelCardFile).string());
+  } else {
+    files.emplace_back(path_ / kModelCardFile, model_card(job_, adapter, history));
+  }
+  Checksums checksums;
+  const std::vector<std::string> names = own_files();
+  for (size_t i = 0; i < files.size(); ++i) {
+    const fs::path& staged = files[i].temporary_path();
+    ensure(staged.filename().string().starts_with("." + names.at(i)),
+           "files are staged in their listed order");
+    checksums[names.at(i)] = file_digest(staged);
+  }
+  files_.checksums = checksums;
+  // The record vouches for the files before they appear, so that a kill leaves none that seems the user's.
+  StagedFile vouching(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/false));
+  for (const auto& [name, checksum] : checksums) earlier_.clear(name);
+  vouching.commit();
   for (StagedFile& file : files) file.commit();
+  (*files_.checksums)[kMetricsFile] = file_digest(metrics_file());
+  StagedFile(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/true)).commit();
 }
 
 }  // namespace peftrun

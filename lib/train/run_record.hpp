@@ -5,21 +5,34 @@
 #include <vector>
 
 #include "adapter/trained_base.hpp"
+#include "core/written_files.hpp"
 #include "train/job.hpp"
 
 // peftrun.json: which run a folder holds. docs/output.md has the format.
 namespace peftrun {
 
-// `files` are the names of those that the run writes beside the record. `steps` are those planned.
-std::string run_record_text(const Job& job, int64_t steps, const std::vector<std::string>& files,
-                            bool finished);
+struct RunFiles {
+  std::vector<std::string> names;  // Of those that the run writes beside the record.
+  // Of those that it has written whole. Unset in a record from before they were kept.
+  std::optional<Checksums> checksums;
+  std::string events;  // The name of TensorBoard's file.
+};
+
+// `steps` are those planned.
+std::string run_record_text(const Job& job, int64_t steps, const RunFiles& files, bool finished);
+
+// Adds the file's checksum to the folder's record, and leaves the rest of that as it is.
+void record_file(const fs::path& folder, const std::string& name);
 
 // A folder's record, seen from a job.
 struct StoredRun {
   bool finished = false;
+  int64_t steps = 0;
   bool is_extended = false;  // The job is this run with more steps.
-  std::vector<std::string> files;
+  RunFiles files;
   std::vector<std::string> differences;  // Why it is another run than the job; none if it is the same.
+  // If the tokens alone differ, and another release made them: its version.
+  std::optional<std::string> tokenized_by;
 };
 
 // Nothing if the folder has no record. Throws InputError if it is damaged or from a later release.

@@ -1,6 +1,7 @@
 #include "train/training_loop.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
@@ -40,13 +41,15 @@ class TrainingLoop {
     first_step_ = step();
     world_.phase("train", [&] {
       if (output_ != nullptr)
-        events_.emplace(output_->events_folder(), trainer_.plan().steps_per_epoch(), earlier);
+        events_.emplace(output_->events_file(), trainer_.plan().steps_per_epoch(), earlier);
       metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt,
                        std::move(earlier));
     });
     announce();
     const std::string stopped_by = advance();
+    if (stopped_by.empty()) try_last_update();
     save();
+    if (stopped_by.empty()) check_last_loss();
     return {metrics_->history(), steps_, stopped_by};
   }
 
@@ -131,9 +134,45 @@ class TrainingLoop {
     world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
       const Scores scores = model_.engine().evaluate(job_.data.eval, eval_reference_);
       record(EvalMetrics{step(), scores.loss, scores.preference});
+      require_finite(scores.loss, "on data.eval");
     });
     evaluation_seconds_ = stopwatch.seconds();
     evaluation_.done();
+  }
+
+  // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.
+  void try_last_update() {
+    if (!job_.data.eval.empty()) return;
+    Dataset sample;
+    sample.add(job_.data.train[trainer_.plan().examples(steps_ - 1).front()]);
+    ReferenceScores unused(sample);
+    world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
+      require_finite(model_.engine().evaluate(sample, unused).loss, "on a training example");
+    });
+  }
+
+  // The loss was all-reduced, so every rank is here.
+  void require_finite(double loss, const char* where) const {
+    if (std::isfinite(loss)) return;
+    const bool is_narrow = job_.compute.dtype == at::kHalf;
+    throw AgreedFailure(
+        ExitCode::kFailed,
+        step() == 0
+            ? fmt::format("before training, the loss {} is {}; check the model{}", where, loss,
+                          is_narrow ? ", or set model.dtype to bfloat16 or float32" : " and its adapters")
+            : fmt::format(
+                  "after step {}, the loss {} is {}, so training has diverged and these weights were not "
+                  "saved; lower train.learning_rate{}",
+                  step(), where, loss, is_narrow ? ", or set model.dtype to bfloat16 or float32" : ""));
+  }
+
+  // Only float16 gets this far, by skipping the step.
+  void check_last_loss() const {
+    if (std::isfinite(metrics_->history().steps.back().loss)) return;
+    throw AgreedFailure(
+        ExitCode::kFailed,
+        "the last step's loss is not finite, so the model overflows float16; its weights are in the "
+        "last checkpoint only. Set model.dtype to bfloat16 or float32, or lower train.learning_rate");
   }
 
   void save() {
