@@ -2,17 +2,14 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "core/log.hpp"
 #include "hub/download.hpp"
 #include "hub/names.hpp"
-#include "hub/retry.hpp"
 
 namespace peftrun::hub {
 namespace {
 
-constexpr size_t kMaxPages = 10'000;
 constexpr std::string_view kFillCache = "run `peftrun prepare` with this config where there is a network";
 
 bool is_cached(const Revision& revision) {
@@ -38,14 +35,14 @@ DatasetRepo::DatasetRepo(Revision& revision) try : revision_(revision) {
   }
   // The snapshot alone cannot tell a split from the half of it that was downloaded, so the cache keeps the
   // list.
-  if (auto kept = revision.cache().listing(*revision.commit())) {
-    files_ = std::move(*kept);
-  } else if (revision.remote() == nullptr) {
+  const std::optional<Tree> kept = revision.cache().tree(*revision.commit());
+  if (!kept && revision.remote() == nullptr) {
     files_ = list_cached();
-  } else {
-    files_ = list_remote();
-    revision.cache().record_listing(*revision.commit(), files_);
+    return;
   }
+  const std::set<std::string> paths = paths_of(kept ? *kept : revision.list_tree(/*retries=*/true));
+  files_.assign(paths.begin(), paths.end());
+  if (is_cached(revision)) revision.record_tree();
 } catch (const fs::filesystem_error& error) {
   fail_in_cache(error);
 }
@@ -59,27 +56,6 @@ std::vector<std::string> DatasetRepo::list_cached() const {
   }
   std::ranges::sort(names);
   return names;
-}
-
-std::vector<std::string> DatasetRepo::list_remote() const {
-  RemoteRepo& remote = *revision_.remote();
-  const std::string& commit = *revision_.commit();
-  const auto with_retries = [&](const auto& operation) {
-    return Retrier(revision_.id(), revision_.settings()).run(operation);
-  };
-  std::set<std::string> names;
-  std::set<std::string> pages;
-  std::optional<Url> next;
-  do {
-    const TreePage page = with_retries([&] { return remote.list_page(commit, next); });
-    names.insert(page.files.begin(), page.files.end());
-    pages.insert(page.address.text());
-    next = page.next;
-    if (next && (pages.contains(next->text()) || pages.size() >= kMaxPages))
-      throw RunError("{}: the list of its files has no end; check HF_ENDPOINT", revision_.id());
-  } while (next);
-  with_retries([&] { remote.confirm(commit); });
-  return {names.begin(), names.end()};
 }
 
 void DatasetRepo::fetch(const std::vector<std::string>& names) try {

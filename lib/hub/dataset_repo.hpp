@@ -26,7 +26,6 @@ class DatasetRepo {
 
  private:
   std::vector<std::string> list_cached() const;
-  std::vector<std::string> list_remote() const;
 
   Revision& revision_;
   std::vector<std::string> files_;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <random>
+#include <exception>
 #include <utility>
 
 #include "core/log.hpp"
@@ -23,8 +23,8 @@ constexpr int64_t kLargeFileBytes = 10 * kMiB;
 
 class Progress {
  public:
-  Progress(std::string subject, int64_t present, int64_t total)
-      : subject_(std::move(subject)), total_(total), meter_(share_of(present)) {
+  Progress(std::string subject, int64_t present, int64_t total, bool is_shown)
+      : subject_(std::move(subject)), total_(total), is_shown_(is_shown), meter_(share_of(present)) {
     if (present > 0) {
       log::info("{}: resuming at {} of {}", subject_, format_bytes(present), format_bytes(total));
     } else {
@@ -34,6 +34,7 @@ class Progress {
 
   void advance(int64_t bytes, int64_t position) {
     received_ += bytes;
+    if (!is_shown_) return;
     meter_.update([&] {
       return Reading{subject_,
                      share_of(position),
@@ -51,17 +52,31 @@ class Progress {
 
   std::string subject_;
   int64_t total_;
+  bool is_shown_;
   int64_t received_ = 0;
   Meter meter_;
 };
 
-// The first bytes of a blob, which outlast a failed or killed run.
+// Another process took this one for dead, and with its lock, the partial file.
+struct LockLost : std::exception {};
+
+Descriptor open_for_writing(const fs::path& path) {
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW;
+  int file = ::open(path.c_str(), kFlags, 0666);
+  // What another user of a shared cache left cannot be resumed.
+  if (file < 0 && errno == EACCES && ::access(path.c_str(), F_OK) == 0 && ::unlink(path.c_str()) == 0)
+    file = ::open(path.c_str(), kFlags, 0666);
+  if (file < 0)
+    throw fs::filesystem_error("cannot write", path, std::error_code(errno, std::generic_category()));
+  return Descriptor(file);
+}
+
+// The first bytes of a blob, which outlast a failed or killed run. A process that has lost the lock may still
+// append, since it writes the same bytes at the same offsets as its successor, but nothing else.
 class PartialFile {
  public:
-  explicit PartialFile(fs::path path)
-      : path_(std::move(path)),
-        descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
-    if (descriptor_.get() < 0) fail();
+  PartialFile(fs::path path, const FileLock& lock)
+      : path_(std::move(path)), lock_(lock), descriptor_(open_for_writing(path_)) {
     size_ = ::lseek(descriptor_.get(), 0, SEEK_END);
     if (size_ < 0) fail();
   }
@@ -74,14 +89,17 @@ class PartialFile {
   }
 
   void clear() {
+    require_lock();
     if (::ftruncate(descriptor_.get(), 0) != 0 || ::lseek(descriptor_.get(), 0, SEEK_SET) != 0) fail();
     size_ = 0;
   }
 
   // Reads the disk, so that it also covers what an earlier run wrote.
-  std::string sha256() const {
+  std::string sha256(std::string_view prefix = {}) const {
+    require_lock();
     const InputFile file(path_);
     Sha256 hash;
+    hash.add(prefix);
     for (int64_t offset = 0; offset < file.size(); offset += kMiB) {
       hash.add(file.read(offset, std::min(kMiB, file.size() - offset)));
     }
@@ -90,15 +108,21 @@ class PartialFile {
 
   void publish(const fs::path& blob) const {
     if (::fsync(descriptor_.get()) != 0) fail();
+    require_lock();
     fs::rename(path_, blob);
   }
 
  private:
+  void require_lock() const {
+    if (!lock_.is_held()) throw LockLost();
+  }
+
   [[noreturn]] void fail() const {
     throw fs::filesystem_error("cannot write", path_, std::error_code(errno, std::generic_category()));
   }
 
   fs::path path_;
+  const FileLock& lock_;
   Descriptor descriptor_;
   int64_t size_ = 0;
 };
@@ -113,7 +137,7 @@ void align(PartialFile& partial, const Response& response) {
 
 void fill(PartialFile& partial, RemoteRepo& remote, const RemoteFile& file, const std::string& subject,
           const HubSettings& settings) {
-  Progress progress(subject, partial.size(), file.size);
+  Progress progress(subject, partial.size(), file.size, settings.shows_progress);
   Retrier retrier(subject, settings);
   int64_t furthest = partial.size();
   retrier.run([&] {
@@ -137,10 +161,10 @@ void fill(PartialFile& partial, RemoteRepo& remote, const RemoteFile& file, cons
   progress.finish();
 }
 
-void download_blob(RemoteRepo& remote, const RemoteFile& file, const fs::path& partial_path,
-                   const fs::path& blob, const std::string& subject, const HubSettings& settings) {
+void download_blob(RemoteRepo& remote, const RemoteFile& file, const fs::path& blob, const FileLock& lock,
+                   const std::string& subject, const HubSettings& settings) {
   fs::create_directories(blob.parent_path());
-  PartialFile partial(partial_path);
+  PartialFile partial(blob.string() + ".incomplete", lock);
   // An earlier run's bytes are kept only where a checksum can vouch for them.
   const bool has_checksum = is_sha256(file.blob);
   if (!has_checksum || partial.size() > file.size) partial.clear();
@@ -149,7 +173,9 @@ void download_blob(RemoteRepo& remote, const RemoteFile& file, const fs::path& p
     fill(partial, remote, file, subject, settings);
     Retrier(subject, settings).run([&] { remote.confirm(file.commit); });
     const std::string checksum = has_checksum ? partial.sha256() : file.blob;
-    if (checksum == file.blob) break;
+    // In a repository that uses SHA-256, a small file's ETag is its Git object id.
+    if (checksum == file.blob || partial.sha256(fmt::format("blob {}{}", file.size, '\0')) == file.blob)
+      break;
     partial.clear();
     if (last_chance) {
       throw RunError(
@@ -171,19 +197,21 @@ void download(Revision& revision, const std::string& name) {
   const HubSettings& settings = revision.settings();
   const std::string subject = fmt::format("{}/{}", revision.id(), name);
   const RemoteFile file = Retrier(subject, settings).run([&] { return remote.describe(commit, name); });
+  revision.record_tree();
 
-  const FileLock lock(cache.lock_file(file.blob), subject);
-  const fs::path blob = cache.blob(file.blob);
-  if (!fs::is_regular_file(blob) || std::cmp_not_equal(fs::file_size(blob), file.size)) {
-    std::string partial_name = file.blob;
-    if (!lock.held()) {
-      log::warn("{}: the cache's file system has no locks, so a later run cannot resume this download",
-                subject);
-      partial_name += fmt::format(".{:08x}", std::random_device()());
+  while (true) {
+    const FileLock lock(cache.lock_file(file.blob), subject);
+    cache.tag();
+    if (cache.has(commit, name)) return;  // Without links, the process that was first has moved the blob.
+    const fs::path blob = cache.blob(file.blob);
+    const bool is_new = !fs::is_regular_file(blob) || std::cmp_not_equal(fs::file_size(blob), file.size);
+    try {
+      if (is_new) download_blob(remote, file, blob, lock, subject, settings);
+      return cache.link(commit, name, file.blob, is_new);
+    } catch (const LockLost&) {
+      log::info("{}: another process has taken over its download", subject);
     }
-    download_blob(remote, file, cache.blob(partial_name + ".incomplete"), blob, subject, settings);
   }
-  cache.link(commit, name, file.blob);
 }
 
 }  // namespace peftrun::hub

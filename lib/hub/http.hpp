@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "hub/hub.hpp"
 #include "hub/url.hpp"
 
 namespace peftrun::hub {
@@ -67,6 +67,6 @@ class HttpClient {
 };
 
 // Null in a build without libcurl.
-std::unique_ptr<HttpClient> open_http_client(const std::filesystem::path& ca_bundle);
+std::unique_ptr<HttpClient> open_http_client(const HubSettings& settings);
 
 }  // namespace peftrun::hub

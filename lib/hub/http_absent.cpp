@@ -2,6 +2,6 @@
 
 namespace peftrun::hub {
 
-std::unique_ptr<HttpClient> open_http_client(const std::filesystem::path& /*ca_bundle*/) { return nullptr; }
+std::unique_ptr<HttpClient> open_http_client(const HubSettings& /*settings*/) { return nullptr; }
 
 }  // namespace peftrun::hub

@@ -9,6 +9,7 @@
 #include "core/units.hpp"
 #include "hub/http.hpp"
 #include "hub/names.hpp"
+#include "hub/proxy.hpp"
 
 namespace peftrun::hub {
 namespace {
@@ -87,7 +88,7 @@ NetworkError describe(CURLcode code, const Request& request) {
 // One handle serves all requests, so that connections are reused.
 class CurlClient final : public HttpClient {
  public:
-  explicit CurlClient(const std::filesystem::path& ca_bundle) : handle_(curl_easy_init(), curl_easy_cleanup) {
+  explicit CurlClient(const HubSettings& settings) : handle_(curl_easy_init(), curl_easy_cleanup) {
     if (!handle_) throw RunError("libcurl failed to start; check its installation");
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_USERAGENT, "peftrun");
@@ -100,13 +101,21 @@ class CurlClient final : public HttpClient {
 #if LIBCURL_VERSION_NUM >= 0x075700
     set(CURLOPT_QUICK_EXIT, 1L);  // After a timeout, do not wait for a name look-up that hangs.
 #endif
-    if (!ca_bundle.empty()) set(CURLOPT_CAINFO, ca_bundle.c_str());
+    if (!settings.ca_bundle.empty()) {
+      for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO})
+        set(option, settings.ca_bundle.c_str());
+    }
+    if (!settings.ca_folder.empty()) {
+      for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH})
+        set(option, settings.ca_folder.c_str());
+    }
   }
 
   Response send(const Request& request, const BodySink& sink) override {
     Exchange exchange{request, sink};
     const HeaderList headers = header_list(request.headers);
     set(CURLOPT_URL, request.url.text().c_str());
+    set(CURLOPT_PROXY, proxy_for(request.url).c_str());
     set(request.method == Method::kHead ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     set(CURLOPT_HTTPHEADER, headers.get());
     set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(1000 * std::min(request.timeout_seconds, 3600.0)));
@@ -134,8 +143,8 @@ class CurlClient final : public HttpClient {
 
 }  // namespace
 
-std::unique_ptr<HttpClient> open_http_client(const std::filesystem::path& ca_bundle) {
-  return std::make_unique<CurlClient>(ca_bundle);
+std::unique_ptr<HttpClient> open_http_client(const HubSettings& settings) {
+  return std::make_unique<CurlClient>(settings);
 }
 
 }  // namespace peftrun::hub

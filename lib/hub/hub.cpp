@@ -1,10 +1,13 @@
 #include "hub/hub.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "core/log.hpp"
 #include "core/strings.hpp"
+#include "hub/cached_copy.hpp"
 #include "hub/download.hpp"
 #include "hub/manifest.hpp"
 #include "hub/names.hpp"
@@ -13,15 +16,6 @@
 namespace peftrun::hub {
 namespace {
 
-// What the cache holds of a revision.
-struct CachedCopy {
-  std::optional<std::string> commit;
-  std::vector<std::string> missing;  // Required files.
-  std::vector<std::string> unknown;  // Optional files that are neither there nor known to be absent.
-
-  bool usable() const { return commit && missing.empty(); }
-};
-
 // Fetches one kind of content from one revision of a repository.
 class Fetch {
  public:
@@ -29,71 +23,111 @@ class Fetch {
       : revision_(revision), content_(content), id_(revision.id()), cache_(revision.cache()) {}
 
   void resolve() const {
-    if (!revision_.is_resolved()) revision_.resolve(inspect_cache().usable());
+    if (!revision_.is_resolved()) revision_.resolve(inspect(revision_.commit(), content_).is_usable());
   }
 
   fs::path run() const {
     resolve();
-    const CachedCopy copy = inspect_cache();
-    const bool is_whole = copy.usable() && copy.unknown.empty();
-    if (const Listing* listing = is_whole ? nullptr : revision_.listing(copy.usable()))
-      return complete(*listing);
-    if (!copy.usable()) refuse_offline(copy);
+    fill();
+    move_ref();
+    return cache_.snapshot(*revision_.commit());
+  }
+
+ private:
+  CachedCopy inspect(const std::optional<std::string>& commit, Content content) const {
+    return {cache_, commit, content};
+  }
+
+  void fill() const {
+    const CachedCopy copy = inspect(revision_.commit(), content_);
+    if (copy.is_whole()) return;
+    if (copy.listed && !copy.is_usable()) {
+      require(manifest_for(*copy.listed).required, *copy.listed);
+      if (revision_.remote() != nullptr) return complete(*copy.listed);
+    }
+    if (const Listing* listing = revision_.listing(copy.is_usable())) {
+      require(manifest_for(listing->files).required, listing->files);
+      if (!copy.listed) list_tree();
+      return complete(listing->files);
+    }
+    if (!copy.is_usable()) refuse_offline(copy);
+    if (!copy.spare.empty())
+      log::warn("{}: going on without {}, which the cache lacks", id_, join(copy.spare));
     if (!copy.unknown.empty()) {
       log::warn("{}: going on without {}; the cache does not say whether the repository has them", id_,
                 join(copy.unknown));
     }
-    revision_.record();
-    return cache_.snapshot(*copy.commit);
   }
 
- private:
-  CachedCopy inspect_cache() const {
-    CachedCopy copy{.commit = revision_.commit()};
-    if (!copy.commit) return copy;
-    const auto present = [&](const std::string& file) { return cache_.has(*copy.commit, file); };
-    const Manifest manifest = manifest_of(content_, present);
+  // Only later runs gain by it, and a mirror need not serve it.
+  void list_tree() const {
+    try {
+      revision_.list_tree(/*retries=*/false);
+    } catch (const Error&) {
+      log::info("{}: the hub gave no tree of its files, so the cache will not list them", id_);
+    }
+  }
 
-    copy.missing = manifest.required;
-    if (manifest.sharded) {
-      try {
-        const auto shards = shards_named_by(cache_.snapshot(*copy.commit) / manifest.required.back());
-        copy.missing.insert(copy.missing.end(), shards.begin(), shards.end());
-      } catch (const InputError&) {
-        // The hub may have a newer commit that mends it. If not, reading it again reports the fault.
-        copy.missing.push_back(fmt::format("a valid {}", manifest.required.back()));
+  // An offline run that worked before must still work. So the ref stays at a commit with weights until the
+  // new one has its own, and the small files that were cached come along.
+  void move_ref() const {
+    if (const auto older = revision_.inherit()) {
+      if (has_weights(*older) && !has_weights(*revision_.commit()) && holds(*older, content_)) return;
+      for (const Content content : {Content::kTokenizer, Content::kProcessor}) {
+        if (content == content_ || !holds(*older, content)) continue;
+        try {
+          Fetch(revision_, content).fill();
+        } catch (const InputError& error) {
+          log::warn("offline runs may miss a file that they had: {}", error.what());
+        }
       }
     }
-    std::erase_if(copy.missing, present);
-    for (const std::string& file : manifest.optional) {
-      if (!present(file) && !cache_.known_absent(*copy.commit, file)) copy.unknown.push_back(file);
-    }
-    return copy;
+    revision_.record();
+  }
+
+  bool holds(const std::string& commit, Content content) const {
+    const auto present = [&](const char* file) { return cache_.has(commit, file); };
+    // A processor requires only the model's config.
+    if (content == Content::kProcessor && std::ranges::none_of(kProcessorFiles, present)) return false;
+    return inspect(commit, content).is_usable();
+  }
+
+  bool has_weights(const std::string& commit) const {
+    return holds(commit, Content::kModel) || holds(commit, Content::kAdapter);
   }
 
   [[noreturn]] void refuse_offline(const CachedCopy& copy) const {
+    const std::set<std::string> commits = cache_.commits();
     const std::string lack =
-        copy.commit && fs::exists(cache_.snapshot(*copy.commit))
+        commits.contains(revision_.commit().value_or(""))
             ? fmt::format("its copy of revision '{}' lacks {}", revision_.name(), join(copy.missing))
             : fmt::format("it is not a folder, and revision '{}' is not", revision_.name());
-    const HubSettings& settings = revision_.settings();
+    // huggingface_hub moves a ref before it has the files.
+    const auto whole =
+        std::ranges::find_if(commits, [&](const std::string& commit) { return holds(commit, content_); });
     throw InputError(
-        "{}: {} in the cache {}, and {}; {}, or fill the cache with `peftrun prepare` or `hf download`", id_,
-        lack, settings.cache.string(), revision_.why_offline(),
-        settings.offline ? "unset it" : "build with -DPEFTRUN_HUB=ON");
+        "{}: {} in the cache {}, and {}; {}, or fill the cache with `peftrun prepare` or `hf download`{}",
+        id_, lack, revision_.settings().cache.string(), revision_.why_offline(),
+        revision_.offline_by().empty() ? "build with -DPEFTRUN_HUB=ON" : "unset it",
+        whole == commits.end() ? "" : fmt::format("; the cache does hold revision {}", *whole));
   }
 
-  // Optional files come first and the ref last, so that an interrupted fetch never passes for a whole one.
-  fs::path complete(const Listing& listing) const {
-    const std::string& commit = listing.commit;
-    const auto listed = [&](const std::string& file) { return listing.files.contains(file); };
-    const auto require = [&](const std::vector<std::string>& files) {
-      const auto missing = std::ranges::find_if_not(files, listed);
-      if (missing != files.end()) throw InputError("{}: {}", id_, explain_missing(*missing, listing.files));
-    };
+  Manifest manifest_for(const std::set<std::string>& listed) const {
+    return manifest_of(content_, [&](const std::string& file) { return listed.contains(file); });
+  }
+
+  void require(const std::vector<std::string>& files, const std::set<std::string>& listed) const {
+    for (const std::string& file : files) {
+      if (!listed.contains(file)) throw InputError("{}: {}", id_, explain_missing(file, listed));
+    }
+  }
+
+  // Optional files come first, so that even without a tree an interrupted fetch never passes for a whole one.
+  void complete(const std::set<std::string>& listed) const {
+    const std::string& commit = *revision_.commit();
     const auto obtain = [&](const std::vector<std::string>& files) {
       for (const std::string& file : files) {
-        if (listed(file)) {
+        if (listed.contains(file)) {
           download(revision_, file);
         } else {
           cache_.record_absent(commit, file);
@@ -101,17 +135,15 @@ class Fetch {
       }
     };
 
-    const Manifest manifest = manifest_of(content_, listed);
-    require(manifest.required);
+    const Manifest manifest = manifest_for(listed);
     obtain(manifest.optional);
     obtain(manifest.required);
     if (manifest.sharded) {
       const auto shards = shards_named_by(cache_.snapshot(commit) / manifest.required.back());
-      require(shards);
+      require(shards, listed);
       obtain(shards);
     }
-    revision_.record();
-    return cache_.snapshot(commit);
+    revision_.record_tree();
   }
 
   Revision& revision_;

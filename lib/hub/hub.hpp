@@ -18,11 +18,17 @@ class Revision;
 struct HubSettings {
   std::filesystem::path cache;  // Holds the models--ORG--NAME folders; empty if there is no home folder.
   std::string endpoint = "https://huggingface.co";
-  std::string token;                // Empty for anonymous access.
-  std::string token_source;         // The variable or file that gave the token, for messages.
+  std::string token;         // Empty for anonymous access.
+  std::string token_source;  // The variable or file that gave a token, even a malformed one, for messages.
   std::filesystem::path ca_bundle;  // Empty for libcurl's own.
-  bool offline = false;
-  double timeout_seconds = 10;     // The longest wait for a connection, or for the next byte.
+  std::filesystem::path ca_folder;  // More certificates, named by their hashes; may be empty.
+  std::string offline_by;           // The variable that turns the network off; empty if none does.
+  std::string datasets_offline_by;  // The same, for data sets.
+  bool uses_symlinks = true;
+  bool warns_of_no_symlinks = true;
+  bool shows_progress = true;
+  double timeout_seconds = 10;                 // The longest wait for a connection, or for the next byte.
+  std::optional<double> etag_timeout_seconds;  // The same, when asking what a file or a revision is now.
   int retries = 5;                 // In a row; an attempt that gets further than before resets the count.
   double first_retry_seconds = 1;  // Doubles with each retry.
 

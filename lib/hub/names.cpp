@@ -1,8 +1,11 @@
 #include "hub/names.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <random>
 
 namespace peftrun::hub {
 namespace {
@@ -30,7 +33,7 @@ bool is_repo_id(std::string_view text) {
   return is_id_part(text.substr(0, slash)) && is_id_part(text.substr(slash + 1));
 }
 
-bool is_commit(std::string_view text) { return text.size() == 40 && is_hex(text); }
+bool is_commit(std::string_view text) { return (text.size() == 40 || text.size() == 64) && is_hex(text); }
 
 bool is_sha256(std::string_view text) { return text.size() == 64 && is_hex(text); }
 
@@ -51,6 +54,10 @@ std::optional<std::string> blob_name_of(std::string_view etag) {
   const auto allowed = [](char letter) { return is_word_letter(letter) || letter == '-'; };
   if (etag.empty() || etag.size() > 128 || !std::ranges::all_of(etag, allowed)) return std::nullopt;
   return std::string(etag);
+}
+
+std::string with_unique_suffix(std::string_view path, std::string_view extension) {
+  return fmt::format("{}.{:08x}.{}", path, std::random_device()(), extension);
 }
 
 std::optional<int64_t> parse_count(std::string_view text) {

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "core/log.hpp"
 #include "core/units.hpp"
 #include "hub/names.hpp"
 #include "hub/retry.hpp"
@@ -60,20 +61,6 @@ std::optional<Listing> parse_listing(std::string_view text, RepoKind kind) {
   }
 }
 
-std::optional<std::vector<std::string>> parse_tree(std::string_view text) {
-  const Json entries = json_or_null(text);
-  if (!entries.is_array()) return std::nullopt;
-  try {
-    std::vector<std::string> files;
-    for (const Json& entry : entries) {
-      if (entry.at("type") == "file") files.push_back(entry.at("path").get<std::string>());
-    }
-    return files;
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
-}
-
 // The address in a Link header such as `<https://...>; rel="prev", <https://...>; rel="next"`.
 std::optional<std::string> next_link(const std::string& header) {
   const size_t mark = std::min(header.find("rel=\"next\""), header.find("rel=next"));
@@ -92,6 +79,7 @@ RemoteRepo::RemoteRepo(RepoKind kind, std::string id, const std::string& revisio
       name_(is_commit(revision) ? "main" : revision),
       was_given_commit_(is_commit(revision)),
       settings_(settings),
+      token_(settings.token),
       http_(http),
       endpoint_(parse_endpoint(settings.endpoint)) {}
 
@@ -120,14 +108,15 @@ Listing RemoteRepo::list_commit(const std::string& commit, double timeout_second
 
 TreePage RemoteRepo::list_page(const std::string& commit, const std::optional<Url>& address) {
   std::string body;
-  Url page = address.value_or(Url());
+  Url page = address.value_or(tree_address(commit));
   const auto get_page = [&] { return get_text(page, settings_.timeout_seconds, body); };
-  const Answer answer = address ? get_page() : send_for(commit, [&](const std::string& revision) {
+  const auto get_first_page = [&](const std::string& revision) {
     page = tree_address(revision);
     return get_page();
-  });
+  };
+  const Answer answer = address || kind_ == RepoKind::kModel ? get_page() : send_for(commit, get_first_page);
   if (!answer.succeeded()) fail(answer, "");
-  std::optional<std::vector<std::string>> files = parse_tree(body);
+  std::optional<Tree> files = parse_tree_page(body);
   const std::optional<std::string> link = next_link(answer.header("link"));
   const std::optional<Url> next = link ? page.follow(*link) : std::nullopt;
   if (!files || (link && !next))
@@ -136,8 +125,9 @@ TreePage RemoteRepo::list_page(const std::string& commit, const std::optional<Ur
 }
 
 RemoteFile RemoteRepo::describe(const std::string& commit, const std::string& name) {
+  const double timeout_seconds = settings_.etag_timeout_seconds.value_or(settings_.timeout_seconds);
   const Answer answer = send_for(commit, [&](const std::string& revision) {
-    return send({Method::kHead, file_address(revision, name), {}, settings_.timeout_seconds}, {});
+    return send({Method::kHead, file_address(revision, name), {}, timeout_seconds}, {});
   });
   if (!answer.succeeded() && !is_redirect(answer.status)) fail(answer, name);
 
@@ -248,16 +238,35 @@ RemoteRepo::Answer RemoteRepo::get_text(const Url& url, double timeout_seconds, 
   });
 }
 
+// The hub turns down a request with an expired token even for a public repository, so that is sent again
+// without it.
+RemoteRepo::Answer RemoteRepo::send(const Request& request, const BodySink& sink) {
+  Answer answer = send_with(token_, request, sink);
+  answer.lacks_token = token_.empty() && !settings_.token_source.empty();
+  if (token_.empty() || answer.origin != endpoint_.origin || (answer.status != 401 && answer.status != 403))
+    return answer;
+
+  Answer anonymous = send_with({}, request, sink);
+  anonymous.lacks_token = true;
+  if (anonymous.succeeded() || is_redirect(anonymous.status)) {
+    log::warn("{}: the hub rejected the token in {}; going on without it", id_, settings_.token_source);
+    token_.clear();
+    return anonymous;
+  }
+  // 403 is for a valid token that may not read it.
+  return answer.status == 401 ? anonymous : answer;
+}
+
 // Follows redirects. The token goes along only until the first one that leaves the endpoint's origin.
-RemoteRepo::Answer RemoteRepo::send(Request request, const BodySink& sink) {
+RemoteRepo::Answer RemoteRepo::send_with(const std::string& token, Request request, const BodySink& sink) {
   request.headers.emplace_back("Accept-Encoding: identity");  // Sizes and ranges count the file's own bytes.
-  bool trusted = !settings_.token.empty();
+  bool trusted = !token.empty();
   std::map<std::string, std::string> facts;  // What redirects said about the file. The earliest word counts.
 
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     trusted = trusted && request.url.origin == endpoint_.origin;
     Request hop = request;
-    if (trusted) hop.headers.push_back("Authorization: Bearer " + settings_.token);
+    if (trusted) hop.headers.push_back("Authorization: Bearer " + token);
     Answer answer{http_.send(hop, sink), request.url.origin};
 
     for (const char* name : {"x-linked-etag", "x-linked-size", kCommitHeader}) {
@@ -289,14 +298,12 @@ void RemoteRepo::fail(const Answer& answer, const std::string& file) const {
   if (from_storage || (status != 401 && status != 403 && status != 404)) throw NetworkError::lasting(cause);
 
   const std::string code = answer.header("x-error-code");
-  const bool has_token = !settings_.token.empty();
-  const std::string access =
-      has_token ? fmt::format("check that the token in {} may read it", settings_.token_source)
-                : "set HF_TOKEN to a token that may read it";
-  if (has_token && status == 401 &&
-      (code.empty() || answer.header("x-error-message").starts_with("Invalid credentials"))) {
-    throw InputError("{}: the hub rejected the token in {}; make a new one at {}, or remove it", id_,
-                     settings_.token_source, address("/settings/tokens").text());
+  std::string access = "set HF_TOKEN to a token that may read it";
+  if (answer.lacks_token) {
+    access = fmt::format("give a valid token: the hub rejected the token in {}, so make a new one at {}",
+                         settings_.token_source, address("/settings/tokens").text());
+  } else if (!token_.empty()) {
+    access = fmt::format("check that the token in {} may read it", settings_.token_source);
   }
   if (code == "GatedRepo") {
     throw InputError("{}: it is gated; accept its terms at {} and {}", id_, address(web_path()).text(),

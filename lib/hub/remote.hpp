@@ -5,10 +5,10 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "hub/http.hpp"
 #include "hub/hub.hpp"
+#include "hub/tree.hpp"
 
 namespace peftrun::hub {
 
@@ -20,7 +20,7 @@ struct Listing {
 
 struct TreePage {
   Url address;
-  std::vector<std::string> files;  // Not checked either.
+  Tree files;
   std::optional<Url> next;
 };
 
@@ -45,7 +45,8 @@ class RemoteRepo {
   // one answer holds, so they come in pages.
   Listing resolve(double timeout_seconds);
   Listing list_commit(const std::string& commit, double timeout_seconds);
-  // Without an address, the first page.
+  // Without an address, the first page. A model's is asked for only by the commit's id, since a run needs
+  // no more than its listing.
   TreePage list_page(const std::string& commit, const std::optional<Url>& address);
 
   RemoteFile describe(const std::string& commit, const std::string& name);
@@ -59,7 +60,8 @@ class RemoteRepo {
 
  private:
   struct Answer : Response {
-    std::string origin;  // Who gave it, after redirects.
+    std::string origin;        // Who gave it, after redirects.
+    bool lacks_token = false;  // The user has a token, but it is not valid, so this is what anyone gets.
   };
 
   Url address(const std::string& path) const;
@@ -73,7 +75,8 @@ class RemoteRepo {
   bool is_refusal(const Answer& answer) const;
   void check_commit(const std::string& offered, const std::string& commit) const;
   Answer get_text(const Url& url, double timeout_seconds, std::string& body);
-  Answer send(Request request, const BodySink& sink);
+  Answer send(const Request& request, const BodySink& sink);
+  Answer send_with(const std::string& token, Request request, const BodySink& sink);
   [[noreturn]] void fail(const Answer& answer, const std::string& file) const;
 
   std::string id_;
@@ -83,6 +86,7 @@ class RemoteRepo {
   bool asks_by_name_ = false;
   bool is_unconfirmed_ = false;
   const HubSettings& settings_;
+  std::string token_;  // Empty once the hub has rejected it and served the repository without it.
   HttpClient& http_;
   Url endpoint_;
 };

@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "hub/cache.hpp"
 #include "hub/hub.hpp"
@@ -25,7 +24,9 @@ class Revision {
 
   // Null when offline, and why_offline() then gives the reason.
   RemoteRepo* remote() { return remote_ ? &*remote_ : nullptr; }
-  std::string_view why_offline() const;
+  std::string why_offline() const;
+  // The variable that turned the network off; empty if none did.
+  const std::string& offline_by() const { return offline_by_; }
 
   // Before resolve() or pin(), the one that the cache last saw.
   const std::optional<std::string>& commit() const { return commit_; }
@@ -42,9 +43,19 @@ class Revision {
   // Of commit(). Null when offline, or if `cache_suffices` and the hub is unreachable.
   const Listing* listing(bool cache_suffices);
 
+  // The files of commit(), from the hub. With `retries`, passing failures are waited out.
+  const Tree& list_tree(bool retries);
+  // Caches what list_tree() gave. That waits for the first file that the hub grants, so that a gated
+  // repository leaves nothing behind, and precedes it, so that a part of the snapshot never passes for all.
+  void record_tree();
+
+  // The other commit that offline runs now take for name(), if any. Its unchanged files are linked into
+  // commit()'s snapshot, so that they stay in reach when record() moves the ref.
+  std::optional<std::string> inherit() const;
+
   // Makes offline runs take commit() for name(). Call it once the files are there, so that an interrupted
   // download does not spoil an older, whole copy.
-  void record() const { cache_.record_revision(name_, *commit_); }
+  void record() const;
 
  private:
   Listing ask(double timeout_seconds);
@@ -52,11 +63,14 @@ class Revision {
   std::string id_;
   std::string name_;
   const HubSettings& settings_;
+  std::string offline_by_;
   RepoCache cache_;
   std::unique_ptr<HttpClient> http_;
   std::optional<RemoteRepo> remote_;
   std::optional<std::string> commit_;
   std::optional<Listing> listing_;
+  std::optional<Tree> tree_;
+  bool is_tree_recorded_ = false;
   bool is_resolved_;
   bool was_unreachable_ = false;
 };

@@ -84,6 +84,7 @@ class MockHub:
         self.faults: list[Fault] = []
         self.refuses_ids_in: set[str] = set()  # Of "revision", "tree" and "resolve": there it knows only refs.
         self.names_commits = True  # Whether a file's answer has X-Repo-Commit.
+        self.names_xet_hashes = False  # In a tree. Xet storage itself is not mocked.
         self.after_answer = lambda request: None  # Runs before the answer is sent.
         self.requests: list[Request] = []
         self.release = threading.Event()
@@ -122,7 +123,7 @@ class MockHub:
         kept = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("HF_", "HUGGING")) and not name.lower().endswith("_proxy")
+            if not name.startswith(("HF_", "HUGGING", "TRANSFORMERS_OFFLINE")) and not name.lower().endswith("_proxy")
         }
         return kept | {"HF_ENDPOINT": self.endpoint, "HF_HOME": str(home), "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -224,11 +225,14 @@ class MockHub:
                 return Answer(404)
         return self._repo_answer(kind, f"{prefix}{owner}/{name}", revision, "/".join(path), token, url)
 
-    def _tree_page(self, files: dict[str, bytes], url: SplitResult) -> Answer:
+    def _tree_page(self, files: dict[str, bytes], url: SplitResult, masked: bool) -> Answer:
         query = parse_qs(url.query)
         folders = {str(folder) for name in files for folder in PurePosixPath(name).parents[:-1]}
         entries = [{"type": "directory", "path": folder, "size": 0, "oid": "0" * 40} for folder in sorted(folders)]
         entries += [tree_entry(*item) for item in files.items()]
+        for entry in entries:
+            if self.names_xet_hashes and "lfs" in entry:
+                entry["xetHash"] = "*" * 64 if masked else entry["lfs"]["oid"][::-1]
         recursive = query.get("recursive", [""])[0].lower() in ("true", "1")
         entries = [entry for entry in entries if recursive or "/" not in entry["path"]]
         start = int(query.get("cursor", ["0"])[0])
@@ -251,7 +255,7 @@ class MockHub:
             info = {"id": repo_id, "sha": commit, "siblings": [{"rfilename": file} for file in files]}
             return Answer(200, body=json.dumps(info).encode())
         if kind == "tree":
-            return self._tree_page(files, url)
+            return self._tree_page(files, url, masked=repo.gated and not allowed)
         if repo.gated and not allowed:
             return self._error(403 if token else 401, "GatedRepo")
         if name not in files:

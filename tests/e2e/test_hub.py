@@ -1,5 +1,6 @@
 """The hub client and its cache, through probe_hub, against a mock hub and huggingface_hub."""
 
+import hashlib
 import json
 import os
 import random
@@ -11,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
+from filelock import FileLock, SoftFileLock, Timeout
 from mock_hub import SIGNATURE, Fault, MockHub, etag_of
 
 REPO = "org/tiny"
@@ -53,6 +54,7 @@ class User:
         self.cache = folder / "hf" / "hub"
         self.repo = self.cache / "models--org--tiny"
         self.partial = self.repo / "blobs" / f"{BLOB}.incomplete"
+        self.soft_lock = self.cache / ".locks" / "models--org--tiny" / f"{BLOB}.lock.soft"
         self.log = ""
 
     def start(self, content="model", name=REPO, revision="", **env):
@@ -80,6 +82,15 @@ class User:
         result = subprocess.run(command, env=self.env | env, capture_output=True, text=True, timeout=120)
         assert result.returncode == 0, result.stderr
         return result.stdout.splitlines()
+
+    def start_and_stall(self, hub, **env):
+        """A fetch that holds the lock on the weights, with their first 1000 bytes, until `hub.release` is set."""
+        hub.faults.append(weights_fault(cut_after=1000, stall=True))
+        process = self.start(HF_HUB_DOWNLOAD_TIMEOUT="60", **env)
+        while not (self.partial.exists() and self.partial.stat().st_size == 1000):
+            assert process.poll() is None
+            time.sleep(0.01)
+        return process
 
     def leave_partial(self, content):
         self.partial.parent.mkdir(parents=True)
@@ -162,24 +173,116 @@ def test_huggingface_hub_reads_our_cache(hub, user):
     user.fetch("tokenizer")
     hub.requests.clear()
     code = """
-print(snapshot_download(REPO))
+print(snapshot_download(REPO, allow_patterns=["*.json", "model.safetensors"]))
+try:
+    snapshot_download(REPO)
+except errors.IncompleteSnapshotError as error:
+    print("3 file(s) are missing" in str(error))
 print(hf_hub_download(REPO, "model.safetensors"))
 print(try_to_load_from_cache(REPO, "vocab.json") is _CACHED_NO_EXIST, scan_cache_dir().warnings)
 """
-    lines = user.python("from huggingface_hub import _CACHED_NO_EXIST" + code, HF_HUB_OFFLINE="1")
-    assert lines == [str(folder), str(folder / "model.safetensors"), "True []"]
+    lines = user.python("from huggingface_hub import _CACHED_NO_EXIST, errors" + code, HF_HUB_OFFLINE="1")
+    assert lines == [str(folder), "True", str(folder / "model.safetensors"), "True []"]
     user.python("snapshot_download(REPO, allow_patterns=['*.json', 'model.safetensors'])")
-    assert hub.requests and hub.bytes_sent() == 0
+    assert [request.path for request in hub.requests if REPO in request.path] == [f"/api/models/{REPO}/revision/main"]
 
 
 def test_we_read_the_cache_of_huggingface_hub(hub, user):
     [folder] = user.python("print(snapshot_download(REPO))")
     hub.requests.clear()
-    for offline in ("1", "0"):
-        for content in ("model", "tokenizer"):
-            assert user.fetch(content, HF_HUB_OFFLINE=offline) == Path(folder)
-        assert ("going on without special_tokens_map.json" in user.log) == (offline == "1")
-    assert hub.requests and hub.bytes_sent() == 0
+    for content in ("model", "tokenizer"):
+        assert user.fetch(content, HF_HUB_OFFLINE="1") == Path(folder) and user.log == ""
+        assert user.fetch(content, revision=Path(folder).name) == Path(folder)
+    assert "no adapter_config.json" in user.error(2, "adapter", revision=Path(folder).name)
+    assert hub.requests == []
+
+    # Single downloads leave no list of files.
+    (user.repo / "trees" / f"{Path(folder).name}.json").unlink()
+    user.fetch("tokenizer", HF_HUB_OFFLINE="1")
+    assert "going on without special_tokens_map.json" in user.log
+    user.fetch("tokenizer")
+    assert user.fetch("tokenizer", HF_HUB_OFFLINE="1") == Path(folder) and user.log == ""
+    assert hub.bytes_sent() == 0
+
+
+def test_both_tools_write_the_same_list_of_files(hub, user):
+    hub.page_size, hub.names_xet_hashes = 4, True
+    tree = user.repo / "trees" / f"{user.fetch('config').name}.json"
+    ours = json.loads(tree.read_text())
+    tree.unlink()
+    user.python("snapshot_download(REPO, allow_patterns='config.json')")
+    assert ours == json.loads(tree.read_text()) and "xet_hash" in ours["files"]["model.safetensors"]
+
+    tree.write_text(tree.read_text()[:50])
+    user.fetch()
+    assert ours == json.loads(tree.read_text())
+    assert (user.cache / "CACHEDIR.TAG").read_text().startswith("Signature: 8a477f597d28d172789f06886806bc55")
+
+
+@pytest.mark.parametrize("fault", [{"status": 404}, {"status": 500}, {"body": b"[]"}])
+def test_a_model_needs_no_tree(hub, user, fault):
+    hub.faults.append(Fault("/tree/", **fault))
+    folder = user.fetch()
+    assert not (user.repo / "trees").exists()
+    assert user.fetch(HF_HUB_OFFLINE="1") == folder and user.log == ""
+
+
+def test_a_part_of_a_snapshot_does_not_pass_for_all(hub, user):
+    hub.publish(REPO, SHARDED | TOKENIZER | {"chat_template.jinja": b"{{ 1 }}"})
+    [folder] = user.python("print(snapshot_download(REPO, allow_patterns=['config.json', 'tokenizer*']))")
+    assert "lacks chat_template.jinja" in user.error(2, "tokenizer", HF_HUB_OFFLINE="1")
+    assert "lacks model.safetensors.index.json" in user.error(2, HF_HUB_OFFLINE="1")
+    hub.requests.clear()
+    user.fetch("tokenizer", revision=Path(folder).name)
+    assert not any("/api/models" in request.path for request in hub.requests)
+    (Path(folder) / "merges.txt").unlink()
+    user.fetch("tokenizer", HF_HUB_OFFLINE="1")
+    assert "going on without merges.txt" in user.log
+
+
+def test_the_ref_waits_for_the_weights_of_a_new_commit(hub, user):
+    processor = {"preprocessor_config.json": b"{}"}
+    hub.publish(REPO, MODEL | TOKENIZER | processor)
+    for content in ("model", "tokenizer", "processor"):
+        old = user.fetch(content)
+    changed = {name: data + b" " for name, data in (MODEL | TOKENIZER | processor).items()}
+    new = hub.publish(REPO, changed)
+    assert user.fetch("config").name == new
+    hub.faults.append(weights_fault(status=401))
+    user.error(1)
+    assert user.fetch(HF_HUB_OFFLINE="1") == user.fetch("tokenizer", HF_HUB_OFFLINE="1") == old
+    user.fetch()
+    assert files_in(user.fetch("tokenizer", HF_HUB_OFFLINE="1")) == changed
+
+    # A commit that leaves the weights alone has them at once.
+    newest = hub.publish(REPO, changed | {"README.md": b"New"})
+    user.fetch("config")
+    assert user.fetch(HF_HUB_OFFLINE="1").name == newest
+
+    (user.repo / "refs" / "main").write_text("0" * 40)  # As huggingface_hub leaves it when it is interrupted.
+    assert "the cache does hold revision" in user.error(2, HF_HUB_OFFLINE="1")
+
+
+def test_a_repository_that_uses_sha_256(hub, user):
+    repo = hub.repos[REPO]
+    repo.refs["main"] = commit = "ab" * 32
+    repo.commits[commit] = MODEL
+    object_id = hashlib.sha256(b"blob 8\0" + MODEL["config.json"]).hexdigest()
+    hub.faults.append(Fault("/config.json", method="HEAD", headers={"X-Linked-Etag": object_id}))
+    assert files_in(user.fetch()) == MODEL
+    assert (user.repo / "blobs" / object_id).exists()
+    assert user.fetch(revision=commit, HF_HUB_OFFLINE="1").name == commit
+
+
+@pytest.mark.parametrize("env", [{"PROBE_DISK": "no-symlinks"}, {"HF_HUB_DISABLE_SYMLINKS": "1"}])
+def test_a_cache_without_links_holds_the_files_themselves(hub, user, env):
+    linked = user.fetch("config")
+    hub.publish(REPO, MODEL)
+    folder = user.fetch(**env)
+    assert user.log.count("cannot make symbolic links") == ("PROBE_DISK" in env)
+    assert files_in(folder) == MODEL and not any(path.is_symlink() for path in folder.iterdir())
+    assert files_in(user.repo / "blobs").keys() == {(linked / "config.json").resolve().name}
+    assert user.fetch(HF_HUB_OFFLINE="1", **env) == folder
 
 
 def test_where_the_cache_is(user):
@@ -201,9 +304,8 @@ def test_where_the_cache_is(user):
     ("name", "value"),
     [
         ("HF_HUB_OFFLINE", "maybe"),
-        ("HF_HUB_DOWNLOAD_TIMEOUT", "0"),
+        ("HF_HUB_ETAG_TIMEOUT", "-1"),
         ("HF_HUB_DOWNLOAD_TIMEOUT", "5s"),
-        ("HF_TOKEN", f"{TOKEN}\r\nExtra: 1"),
         ("HF_ENDPOINT", "no address"),
     ],
 )
@@ -305,18 +407,16 @@ def test_a_bad_answer_never_becomes_a_blob(hub, user, fault, message):
     assert not list(user.folder.rglob("x*"))
 
 
-def test_a_killed_process_blocks_nobody_and_the_others_download_once(hub, user):
-    hub.faults.append(weights_fault(cut_after=1000, stall=True))
-    first = user.start(HF_HUB_DOWNLOAD_TIMEOUT="60")
-    while not (user.partial.exists() and user.partial.stat().st_size == 1000):
-        assert first.poll() is None
-        time.sleep(0.01)
-    others = [user.start() for _ in range(3)]
+@pytest.mark.parametrize("disk", ["", "no-flock", "local-flock", "no-flock no-symlinks"])
+def test_a_killed_process_blocks_nobody_and_the_others_download_once(hub, user, disk):
+    first = user.start_and_stall(hub, PROBE_DISK=disk)
+    others = [user.start(PROBE_DISK=disk) for _ in range(3)]
     for process in others:
         assert "waiting for another process" in process.stderr.readline()
     first.kill()
-    first.communicate()
     assert [files_in(user.finish(process)) for process in others] == [MODEL] * 3
+    first.communicate()
+    assert not list(user.cache.rglob("*.soft*"))
     assert hub.bytes_sent("model.safetensors") == len(WEIGHTS)
 
 
@@ -326,6 +426,51 @@ def test_the_lock_of_huggingface_hub_is_respected(hub, user):
         assert any("waiting for another process" in line for line in process.stderr)
         assert hub.bytes_sent("model.safetensors") == 0
     assert files_in(user.finish(process)) == MODEL
+
+
+WITHOUT_FLOCK = """
+import errno, fcntl, os
+def flock(*_):
+    raise OSError(errno.ENOSYS, "no flock")
+fcntl.flock = flock
+"""
+
+
+def test_without_flock_both_tools_wait_for_each_others_soft_lock(hub, user):
+    with SoftFileLock(user.soft_lock):
+        process = user.start(PROBE_DISK="no-flock")
+        assert any("waiting for another process" in line for line in process.stderr)
+        assert hub.bytes_sent("model.safetensors") == 0
+    assert files_in(user.finish(process)) == MODEL
+
+    (user.repo / "blobs" / BLOB).unlink()
+    process = user.start_and_stall(hub, PROBE_DISK="no-flock")
+    assert user.soft_lock.stat().st_mode & 0o777 == 0o664
+    assert user.soft_lock.with_suffix("").stat().st_mode & 0o777 == 0o664
+    with pytest.raises(Timeout):
+        SoftFileLock(user.soft_lock).acquire(timeout=0.2)
+    process.kill()
+    process.communicate()
+    with SoftFileLock(user.soft_lock, timeout=60):
+        pass
+
+
+def test_without_flock_the_lock_of_a_killed_huggingface_hub_is_taken_over(hub, user):
+    code = "from huggingface_hub import file_download\nfile_download.http_get = lambda *_, **__: os._exit(0)\n"
+    user.python(WITHOUT_FLOCK + code + "hf_hub_download(REPO, 'model.safetensors')")
+    assert user.soft_lock.exists()
+    assert files_in(user.fetch(PROBE_DISK="no-flock")) == MODEL
+    assert "taking it over" in user.log and "waiting" not in user.log
+
+
+def test_a_process_that_lost_its_lock_leaves_the_blob_to_its_successor(hub, user):
+    first = user.start_and_stall(hub, PROBE_DISK="no-flock")
+    user.soft_lock.unlink()  # As another host does when a job is suspended.
+    user.fetch(PROBE_DISK="no-flock")
+    hub.faults.append(weights_fault(ignore_range=True, cut_after=10))
+    hub.release.set()
+    assert files_in(user.finish(first)) == MODEL
+    assert "taken over its download" in user.log
 
 
 def test_an_unreachable_hub_falls_back_on_a_whole_cache(hub, user):
@@ -365,7 +510,6 @@ def test_the_token_reaches_the_hub_alone(hub, user, source):
 
 def test_refusals_have_their_own_messages(hub, user):
     hub.tokens["hf_outsider"] = False
-    assert "rejected the token in HF_TOKEN" in user.error(2, HF_TOKEN=TOKEN + "Old")
     for hub.mirror in (True, False):
         assert "no revision 'v9'" in user.error(2, revision="v9")
         for token in ("", TOKEN):
@@ -375,7 +519,31 @@ def test_refusals_have_their_own_messages(hub, user):
     assert "and check that the token in HF_TOKEN" in user.error(2, HF_TOKEN="hf_outsider")
     assert not user.cache.exists()
     assert files_in(user.fetch(HF_TOKEN=TOKEN)) == MODEL
+    hub.repos[REPO].private = True
     assert "HF_HUB_OFFLINE=1 uses the cached copy" in user.error(2, HF_TOKEN="hf_expired")
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("token", [TOKEN + "Old", f"{TOKEN}\r\nExtra: 1"], ids=["expired", "malformed"])
+def test_a_bad_token_blocks_only_what_needs_a_token(hub, user, mirror, token):
+    hub.mirror = mirror
+    for barrier in ("gated", "private"):
+        setattr(hub.repos[REPO], barrier, True)
+        assert "rejected the token in HF_TOKEN" in user.error(2, HF_TOKEN=token)
+        setattr(hub.repos[REPO], barrier, False)
+    assert "no revision 'v9'" in user.error(2, revision="v9", HF_TOKEN=token)
+    hub.requests.clear()
+    assert files_in(user.fetch(HF_TOKEN=token)) == MODEL
+    assert user.log.count("going on without it") == 1
+    assert not any({"authorization", "extra"} & request.headers.keys() for request in hub.requests[1:])
+
+
+def test_a_proxy_is_used_unless_the_host_is_excepted(hub, user):
+    with MockHub() as empty:
+        env = {"HF_ENDPOINT": empty.endpoint, "HTTP_PROXY": hub.endpoint}
+        user.fetch("config", **env)
+        assert empty.requests == []
+        assert "neither a folder" in user.error(2, NO_PROXY=empty.endpoint.removeprefix("http://"), **env)
 
 
 @pytest.mark.parametrize(
@@ -427,10 +595,15 @@ def test_https_needs_a_trusted_certificate(tmp_path):
     subprocess.run(["openssl", *request.split(), *names.split()], cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
-    unset = dict.fromkeys(["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"], "")
+    unset = dict.fromkeys(["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR"], "")
     with MockHub(tls=tls) as hub:
         hub.publish(REPO, MODEL)
         user = User(hub, tmp_path)
         assert "cannot be verified" in user.error(1, **unset) and "retry" not in user.log
+        name_hash = subprocess.check_output(
+            ["openssl", "x509", "-in", "ca.pem", "-noout", "-hash"], cwd=tmp_path, text=True
+        )
+        (tmp_path / f"{name_hash.strip()}.0").symlink_to("ca.pem")
         for name in unset:
-            assert files_in(user.fetch(HF_HUB_CACHE=name, **unset | {name: "ca.pem"})) == MODEL
+            value = str(tmp_path) if name == "SSL_CERT_DIR" else "ca.pem"
+            assert files_in(user.fetch(HF_HUB_CACHE=name, **unset | {name: value})) == MODEL

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import python_stack as stack
@@ -142,6 +143,21 @@ def test_a_data_sets_list_of_files_by_name_is_of_its_commit(hub, env, job):
     move_main(hub, f"datasets/{DATASET}", [f"{DATASET}/revision/"], {"train-2.jsonl": b'{"text": "more"}\n'})
     assert "another commit" in only_error(job.call("prepare", env=env, code=1))
     assert "4 training" in job.call("prepare", env=env).stdout
+
+
+def test_a_data_set_is_shared_with_huggingface_hub_by_its_list_of_files(hub, env, job):
+    def download(**options):
+        code = f"import huggingface_hub as h; h.snapshot_download({DATASET!r}, repo_type='dataset', **{options})"
+        return finish(start([sys.executable, "-c", code], env))
+
+    hub.publish(f"datasets/{DATASET}", rows_file(3) | {"train-2.jsonl": b'{"text": "more"}\n'})
+    assert download(allow_patterns="train.jsonl").returncode == 0
+    message = only_error(job.call("prepare", env=env | {"HF_DATASETS_OFFLINE": "1"}, code=2))
+    assert "lacks train-2.jsonl, and HF_DATASETS_OFFLINE is set" in message
+
+    hub.publish(f"datasets/{DATASET}", rows_file(4) | {"test.jsonl": b'{"text": "more"}\n'})
+    assert "4 training" in job.call("prepare", env=env | {"HF_TOKEN": "hf_expired"}).stdout
+    assert "1 file(s) are missing (test.jsonl)" in download(local_files_only=True).stderr
 
 
 def test_another_host_takes_the_commit_that_rank_0_resolved(hub, tiny_model, tmp_path):
