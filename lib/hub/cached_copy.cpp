@@ -1,5 +1,8 @@
 #include "hub/cached_copy.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 #include "core/error.hpp"
 #include "hub/manifest.hpp"
 
@@ -34,6 +37,8 @@ CachedCopy::CachedCopy(const RepoCache& cache, const std::optional<std::string>&
       missing.push_back(fmt::format("a valid {}", manifest.required.back()));
     }
   }
+  if (listed) std::ranges::copy(named_templates(content, *listed), std::back_inserter(missing));
+  may_lack_templates = !listed && (content == Content::kTokenizer || content == Content::kAdapter);
   std::erase_if(missing, present);
 
   for (const std::string& file : manifest.optional) {

@@ -240,6 +240,19 @@ def test_a_part_of_a_snapshot_does_not_pass_for_all(hub, user):
     assert "going on without merges.txt" in user.log
 
 
+@pytest.mark.parametrize("content", ["tokenizer", "adapter"])
+def test_additional_chat_templates_are_fetched_and_missed_offline(hub, user, content):
+    wanted = TOKENIZER | (ADAPTER if content == "adapter" else {}) | {"additional_chat_templates/tool use.jinja": b"1"}
+    others = {"additional_chat_templates/notes.txt": b"2", "additional_chat_templates/old/a.jinja": b"3"}
+    commit = hub.publish(REPO, wanted | others)
+    folder = user.fetch(content)
+    assert files_in(user.fetch(content, HF_HUB_OFFLINE="1")) == wanted
+    (folder / "additional_chat_templates/tool use.jinja").unlink()
+    assert "lacks additional_chat_templates/tool use.jinja" in user.error(2, content, HF_HUB_OFFLINE="1")
+    (user.repo / "trees" / f"{commit}.json").unlink()
+    assert files_in(user.fetch(content, revision=commit)) == wanted
+
+
 def test_the_ref_waits_for_the_weights_of_a_new_commit(hub, user):
     processor = {"preprocessor_config.json": b"{}"}
     hub.publish(REPO, MODEL | TOKENIZER | processor)
