@@ -233,7 +233,7 @@ def test_prepare_then_train_offline(hub, tiny_model, tmp_path):
     prepared = job.call("prepare", {"distributed.device": "cuda", "distributed.shard_over": 8}, ranks=3, env=env)
     assert "29 training and 3 evaluation examples" in prepared.stdout
     assert hub.bytes_sent("part-2") == len(FILES["main/part-2.jsonl"])
-    assert sum("/tree/" in request.path for request in hub.requests) == 4
+    assert sum(f"{DATASET}/tree/" in request.path for request in hub.requests) == 4
     assert not job.output.exists()
     hub.close()
 
