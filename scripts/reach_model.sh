@@ -22,21 +22,25 @@ ask_hub() {
     --max-time "${HF_HUB_DOWNLOAD_TIMEOUT:-10}" ${bundle:+--cacert "${bundle/#\~\//$HOME/}"} --header @- \
     --write-out '%{http_code}' "${@:3}" --url "$1" <<<"${2:+Authorization: Bearer $2}") || true
   status=${body: -3}
+  # An expired token is turned down even for a public model.
+  [[ $status != 401 || -z $2 ]] || ask_hub "$1" '' "${@:3}"
 }
 
 # Ends the script, as peftrun would later, unless the revision $2 of the model $1 is a folder, cached or on the hub.
 reach_model() {
   local model=${1/#\~\//$HOME/} revision=$2 endpoint=${HF_ENDPOINT:-https://huggingface.co} token='' status body
   local home=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
-  local cache=${HF_HUB_CACHE:-$home/hub} token_file=${HF_TOKEN_PATH:-$home/token}
+  local cache=${HF_HUB_CACHE:-${HUGGINGFACE_HUB_CACHE:-$home/hub}} token_file=${HF_TOKEN_PATH:-$home/token}
   cache=${cache/#\~\//$HOME/} token_file=${token_file/#\~\//$HOME/}
   [[ ! -d $model ]] || return 0
   [[ $model =~ ^[[:alnum:]_][[:alnum:]_.-]*(/[[:alnum:]_.-]+)?$ ]] ||
     die "$model: there is no such folder; correct the path, or give a hub id of the form OWNER/NAME"
   ! is_cached "$cache" "$model" "$revision" || return 0
-  ! is_on "${HF_HUB_OFFLINE:-}" || die "$model is not in the cache $cache, and HF_HUB_OFFLINE is set; unset it"
+  local offline=HF_HUB_OFFLINE
+  [[ -n ${HF_HUB_OFFLINE:-} ]] || offline=TRANSFORMERS_OFFLINE
+  ! is_on "${!offline:-}" || die "$model is not in the cache $cache, and $offline is set; unset it"
   if ! is_on "${HF_HUB_DISABLE_IMPLICIT_TOKEN:-}"; then
-    token=${HF_TOKEN:-$(cat "$token_file" 2>/dev/null || true)}
+    token=${HF_TOKEN:-${HUGGING_FACE_HUB_TOKEN:-$(cat "$token_file" 2>/dev/null || true)}}
     token=${token//[[:space:]]/}
   fi
 

@@ -54,11 +54,12 @@ def test_a_commit_is_reached_by_its_id_or_as_main(hub, quickstart):
 
 
 def test_it_reaches_the_model_of_the_overrides_with_the_users_token(hub, quickstart, tmp_path):
+    assert quickstart(HF_TOKEN="hf_expired") == "build"
     hub.publish("org/gated", FILES, ref="refs/pr/1")
     hub.repos["org/gated"].gated = True
     overrides = ["model.path='org/gated'", "model.revision=refs/pr/1"]
     assert quickstart(*overrides).startswith("2: peftrun set-up: the hub refuses revision 'refs/pr/1' of org/gated")
-    assert quickstart(*overrides, HF_TOKEN=TOKEN) == "build"
+    assert quickstart(*overrides, HF_TOKEN=TOKEN) == quickstart(*overrides, HUGGING_FACE_HUB_TOKEN=TOKEN) == "build"
     (tmp_path / "home").mkdir()
     (tmp_path / "home/token").write_text(TOKEN + "\n")
     assert quickstart(*overrides) == "build"
