@@ -9,6 +9,7 @@
 #include "core/strings.hpp"
 #include "hub/cached_copy.hpp"
 #include "hub/download.hpp"
+#include "hub/local_folder.hpp"
 #include "hub/manifest.hpp"
 #include "hub/names.hpp"
 #include "hub/revision.hpp"
@@ -152,27 +153,6 @@ class Fetch {
   const std::string& id_;
   const RepoCache& cache_;
 };
-
-// Tells a folder from a hub id, and refuses what is neither.
-bool is_folder(const Location& location) {
-  const std::string& name = location.path_or_id;
-  if (name.empty()) throw InputError("the path is empty; give a folder or a hub id");
-  std::error_code error;
-  const fs::file_status status = fs::status(name, error);
-  if (fs::is_directory(status)) {
-    if (location.revision.empty() || location.revision == "main") return true;
-    throw InputError(
-        "{}: it is a local folder, which has no revision '{}'; remove the revision or give a hub id", name,
-        location.revision);
-  }
-  if (fs::exists(status)) throw InputError("{}: it is a file; give the folder that holds it", name);
-  if (is_repo_id(name)) return false;
-  if (status.type() != fs::file_type::not_found) {
-    throw InputError("{}: cannot open it: {}; check the path and its permissions", name, error.message());
-  }
-  throw InputError("{}: there is no such folder; correct the path, or give a hub id of the form OWNER/NAME",
-                   name);
-}
 
 }  // namespace
 }  // namespace peftrun::hub

@@ -154,6 +154,14 @@ def test_another_spelling_of_a_path_is_the_same_run(job, tiny_model):
     assert "already finished" in job.call("train", {"tokenizer.path": tiny_model}).stdout
 
 
+@pytest.mark.parametrize("name", ["base", "base/generation_config.json", "base/chat_template.jinja"])
+def test_a_link_that_leads_nowhere_is_no_hub_id_and_no_absent_file(job, tiny_model, name):
+    if name != "base":
+        shutil.copytree(tiny_model, job.folder / "base", ignore=shutil.ignore_patterns("generation_config.json"))
+    (job.folder / name).symlink_to("nowhere")
+    assert job.refusal({"model.path": "base"}, cwd=job.folder).startswith(f"{name}: it is a link to nowhere")
+
+
 @pytest.mark.parametrize("held_out", [None, 2])
 def test_a_last_update_that_ruins_the_weights_fails_the_run(job, held_out):
     settings = {"train.learning_rate": 1e30, "train.warmup": 0, "train.max_steps": 1, "data.eval": held_out}
@@ -169,7 +177,7 @@ def test_an_adapter_that_changes_under_a_run_is_noticed(job, tiny_model, tmp_pat
     edit_tensors(file, lambda tensors: max(tensors.values(), key=lambda t: t.numel()).view(-1)[2000:2010].add_(1))
     other = file.read_bytes()
     file.write_bytes(original)
-    settings = {"model.base_adapters": [earlier], "train.max_steps": 40}
+    settings = {"model.base_adapters": [earlier], "train.max_steps": 100}
 
     def train_during(change):
         process = start(["peftrun", *job.arguments("train", settings)])
@@ -188,7 +196,7 @@ def test_an_adapter_that_changes_under_a_run_is_noticed(job, tiny_model, tmp_pat
 
     file.write_bytes(original)
     assert "was replaced during the run" in train_during(lambda: (file.unlink(), file.write_bytes(other)))
-    assert len(read_jsonl(job.output / "metrics.jsonl")) == 40
+    assert len(read_jsonl(job.output / "metrics.jsonl")) == 100
 
 
 def test_a_run_whose_rows_an_earlier_release_cut_names_the_ways_on(tiny_model, tmp_path):
