@@ -11,8 +11,8 @@ namespace {
 constexpr std::array kFields{"prompt", "completion",  "text",     "input_ids",     "labels",
                              "chosen", "rejected",    "messages", "conversations", "system",
                              "tools",  "instruction", "input",    "output",        "history"};
-constexpr std::array kSourceKeys{"path",   "subset",  "split",   "files",   "revision",
-                                 "format", "columns", "compose", "fraction"};
+constexpr std::array kSourceKeys{"path",    "subset",  "split",    "files", "revision", "format",
+                                 "columns", "compose", "fraction", "shard", "sample_by"};
 constexpr double kLargestFraction = 1000;
 
 bool is_among(std::span<const char* const> names, std::string_view name) {
@@ -66,6 +66,34 @@ double read_fraction(const Value& value) {
   return fraction;
 }
 
+DataShard read_shard(const Value& value) {
+  const Node* count = value.node().is_map() ? value.node().find("count") : nullptr;
+  if (count == nullptr) value.reject();
+  DataShard shard{.count = integer(1).read_child(value, *count)};
+  for (const Node& entry : value.node().children) {
+    if (entry.name == "index") {
+      if (!entry.is_empty()) shard.index = integer(0, shard.count - 1).read_child(value, entry);
+    } else if (entry.name != "count") {
+      value.child(entry, "").reject_name(std::vector<std::string>{"index", "count"});
+    }
+  }
+  return shard;
+}
+
+Type<DataShard> shard() {
+  return {
+      "a map such as {index: 0, count: 4}",
+      fmt::format(
+          R"({{"type": "object", "properties": {{"index": {}, "count": {}}}, "required": ["count"], "additionalProperties": false}})",
+          integer(0).schema, integer(1).schema),
+      read_shard,
+      [](const DataShard& shard) { return OrderedJson{{"index", shard.index}, {"count", shard.count}}; }};
+}
+
+Type<std::string> sample_by() {
+  return choice<std::string>({{"line", "line"}, {"paragraph", "paragraph"}, {"document", "document"}});
+}
+
 void read_source_key(const Value& value, const Node& entry, DataSource& source) {
   if (entry.name == "path") {
     source.path = source_path().read_child(value, entry);
@@ -84,6 +112,10 @@ void read_source_key(const Value& value, const Node& entry, DataSource& source) 
     source.columns = columns().read_child(value, entry);
   } else if (entry.name == "compose") {
     source.compose = compose().read_child(value, entry);
+  } else if (entry.name == "shard") {
+    source.shard = shard().read_child(value, entry);
+  } else if (entry.name == "sample_by") {
+    source.sample_by = sample_by().read_child(value, entry);
   } else {
     source.fraction =
         read_fraction(value.child(entry, fmt::format("a number above 0, at most {}", kLargestFraction)));
@@ -128,6 +160,8 @@ OrderedJson write_sources(const std::vector<DataSource>& sources) {
     if (source.columns) entry["columns"] = *source.columns;
     if (!source.compose.empty()) entry["compose"] = source.compose;
     if (source.fraction != 1) entry["fraction"] = source.fraction;
+    if (source.shard.count > 1) entry["shard"] = shard().write(source.shard);
+    if (!source.sample_by.empty()) entry["sample_by"] = source.sample_by;
     list.push_back(entry.size() == 1 ? OrderedJson(source.path) : entry);
   }
   return list;
@@ -144,7 +178,9 @@ std::string sources_schema() {
                                                             row_format().schema,
                                                             columns().schema,
                                                             compose().schema,
-                                                            fraction};
+                                                            fraction,
+                                                            shard().schema,
+                                                            sample_by().schema};
   std::vector<std::string> members;
   members.reserve(schemas.size());
   for (size_t i = 0; i < schemas.size(); ++i)
@@ -195,7 +231,7 @@ Type<Columns> columns() {
 Type<std::vector<DataSource>> data_sources() {
   return {
       "a file, a glob, a folder or a hub id; {path, subset, split, files, revision, format, columns, "
-      "compose, fraction}; or a list of these",
+      "compose, fraction, shard, sample_by}; or a list of these",
       sources_schema(), read_sources, write_sources};
 }
 

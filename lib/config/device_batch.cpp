@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "config/load.hpp"
+#include "config/no_max_length.hpp"
 #include "core/error.hpp"
 
 namespace peftrun {
@@ -13,7 +14,7 @@ void take_device_batch(const DeviceBatch& batch, Config& config) {
   config.batch_ranks = batch.sharers;
   config.train.batch_size = batch.rows;
   if (!batch.packs) return;
-  if (!config.data.max_length) {
+  if (config.data.max_length.value_or(kNoMaxLength) == kNoMaxLength) {
     throw InputError("{}: packing needs a length; give a number, or pass train.batch_tokens too",
                      describe_key(config, "data.max_length"));
   }

@@ -1,5 +1,6 @@
 #include "config/settings.hpp"
 
+#include "config/no_max_length.hpp"
 #include "config/types.hpp"
 
 namespace peftrun::config {
@@ -31,6 +32,14 @@ Type<double> router_loss() {
       type.allowed, type.schema,
       [read = type.read](const Value& value) { return read(value).value_or(kModelsRouterLoss); },
       [](double weight) { return weight == kModelsRouterLoss ? OrderedJson("auto") : OrderedJson(weight); }};
+}
+
+Type<int64_t> length_or_none() {
+  const Type<int64_t> type = integer(2);
+  return {
+      "none, or " + type.allowed, any_of({R"({"const": "none"})", type.schema}),
+      [read = type.read](const Value& value) { return value.text() == "none" ? kNoMaxLength : read(value); },
+      [](int64_t length) { return length == kNoMaxLength ? OrderedJson("none") : OrderedJson(length); }};
 }
 
 std::vector<Setting> model_settings() {
@@ -130,14 +139,14 @@ std::vector<Setting> data_settings() {
        "`drop` trains answers without their reasoning."},
       {"data.empty_system", "false", in(&S::empty_system, boolean()),
        "Gives an empty system message to a conversation that has none, if the template has that role."},
-      {"data.max_length", "auto", in(&S::max_length, or_auto(integer(2))),
-       "Tokens in a row; `auto` is 2048, or the model's limit if that is less."},
+      {"data.max_length", "auto", in(&S::max_length, or_auto(length_or_none())),
+       "Tokens in a row; `auto` is 2048, or the model's limit if that is less. `none` keeps every row "
+       "whole."},
       {"data.too_long", "auto",
-       in(&S::too_long,
-          choice<TooLong>({{"auto", TooLong::kAuto},
-                           {"split", TooLong::kSplit},
-                           {"truncate", TooLong::kTruncate},
-                           {"drop", TooLong::kDrop}})),
+       in(&S::too_long, choice<TooLong>({{"auto", TooLong::kAuto},
+                                         {"split", TooLong::kSplit},
+                                         {"truncate", TooLong::kTruncate},
+                                         {"drop", TooLong::kDrop}})),
        "`auto` splits text and tokens rows into several, and drops the others."},
       {"data.shuffle", "true", in(&S::shuffle, boolean()),
        "A new order each epoch; otherwise the files' order."},

@@ -3,13 +3,28 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.hpp"
+
 namespace peftrun {
 
 RowSelection::RowSelection(const Source& source) : source_(source) {
   for (const Source::Part& part : source.parts()) ranges_.push_back(range_of(part));
-  if (source.fraction() >= 1) return;
+  if (!is_drawn()) return;
   int64_t total = 0;
   for (const Range& range : ranges_) total += std::max<int64_t>(range.to - range.from, 0);
+  if (const auto [index, count] = source.shard(); count > 1) {
+    if (index >= total) {
+      throw InputError("{}: shard {} of {} is empty, since the number of rows is {}; make fewer shards",
+                       source.name(), index, count, total);
+    }
+    // The first shards take the remainder, as in `datasets`. The key is a constant, so that the shards of
+    // different entries and runs are disjoint too.
+    const int64_t size = total / count + (index < total % count ? 1 : 0);
+    const int64_t first = index * (total / count) + std::min(index, total % count);
+    shard_.emplace(size, total, derive_key(0, "shard"), first);
+    total = size;
+  }
+  if (source.fraction() >= 1) return;
   const int64_t wanted = std::llround(source.fraction() * static_cast<double>(total));
   sampler_.emplace(std::max<int64_t>(wanted, 1), total, source.sample_key());
 }
@@ -19,7 +34,7 @@ RowSelection::Range RowSelection::range_of(const Source::Part& part) const {
   const auto& [name, from, to] = part.slice;
   const bool is_relative = (from && from->needs_row_count()) || (to && to->needs_row_count());
   int64_t rows = kEndless;
-  if (is_relative || source_.fraction() < 1) {
+  if (is_relative || is_drawn()) {
     const int64_t enough = to && !is_relative ? to->position(kEndless) : kEndless;
     rows = 0;
     for (size_t file = part.first_file; file < part.end_file && rows < enough; ++file) {
@@ -42,7 +57,8 @@ std::optional<RawRow> RowSelection::next(bool wanted) {
     }
     if (!reader_) reader_ = source_.files()[file_].data.open();
     const bool is_in_slice = position_ >= ranges_[part_].from;
-    const bool is_taken = is_in_slice && (!sampler_ || sampler_->takes_next());
+    const bool is_in_shard = is_in_slice && (!shard_ || shard_->takes_next());
+    const bool is_taken = is_in_shard && (!sampler_ || sampler_->takes_next());
     std::optional<RawRow> row;
     if (is_taken && wanted) {
       row = reader_->next();
@@ -55,7 +71,8 @@ std::optional<RawRow> RowSelection::next(bool wanted) {
       continue;
     }
     ++position_;
-    if (is_in_slice && sampler_) sampler_->advance();
+    if (is_in_slice && shard_) shard_->advance();
+    if (is_in_shard && sampler_) sampler_->advance();
     if (is_taken) return row;
   }
   return std::nullopt;

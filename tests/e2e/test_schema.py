@@ -31,7 +31,8 @@ def test_other_spellings_and_the_printed_form_are_valid(tmp_path):
     config = tmp_path / "job.yaml"
     config.write_text(
         "model: {path: m, revision: 1.0, double_quant: 'no', base_adapters: a}\n"
-        "data: {train: [a, {path: b, fraction: 20%, split: , compose: {text: '{{ x }}'}}], eval: 5%}\n"
+        "data: {train: [a, {path: b, fraction: 20%, split: , compose: {text: '{{ x }}'}}], max_length: none,\n"
+        "  eval: {path: c, shard: {index: 1, count: 2}, sample_by: document}}\n"
         "train: {learning_rate: 2e-4, warmup: 10, eval_every: 0.5epoch, router_aux_loss: auto}\n"
         "distributed: {timeout: 1h30m, shard_over: 4}\n"
         "dpo:\n"
@@ -49,6 +50,8 @@ def test_other_spellings_and_the_printed_form_are_valid(tmp_path):
         "model: {path: m}\ndata: {train: {split: test}}",
         "model: {path: m}\ndata: {train: [{path: t, name: x}]}",
         "model: {path: m}\ndata: {train: t, columns: {question: prompt}}",
+        "model: {path: m}\ndata: {train: {path: t, shard: {index: 1}}}",
+        "model: {path: m}\ndata: {train: {path: t, sample_by: page}}",
         MINIMAL + "trainer: {}",
         MINIMAL + "train: {lr: 1}",
         MINIMAL + "train: {learning_rate: fast}",
