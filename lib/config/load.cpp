@@ -4,6 +4,7 @@
 #include <map>
 
 #include "config/dialects/dialects.hpp"
+#include "config/dialects/other_tools.hpp"
 #include "config/overrides.hpp"
 #include "config/settings.hpp"
 #include "config/unknown_key.hpp"
@@ -137,6 +138,9 @@ void read_foreign(Node root, const fs::path& file, std::span<const std::string> 
       const std::string name = path.substr(0, path.find('.'));
       if (root.find(name) == nullptr) root.children.push_back({.name = name});
       set_inside(*std::ranges::find(root.children, name, &Node::name), name, path.substr(name.size()), value);
+      // For the tools, a key that is null can differ from one that is absent.
+      if (assignment == name + "=")
+        std::erase_if(root.children, [&](const Node& entry) { return entry.name == name; });
     }
   }
   std::optional<Objective> objective;
@@ -185,7 +189,8 @@ void check_objective(const Config& config) {
 void check_together(const Config& config, const fs::path& file) {
   for (const Setting& setting : settings()) {
     if (setting.fallback == kRequired && !config.origins.contains(std::string(setting.key))) {
-      throw InputError("{}: {} is required; give {}", file.string(), setting.key, setting.binding.allowed);
+      throw InputError("{}: {} is required{}; give {}", file.string(), setting.key,
+                       config.origins.empty() ? ", but the file sets nothing" : "", setting.binding.allowed);
     }
   }
   const EvalData& eval = config.data.eval;
@@ -207,6 +212,7 @@ void check_together(const Config& config, const fs::path& file) {
 
 Config load_config(const fs::path& file, std::span<const std::string> overrides) {
   const config::Node root = config::read_root(file);
+  config::refuse_other_tools(root, file);
   Config loaded = config::default_config();
   loaded.output.dir = "outputs" / file.stem();
   if (config::is_foreign(root, overrides)) {

@@ -126,7 +126,7 @@ class TreeBuilder final : public YAML::EventHandler {
       open_.back().node.children.push_back(std::move(node));
     } else if (open_.back().key) {
       add_entry(open_.back(), std::move(node));
-    } else if (node.is_scalar()) {
+    } else if (node.is_scalar() || node.is_quoted) {  // "" is a key too, as in a device_map.
       open_.back().key = std::move(node);
     } else {
       throw InputError("{}: a key must be a name, not {}; put text that holds braces or colons in quotes",
@@ -270,6 +270,14 @@ Node parse_yaml_file(std::string_view text, std::string_view file) {
       if (is_indented_with_tab(lines[i])) {
         throw InputError("{}:{}: the line is indented with a tab, which YAML forbids; use spaces", file,
                          i + 1);
+      }
+      if (lines[i].starts_with("```")) {
+        throw InputError("{}:{}: the line is a Markdown fence, not YAML; remove it and its partner", file,
+                         i + 1);
+      }
+      if (const size_t start = lines[i].find_first_not_of(' ');
+          start != std::string::npos && lines[i].compare(start, 2, "//") == 0) {
+        throw InputError("{}:{}: `//` starts no comment in YAML or JSON; use `#`", file, i + 1);
       }
       if (has_no_break_space_as_syntax(lines[i])) {
         throw InputError("{}:{}: the line holds a no-break space; use plain spaces", file, i + 1);

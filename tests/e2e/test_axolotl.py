@@ -102,6 +102,8 @@ SFT_ROWS = {
     "chat": (CHAT, CHATS + SYSTEM_CHATS, {}),
     "chat with inputs": (CHAT, CHATS, {"train_on_inputs": True}),
     "no system": ({**CHAT, "drop_system_message": True}, SYSTEM_CHATS, {}),
+    "system field": (CHAT, [{"system": "S", **CHATS[0]}], {}),
+    "system field, dropped": ({**CHAT, "drop_system_message": True}, [{"system": "S", **CHATS[0]}], {}),
     "respelled": (
         {**RESPELLED, "roles": {"user": ["me"], "assistant": ["it"]}},
         [{"talk": [spelled("me", "Q"), spelled("it", "A")]}],
@@ -125,7 +127,7 @@ DPO_ROWS = {
     **{f"chatml.{kind}": ({"type": f"chatml.{kind}"}, [row], {}) for kind, row in MARKED_UP.items()},
     **{f"llama3.{kind}": ({"type": f"llama3.{kind}"}, [row], {}) for kind, row in MARKED_UP.items()},
     "markup that ends in EOS": ({"type": "chatml.intel"}, [MARKED_UP["intel"]], template_settings("chatml")),
-    "as it is": ({}, [{"prompt": "Q", "chosen": "A", "rejected": "B"}], {}),
+    "as it is": ({}, [{**PLAIN, "prompt": "Q"}], {}),
     "own format": (
         {
             "type": {
@@ -141,7 +143,7 @@ DPO_ROWS = {
     ),
     "chat": (
         {"type": "chat_template.default", "field_messages": "talk"},
-        [{"talk": TURNS[:3], "chosen": answer("A"), "rejected": answer("B")}],
+        [{"system": "S", "talk": TURNS[:3], "chosen": answer("A"), "rejected": answer("B")}],
         {},
     ),
     "argilla_chat": ({"type": "chat_template.argilla_chat"}, [SIDES], {}),

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 
+import peft
 import pytest
 import python_stack as stack
 import transformers
@@ -265,6 +266,46 @@ def test_axolotls_pair_formats(chat_model, tmp_path):
     assert [marked(row["rejected"]) for row in rows] == [text.replace("|A", "|B") for text in chosen]
 
 
+def test_axolotls_types_differ_in_what_they_make_of_a_system_field(chat_model, tmp_path):
+    system, turns = {"role": "system", "content": "T"}, [user("Q"), answer("A")]
+    chat, own = (
+        {"type": "chat_template"},
+        {"system_prompt": "P", "system_format": "", "no_input_format": "{instruction}"},
+    )
+    entries = [
+        (chat, {"messages": turns}),
+        ({**chat, "roles": {"user": ["me"]}}, {"messages": [{"role": "me", "content": "Q"}, answer("A")]}),
+        ({**chat, "roles": {"user": ["me"]}}, {"messages": [system, *turns]}),
+        ({**chat, "drop_system_message": True}, {"messages": turns}),
+        ({**chat, "drop_system_message": True}, {"messages": [system, turns[0], system, turns[1]]}),
+        ({"type": own}, {"instruction": "Q", "output": "A"}),
+        ({"type": "completion"}, {"text": "QA"}),
+    ]
+    rows = axolotl_preview(chat_model, tmp_path, [(keys, {"system": "S", **row}) for keys, row in entries])
+    question, reply = "<user>\nQ</s>\n", "<assistant>\n|A</s>|\n"
+    assert [marked(row) for row in rows] == [
+        *[f"<system>\nS</s>\n{question}{reply}"] * 2,
+        f"<system>\nT</s>\n{question}{reply}",
+        f"{question}{reply}",
+        f"{question}<system>\nT</s>\n{reply}",
+        "Q|A</s>|",
+        "Q|A</s>|",
+    ]
+
+
+def test_axolotls_chat_pairs_read_no_system_field_and_only_a_sides_last_message(chat_model, tmp_path):
+    sides = {"system": "S", "chosen": [user("Q"), answer("A")], "rejected": [user("other"), answer("B")]}
+    entries = [
+        ({"type": "chat_template.default"}, {"messages": [user("Q")], **sides}),
+        ({"type": "chat_template.default"}, {"messages": "Q", "system": "S", "chosen": "A", "rejected": "B"}),
+        ({"type": "chat_template.argilla_chat"}, sides),
+    ]
+    rows = axolotl_preview(chat_model, tmp_path, entries, rl="dpo")
+    assert len(rows) == len(entries)
+    for side, text in [("chosen", "A"), ("rejected", "B")]:
+        assert {marked(row[side]) for row in rows} == {f"<user>\nQ</s>\n<assistant>\n|{text}</s>|\n"}
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -312,9 +353,31 @@ def test_axolotls_layer_choices_and_a_models_own_router_loss(tmp_path):
         return {key.split(".lora_")[0] for key in tensors if ".lora_" in key}
 
     every = layers("every")
-    assert layers("head", "lora_target_modules=[lm_head]") == every | {"base_model.model.lm_head"}
-    assert layers("some", "peft_layers_to_transform=[0, 2]") == {key for key in every if ".layers.1." not in key}
+    assert {key.split(".")[-1] for key in every} == {"q_proj", "k_proj", "v_proj", "o_proj"}
+    named = layers("named", "lora_target_modules=[lm_head, w1, w2, w3]") - every
+    assert {key.split(".")[-1] for key in named} == {"lm_head", "w1", "w2", "w3"}
+    some = layers("some", "peft_layers_to_transform=[0, 2]", "lora_target_modules=[lm_head]")
+    assert some == {key for key in every if ".layers.1." not in key} | {"base_model.model.lm_head"}
     assert json.loads((tmp_path / "some" / "peftrun.json").read_text())["config"]["train"]["router_aux_loss"] == 0.02
+
+
+def test_trls_all_linear_takes_the_routers_and_spares_saved_modules(tmp_path):
+    model = stack.make_model(tmp_path / "model", config=transformers.MixtralConfig(**stack.TINY, num_local_experts=2))
+    theirs = peft.get_peft_model(
+        transformers.AutoModelForCausalLM.from_pretrained(model), peft.LoraConfig(target_modules="all-linear")
+    )
+    assert any(".gate.lora_A" in name for name, _ in theirs.named_parameters())
+    settings = {"model_name_or_path": model, "use_peft": True, "dataset_name": "rows", "max_steps": 1, "bf16": False}
+    settings |= {"lora_target_modules": "all-linear", "lora_modules_to_save": ["o_proj"]}
+    shapes = adapter_shapes(train(write_job(tmp_path, settings, train=stack.token_rows(2)), tmp_path / "out").folder)
+    adapted = {key.split(".")[-3] for key in shapes if ".lora_" in key}
+    assert adapted == {"q_proj", "k_proj", "v_proj", "w1", "w2", "w3", "gate"}
+
+
+def test_a_null_max_length_of_trl_keeps_long_rows_whole(tiny_model, tmp_path):
+    settings = {"model_name_or_path": tiny_model, "use_peft": True, "dataset_name": "rows", "max_length": None}
+    (row,) = preview(write_job(tmp_path, settings, train=[{"text": "a" * 3000}]))
+    assert len(row["input_ids"]) == 3001
 
 
 def test_a_capped_warm_up_ends_early(job):

@@ -1,26 +1,28 @@
 // axolotl's files. Their data sets are in axolotl_data.cpp.
 #include "config/dialects/axolotl_data.hpp"
 #include "config/dialects/dialects.hpp"
+#include "config/dialects/lora_targets.hpp"
 #include "config/dialects/trainer_keys.hpp"
 #include "core/error.hpp"
-#include "core/strings.hpp"
 
 namespace peftrun::config {
 namespace {
 
 constexpr std::string_view kUnused =
     // Loading.
-    "strict model_type type_of_model cls_model_config tokenizer_type tokenizer_use_fast tokenizer_legacy "
+    "strict cls_model_config tokenizer_type tokenizer_use_fast tokenizer_legacy "
     "tokenizer_save_jinja_files is_* device device_map max_memory gpu_memory_limit lora_on_cpu "
     "qlora_sharded_model_loading experimental_skip_move_to_device embeddings_skip_upcast hf_use_auth_token "
     "peft_autocast_adapter_dtype peft_layers_pattern lora_fan_in_fan_out resize_token_embeddings_to_32x "
-    "mean_resizing_embeddings quantize_moe_experts merge_method eot_tokens "
+    "mean_resizing_embeddings quantize_moe_experts merge_method eot_tokens ple_cpu_offload float32 float16 "
     // Kernels, memory and devices.
     "attention flash_* xformers_attention sdp_attention eager_attention sage_attention flex_* "
     "experts_implementation use_kernels use_scattermoe use_sonicmoe unsloth_* lora_mlp_kernel "
     "lora_qkv_kernel lora_o_kernel lora_embedding_kernel cut_cross_entropy chunked_cross_entropy* tiled_mlp* "
     "layer_offloading deepcompile dp_* world_size heads_k_stride ring_attn_func gc_* use_ray "
     "resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free precompute_ref_log_probs "
+    "selective_checkpointing sdpa_varlen fused_attn_kernel large_head_attention gemma4_hybrid_attn_impl "
+    "llama4_linearized_experts fp32_norm* "
     // Preparing and padding rows.
     "dataset_prepared_path dataset_processes dataset_keep_in_memory num_dataset_shards_to_save "
     "skip_prepare_dataset push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* "
@@ -33,8 +35,12 @@ constexpr std::string_view kUnused =
     "otel_* mlflow_* hf_mlflow_* comet_* lm_eval_* use_swanlab swanlab_* do_eval gradio_* "
     "auto_resume_from_checkpoints save_first_step dynamic_checkpoint axolotl_config_path "
     // Details of features that are off, or refused by their main key.
-    "loraplus_lr_embedding relora_warmup_steps relora_anneal_steps relora_prune_* relora_cpu_offload "
+    "dataset_shard_idx loraplus_lr_embedding relora_warmup_steps relora_anneal_steps relora_prune_* "
+    "relora_cpu_offload "
     "lisa_step_interval lisa_layers_attribute eaft_* pose_* lr_div_factor "
+    "adam_beta3 adam_epsilon2 dion_* qgalore_* trl vllm ebft simpo_gamma cpo_alpha kto_* "
+    "center_rewards_coefficient pretraining_sample_concatenation freeze_mm_modules processor_kwargs image_* "
+    "role_boundaries "
     // axolotl has dropped these.
     "max_packed_sequence_len max_prompt_len lora_out_dir dpo_use_logits_to_keep dpo_generate_during_eval";
 
@@ -45,14 +51,17 @@ constexpr Lacking kLacking{
     "peft_trainable_token_indices peft_ensure_weight_tying relora relora_steps jagged_restart_* "
     "lisa_n_layers unfrozen_parameters added_tokens_overrides fix_untrained_tokens shrink_embeddings "
     "noisy_embedding_alpha use_eaft embedding_lr* lr_groups lr_quadratic_warmup cosine_constant_lr_ratio "
-    "reward_model process_reward_model num_labels pretraining_dataset dataset_shard_num dataset_shard_idx "
-    "dataset_exact_deduplication min_sample_len default_system_message dpo_use_weighting dpo_norm_loss "
-    "dpo_loss_weights=1 rpo_alpha orpo_alpha"};
+    "reward_model process_reward_model num_labels pretraining_dataset use_onebitllms "
+    "dataset_exact_deduplication min_sample_len=0|1|2 default_system_message dpo_use_weighting dpo_norm_loss "
+    "dpo_loss_weights=1 rpo_alpha orpo_alpha lora_rank_pattern lora_alpha_pattern"};
+constexpr Lacking kMergedShards{"dataset_shard_num=0|1",
+                                "give `shards` and `shards_idx` in each entry of `datasets` instead"};
 
 Objective read_objective(Keys& keys, Translation& out) {
   const Entry method = keys.take("rl");
   if (!method || is_off(method->node())) {
     keys.pass_over("rl_beta dpo_beta dpo_loss_type dpo_label_smoothing");
+    keys.pass_over("dataloader_drop_last");  // It is on by default, and docs/switching.md says what differs.
     out.notices.emplace_back(
         "all targets of a step weigh the same, where axolotl averages its micro-batches' losses");
     return Objective::kSft;
@@ -66,7 +75,7 @@ Objective read_objective(Keys& keys, Translation& out) {
   if (const Entry given = keys.take("trl")) {
     Keys trl = keys.inside(*given);
     out.copy("dpo.beta", trl.take("beta"));
-    trl.finish();
+    trl.pass_over("*");  // The others are GRPO's.
   }
   return Objective::kDpo;
 }
@@ -77,6 +86,9 @@ void read_model(Keys& keys, Translation& out) {
   out.copy("model.revision", keys.take("revision_of_model model_revision"));
   if (const Entry config = keys.take("base_model_config"); config && config->text() != model.text())
     refuse(*config, "remove it, and put that config.json in the model's folder");
+  const Entry head = keys.take("type_of_model model_type");
+  if (head && head->text().ends_with("Classification")) refuse(*head, "give AutoModelForCausalLM");
+  keys.pass_over(head);
   if (const Entry given = keys.take("overrides_of_model_config model_config")) {
     Keys changes = keys.inside(*given);
     if (const Entry routed = changes.take_if_on("output_router_logits")) {
@@ -97,11 +109,15 @@ void read_model(Keys& keys, Translation& out) {
   }
 }
 
-void read_number_formats(Keys& keys, const Value& adapter, Translation& out) {
-  const Entry four_bits = keys.take_if_on("load_in_4bit");
+// `qlora` quantizes to 4 bits, and `lora` only to 8.
+void read_quantization(Keys& keys, const Value& adapter, Translation& out) {
+  const Entry four_bits = keys.take("load_in_4bit");
+  const bool has_four_bits = four_bits && read_as(boolean(), *four_bits);
   const Entry eight_bits = keys.take_if_on("load_in_8bit");
-  if (four_bits || adapter.text() == "qlora") {
-    if (eight_bits) eight_bits->fail("the file also asks for 4 bits, by load_in_4bit or qlora; keep one");
+  if (adapter.text() == "qlora") {
+    if (eight_bits) eight_bits->fail("`adapter: qlora` asks for 4 bits; keep one");
+    if (four_bits && !has_four_bits)
+      four_bits->fail("`adapter: qlora` needs it; switch it on, or give `adapter: lora`");
     out.set("model.quantization", "nf4", four_bits.value_or(adapter));
     if (const Entry given = keys.take("bnb_config_kwargs")) {
       Keys bnb = keys.inside(*given);
@@ -114,44 +130,28 @@ void read_number_formats(Keys& keys, const Value& adapter, Translation& out) {
   } else if (eight_bits) {
     out.set("model.quantization", "int8", *eight_bits);
   }
+  if (has_four_bits && adapter.text() != "qlora") {
+    keys.pass_over(four_bits);
+    out.notices.emplace_back(
+        "as in axolotl, load_in_4bit does nothing with `adapter: lora`; for 4 bits, pass adapter=qlora");
+  }
   keys.pass_over("bnb_config_kwargs");
+}
 
-  const Entry mixed = keys.take("bf16");
-  const bool is_chosen = mixed && mixed->text() != "auto";
+// From the weakest key to the strongest. `bf16` is `auto` when it is absent, but off when it is null.
+void read_precision(Keys& keys, Translation& out) {
   const auto set_if = [&](const Entry& cause, const char* dtype) {
     if (cause) out.set("model.dtype", dtype, *cause);
   };
-  // From the weakest key to the strongest.
-  if (is_chosen) set_if(mixed, eight_bits ? "float16" : "float32");
-  set_if(keys.take_if_on("float32"), "float32");
-  set_if(keys.take_if_on("float16"), "float16");
+  const Entry mixed = keys.take("bf16");
+  const bool is_chosen = mixed && mixed->text() != "auto";
+  if (const Entry chosen = is_chosen ? mixed : keys.peek_null("bf16")) {
+    set_if(chosen, keys.flag("load_in_8bit") ? "float16" : "float32");
+    set_if(keys.take_if_on("float16"), "float16");
+  }
   set_if(keys.take_if_on("fp16"), "float16");
   set_if(keys.take_if_on("bfloat16"), "bfloat16");
   if (is_chosen && (mixed->text() == "full" || read_as(boolean(), *mixed))) set_if(mixed, "bfloat16");
-}
-
-// lora_target_linear adds to the names, and peft_layers_to_transform narrows them. Only a regex can say
-// either.
-void read_targets(Keys& keys, Translation& out) {
-  constexpr std::string_view kEveryLinear = R"(\w+_proj|c_attn|c_fc|query_key_value|dense\w*|w[123])";
-  const Entry named = keys.take("lora_target_modules");
-  const Entry every = keys.take_if_on("lora_target_linear");
-  const Entry layers = keys.take("peft_layers_to_transform");
-  const bool has_layers = layers && !(layers->node().is_list() && layers->node().children.empty());
-  if (!every && !has_layers) return translate_targets(named, out);
-  std::vector<std::string> names = texts_of(named);
-  if (every) {
-    std::erase_if(names,
-                  [](const std::string& name) { return !is_listed(name, "embed_* wte lm_head gate"); });
-    if (names.empty() && !has_layers) return out.set("adapter.targets", "all-linear", *every);
-    std::ranges::replace(names, std::string("embed_out"), std::string("lm_head"));
-    names.emplace_back(kEveryLinear);
-  }
-  const std::string within =
-      has_layers ? fmt::format(R"(.*\.(layers|h)\.({})\.)", join(texts_of(layers), "|")) : "";
-  out.set("adapter.targets",
-          fmt::format(R"({}(.*\.)?({}))", within, names.empty() ? kPeftTargets : join(names, "|")),
-          has_layers ? *layers : *every);
 }
 
 void read_adapter(Keys& keys, Objective objective, Translation& out) {
@@ -160,13 +160,18 @@ void read_adapter(Keys& keys, Objective objective, Translation& out) {
   out.copy("output.merged", keys.take("merge_lora"));
   if (const Entry earlier = keys.take("lora_model_dir")) {
     out.copy("adapter.init_from", earlier);  // It brings its own shape.
+    if (objective == Objective::kDpo) {
+      out.notices.emplace_back(
+          "DPO goes on training lora_model_dir, where axolotl 0.19 leaves it unread and starts a new "
+          "adapter");
+    }
   } else {
     out.copy("adapter.rank", keys.take("lora_r"));
     out.copy("adapter.alpha", keys.take("lora_alpha"));
     out.copy("adapter.rslora", keys.take("peft_use_rslora"));
     out.copy("adapter.modules_to_save", keys.take("lora_modules_to_save"));
     if (const Entry dora = keys.take_if_on("peft_use_dora")) out.set("adapter.type", "dora", *dora);
-    read_targets(keys, out);
+    translate_axolotl_targets(keys, out);
   }
   keys.pass_over(
       "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora "
@@ -174,11 +179,15 @@ void read_adapter(Keys& keys, Objective objective, Translation& out) {
 }
 
 // `batch_size` is that of one device too, whatever its name suggests.
-DeviceBatch read_batch(Keys& keys) {
+DeviceBatch read_batch(Keys& keys, Translation& out) {
   const int64_t micro = batch_factor(keys, "micro_batch_size", 1);
   const int64_t whole = batch_factor(keys, "batch_size", micro);
   if (keys.peek("batch_size") && keys.peek("gradient_accumulation_steps"))
     keys.require("batch_size").fail("gradient_accumulation_steps is set too; keep one");
+  if (whole / micro > 1 && !keys.peek_null("gradient_accumulation_steps")) {
+    out.notices.emplace_back(
+        "batch_size gives the gradient accumulation, where axolotl 0.19 accumulates nothing and ends sooner");
+  }
   return {
       .rows = micro * batch_factor(keys, "gradient_accumulation_steps", std::max<int64_t>(1, whole / micro)),
       .packs = keys.flag("sample_packing"),
@@ -199,13 +208,36 @@ void read_evaluation(Keys& keys, const RunLength& length, Translation& out) {
   read_times_per_epoch(keys, "evals_per_epoch", "train.eval_every", out);
 }
 
-void read_training(Keys& keys, bool evaluates, Translation& out) {
+void read_optimizer(Keys& keys, Translation& out) {
   translate_optimizer(keys, keys.take("optimizer"), out);
+  // PEFT's LoRA+ optimizer has a decay of its own, which axolotl leaves at 0.
+  if (const Entry decay = keys.peek("weight_decay");
+      decay && !is_off(decay->node()) && keys.peek("loraplus_lr_ratio")) {
+    out.settings.erase("train.weight_decay");
+    keys.pass_over(decay);
+    out.notices.emplace_back(
+        "as in axolotl, LoRA+ runs without weight_decay; to apply it, pass it as train.weight_decay");
+  }
+}
+
+void read_schedule(Keys& keys, Translation& out) {
   const Entry schedule = keys.take("lr_scheduler");
   translate_schedule(keys, schedule, out);
   if (!schedule || schedule->text() == "cosine")
     out.copy("train.min_rate_ratio", keys.take("cosine_min_lr_ratio"));
-  out.batch = read_batch(keys);
+  // Unlike transformers, axolotl lets 0 steps win over a ratio, and makes one step two.
+  const Entry steps = keys.peek("warmup_steps");
+  if (!steps || (schedule && schedule->text() == "constant")) return;
+  if (const double count = steps->number(); count == 0 || count == 1) {
+    out.set("train.warmup", count == 0 ? 0 : 2, *steps);
+    keys.pass_over(keys.peek("warmup_ratio"));
+  }
+}
+
+void read_training(Keys& keys, bool evaluates, Translation& out) {
+  read_optimizer(keys, out);
+  read_schedule(keys, out);
+  out.batch = read_batch(keys, out);
   const RunLength length(keys, "num_epochs", 1, out);
   translate_saving(keys, length, out);
   read_times_per_epoch(keys, "saves_per_epoch", "output.save_every", out);
@@ -237,12 +269,13 @@ Translation translate_axolotl(const Node& root) {
   }
   if (!is_listed(adapter->text(), "lora qlora")) refuse(*adapter, "give lora or qlora");
   read_model(keys, out);
-  read_number_formats(keys, *adapter, out);
+  read_quantization(keys, *adapter, out);
+  read_precision(keys, out);
   read_adapter(keys, objective, out);
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnused);
-  keys.finish({kLacking, kTrainerLacking, kBestModel, kTargetParameters});
+  keys.finish({kLacking, kMergedShards, kTrainerLacking, kBestModel, kTargetParameters});
   return out;
 }
 

@@ -1,5 +1,7 @@
 #include "config/dialects/axolotl_data.hpp"
 
+#include <filesystem>
+
 #include "config/dialects/axolotl_prompts.hpp"
 #include "config/dialects/axolotl_templates.hpp"
 #include "config/dialects/dataset_entry.hpp"
@@ -12,10 +14,10 @@ constexpr Lacking kEntryLacking{
     "template_thinking_key=reasoning_content field_system=system field_human=human field_model=gpt weight=1 "
     "message_field_training* split_thinking input_transform input_format logprobs_field"};
 
-void translate_tokenizer(Keys& keys, Translation& out) {
+void translate_tokenizer(Keys& keys, Objective objective, Translation& out) {
   out.copy("tokenizer.path", keys.take("tokenizer_config"));
-  out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
-  translate_axolotl_template(keys, out);
+  if (objective == Objective::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
+  keys.pass_over("chat_template_kwargs");
   Entry cause = keys.take("tokens");
   std::vector<std::string> tokens = texts_of(cause);
   if (const Entry given = keys.take("special_tokens")) {
@@ -31,61 +33,107 @@ void translate_tokenizer(Keys& keys, Translation& out) {
   if (!tokens.empty()) out.set("tokenizer.add_tokens", tokens, *cause);
 }
 
-OrderedJson read_datasets(Keys& keys, const Value& list, Objective objective, Translation& out) {
+// axolotl reads `shards` for SFT alone, and `shards_idx` only beside it.
+void read_shard(Keys& entry, Objective objective, OrderedJson& rows) {
+  const Entry shards = objective == Objective::kSft ? entry.take("shards") : std::nullopt;
+  if (const int64_t count = shards ? read_as(integer(0), *shards) : 0; count > 0)
+    rows["shard"] = {{"index", entry.take_or("shards_idx", integer(0, count - 1), int64_t{0})},
+                     {"count", count}};
+  entry.pass_over("shards shards_idx preprocess_shards");
+}
+
+// A folder or a hub data set, as against files, which are all one split.
+bool has_splits(const Keys& entry) {
+  const Entry path = entry.peek("path");
+  if (!path || entry.peek("data_files data_dir")) return false;
+  std::error_code absent;
+  const std::filesystem::path name = path->text();
+  return std::filesystem::is_directory(name, absent) ||
+         !(std::filesystem::exists(name, absent) || path->text().find('*') != std::string::npos ||
+           is_listed(name.extension().string(), ".json* .ndjson .csv .tsv .txt .parquet .gz"));
+}
+
+OrderedJson read_datasets(Keys& keys, const Value& list, Objective objective, AxolotlTemplates& templates) {
   OrderedJson sources = OrderedJson::array();
   for (const Value& item : items_of(list)) {
     Keys entry = keys.inside(item);
-    translate_axolotl_template(entry, out);
-    const Entry type = entry.peek("type");
-    if (type && type->node().text == "sharegpt" && !out.settings.contains("tokenizer.chat_template"))
-      refuse(*type,
-             "alone it means Vicuna's prompt, so add `conversation: chatml`, or give `type: chat_template`");
+    templates.read_entry(entry);
     OrderedJson rows = objective == Objective::kDpo ? axolotl_dpo_rows(entry) : axolotl_sft_rows(entry);
-    // A shard is a random one.
-    if (const int64_t shards = entry.take_or("shards", integer(1), int64_t{1}); shards > 1)
-      rows["fraction"] = 1 / static_cast<double>(shards);
+    read_shard(entry, objective, rows);
+    // Our own default for evaluation would prefer `validation`.
+    if (list.key() == "test_datasets" && objective == Objective::kSft &&
+        !entry.peek("split train_on_split") && has_splits(entry))
+      rows["split"] = "test";
     for (const OrderedJson& source : dataset_sources(entry, rows)) sources.push_back(source);
-    entry.pass_over("ds_type trust_remote_code shards_idx preprocess_shards strict");
+    entry.pass_over("ds_type trust_remote_code strict temperature");
     entry.finish({kEntryLacking});
   }
   return sources;
 }
 
+// The `completion` type cuts a long text into rows before excess_length_strategy sees any.
 void translate_long_rows(Keys& keys, const OrderedJson& sources, Translation& out) {
   out.copy("data.max_length", keys.take("sequence_len"));
-  const bool has_text =
-      std::ranges::any_of(sources, [](const OrderedJson& source) { return source["format"] == "text"; });
+  const auto count = [&](const char* format) {
+    return std::ranges::count_if(sources,
+                                 [&](const OrderedJson& source) { return source["format"] == format; });
+  };
+  const bool has_text = count("text") > 0;
   out.set_default("data.too_long", has_text ? "auto" : "drop");
-  if (has_text)
-    out.notices.emplace_back("a text longer than sequence_len is truncated, not cut into several rows");
   const Entry strategy = keys.take("excess_length_strategy");
   if (strategy && !is_listed(strategy->text(), "drop truncate")) refuse(*strategy, "give drop or truncate");
-  if (strategy && strategy->text() == "truncate") out.copy("data.too_long", strategy);
+  if (strategy && strategy->text() == "truncate") {
+    if (!has_text) return out.copy("data.too_long", strategy);
+    if (count("text") < std::ssize(sources)) {
+      strategy->fail(
+          "axolotl splits long `completion` texts and truncates the other rows, but a run here has one rule; "
+          "remove it to drop those others, and pass data.too_long=truncate if all may be truncated");
+    }
+  }
+  if (has_text && count("tokens") > 0)
+    out.notices.emplace_back("long tokenized rows are split as the texts are, where axolotl drops them");
+}
+
+// Its DPO always shuffles, and several data sets are shuffled together before they are read in order.
+void translate_order(Keys& keys, Objective objective, const Entry& train, Translation& out) {
+  const Entry in_order = keys.take_if_on("curriculum_sampling");
+  if (!in_order) return;
+  const bool is_merged = train && items_of(*train).size() > 1 && !keys.peek_null("shuffle_merged_datasets") &&
+                         keys.flag("shuffle_merged_datasets", true);
+  if (objective == Objective::kDpo || is_merged) return keys.pass_over(in_order);
+  out.set("data.shuffle", false, *in_order);
 }
 
 }  // namespace
 
 bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out) {
-  translate_tokenizer(keys, out);
+  translate_tokenizer(keys, objective, out);
+  AxolotlTemplates templates(keys, out);
   const Entry train = keys.take("datasets");
-  const OrderedJson sources = train ? read_datasets(keys, *train, objective, out) : OrderedJson::array();
+  OrderedJson sources = train ? read_datasets(keys, *train, objective, templates) : OrderedJson::array();
   if (train) out.set("data.train", sources, *train);
-  translate_long_rows(keys, sources, out);
 
   const Entry size = keys.take("val_set_size");
   if (!held_out(size).is_null()) out.set("data.eval", held_out(size), *size);
   if (const Entry test = keys.take("test_datasets"); test && !is_off(test->node())) {
     if (out.settings.contains("data.eval")) test->fail("val_set_size is set too; keep one");
-    out.set("data.eval", read_datasets(keys, *test, objective, out), *test);
+    const OrderedJson held = read_datasets(keys, *test, objective, templates);
+    out.set("data.eval", held, *test);
+    sources.insert(sources.end(), held.begin(), held.end());
   }
+  translate_long_rows(keys, sources, out);
+  // A type reads its own fields and no others. data.ignore spares those that `columns` or `compose` names.
+  out.set_default("data.ignore",
+                  objective == Objective::kDpo
+                      ? OrderedJson::array({"*", "system"})
+                      : OrderedJson::array({"*", "documents", "functions", "chat_template_kwargs"}));
 
   if (const Entry inputs = keys.take_if_on("train_on_inputs"); inputs && objective == Objective::kSft) {
     out.set("data.train_on", "messages", *inputs);
   } else {
     keys.pass_over(inputs);
   }
-  if (const Entry in_order = keys.take_if_on("curriculum_sampling"))
-    out.set("data.shuffle", false, *in_order);
+  translate_order(keys, objective, train, out);
   return out.settings.contains("data.eval");
 }
 

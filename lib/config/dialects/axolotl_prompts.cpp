@@ -1,5 +1,6 @@
 #include "config/dialects/axolotl_prompts.hpp"
 
+#include "config/dialects/axolotl_chats.hpp"
 #include "config/dialects/compose_text.hpp"
 #include "core/error.hpp"
 
@@ -79,82 +80,15 @@ OrderedJson user_defined_rows(Keys type) {
   const std::string system =
       fmt::format("{} | default({})", field("system"), quoted_text(type.text_or("system_prompt", "")));
   const Fields turn{{"instruction", field("instruction")}, {"input", field("input")}};
+  const char* system_format = type.peek_blank("system_format") ? "" : "{system}";
   const std::string prompt =
-      if_else(system, take_format(type, "system_format", "{system}", {{"system", system}})) +
+      if_else(system, take_format(type, "system_format", system_format, {{"system", system}})) +
       if_else(turn.at("input"), take_format(type, "format", "{instruction} {input} ", turn),
               take_format(type, "no_input_format", "{instruction} ", {*turn.find("instruction")}));
   const std::string completion = printed(field("output"));
   type.pass_over("field");
   type.finish();
   return composed("completion", {{"prompt", prompt}, {"completion", completion}});
-}
-
-// How an entry's messages spell their properties and roles.
-class MessageSpelling {
- public:
-  explicit MessageSpelling(Keys& entry)
-      : role_(entry.text_or("message_field_role", "role")),
-        content_(entry.text_or("message_field_content", "content")),
-        drops_system_(entry.flag("drop_system_message")) {
-    if (const Entry given = entry.take("message_property_mappings")) {
-      Keys properties = entry.inside(*given);
-      role_ = properties.text_or("role", role_);
-      content_ = properties.text_or("content", content_);
-      properties.finish();
-    }
-    const Entry roles = entry.take("roles");
-    if (!roles) return;
-    entry.inside(*roles);  // Refuses anything but a map.
-    for (const Node& target : roles->node().children) {
-      // The older ShareGPT entries speak of input and output.
-      const std::string ours =
-          target.name == "input" ? "user" : (target.name == "output" ? "assistant" : target.name);
-      for (const std::string& theirs : texts_of(roles->child(target, ""))) {
-        if (theirs != ours && !is_listed(fmt::format("{}:{}", theirs, ours), "human:user gpt:assistant"))
-          roles_[theirs] = ours;
-      }
-    }
-  }
-
-  // Rows of OpenAI's or ShareGPT's form are read as they are.
-  bool is_usual() const {
-    return roles_.empty() && !drops_system_ && is_listed(role_ + ":" + content_, "role:content from:value");
-  }
-
-  // A template that gives the field's messages as JSON in the usual spelling. Text stays as it is.
-  std::string respelled(const std::string& field) const {
-    const std::string given = row_field(field) + (field == "messages" ? " | default(conversations)" : "");
-    const std::string spelled = fmt::format("(turn[{}] or turn['from'])", quoted_text(role_));
-    const std::string role = fmt::format("{0}.get({1}, {1})", roles_.dump(), spelled);
-    const std::string message = fmt::format(
-        "dict(turn, role={}, content=turn[{}] | default(turn.value)) | tojson", role, quoted_text(content_));
-    const std::string list =
-        fmt::format("[{{% for turn in ([given] if given is mapping else given){} %}}{}{}{{% endfor %}}]",
-                    drops_system_ ? " if " + role + " != 'system'" : "", printed(message),
-                    printed("'' if loop.last else ','"));
-    return fmt::format("{{% set given = {} %}}{}", given,
-                       if_else("given is string or not given", printed("given"), list));
-  }
-
- private:
-  std::string role_;
-  std::string content_;
-  bool drops_system_;
-  Json roles_ = Json::object();
-};
-
-// `columns` gives the file's name for each of our fields that holds messages.
-OrderedJson chat_rows(Keys& entry, Fields columns) {
-  const MessageSpelling spelling(entry);
-  const std::string tools = entry.text_or("field_tools", "tools");
-  if (spelling.is_usual()) {
-    if (tools != "tools") columns["tools"] = tools;
-    return {{"format", "chat"}, {"columns", columns}};
-  }
-  for (auto& [field, name] : columns) name = spelling.respelled(name);
-  columns["tools"] = if_else(
-      row_field(tools), printed(fmt::format("{0} if {0} is string else {0} | tojson", row_field(tools))));
-  return composed("chat", columns);
 }
 
 // "chatml.intel" and its kin: a fixed markup around one data set's fields.
@@ -207,9 +141,7 @@ OrderedJson axolotl_sft_rows(Keys& entry) {
   if (name == "completion")
     return {{"format", "text"}, {"columns", {{"text", entry.text_or("field", "text")}}}};
   if (!is_listed(name, "chat_template sharegpt")) return alpaca_rows(*type);
-  return chat_rows(
-      entry,
-      {{"messages", entry.text_or("field_messages", name == "sharegpt" ? "conversations" : "messages")}});
+  return axolotl_chat_rows(entry, name == "sharegpt" ? "conversations" : "messages");
 }
 
 OrderedJson axolotl_dpo_rows(Keys& entry) {
@@ -225,10 +157,7 @@ OrderedJson axolotl_dpo_rows(Keys& entry) {
   if (name == "user_defined.default") return user_defined_pairs(entry);
   if (!is_listed(name, "chat_template chat_template.default chat_template.argilla_chat"))
     return marked_up_pairs(*type);
-  Fields columns{{"chosen", entry.text_or("field_chosen", "chosen")},
-                 {"rejected", entry.text_or("field_rejected", "rejected")}};
-  if (!name.ends_with("argilla_chat")) columns["prompt"] = entry.text_or("field_messages", "messages");
-  return chat_rows(entry, std::move(columns));
+  return axolotl_chat_pairs(entry, /*has_prompt=*/!name.ends_with("argilla_chat"));
 }
 
 }  // namespace peftrun::config

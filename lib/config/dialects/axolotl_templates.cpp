@@ -67,7 +67,32 @@ std::string template_named(const Value& given, Translation& out) {
 
 }  // namespace
 
-void translate_axolotl_template(Keys& keys, Translation& out) {
+AxolotlTemplates::AxolotlTemplates(Keys& keys, Translation& out) : out_(out), files_(read(keys)) {
+  if (files_) out_.set("tokenizer.chat_template", files_->setting, files_->cause);
+}
+
+void AxolotlTemplates::read_entry(Keys& entry) {
+  const Entry type = entry.peek("type");
+  if (!type || !is_listed(type->node().text, "chat_template* sharegpt"))
+    return entry.pass_over("chat_template conversation chat_template_jinja");
+  std::optional<Choice> choice = read(entry);
+  // By the time that an entry asks for the tokenizer's own template, that is the file's.
+  const bool asks_tokenizer = !choice || choice->cause.text().starts_with("tokenizer_default");
+  if (asks_tokenizer && files_ && !files_->setting.empty()) choice = files_;
+  if (!choice && !files_ && type->text() == "sharegpt")
+    refuse(*type,
+           "alone it means Vicuna's prompt, so add `conversation: chatml`, or give `type: chat_template`");
+  if (!choice) choice = Choice{"", *type};
+  if (entries_ && entries_->setting != choice->setting) {
+    choice->cause.fail(
+        fmt::format("a run has one chat template, and {} asks for another; give all entries the same",
+                    entries_->cause.node().place));
+  }
+  entries_ = choice;
+  out_.set("tokenizer.chat_template", choice->setting, choice->cause);
+}
+
+std::optional<AxolotlTemplates::Choice> AxolotlTemplates::read(Keys& keys) {
   // `conversation` is the older key of ShareGPT entries.
   Entry name = keys.take("chat_template conversation");
   if (name && is_off(name->node())) name.reset();
@@ -75,15 +100,9 @@ void translate_axolotl_template(Keys& keys, Translation& out) {
   const Entry given =
       is_text ? (name ? keys.require("chat_template_jinja") : keys.take("chat_template_jinja")) : name;
   keys.pass_over("chat_template_jinja");
-  if (!given) return;
-  std::string choice = given->text();
-  if (!is_text) choice = choice == "tokenizer_default" ? "" : template_named(*given, out);
-
-  const auto earlier = out.settings.find("tokenizer.chat_template");
-  if (earlier != out.settings.end() && earlier->second.text != choice)
-    given->fail(
-        fmt::format("a run has one chat template, and {} gives another; keep one", earlier->second.place));
-  out.set("tokenizer.chat_template", choice, *given);
+  if (!given) return std::nullopt;
+  if (is_text) return Choice{given->text(), *given};
+  return Choice{given->text() == "tokenizer_default" ? "" : template_named(*given, out_), *given};
 }
 
 }  // namespace peftrun::config

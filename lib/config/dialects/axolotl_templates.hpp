@@ -4,8 +4,27 @@
 
 namespace peftrun::config {
 
-// Reads `chat_template` and `chat_template_jinja`, at the top or in an entry of `datasets`. A run has one
-// template, so it is an error if `out` has another.
-void translate_axolotl_template(Keys& keys, Translation& out);
+// Settles tokenizer.chat_template from `chat_template` and `chat_template_jinja`, at the top of the file and
+// in the entries of `datasets`. An entry's own wins over the file's.
+class AxolotlTemplates {
+ public:
+  // `keys` are the file's. `out` must outlive this.
+  AxolotlTemplates(Keys& keys, Translation& out);
+
+  // A run has one template, so it is an error for two entries of conversations to ask for different ones.
+  void read_entry(Keys& entry);
+
+ private:
+  struct Choice {
+    std::string setting;  // Empty for the tokenizer's own.
+    Value cause;
+  };
+
+  std::optional<Choice> read(Keys& keys);
+
+  Translation& out_;
+  std::optional<Choice> files_;
+  std::optional<Choice> entries_;
+};
 
 }  // namespace peftrun::config

@@ -120,6 +120,12 @@ Entry Keys::peek(std::string_view names) const {
   return std::nullopt;
 }
 
+Entry Keys::peek_empty(std::string_view name, bool is_quoted) const {
+  const Node* entry = map_->find(name);
+  if (entry == nullptr || !entry->is_empty() || entry->is_quoted != is_quoted) return std::nullopt;
+  return value_of(*entry);
+}
+
 Entry Keys::take_if_on(std::string_view spellings) {
   const Entry entry = take(spellings);
   return entry && read_as(boolean(), *entry) ? entry : std::nullopt;

@@ -51,6 +51,9 @@ class Keys {
   Value require(std::string_view spellings);
   // The first of these keys that is set. It is not taken.
   Entry peek(std::string_view names) const;
+  // The key if it is there as null, or as "". Mostly a tool takes these as it takes an absent key.
+  Entry peek_null(std::string_view name) const { return peek_empty(name, false); }
+  Entry peek_blank(std::string_view name) const { return peek_empty(name, true); }
 
   template <typename T>
   T take_or(std::string_view spellings, const Type<T>& type, const T& fallback) {
@@ -75,6 +78,7 @@ class Keys {
 
  private:
   Value value_of(const Node& entry) const { return {entry, prefix_ + entry.name, "a single value"}; }
+  Entry peek_empty(std::string_view name, bool is_quoted) const;
   void learn(std::string_view names);
 
   const Node* map_;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cctype>
 #include <cmath>
 
 namespace peftrun::config {
@@ -60,16 +59,6 @@ void translate_warmup(Keys& keys, Translation& out) {
 }
 
 }  // namespace
-
-void translate_targets(const Entry& targets, Translation& out) {
-  const std::vector<std::string> names = texts_of(targets);
-  if (names.empty()) return;
-  const auto fits_name = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '.';
-  };
-  const bool is_list = names.size() > 1 || std::ranges::all_of(names.front(), fits_name);
-  out.set("adapter.targets", is_list ? OrderedJson(names) : OrderedJson(names.front()), *targets);
-}
 
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out) {
   if (name && name->text() != "adamw_torch") {
@@ -188,7 +177,12 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   }
   if (const Entry given = keys.take("accelerator_config"); given && given->node().is_map()) {
     Keys accelerator = keys.inside(*given);
-    accelerator.pass_over("dispatch_batches even_batches use_* non_blocking gradient_accumulation_kwargs");
+    if (const Entry arguments = accelerator.take("gradient_accumulation_kwargs")) {
+      Keys accumulation = accelerator.inside(*arguments);
+      accumulation.pass_over("adjust_scheduler sync_*");
+      accumulation.finish({{"num_steps=1", "give it as gradient_accumulation_steps"}});
+    }
+    accelerator.pass_over("dispatch_batches even_batches use_* non_blocking");
     accelerator.finish({{"split_batches", "remove it, and pass the whole batch as train.batch_size=N"}});
   } else {
     keys.pass_over(given);

@@ -2,14 +2,8 @@
 
 #include "config/dialects/translation.hpp"
 
-// The keys that axolotl and TRL both have from transformers' Trainer and from PEFT.
+// The keys that axolotl and TRL both have from transformers' Trainer.
 namespace peftrun::config {
-
-// PEFT's choice for each family, where a file names no layers.
-constexpr const char* kPeftTargets = "q_proj|v_proj|qkv_proj|c_attn|query_key_value";
-
-// `lora_target_modules`. One value alone is a name if it looks like one, and else a regex.
-void translate_targets(const Entry& targets, Translation& out);
 
 // The rate, the betas, decay, clipping and the seed. `name` is the optimizer's.
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out);

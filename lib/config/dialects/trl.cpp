@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "config/dialects/dialects.hpp"
+#include "config/dialects/lora_targets.hpp"
 #include "config/dialects/trainer_keys.hpp"
 #include "config/dialects/trl_data.hpp"
 #include "core/error.hpp"
@@ -84,6 +85,7 @@ class TrlFile {
     read_model();
     read_adapter();
     read_tokenizer();
+    read_length();
     is_dpo_ ? read_dpo() : read_sft();
     read_training();
     pass_over_trainer_keys(keys_, out_);
@@ -158,8 +160,8 @@ class TrlFile {
     out_.copy("adapter.rank", keys_.take("lora_r"));
     out_.copy("adapter.alpha", keys_.take("lora_alpha"));
     out_.copy("adapter.rslora", keys_.take("use_rslora"));
-    translate_targets(keys_.take("lora_target_modules"), out_);
     out_.copy("adapter.modules_to_save", keys_.take("lora_modules_to_save"));
+    translate_targets(keys_.take("lora_target_modules"), out_);
     if (const Entry dora = keys_.take_if_on("use_dora")) out_.set("adapter.type", "dora", *dora);
     if (!is_dpo_) out_.copy("adapter.dropout", keys_.take("lora_dropout"));
     keys_.pass_over("lora_dropout");
@@ -180,12 +182,34 @@ class TrlFile {
       out_.set_default("data.empty_system", true);
     }
     out_.copy("data.empty_system", keys_.take("auto_insert_empty_system_msg"));
+  }
+
+  // The earlier scripts, and the earlier spelling, took null for their default.
+  void read_length() {
+    if (const Entry uncut = keys_.peek_null("max_length"); uncut && !has_mixer_)
+      out_.set("data.max_length", "none", *uncut);
     out_.copy("data.max_length", keys_.take("max_length max_seq_length"));
+  }
+
+  void read_packing() {
+    // The handbook's script packed whatever the recipe said.
+    out_.batch.packs = keys_.flag("packing", has_mixer_);
     if (const Entry given = keys_.take("dataset_kwargs")) {
       Keys arguments = keys_.inside(*given);
-      arguments.pass_over("add_special_tokens append_concat_token skip_prepare_dataset");
+      // Preparing is what truncates and packs.
+      if (const Entry raw = arguments.take_if_on("skip_prepare_dataset")) {
+        out_.set("data.max_length", "none", *raw);
+        out_.batch.packs = false;
+        keys_.pass_over(keys_.peek("max_length max_seq_length"));
+      }
+      arguments.pass_over("add_special_tokens append_concat_token");
       arguments.finish();
     }
+    if (!out_.batch.packs) return keys_.pass_over("packing_strategy");
+    if (has_mixer_) out_.set_default("data.too_long", "split");  // Its packing lost no token.
+    if (const Entry strategy = keys_.peek("packing_strategy");
+        strategy && is_listed(strategy->text(), "bfd_split bfd-requeue"))
+      out_.set("data.too_long", "split", keys_.require("packing_strategy"));
   }
 
   void read_sft() {
@@ -204,12 +228,12 @@ class TrlFile {
     }
     if (const Entry loss = keys_.take("loss_type"); loss && !is_listed(loss->text(), "nll chunked_nll"))
       refuse(*loss, "give nll");
-    // The handbook's script packed whatever the recipe said.
-    out_.batch.packs = keys_.flag("packing", has_mixer_);
-    if (!out_.batch.packs) keys_.pass_over("packing_strategy");
+    read_packing();
   }
 
   void read_dpo() {
+    out_.set_default("data.format", "preference");  // Text pairs stay text, whatever the model.
+    keys_.pass_over("dataset_kwargs");
     out_.copy("dpo.beta", keys_.take("beta"));
     translate_dpo_loss(keys_.take("loss_type"), out_);
     if (!has_mixer_) return pass_over_smoothing(keys_, "label_smoothing", out_);
@@ -224,6 +248,8 @@ class TrlFile {
 
   void read_training() {
     translate_optimizer(keys_, keys_.take("optim"), out_);
+    if (const Entry unclipped = keys_.peek_null("max_grad_norm"))
+      out_.set("train.max_grad_norm", 0, *unclipped);
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);

@@ -25,14 +25,22 @@ OrderedJson preferred_columns(const Entry& kept) {
   return columns;
 }
 
+// TRL reads none of these beside a conversation or a pair, though peftrun would.
+constexpr std::array kUnreadFields{"*", "system", "history", "documents", "functions"};
+
 // `mixture` holds the list and its test_split_size.
 void translate_list(Keys& mixture, const Value& list, Translation& out) {
   const std::vector<Value> items = items_of(list);
   OrderedJson sources = OrderedJson::array();
+  std::vector<std::string> left_out{"tools", "chat_template_kwargs"};  // By every entry's `columns`.
   for (const Value& item : items) {
     Keys entry = mixture.inside(item);
     OrderedJson extra;
-    const OrderedJson columns = preferred_columns(entry.take("columns"));
+    const Entry kept = entry.take("columns");
+    const std::vector<std::string> names = texts_of(kept);
+    std::erase_if(left_out,
+                  [&](const std::string& name) { return !kept || std::ranges::count(names, name) > 0; });
+    const OrderedJson columns = preferred_columns(kept);
     if (!columns.empty() && !out.settings.contains("data.columns")) extra["columns"] = columns;
     if (const double weight = entry.take_or("weight", positive(), 1.0); weight != 1)
       extra["fraction"] = weight;
@@ -42,6 +50,9 @@ void translate_list(Keys& mixture, const Value& list, Translation& out) {
         {{"fraction", "a share of the mixture needs each set's size, so slice them: `split: train[:1000]`"}});
   }
   out.set("data.train", sources, list);
+  std::vector<std::string> unread(kUnreadFields.begin(), kUnreadFields.end());
+  unread.insert(unread.end(), left_out.begin(), left_out.end());
+  out.set_default("data.ignore", unread);
   if (const Entry size = mixture.take("test_split_size")) out.set("data.eval", held_out(size), *size);
 }
 
@@ -82,6 +93,7 @@ void translate_mixer(Keys& keys, const Value& mixer, bool evaluates, Translation
 }  // namespace
 
 void translate_trl_data(Keys& keys, bool evaluates, Translation& out) {
+  out.set_default("data.ignore", kUnreadFields);
   if (const Entry list = keys.take("datasets"); list && !is_off(list->node())) {
     translate_list(keys, *list, out);
   } else if (const Entry name = keys.take("dataset_name")) {

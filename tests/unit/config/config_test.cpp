@@ -103,7 +103,9 @@ data:
   eval:
   format: auto
   columns: {}
+  ignore: []
   train_on: responses
+  reasoning: keep
   empty_system: false
   max_length: auto
   too_long: auto
@@ -173,9 +175,10 @@ TEST_CASE("every setting reaches its field, typed by the schema") {
 }
 
 TEST_CASE("a printed config loads back the same") {
-  const std::string change = GENERATE(
-      "train.seed=1", "data.eval=100", "data.eval=['100']", "train.eval_every=90.5s", "train.eval_every=20",
-      "train.warmup=10", "adapter.targets=[q_proj, '0']", "distributed.shard_over=node", "output.dir='~x'");
+  const std::string change =
+      GENERATE("train.seed=1", "data.eval=100", "data.eval=['100']", "train.eval_every=90.5s",
+               "train.eval_every=20", "train.warmup=10", "adapter.targets=[q_proj, '0']",
+               "distributed.shard_over=node", "output.dir='~x'", "data.max_length=none");
   const Config config = load(kEverything, {change});
   CHECK(to_json(load(to_yaml(config))) == to_json(config));
   CHECK(to_json(load(to_json(config).dump(1, '\t'))) == to_json(config));
@@ -210,7 +213,7 @@ TEST_CASE("values with several forms") {
 TEST_CASE("a source's keys are printed as they are read") {
   const std::string sources =
       R"([{"path":"o/d","subset":"s","split":"train[:5%]+test","revision":"1","fraction":2.5},)"
-      R"({"path":"e","files":["f","*"]}])";
+      R"({"path":"e","files":["f","*"],"shard":{"index":3,"count":4},"sample_by":"paragraph"}])";
   CHECK(to_json(load(to_yaml(with({"data.train=" + sources}))))["data"]["train"].dump() == sources);
 }
 
@@ -255,7 +258,11 @@ TEST_CASE("a bad file gives its line and the cause") {
 }
 
 TEST_CASE("a file that is no config") {
-  CHECK_THAT(error_of(""), ContainsSubstring("job.yaml: model.path is required"));
+  CHECK_THAT(error_of(""), ContainsSubstring("job.yaml: model.path is required, but the file sets nothing"));
+  CHECK_THAT(error_of("```yaml\n" + minimal() + "```\n"),
+             ContainsSubstring("job.yaml:1: the line is a Markdown fence"));
+  CHECK_THAT(error_of("{\n  // Ours.\n  \"model\": {\"path\": \"m\"}\n}"),
+             ContainsSubstring("job.yaml:2: `//` starts no"));
   CHECK_THAT(error_of("model: {path: m}"), ContainsSubstring("data.train is required"));
   CHECK_THAT(error_of("- a\n- b\n"), ContainsSubstring("job.yaml:1: a config is a map"));
   CHECK_THAT(error_of(","), ContainsSubstring("invalid YAML"));
@@ -300,6 +307,11 @@ TEST_CASE("a bad value gives the key and what is allowed") {
       {"data.columns={question: prompt}", "write {prompt: question}"},
       {"data.train={format: text}", "has no path"},
       {"data.train.format=text", "override data.train as a whole"},
+      {"data.train={path: a, shard: 2}", "such as {index: 0, count: 4}"},
+      {"data.train={path: a, shard: {index: 4, count: 4}}", "shard.index: '4' is too large; give at most 3"},
+      {"data.train={path: a, shard: {idx: 1, count: 4}}", "did you mean index?"},
+      {"data.train={path: a, sample_by: page}", "give line, paragraph or document"},
+      {"data.max_length=1", "none, or a whole number"},
       {"data.train={path: a, colums: {}}", "did you mean columns?"},
   }));
   CHECK_THAT(error_of(minimal(), {assignment}), ContainsSubstring(message));
