@@ -221,6 +221,16 @@ bool has_no_break_space_as_syntax(std::string_view line) {
   return at != std::string_view::npos && (at == line.find_first_not_of(' ') || line[at - 1] == ':');
 }
 
+// YAML would take one for the start of the next key.
+void refuse_json_comments(const std::vector<std::string>& lines, std::string_view file) {
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const size_t start = lines[i].find_first_not_of(" \t");
+    if (start != std::string::npos && lines[i].compare(start, 2, "//") == 0)
+      throw InputError("{}:{}: `//` starts no comment in JSON or YAML; remove the line, or use `#`", file,
+                       i + 1);
+  }
+}
+
 std::string flow_text(const Node& node) {
   if (!node.is_list() && !node.is_map()) return node.text;
   std::vector<std::string> items;
@@ -261,6 +271,7 @@ Node parse_yaml_file(std::string_view text, std::string_view file) {
   std::vector<std::string> lines = split_lines(text);
   // yaml-cpp overlooks a quote that is never closed if white space ends the text.
   while (!lines.empty() && lines.back().find_first_not_of(" \t") == std::string::npos) lines.pop_back();
+  if (text.starts_with('{') || text.starts_with("//")) refuse_json_comments(lines, file);
   TreeBuilder builder(file, "");
   try {
     return build(join(lines, "\n"), builder);
@@ -274,10 +285,6 @@ Node parse_yaml_file(std::string_view text, std::string_view file) {
       if (lines[i].starts_with("```")) {
         throw InputError("{}:{}: the line is a Markdown fence, not YAML; remove it and its partner", file,
                          i + 1);
-      }
-      if (const size_t start = lines[i].find_first_not_of(' ');
-          start != std::string::npos && lines[i].compare(start, 2, "//") == 0) {
-        throw InputError("{}:{}: `//` starts no comment in YAML or JSON; use `#`", file, i + 1);
       }
       if (has_no_break_space_as_syntax(lines[i])) {
         throw InputError("{}:{}: the line holds a no-break space; use plain spaces", file, i + 1);
