@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "config/load.hpp"
+#include "config/no_max_length.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/random.hpp"
@@ -134,6 +135,18 @@ Dataset whole(const Corpus& corpus) {
   return corpus.select([](int64_t) { return true; }, Corpus::Repeats::kByFraction);
 }
 
+void warn_of_long_rows(const Datasets& datasets, const ModelLimits& limits) {
+  int64_t longest = 0;
+  for (const Dataset* dataset : {&datasets.train, &datasets.eval}) {
+    for (int64_t i = 0; i < dataset->size(); ++i)
+      longest = std::max(longest, (*dataset)[i].longest_sequence());
+  }
+  if (limits.max_positions > 0 && longest > limits.max_positions) {
+    log::warn("the longest row has {} tokens, above the model's limit of {} positions; set data.max_length",
+              longest, limits.max_positions);
+  }
+}
+
 void report(std::string_view name, const Dataset& dataset) {
   if (dataset.empty()) return;
   log::info("{}: {}, {}, {}", name, counted(dataset.size(), "example"),
@@ -158,7 +171,8 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .objective = config.train.objective,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
                             .reasoning = data.reasoning};
-  if (limits.max_positions > 0 && max_length(config, limits) > limits.max_positions) {
+  const bool is_uncut = data.max_length == kNoMaxLength;
+  if (limits.max_positions > 0 && !is_uncut && max_length(config, limits) > limits.max_positions) {
     log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
               *config.data.max_length, limits.max_positions);
   }
@@ -187,6 +201,7 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   datasets.eval_counts = eval.counts();
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
   datasets.is_chat = train_part.is_chat();
+  if (is_uncut) warn_of_long_rows(datasets, limits);
   report("training data", datasets.train);
   report("evaluation data", datasets.eval);
   return datasets;

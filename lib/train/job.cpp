@@ -12,6 +12,7 @@
 #include "comm/cores.hpp"
 #include "comm/placement.hpp"
 #include "config/load.hpp"
+#include "config/no_max_length.hpp"
 #include "core/log.hpp"
 #include "core/sha256.hpp"
 #include "data/chat_setup.hpp"
@@ -115,9 +116,10 @@ class JobCheck {
       shape.frozen_parameters += count_parameters(adapters_[i].spec);
     if (job_.config.train.objective == Objective::kDpo && files_.adapter())
       shape.frozen_parameters += count_parameters(shape.adapter);
+    const int64_t length = max_length(job_.config, {.max_positions = spec_.max_positions});
     shape.data = has_data ? DataShape::of(job_.data, job_.config)
-                          : DataShape::of_full_rows(
-                                job_.config, max_length(job_.config, {.max_positions = spec_.max_positions}));
+                          : DataShape::of_full_rows(job_.config,
+                                                    length == kNoMaxLength ? spec_.max_positions : length);
     return shape;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/load.hpp"
+#include "config/no_max_length.hpp"
 #include "config/settings.hpp"
 #include "core/log.hpp"
 #include "formats/json_fields.hpp"
@@ -46,6 +47,10 @@ void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {
   if (trains && config.train.router_aux_loss > 0 && model.experts.count == 0) {
     throw InputError("{}: this {} model has no experts; remove the setting",
                      describe_key(config, "train.router_aux_loss"), model.family->model_type);
+  }
+  if (model.ropes.empty() && config.data.max_length == kNoMaxLength) {
+    log::info("this model has learned only {} positions, so that is data.max_length", model.max_positions);
+    config.data.max_length = model.max_positions;
   }
   if (model.ropes.empty() && config.data.max_length.value_or(0) > model.max_positions) {
     throw InputError("{}: this model has learned only {} positions; lower it to that",
