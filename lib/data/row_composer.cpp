@@ -21,7 +21,9 @@ std::optional<RawRow> RowComposer::compose(const std::string& file, const RawRow
 
   const OrderedJson given = OrderedJson::parse(raw.json);
   OrderedJson fields = OrderedJson::object();
+  OrderedJson null_fields = OrderedJson::array();
   for (const auto& [name, value] : given.items()) {
+    if (value.is_null()) null_fields.push_back(name);
     if (!value.is_null()) fields[name] = value.is_number_float() ? OrderedJson(row.text(name)) : value;
   }
 
@@ -30,6 +32,7 @@ std::optional<RawRow> RowComposer::compose(const std::string& file, const RawRow
     const jinja::Value all = jinja::Value::from_json(fields);
     jinja::Entries variables = all.entries();
     jinja::put(variables, jinja::Value("row"), all);
+    jinja::put(variables, jinja::Value("null_fields"), jinja::Value::from_json(null_fields));
     for (const auto& [field, source] : templates_) composed[field] = source->render(variables, {}).str();
   } catch (const std::runtime_error& error) {
     row.fail(fmt::format("{}; the row has {}", error.what(), row.describe_fields()));

@@ -279,6 +279,7 @@ def test_axolotls_types_differ_in_what_they_make_of_a_system_field(chat_model, t
         ({**chat, "drop_system_message": True}, {"messages": turns}),
         ({**chat, "drop_system_message": True}, {"messages": [system, turns[0], system, turns[1]]}),
         ({"type": own}, {"instruction": "Q", "output": "A"}),
+        ({"type": {**own, "system_format": None}}, {"system": None, "instruction": "Q", "output": "A"}),
         ({"type": "completion"}, {"text": "QA"}),
     ]
     rows = axolotl_preview(chat_model, tmp_path, [(keys, {"system": "S", **row}) for keys, row in entries])
@@ -288,8 +289,7 @@ def test_axolotls_types_differ_in_what_they_make_of_a_system_field(chat_model, t
         f"<system>\nT</s>\n{question}{reply}",
         f"{question}{reply}",
         f"{question}<system>\nT</s>\n{reply}",
-        "Q|A</s>|",
-        "Q|A</s>|",
+        *["Q|A</s>|"] * 3,
     ]
 
 

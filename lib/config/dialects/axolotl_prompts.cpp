@@ -77,8 +77,11 @@ OrderedJson user_defined_rows(Keys type) {
   const auto field = [&](const char* name) {
     return row_field(type.text_or(std::string("field_") + name, name));
   };
+  // system_prompt stands in for a field that is absent, and not for one that is null.
+  const std::string system_field = type.text_or("field_system", "system");
   const std::string system =
-      fmt::format("{} | default({})", field("system"), quoted_text(type.text_or("system_prompt", "")));
+      fmt::format("{} | default('' if {} in null_fields else {})", row_field(system_field),
+                  quoted_text(system_field), quoted_text(type.text_or("system_prompt", "")));
   const Fields turn{{"instruction", field("instruction")}, {"input", field("input")}};
   const char* system_format = type.peek_blank("system_format") ? "" : "{system}";
   const std::string prompt =
