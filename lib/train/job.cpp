@@ -54,7 +54,7 @@ class JobCheck {
     job_.memory = MemoryPlan::as_configured(job_.config, job_.compute.device.is_cuda());
     for (const fs::path& folder : files_.base_adapters()) adapters_.push_back(read_adapter(folder));
     if (files_.adapter()) adapters_.push_back(read_adapter(*files_.adapter()));
-    builds_on_chat_ = builds_on_chat();
+    templates_pairs_ = job_.config.train.objective == Objective::kDpo && builds_on_chat();
     drop_included_adapters();
     for (const InputAdapter& adapter : adapters_) job_.adapter_files.add(adapter.weights_file);
     if (trains_ && files_.adapter()) check_continuation(job_.config, adapters_.back().spec, spec_);
@@ -166,7 +166,7 @@ class JobCheck {
 
  private:
   TextTools text_tools() const {
-    return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr, builds_on_chat_ && chat_};
+    return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr, templates_pairs_ && chat_};
   }
 
   InputAdapter read_adapter(const fs::path& folder) {
@@ -293,7 +293,7 @@ class JobCheck {
   Job& job_;
   const JobFiles& files_;
   bool trains_;
-  bool builds_on_chat_ = false;
+  bool templates_pairs_ = false;
   ModelSpec spec_;
   ModelSpec resized_;                   // With the vocabulary that the adapters and new tokens give it.
   std::vector<InputAdapter> adapters_;  // The frozen ones, then the one on top.

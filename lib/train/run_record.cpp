@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "adapter/plan.hpp"
 #include "config/load.hpp"
+#include "config/overrides.hpp"
 #include "core/file_digest.hpp"
 #include "core/home_folder.hpp"
 #include "core/version.hpp"
@@ -30,10 +32,24 @@ bool is_same_path(const Json& one, const Json& other) {
   return fs::equivalent(first, second, absent);
 }
 
-// A line for each setting that differs, other than in the spelling of a path.
-std::vector<std::string> changed_settings(Json saved, const Config& config) {
-  const Config shareable = shareable_config(config);
+// Whether adapter.targets as it was `saved` names the layers that the job adapts.
+bool names_same_layers(const Json& saved, const Job& job) try {
+  Config earlier = job.config;
+  earlier.adapter.targets =
+      config_from_overrides(std::vector{"adapter.targets=" + saved.dump()}).adapter.targets;
+  return plan_new_adapter(earlier, job.frozen).targets() ==
+         plan_new_adapter(job.config, job.frozen).targets();
+} catch (const InputError&) {
+  return false;
+}
+
+// A line for each setting that differs, other than in the spelling of a path or of the targets.
+std::vector<std::string> changed_settings(Json saved, const Job& job) {
+  const Config shareable = shareable_config(job.config);
   const Json now = to_json(shareable);
+  if (const Json::json_pointer place("/adapter/targets");
+      saved.contains(place) && saved[place] != now[place] && names_same_layers(saved[place], job))
+    saved[place] = now[place];
   for (const char* key : {"/model/path", "/tokenizer/path", "/tokenizer/chat_template"}) {
     const Json::json_pointer place(key);
     if (saved.contains(place) && is_same_path(saved[place], now[place])) saved[place] = now[place];
@@ -112,7 +128,7 @@ std::optional<StoredRun> read_run_record(const fs::path& folder, const Job& job,
                 .steps = planned.is_number_integer() ? planned.get<int64_t>() : steps,
                 .files = read_files(*record)};
   const Json saved = record->required(&JsonFields::object, "config").json();
-  std::vector<std::string> settings = changed_settings(saved, job.config);
+  std::vector<std::string> settings = changed_settings(saved, job);
 
   const JsonFields fingerprints = record->required(&JsonFields::object, "fingerprints");
   std::set<std::string> contents;

@@ -145,9 +145,10 @@ def test_a_checkpoint_that_cannot_be_read_is_not_damaged_and_an_edited_file_outl
     assert contents(checkpoints / "kept-from-step-1").keys() == {"chat_template.jinja", "adapter_config.json"}
 
 
-def test_another_spelling_of_a_path_is_the_same_run(job, tiny_model):
+def test_another_spelling_of_a_path_or_of_the_targets_is_the_same_run(job, tiny_model):
     (job.folder / "base").symlink_to(tiny_model)
     first = {"model.path": "base", "tokenizer.path": "base", "data.train": "train.jsonl"}
+    first["adapter.targets"] = ".*_proj"
     second = {"model.path": "base/", "tokenizer.path": tiny_model, "data.train": ["./train.jsonl"]}
     job.call("train", first, ["--stop-after", 1], code=75, cwd=job.folder)
     assert "step-1" in job.call("train", second, cwd=job.folder).stderr
