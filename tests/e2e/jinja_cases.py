@@ -105,7 +105,25 @@ missing is mapping, missing is not none, range is callable
 2 is gt 1 and 2 is le 2, 1 is ne 1 or 1 is eq 1, 1 is lt(0), tools is none, documents is none, add_generation_prompt
 """
 
+# `m` is Markup. A list prints which of its items are.
+MARKUP = """
+m, m + odd, odd + m, m + m, m ~ odd, m * 2, 2 * m, m * 0, m | e, odd | e | e, m | forceescape, 1 | safe, none | e
+m is escaped, odd is escaped, m is string, m == m ~ '', [m, m ~ ''] | unique | list, {m: 1}[m ~ ''], m | tojson
+m[0], m[1:], m[::2], m | list, m | first, m | last, m | reverse, m | string, m | default('x'), missing | safe
+m | trim, m | trim('<'), m | upper, m | lower, m | capitalize, m | title, m | center(20), m | replace('a', '<')
+[m, odd] | join(m), m.join([odd, m, 1]), '<'.join([m, m]), m.replace('a', '<'), m.replace('<', m), odd.replace('q', m)
+m.strip('<'), m.split(), m.rsplit('<', 1), m.splitlines(), m.partition('&'), m.rpartition('x'), odd.partition('q' | e)
+m.title(), m.upper(), m.ljust(20), m.zfill(20), m.removeprefix('<'), m.removesuffix('x'), m.find('<'), '<' in m
+('%s %r %5s %d' | safe) % ('<', '<', '>', 2), ('%(a)s' | safe) % {'a': m}, '%s<' % m, '%s %r' | safe | format([odd], m)
+('{} {} {!r} {!s} {:>3}' | safe).format(odd, m, '<', m, '<'), '{}{}'.format(m, '<')
+m | indent('>', true), m | indent(2, blank=true), 'a<\\n<' | indent(m), 'a<\\n\\n<' | indent(m, true, true)
+m | truncate(4, true, '<', 0), m | truncate(6, end='<', leeway=0), odd | truncate(20, true, m, 0), m | truncate(99)
+"""
+MARKUP_START = "{% set m = '<a> & b\\n\\n\"c' | safe %}"
+
 TEMPLATES = [*WHITE_SPACE, *STATEMENTS, *(f"{{{{ [{line}] }}}}" for line in EXPRESSIONS.strip().split("\n"))]
+TEMPLATES += [f"{MARKUP_START}{{{{ [{line}] }}}}" for line in MARKUP.strip().split("\n")]
+TEMPLATES.append(MARKUP_START + "{% macro f() %}{{ m }}{% endmacro %}{% set b %}{{ m }}{% endset %}{{ [f(), b] }}")
 
 # transformers refuses these too.
 FAULTY = [
@@ -113,6 +131,8 @@ FAULTY = [
     "{{ missing + 'a' }}",
     "{{ 'a' + 1 }}",
     "{{ 'a' + none }}",
+    "{{ 'a' | safe + 1 }}",
+    "{{ ('{:>3}' | safe).format('a' | safe) }}",
     "{{ 1 in 'a' }}",
     "{{ 1 < 'a' }}",
     "{{ 1 // 0 }}",

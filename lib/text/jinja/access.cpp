@@ -59,7 +59,7 @@ Value slice_text(const MarkedText& text, const Value& start, const Value& stop, 
   if (taken.step == 1) return text.part(starts[taken[0]], starts[taken[taken.count]]);
   MarkedText result;
   for (int64_t i = 0; i < taken.count; ++i) result.append(text.part(starts[taken[i]], starts[taken[i] + 1]));
-  return result;
+  return std::move(result).as_markup(text.is_markup());
 }
 
 }  // namespace

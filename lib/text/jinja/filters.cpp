@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/markup.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
@@ -45,12 +46,12 @@ Value as_string(const Call& call) {
 }
 
 Value trim(const Call& call) {
-  return find_string_method("strip")({call.context, to_text(call.self), call.positional, call.named});
+  return find_string_method("strip")({call.context, soft_text(call.self), call.positional, call.named});
 }
 
 template <Case kCase>
 Value in_case(const Call& call) {
-  return recase(to_text(call.alone()), kCase);
+  return recase(kCase == Case::kTitleFilter ? to_text(call.alone()) : soft_text(call.alone()), kCase);
 }
 
 Value replace_in(const Call& call) {
@@ -58,27 +59,25 @@ Value replace_in(const Call& call) {
   return replace(to_text(call.self), to_text(old).str(), to_text(with), most.is_none() ? -1 : most.integer());
 }
 
-Value escape(const Call& call) {
-  constexpr std::pair<const char*, const char*> kEntities[]{
-      {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
-  MarkedText result = to_text(call.alone());
-  for (const auto& [letter, entity] : kEntities) result = replace(result, letter, MarkedText(entity), -1);
-  return result;
-}
+Value escape(const Call& call) { return escaped(soft_text(call.alone())); }
 
+// In Jinja's own steps, which decide what is escaped if the text or the margin is Markup.
 Value indent(const Call& call) {
   const auto [width, first, blank] = call.bind({{"width", 4}, {"first", false}, {"blank", false}});
-  const Value margin = as_indent(width);
-  MarkedText source = call.self.text();
-  source.append("\n");
-  const std::vector<MarkedText> lines = split_lines(source, false);
-  MarkedText result;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    if (i > 0) result.append("\n");
-    if (i == 0 ? first.is_true() : blank.is_true() || lines[i].size() > 0) result.append(margin.str());
-    result.append(lines[i]);
+  const bool is_markup = call.self.text().is_markup();
+  const MarkedText newline = MarkedText("\n").as_markup(is_markup);
+  const MarkedText margin = is_markup ? to_text(as_indent(width)).as_markup(true) : as_indent(width).text();
+  const std::vector<MarkedText> lines = split_lines(added(call.self.text(), newline), false);
+  MarkedText result = lines.front();
+  if (blank.is_true()) {
+    result = joined(added(newline, margin), {lines.begin(), lines.end()});
+  } else if (lines.size() > 1) {
+    Values rest;
+    for (size_t i = 1; i < lines.size(); ++i)
+      rest.emplace_back(lines[i].size() > 0 ? added(margin, lines[i]) : lines[i]);
+    result = added(result, added(newline, joined(newline, rest)));
   }
-  return result;
+  return first.is_true() ? added(margin, result) : result;
 }
 
 Value truncate(const Call& call) {
@@ -88,14 +87,13 @@ Value truncate(const Call& call) {
   if (call.self.length() <= apply(Operator::kAdd, length, leeway).integer()) return call.self;
   MarkedText kept = get_slice(call.self, None(), length.integer() - end.length(), None()).text();
   if (!cuts_words.is_true()) kept = split(kept, " ", 1, Side::kRight).front();
-  kept.append(end.text());
-  return kept;
+  return added(kept, end.text());
 }
 
 Value format(const Call& call) {
   const Value values =
       call.named.empty() ? Value::list(call.positional, ListKind::kTuple) : Value::dict(call.named);
-  return percent_format(to_text(call.self), values);
+  return percent_format(soft_text(call.self), values);
 }
 
 Value count_words(const Call& call) {
@@ -177,7 +175,7 @@ constexpr NamedBuiltin kFilters[]{
     {"default", or_default},
     {"d", or_default},
     {"string", as_string},
-    {"safe", as_string},
+    {"safe", [](const Call& call) -> Value { return to_text(call.alone()).as_markup(true); }},
     {"trim", trim},
     {"upper", in_case<Case::kUpper>},
     {"lower", in_case<Case::kLower>},
@@ -186,10 +184,11 @@ constexpr NamedBuiltin kFilters[]{
     {"replace", replace_in},
     {"escape", escape},
     {"e", escape},
+    {"forceescape", [](const Call& call) -> Value { return escaped(to_text(call.alone())); }},
     {"indent", indent},
     {"center",
      [](const Call& call) -> Value {
-       return pad(to_text(call.self), call.bind({{"width", 80}})[0].integer(), Side::kBoth, " ");
+       return pad(soft_text(call.self), call.bind({{"width", 80}})[0].integer(), Side::kBoth, " ");
      }},
     {"truncate", truncate},
     {"format", format},

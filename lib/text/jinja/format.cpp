@@ -1,6 +1,7 @@
 // Python's two kinds of format string, on top of fmt, whose specifications follow Python's.
 #include <algorithm>
 
+#include "text/jinja/markup.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
 
@@ -11,7 +12,7 @@ constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 MarkedText apply_specification(const Value& value, std::string_view specification) {
-  if (specification.empty()) return to_text(value);
+  if (specification.empty()) return soft_text(value);
   constexpr int kMostDigits = 4;  // Of a width or a precision.
   int digits = 0;
   for (const char letter : specification) {
@@ -37,12 +38,12 @@ MarkedText apply_specification(const Value& value, std::string_view specificatio
 }
 
 // `options` are the flags, width and precision between the % and the `type`.
-MarkedText apply_percent(const Value& value, std::string_view options, char type) {
+MarkedText apply_percent(const MarkedText& pattern, const Value& value, std::string_view options, char type) {
   const size_t flags_end = std::min(options.find_first_not_of("-+ #0"), options.size());
   const auto has = [&](char flag) { return options.substr(0, flags_end).find(flag) != kNowhere; };
   const std::string_view size = options.substr(flags_end);
   if (type == 's' || type == 'r') {
-    const Value string = type == 's' ? to_text(value) : to_repr(value);
+    const Value string = escaped_for(pattern, type == 's' ? soft_text(value) : to_repr(value));
     return apply_specification(string, size.empty() ? "" : fmt::format("{}{}", has('-') ? '<' : '>', size));
   }
   std::string specification = has('-') ? "<" : "";
@@ -84,13 +85,13 @@ MarkedText percent_format(const MarkedText& pattern, const Value& arguments) {
       continue;
     }
     if (value == nullptr && used == values.size()) throw Fault("the format has more places than values");
-    out.append(apply_percent(value != nullptr ? *value : values[used++], source.substr(at, type - at),
-                             source[type]));
+    out.append(apply_percent(pattern, value != nullptr ? *value : values[used++],
+                             source.substr(at, type - at), source[type]));
   }
   if (used < values.size() && arguments.if_dict() == nullptr)
     throw Fault("the format has fewer places than values");
   out.append(pattern.part(done, source.size()));
-  return out;
+  return std::move(out).as_markup(pattern.is_markup());
 }
 
 MarkedText brace_format(const MarkedText& pattern, const Values& positional, const Entries& named) {
@@ -110,18 +111,22 @@ MarkedText brace_format(const MarkedText& pattern, const Values& positional, con
     const size_t colon = std::min(field.find(':'), field.size());
     std::string name(field.substr(0, colon));
     const bool as_repr = name.ends_with("!r");
-    if (as_repr || name.ends_with("!s")) name.resize(name.size() - 2);
+    const bool as_text = name.ends_with("!s");
+    if (as_repr || as_text) name.resize(name.size() - 2);
     const Value* value = find(named, name);
     if (name.size() < 4 && name.find_first_not_of(kDigits) == kNowhere) {
       const size_t index = name.empty() ? used++ : std::stoul(name);
       if (index < positional.size()) value = &positional[index];
     }
     if (value == nullptr) throw Fault("the format has no value for {{{}}}", field);
-    out.append(apply_specification(as_repr ? to_repr(*value) : *value,
-                                   field.substr(std::min(colon + 1, field.size()))));
+    const Value converted = as_repr ? Value(to_repr(*value)) : (as_text ? Value(to_text(*value)) : *value);
+    const std::string_view specification = field.substr(std::min(colon + 1, field.size()));
+    if (pattern.is_markup() && !specification.empty() && soft_text(converted).is_markup())
+      throw Fault("the format '{}' is not supported for Markup", specification);
+    out.append(escaped_for(pattern, apply_specification(converted, specification)));
   }
   out.append(pattern.part(done, source.size()));
-  return out;
+  return std::move(out).as_markup(pattern.is_markup());
 }
 
 }  // namespace peftrun::jinja

@@ -85,7 +85,8 @@ Value unique(const Call& call) {
   for (const auto& [key, item] : keyed_by_arguments(call)) {
     // 1, 1.0 and true are one key.
     const bool is_small = key.is_number() && std::abs(key.number()) < 0x1p53;
-    if (seen.insert(to_repr(is_small ? Value(key.number()) : key).str()).second) items.push_back(item);
+    const Value plain = key.if_text() != nullptr ? Value(key.str()) : key;  // So are Markup and its text.
+    if (seen.insert(to_repr(is_small ? Value(key.number()) : plain).str()).second) items.push_back(item);
   }
   return iterator(std::move(items));
 }
@@ -155,6 +156,7 @@ template <bool kFirst>
 Value end_item(const Call& call) {
   const std::shared_ptr<const List> list = call.alone().iterate();
   if (list->items.empty()) return {};
+  if (!kFirst && call.self.if_text() != nullptr) return get_item(call.self, -1);  // Markup stays Markup.
   return kFirst ? list->items.front() : list->items.back();
 }
 

@@ -12,6 +12,11 @@ void check_size(size_t bytes, size_t marks) {
     throw Fault("the template makes a text of more than {} MiB", kMaxTextBytes >> 20U);
 }
 
+bool continues(const Mark& last, const Mark& next) {
+  return last.label == next.label && next.label != kGenerated && last.span.end == next.span.begin &&
+         last.source.end == next.source.begin && last.is_verbatim() && next.is_verbatim();
+}
+
 }  // namespace
 
 MarkedText::MarkedText(std::string bytes) : bytes_(std::move(bytes)) {
@@ -30,14 +35,13 @@ void MarkedText::append(std::string_view bytes) {
 
 void MarkedText::append(const MarkedText& other) {
   check_size(size() + other.size(), marks_.size() + other.marks_.size());
-  for (const auto& [span, label] : other.marks_) {
-    const Span moved{span.begin + size(), span.end + size()};
-    const bool continues =
-        !marks_.empty() && marks_.back().label == label && marks_.back().span.end == moved.begin;
-    if (continues && label != kGenerated) {
-      marks_.back().span.end = moved.end;
+  for (Mark mark : other.marks_) {
+    mark.span = {mark.span.begin + size(), mark.span.end + size()};
+    if (!marks_.empty() && continues(marks_.back(), mark)) {
+      marks_.back().span.end = mark.span.end;
+      marks_.back().source.end = mark.source.end;
     } else {
-      marks_.push_back({moved, label});
+      marks_.push_back(mark);
     }
   }
   spend(1 + other.marks_.size());
@@ -48,12 +52,15 @@ void MarkedText::append(const MarkedText& other) {
 MarkedText MarkedText::part(size_t begin, size_t end) const {
   MarkedText result(bytes_.substr(begin, end - begin));
   spend(2 + marks_.size());
-  for (const auto& [span, label] : marks_) {
+  result.is_markup_ = is_markup_;
+  for (const Mark& mark : marks_) {
+    const auto& [span, label, source] = mark;
     const size_t from = std::max(span.begin, begin);
     const size_t to = std::min(span.end, end);
     // An empty mark still says where an empty or stripped text went.
-    if (from < to || (from == to && (span.begin == span.end || begin == end)))
-      result.marks_.push_back({{from - begin, to - begin}, label});
+    if (from > to || (from == to && span.begin != span.end && begin != end)) continue;
+    const Span kept{source.begin + from - span.begin, source.begin + to - span.begin};
+    result.marks_.push_back({{from - begin, to - begin}, label, mark.is_verbatim() ? kept : source});
   }
   result.count_bytes();
   return result;
@@ -62,8 +69,9 @@ MarkedText MarkedText::part(size_t begin, size_t end) const {
 MarkedText MarkedText::respelled(std::string bytes) const {
   MarkedText result(std::move(bytes));
   const auto move = [&](size_t at) { return at == size() ? result.size() : std::min(at, result.size()); };
-  for (const auto& [span, label] : marks_)
-    result.marks_.push_back({{move(span.begin), move(span.end)}, label});
+  result.is_markup_ = is_markup_;
+  for (const auto& [span, label, source] : marks_)
+    result.marks_.push_back({{move(span.begin), move(span.end)}, label, source});
   result.count_bytes();
   return result;
 }

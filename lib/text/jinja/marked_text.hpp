@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "text/jinja/budget.hpp"
@@ -13,6 +14,10 @@ namespace peftrun::jinja {
 struct Mark {
   Span span;  // May be empty.
   int32_t label = 0;
+  Span source;  // The bytes of the labelled text that it stands for.
+
+  // Each of its bytes stands for one of the source's.
+  bool is_verbatim() const { return span.end - span.begin == source.end - source.begin; }
   bool operator==(const Mark&) const = default;
 };
 
@@ -31,7 +36,14 @@ class MarkedText {
   size_t size() const { return bytes_.size(); }
   const std::vector<Mark>& marks() const { return marks_; }
 
-  void mark_all(int32_t label) { marks_.push_back({{0, size()}, label}); }
+  void mark_all(int32_t label) { marks_.push_back({{0, size()}, label, {0, size()}}); }
+
+  // As markup.hpp has it. Parts and other spellings of Markup are Markup, and appending changes nothing.
+  bool is_markup() const { return is_markup_; }
+  MarkedText as_markup(bool is_markup) && {
+    is_markup_ = is_markup;
+    return std::move(*this);
+  }
 
   // Both throw Fault past kMaxTextBytes.
   void append(std::string_view bytes);
@@ -49,6 +61,7 @@ class MarkedText {
   std::string bytes_;
   std::vector<Mark> marks_;
   Held held_;
+  bool is_markup_ = false;
 };
 
 }  // namespace peftrun::jinja

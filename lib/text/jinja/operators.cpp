@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "text/jinja/markup.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
 
@@ -70,7 +71,7 @@ Value concatenate(const Value& left, const Value& right) {
 Value add(const Value& left, const Value& right) {
   if (left.if_text() != nullptr) {
     if (right.if_text() == nullptr) right.reject("a string to add to a string");
-    return concatenate(left, right);
+    return added(left.text(), right.text());
   }
   if (left.if_list() == nullptr) {
     if (!left.is_number()) left.reject("a string, a number or a list to add to");
@@ -91,7 +92,7 @@ Value repeat(const Value& sequence, int64_t times) {
       repeated.append(MarkedText(repeated));
       if (((times >> bit) & 1) != 0) repeated.append(*string);
     }
-    return repeated;
+    return std::move(repeated).as_markup(string->is_markup());
   }
   const List& list = *sequence.if_list();
   Values items;

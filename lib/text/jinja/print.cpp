@@ -45,11 +45,13 @@ void print_repr(const Value& value, MarkedText& out) {
   if (value.is_undefined()) return out.append("Undefined");
   if (value.if_text() == nullptr) return print(value, out);
   const auto holds = [&](char quote) { return value.str().find(quote) != std::string::npos; };
+  if (value.text().is_markup()) out.append("Markup(");
   print_quoted(value.text(), holds('\'') && !holds('"') ? '"' : '\'', out, [](uint32_t code) {
     if (is_printable(code)) return std::string();
     if (code < 0x100) return fmt::format("\\x{:02x}", code);
     return code < 0x10000 ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
   });
+  if (value.text().is_markup()) out.append(")");
 }
 
 void print_list(const List& list, MarkedText& out) {

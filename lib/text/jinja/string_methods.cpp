@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/markup.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
@@ -36,8 +37,13 @@ template <Side kSide>
 Value partition(const Call& call) {
   const Value separator = call.only_argument();
   const std::vector<MarkedText> parts = split(call.self.text(), separator.str(), 1, kSide);
-  if (parts.size() == 2) return Value::list({parts[0], separator, parts[1]}, ListKind::kTuple);
-  return Value::list(kSide == kLeft ? Values{call.self, "", ""} : Values{"", "", call.self},
+  const bool is_markup = call.self.text().is_markup();
+  if (parts.size() == 2) {
+    const Value middle = is_markup ? Value(to_text(separator).as_markup(true)) : separator;
+    return Value::list({parts[0], middle, parts[1]}, ListKind::kTuple);
+  }
+  const Value empty = MarkedText().as_markup(is_markup);
+  return Value::list(kSide == kLeft ? Values{call.self, empty, empty} : Values{empty, empty, call.self},
                      ListKind::kTuple);
 }
 
@@ -95,18 +101,10 @@ Value count(const Call& call) {
 
 Value replace_in(const Call& call) {
   const auto [old, with, most] = call.bind({{"old"}, {"new"}, {"count", -1}});
-  return replace(call.self.text(), old.str(), with.text(), most.integer());
+  return replace(call.self.text(), old.str(), escaped_for(call.self.text(), with.text()), most.integer());
 }
 
-Value join(const Call& call) {
-  const std::shared_ptr<const List> list = call.only_argument().iterate();
-  MarkedText joined;
-  for (const Value& item : list->items) {
-    if (&item != &list->items.front()) joined.append(call.self.text());
-    joined.append(item.text());
-  }
-  return joined;
-}
+Value join(const Call& call) { return joined(call.self.text(), call.only_argument().iterate()->items); }
 
 template <Case kCase>
 Value in_case(const Call& call) {
@@ -116,7 +114,7 @@ Value in_case(const Call& call) {
 template <Side kFilled>
 Value justify(const Call& call) {
   const auto [width, fill] = call.bind({{"width"}, {"fillchar", " "}});
-  return pad(call.self.text(), width.integer(), kFilled, fill.str());
+  return pad(call.self.text(), width.integer(), kFilled, escaped_for(call.self.text(), fill.text()).str());
 }
 
 Value zero_fill(const Call& call) {

@@ -161,13 +161,15 @@ MarkedText replace(const MarkedText& text, std::string_view old, const MarkedTex
   };
   for (size_t at = next_from(0); at != std::string::npos && most != 0; --most) {
     result.append(text.part(copied, at));
-    result.append(with);
     copied = at + old.size();
+    // Text without marks of its own is another spelling of what it replaces.
+    const bool respells = !old.empty() && with.size() > 0 && with.marks().empty();
+    result.append(respells ? text.part(at, copied).respelled(with.str()) : with);
     if (old.empty() && at == text.size()) break;
     at = next_from(old.empty() ? at + character_at(text.str(), at).size : copied);
   }
   result.append(text.part(copied, text.size()));
-  return result;
+  return std::move(result).as_markup(text.is_markup());
 }
 
 MarkedText recase(const MarkedText& text, Case wanted) {
@@ -201,7 +203,7 @@ MarkedText pad(const MarkedText& text, int64_t width, Side side, std::string_vie
   for (int64_t i = 0; i < before; ++i) result.append(fill);
   result.append(text);
   for (int64_t i = before; i < missing; ++i) result.append(fill);
-  return result;
+  return std::move(result).as_markup(text.is_markup());
 }
 
 }  // namespace peftrun::jinja

@@ -23,6 +23,7 @@ bool is_integer(const Value& value) { return value.is_integer() && !value.is_boo
 bool is_float(const Value& value) { return value.is_float(); }
 bool is_number(const Value& value) { return value.is_number(); }
 bool is_string(const Value& value) { return value.if_text() != nullptr; }
+bool is_escaped(const Value& value) { return is_string(value) && value.text().is_markup(); }
 bool is_mapping(const Value& value) { return value.if_dict() != nullptr; }
 bool is_even(const Value& value) { return apply(kModulo, value, 2) == 0; }
 bool is_odd(const Value& value) { return apply(kModulo, value, 2) == 1; }
@@ -64,6 +65,7 @@ constexpr NamedBuiltin kTests[]{
     {"float", plain<is_float>},
     {"number", plain<is_number>},
     {"string", plain<is_string>},
+    {"escaped", plain<is_escaped>},
     {"mapping", plain<is_mapping>},
     {"iterable", plain<is_iterable>},
     {"sequence", plain<is_sequence>},

@@ -93,7 +93,8 @@ std::shared_ptr<const List> Value::iterate() const {
     if (string->size() > kMaxItems)
       throw Fault("a text of {} bytes is too long to go through", string->size());
     const std::vector<size_t> starts = character_starts(string->str());
-    for (size_t i = 0; i + 1 < starts.size(); ++i) items.emplace_back(string->part(starts[i], starts[i + 1]));
+    for (size_t i = 0; i + 1 < starts.size(); ++i)
+      items.emplace_back(string->part(starts[i], starts[i + 1]).as_markup(false));
   } else if (if_dict() != nullptr) {
     for (const auto& [key, item] : entries()) items.push_back(key);
   } else if (!is_undefined()) {

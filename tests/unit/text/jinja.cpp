@@ -42,7 +42,7 @@ TEST_CASE("a template's error has its line and its cause") {
       {"\n{% include 'secrets' %}", "t:2: 'include' is not supported: a chat template reads no files"},
       {"\n{% block a %}{% endblock %}", "t:2: the tag 'block' is not supported"},
       {"{% if true %}\n{{ [] | groupby('a') }}{% endif %}", "t:2: the filter 'groupby' is not supported"},
-      {"{% for x in [] %}\n{{ x is escaped }}{% endfor %}", "t:2: the test 'escaped' is not supported"},
+      {"{% for x in [] %}\n{{ x is filter }}{% endfor %}", "t:2: the test 'filter' is not supported"},
       {"{{ 'a'.encode() }}", "t:1: the method 'encode' is not supported"},
       {"{% for x in [] recursive %}{% endfor %}", "recursive loops are not supported"},
       {"{% for x in [] %}\n\n{% endif %}", "t:3: 'endif' matches no open block"},
@@ -103,7 +103,7 @@ TEST_CASE("a mark follows its text through a template") {
   x.mark_all(7);
   const MarkedText out = Template(source, "t").render({{"x", x}}, {});
   REQUIRE(out.marks().size() == 1);
-  const auto [span, label] = out.marks().front();
+  const auto [span, label, within] = out.marks().front();
   CHECK(label == 7);
   CHECK(out.str().substr(span.begin, span.end - span.begin) == marked);
 }
