@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "text/jinja/strings.hpp"
+#include "text/reasoning.hpp"
 
 namespace peftrun::text {
 namespace {
@@ -25,6 +26,11 @@ size_t shared_markers(std::string_view a, std::string_view b) {
   while (size > 0 && (static_cast<unsigned char>(a[size]) & 0xC0U) == 0x80) --size;
   const size_t last = a.substr(0, size).find_last_of("<>[] \n");
   return last != kNowhere && (a[last] == '<' || a[last] == '[') ? last : size;
+}
+
+// A space before an answer is part of its first word.
+std::string_view without_end_spaces(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
 // The size of a marker such as <|end|> that the text starts with, or 0.
@@ -54,7 +60,36 @@ TurnShape TurnShape::probe(const ChatRenderer& sample) {
   // A template that always ends in a generation prompt would make part of a header look like the closing.
   const bool always_prompts = at_the_end == before && leading_marker(after) > 0;
   const size_t size = always_prompts ? leading_marker(after) : closing_size(after, at_the_end);
-  return {std::string(after.substr(0, size)), asked.text != sample.render(1, false).text};
+  const TracedText unasked = sample.render(1, false);
+  TurnShape shape{.turn_end = std::string(after.substr(0, size)),
+                  .has_generation_prompt = asked.text != unasked.text};
+  const std::string_view closing = after.substr(0, visible_size(shape.turn_end));
+  shape.closes_last_answer = !closing.empty() && at_the_end.starts_with(closing);
+  if (!shape.has_generation_prompt) return shape;
+
+  const auto shared_with = [&](const TracedText& question) {
+    return shared_markers(view(question, question.gap_after(question.last_piece_through(0))), before);
+  };
+  const size_t header_end = shared_with(asked);
+  const size_t header_begin = std::min(shared_with(unasked), header_end);
+  shape.header = without_end_spaces(before.substr(header_begin, header_end - header_begin));
+  if (!shape.header.empty()) shape.lead = before.substr(header_end);
+  return shape;
+}
+
+std::string_view TurnShape::role_header() const {
+  const std::string_view all = header;
+  size_t size = 0;
+  while (size < all.size() && leading_reasoning_tag(all.substr(size)) == 0) ++size;
+  return all.substr(0, size);
+}
+
+Span AnswerFinder::without_header(Span block) const {
+  const auto next = std::ranges::lower_bound(whole_.pieces, block.begin, {},
+                                             [](const Piece& piece) { return piece.span.begin; });
+  const std::string_view opening = whole_.between(
+      block.begin, next == whole_.pieces.end() ? block.end : std::min(block.end, next->span.begin));
+  return {block.begin + (opening.starts_with(shape_.role_header()) ? header_end(opening) : 0), block.end};
 }
 
 AnswerFinder::Answer AnswerFinder::find(size_t message) {
@@ -73,24 +108,59 @@ AnswerFinder::Answer AnswerFinder::find(size_t message) {
 
   const size_t begin = find_begin(message, before, is_empty ? nullptr : &*first);
   const size_t said = std::max(begin, whole_.gap_after(last).begin);
-  const size_t end = find_end(message, last, said);
+  size_t end = find_end(message, last, said);
+  // Where the next role's marker ends a turn, another answer's is a header all the same.
+  if (!shape_.closes_last_answer && end > said && shape_.header.starts_with(whole_.between(said, end)) &&
+      leading_marker(whole_.between(said, end)) > 0)
+    end = said;
   return {{begin, end}, visible_size(whole_.between(said, end)) > 0};
+}
+
+// Where the first header in the template's text ends, or 0.
+size_t AnswerFinder::header_end(std::string_view gap) const {
+  for (const std::string_view header : {std::string_view(shape_.header), shape_.role_header()}) {
+    if (const size_t at = gap.find(header); !header.empty() && at != kNowhere) return at + header.size();
+  }
+  return 0;
+}
+
+// Nothing where the template gives no generation prompt: some do only after a question.
+std::optional<TracedText> AnswerFinder::prompt_for(size_t message) const {
+  if (!shape_.has_generation_prompt || message == 0) return std::nullopt;
+  try {
+    TracedText prompt = renderer_.render(message, true);
+    const std::string_view tail =
+        view(prompt, prompt.gap_after(prompt.pieces.empty() ? nullptr : &prompt.pieces.back()));
+    const bool has_header = !shape_.header.empty() && tail.ends_with(shape_.header);
+    if (has_header || !renderer_.render(message, false).text.starts_with(prompt.text)) return prompt;
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 // What a prompt for the message has after the piece that is `before` the message in the whole.
 std::string AnswerFinder::prompt_tail(size_t message, const Piece* before) const {
-  const bool prompts = shape_.has_generation_prompt && message > 0;
-  const TracedText prompt =
-      prompts ? renderer_.render(message, true) : renderer_.render_with_stand_in(message);
+  std::optional<TracedText> prompt = prompt_for(message);
+  const bool stands_in = !prompt;
+  try {
+    if (stands_in) prompt = renderer_.render_with_stand_in(message);
+  } catch (const InputError&) {
+    // Some templates render nothing before the first question.
+    const std::string_view gap = view(whole_, whole_.gap_after(before));
+    if (header_end(gap) == 0) throw;
+    return std::string(gap.substr(0, header_end(gap)));
+  }
   const Piece* same = nullptr;
-  for (const Piece& piece : prompt.pieces) {
+  for (const Piece& piece : prompt->pieces) {
     if (before != nullptr && piece.message == before->message) same = &piece;
   }
   if (before != nullptr && same == nullptr)
     throw InputError("its prompt for that answer leaves out message {}", before->message + 1);
-  const std::string_view tail = view(prompt, prompt.gap_after(same));
-  // A space before an answer is part of its first word.
-  return std::string(prompts ? tail : tail.substr(0, tail.find_last_not_of(' ') + 1));
+  std::string_view tail = view(*prompt, prompt->gap_after(same));
+  if (!stands_in) return std::string(tail);
+  if (tail.ends_with(shape_.lead)) tail.remove_suffix(shape_.lead.size());
+  return std::string(without_end_spaces(tail));
 }
 
 size_t AnswerFinder::find_begin(size_t message, const Piece* before, const Piece* first) {
@@ -98,16 +168,19 @@ size_t AnswerFinder::find_begin(size_t message, const Piece* before, const Piece
   const auto [known, is_new] = prompt_tails_.try_emplace(view(whole_, gap));
   if (is_new || first == nullptr) known->second = prompt_tail(message, before);
   const std::string& tail = known->second;
+  const size_t header = first != nullptr ? header_end(view(whole_, gap)) : 0;
 
   // A prompt may reach into the answer's own text, as with a <think> that both hold.
   const std::string_view text = whole_.between(gap.begin, first != nullptr ? first->span.end : gap.end);
-  if (text.starts_with(tail)) return gap.begin + tail.size();
+  if (text.starts_with(tail)) return gap.begin + std::max(header, tail.size());
   // The prompt has something that this turn lacks, such as an empty block of reasoning.
-  if (first != nullptr && !first->is_call_name) return first->span.begin;
+  if (first != nullptr && first->part == TracedText::Part::kReasoning && header > 0)
+    return gap.begin + header;
+  if (first != nullptr && first->part != TracedText::Part::kCallName) return first->span.begin;
   const size_t shared = shared_markers(view(whole_, gap), tail);
-  if (shared == 0 && gap.end > gap.begin)
+  if (shared == 0 && header == 0 && gap.end > gap.begin)
     throw InputError("its generation prompt is not how that answer starts");
-  return gap.begin + shared;
+  return gap.begin + std::max(header, shared);
 }
 
 size_t AnswerFinder::find_end(size_t message, const Piece* last, size_t from) {

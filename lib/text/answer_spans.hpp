@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,13 @@ namespace peftrun::text {
 // What a template does around a plain answer.
 struct TurnShape {
   std::string turn_end;  // Such as "<|im_end|>"; empty if there is none.
+  std::string header;    // What the generation prompt adds, as far as an answer has it too.
+  std::string lead;  // The rest of what comes before an answer's text, such as an empty block of reasoning.
+  bool closes_last_answer = false;  // Otherwise turn_end is only the next role's marker, or white space.
   bool has_generation_prompt = true;
+
+  // The header without any tag of reasoning that the prompt ends in.
+  std::string_view role_header() const;
 
   // `sample` is a question, an answer and a question.
   static TurnShape probe(const ChatRenderer& sample);
@@ -36,12 +43,16 @@ class AnswerFinder {
 
   // Throws InputError if the template leaves it in doubt.
   Answer find(size_t message);
+  // Some templates open a `generation` block before the header, which no model writes.
+  Span without_header(Span block) const;
 
  private:
   using Piece = TracedText::Piece;
 
+  size_t header_end(std::string_view gap) const;
   size_t find_begin(size_t message, const Piece* before, const Piece* first);
   size_t find_end(size_t message, const Piece* last, size_t from);
+  std::optional<TracedText> prompt_for(size_t message) const;
   std::string prompt_tail(size_t message, const Piece* before) const;
 
   const ChatRenderer& renderer_;

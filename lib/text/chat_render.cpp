@@ -6,14 +6,17 @@
 
 #include "core/error.hpp"
 #include "core/ordered_json.hpp"
+#include "text/reasoning.hpp"
 
 namespace peftrun::text {
 namespace {
 
 using jinja::Value;
+using Part = TracedText::Part;
 
 constexpr int32_t kToolsLabel = std::numeric_limits<int32_t>::max();
-constexpr int32_t kStandInLabel = kToolsLabel - 1;
+constexpr int32_t kDocumentsLabel = kToolsLabel - 1;
+constexpr int32_t kStandInLabel = kToolsLabel - 2;
 
 // Text that holds no JSON object stays text.
 OrderedJson parsed_arguments(const OrderedJson& arguments) {
@@ -24,13 +27,9 @@ OrderedJson parsed_arguments(const OrderedJson& arguments) {
   return parsed.is_object() ? in_written_order(parsed, spelled, "a tool call's arguments") : arguments;
 }
 
-bool is_reasoning(std::string_view key) {
-  return key == "reasoning_content" || key == "thinking" || key == "reasoning";
-}
-
 // Templates differ in the name that they read reasoning under, so transformers gives it two.
 void add_reasoning_aliases(jinja::Entries& message) {
-  for (const char* const name : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const char* const name : kReasoningKeys) {
     const Value* found = jinja::find(message, name);
     if (found == nullptr) continue;
     const Value reasoning = *found;
@@ -63,8 +62,9 @@ ChatRenderer::ChatRenderer(const jinja::Template& source, const jinja::Entries& 
   try {
     for (const auto& [name, value] : variables) variables_.emplace_back(name.borrowed(), value.borrowed());
     for (const auto& [name, value] : conversation.variables.items()) {
-      jinja::put(variables_, name,
-                 Value::from_json(value, name == "tools" ? std::optional(kToolsLabel) : std::nullopt));
+      std::optional<int32_t> label;
+      if (name == "tools" || name == "documents") label = name == "tools" ? kToolsLabel : kDocumentsLabel;
+      jinja::put(variables_, name, Value::from_json(value, label));
     }
     for (const OrderedJson& message : conversation.messages)
       messages_.push_back(convert_message(message, size()));
@@ -80,32 +80,34 @@ int32_t ChatRenderer::new_label(Origin origin) {
 }
 
 Value ChatRenderer::convert_message(const OrderedJson& message, size_t index) {
-  const int32_t label = new_label({index});
   jinja::Entries entries;
   for (const auto& [key, value] : message.items()) {
     if (key == "tool_calls") {
       jinja::Values calls;
-      for (const OrderedJson& call : value) calls.push_back(convert_call(call, index, label));
+      for (const OrderedJson& call : value) calls.push_back(convert_call(call, index));
       entries.emplace_back(key, Value::list(std::move(calls)));
     } else {
-      const bool is_said = key == "content" || is_reasoning(key);
-      entries.emplace_back(key, Value::from_json(value, is_said ? std::optional(label) : std::nullopt));
+      std::optional<int32_t> label;
+      if (key == "content" || is_reasoning_key(key))
+        label = new_label({index, key == "content" ? Part::kContent : Part::kReasoning});
+      entries.emplace_back(key, Value::from_json(value, label));
     }
   }
   if (entries.size() > 2 || !message.contains("content")) add_reasoning_aliases(entries);
   return Value::dict(std::move(entries));
 }
 
-Value ChatRenderer::convert_call(const OrderedJson& call, size_t index, int32_t label) {
+Value ChatRenderer::convert_call(const OrderedJson& call, size_t index) {
   jinja::Entries entries;
   for (const auto& [key, value] : call.items()) {
     Value converted;
     if (key == "function" && value.is_object()) {
-      converted = convert_call(value, index, label);
+      converted = convert_call(value, index);
     } else if (key == "name") {
-      converted = Value::from_json(value, new_label({index, true}));
+      converted = Value::from_json(value, new_label({index, Part::kCallName}));
     } else if (key == "arguments") {
-      converted = Value::from_json(parses_arguments_ ? parsed_arguments(value) : value, label);
+      converted = Value::from_json(parses_arguments_ ? parsed_arguments(value) : value,
+                                   new_label({index, Part::kArguments}));
     } else {
       converted = Value::from_json(value);
     }
@@ -134,17 +136,19 @@ TracedText ChatRenderer::trace(jinja::Values messages, bool add_generation_promp
 
   TracedText traced{.text = out.str()};
   std::vector<bool> was_seen(origins_.size());
-  for (const auto& [span, label] : out.marks()) {
+  for (const auto& [span, label, source] : out.marks()) {
     if (label == jinja::kGenerated) {
       if (span.begin < span.end) traced.generated.push_back(span);
     } else if (label == kToolsLabel) {
       traced.shows_tools = true;
+    } else if (label == kDocumentsLabel) {
+      traced.shows_documents = true;
     } else if (label == kStandInLabel) {
       traced.pieces.push_back({span, stand_in});
-    } else if (const Origin origin = origins_[label]; !origin.is_call_name || !was_seen[label]) {
+    } else if (const Origin origin = origins_[label]; origin.part != Part::kCallName || !was_seen[label]) {
       // Some templates print a call's name again in the header of its result.
       was_seen[label] = true;
-      traced.pieces.push_back({span, origin.message, origin.is_call_name});
+      traced.pieces.push_back({span, origin.message, origin.part, source});
     }
   }
   // An empty piece serves only to place a message that has no other.

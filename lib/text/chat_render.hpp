@@ -12,17 +12,21 @@ namespace peftrun::text {
 
 // A render that knows which of its bytes are the messages' own, and which the template added.
 struct TracedText {
-  // Text of one message: its content or reasoning, or a tool call's name or arguments.
+  enum class Part { kContent, kReasoning, kCallName, kArguments };
+
+  // Text of one message.
   struct Piece {
     Span span;
     size_t message = 0;
-    bool is_call_name = false;
+    Part part{};
+    Span source;  // As in jinja::Mark.
   };
 
   std::string text;
   std::vector<Piece> pieces;    // In the order of the text.
   std::vector<Span> generated;  // What `generation` blocks wrote.
   bool shows_tools = false;
+  bool shows_documents = false;
 
   std::string_view between(size_t begin, size_t end) const {
     return std::string_view(text).substr(begin, end - begin);
@@ -40,6 +44,7 @@ class ChatRenderer {
   ChatRenderer(const jinja::Template& source, const jinja::Entries& variables, const std::tm& now,
                const Conversation& conversation, bool parses_arguments, int64_t max_steps = jinja::kMaxSteps);
 
+  const jinja::Template& source() const { return source_; }
   size_t size() const { return messages_.size(); }
 
   TracedText render(size_t count, bool add_generation_prompt) const;
@@ -49,12 +54,12 @@ class ChatRenderer {
  private:
   struct Origin {
     size_t message = 0;
-    bool is_call_name = false;
+    TracedText::Part part{};
   };
 
   int32_t new_label(Origin origin);
   jinja::Value convert_message(const OrderedJson& message, size_t index);
-  jinja::Value convert_call(const OrderedJson& call, size_t index, int32_t label);
+  jinja::Value convert_call(const OrderedJson& call, size_t index);
   TracedText trace(jinja::Values messages, bool add_generation_prompt, size_t stand_in) const;
 
   const jinja::Template& source_;

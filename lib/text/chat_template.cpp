@@ -7,29 +7,13 @@
 #include "core/error.hpp"
 #include "core/sha256.hpp"
 #include "core/strings.hpp"
-#include "text/answer_spans.hpp"
-#include "text/jinja/strings.hpp"
+#include "text/template_probes.hpp"
 
 namespace peftrun {
 namespace {
 
 using text::ChatRenderer;
 using text::TracedText;
-
-constexpr std::string_view kSampleArguments = R"({"a":  "b"})";
-
-OrderedJson message(const char* role, const char* content) { return {{"role", role}, {"content", content}}; }
-
-Conversation sample_chat() {
-  return {{message("user", "Ready?"), message("assistant", "Yes"), message("user", "Good")}};
-}
-
-Conversation sample_call() {
-  OrderedJson answer = message("assistant", "");
-  const OrderedJson function{{"name", "f"}, {"arguments", kSampleArguments}};
-  answer["tool_calls"].push_back({{"id", "123456789"}, {"type", "function"}, {"function", function}});
-  return {{message("user", "Ready?"), answer}};
-}
 
 std::tm start_of_day(const std::string& date) {
   std::tm day{};
@@ -38,94 +22,50 @@ std::tm start_of_day(const std::string& date) {
   return day;
 }
 
-std::vector<Span> other_messages(const Conversation& conversation, const TracedText& whole,
-                                 std::string_view turn_end) {
-  std::vector<Span> spans;
-  for (const TracedText::Piece& piece : whole.pieces) {
-    if (conversation.is_answer(piece.message)) continue;
-    const Span gap = whole.gap_after(&piece);
-    const bool is_closed = whole.between(gap.begin, gap.end).starts_with(turn_end);
-    spans.push_back({piece.span.begin, piece.span.end + (is_closed ? turn_end.size() : 0)});
-  }
-  return spans;
-}
-
-// The samples are a few words, so an endless template need not spend a row's steps on each.
-constexpr int64_t kSampleSteps = jinja::kMaxSteps / 25;
-
 // One template, and what sample conversations showed of it.
 struct Variant {
   std::optional<jinja::Template> source;
   std::string syntax_error;
-  text::TurnShape shape;
-  bool parses_arguments = true;
+  text::TemplateProbes probes;
 
   Variant(const TemplateSource& given, const jinja::Entries& variables, const std::tm& now) {
     try {
-      source.emplace(given.text, given.origin);
-      shape.has_generation_prompt = source->mentions("add_generation_prompt");
-      shape = text::TurnShape::probe({*source, variables, now, sample_chat(), false, kSampleSteps});
+      probes = text::TemplateProbes::run(source.emplace(given.text, given.origin), variables, now);
     } catch (const InputError& error) {
-      // A template may refuse a sample and still take the rows. Each answer is then examined by itself.
-      if (!source) syntax_error = error.what();
-    }
-    parses_arguments = !prints_arguments_as_given(variables, now);
-  }
-
-  // OpenAI's rows give a call's arguments as JSON text, which most templates would quote a second time.
-  bool prints_arguments_as_given(const jinja::Entries& variables, const std::tm& now) const {
-    try {
-      if (!source) return false;
-      const TracedText traced =
-          ChatRenderer(*source, variables, now, sample_call(), false, kSampleSteps).render(2, false);
-      return traced.text.find(kSampleArguments) != std::string::npos;
-    } catch (const InputError&) {
-      return false;
+      syntax_error = error.what();
     }
   }
 };
 
-// For each message, whether the render lacks its content or one of its tool calls.
-std::vector<bool> find_dropped(const Conversation& conversation, const TracedText& whole) {
-  const size_t count = conversation.messages.size();
-  std::vector<size_t> pieces(count);
-  std::vector<size_t> calls(count);
+// Each message's quotes, and the spans of those that are no answers.
+std::vector<RenderedChat::Turn> traced_turns(const Conversation& conversation, const TracedText& whole,
+                                             const text::TurnShape& shape) {
+  const std::string_view turn_end = shape.closes_last_answer ? std::string_view(shape.turn_end) : "";
+  std::vector<RenderedChat::Turn> turns(conversation.messages.size());
   for (const TracedText::Piece& piece : whole.pieces) {
-    ++pieces[piece.message];
-    calls[piece.message] += piece.is_call_name ? 1 : 0;
+    RenderedChat::Turn& turn = turns[piece.message];
+    if (piece.part == TracedText::Part::kContent) turn.quotes.push_back({piece.span, piece.source});
+    if (conversation.is_answer(piece.message)) continue;
+    const Span gap = whole.gap_after(&piece);
+    const bool is_closed = whole.between(gap.begin, gap.end).starts_with(turn_end);
+    turn.spans.push_back({piece.span.begin, piece.span.end + (is_closed ? turn_end.size() : 0)});
   }
-  std::vector<bool> dropped(count);
-  for (size_t i = 0; i < count; ++i) {
-    const OrderedJson& turn = conversation.messages[i];
-    const auto content = turn.find("content");
-    const bool says_something =
-        content != turn.end() && content->is_string() &&
-        jinja::stripped(content->get_ref<const std::string&>(), jinja::Side::kRight).end > 0;
-    dropped[i] = (says_something && pieces[i] == 0) ||
-                 (turn.contains("tool_calls") && calls[i] < turn["tool_calls"].size());
-  }
-  return dropped;
+  return turns;
 }
 
-// A block belongs to the last answer that it could open or follow: all earlier messages are printed before
-// it.
-std::vector<Span> generated_spans(const Conversation& conversation, const TracedText& whole,
-                                  std::span<const size_t> answers) {
-  std::vector<std::pair<size_t, size_t>> starts;  // Where an answer can start at the earliest, and its index.
-  for (size_t i = 0; i < conversation.messages.size(); ++i) {
-    if (conversation.is_answer(i))
-      starts.emplace_back(whole.gap_after(i > 0 ? whole.last_piece_through(i - 1) : nullptr).begin, i);
+// A block belongs to the answer whose text it holds. One without such text belongs to the last answer that it
+// could open or follow: all earlier messages are printed before it.
+size_t owner_of(Span block, const Conversation& conversation, const TracedText& whole) {
+  const auto begin_of = [](const TracedText::Piece& piece) { return piece.span.begin; };
+  const auto next = std::ranges::lower_bound(whole.pieces, block.begin, {}, begin_of);
+  for (auto piece = next; piece != whole.pieces.end() && piece->span.begin < block.end; ++piece) {
+    if (conversation.is_answer(piece->message)) return piece->message;
   }
-  std::vector<Span> spans = whole.generated;
-  std::erase_if(spans, [&](Span span) {
-    std::optional<size_t> owner;
-    for (const auto& [start, index] : starts) {
-      if (start <= span.begin) owner = index;
-    }
-    return answers.size() < starts.size() && (!owner || !std::ranges::binary_search(answers, *owner));
-  });
-  std::ranges::sort(spans, {}, &Span::begin);
-  return spans;
+  const size_t count = conversation.messages.size();
+  size_t index = next == whole.pieces.begin() ? 0 : std::min((next - 1)->message + 1, count - 1);
+  while (index > 0 && !conversation.is_answer(index)) --index;
+  while (index + 1 < count && !conversation.is_answer(index)) ++index;
+  return index;
 }
 
 }  // namespace
@@ -136,10 +76,14 @@ struct ChatTemplate::Parts {
   std::tm now{};
   std::string fingerprint;
 
-  const Variant& choose(const Conversation& conversation) const {
+  auto find(const Conversation& conversation) const {
     const bool has_tools =
         conversation.variables.contains("tools") || !jinja::find(variables, "tools")->is_none();
-    const auto found = variants.find(has_tools && variants.contains("tool_use") ? "tool_use" : "default");
+    return variants.find(has_tools && variants.contains("tool_use") ? "tool_use" : "default");
+  }
+
+  const Variant& choose(const Conversation& conversation) const {
+    const auto found = find(conversation);
     if (found == variants.end()) {
       std::vector<std::string> names;
       names.reserve(variants.size());
@@ -152,7 +96,7 @@ struct ChatTemplate::Parts {
   }
 
   ChatRenderer renderer(const Variant& variant, const Conversation& conversation) const {
-    return {*variant.source, variables, now, conversation, variant.parses_arguments};
+    return {*variant.source, variables, now, conversation, variant.probes.parses_arguments};
   }
 };
 
@@ -186,27 +130,32 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
   const Variant& variant = parts_->choose(conversation);
   const ChatRenderer renderer = parts_->renderer(variant, conversation);
   TracedText whole = renderer.render(renderer.size(), false);
-  const std::vector<bool> dropped = find_dropped(conversation, whole);
-  RenderedChat chat{.drops_message = std::ranges::count(dropped, true) > 0,
-                    .drops_tools = conversation.variables.contains("tools") && !whole.shows_tools};
+  RenderedChat chat{.turns = traced_turns(conversation, whole, variant.probes.shape),
+                    .omissions = find_omissions(conversation, renderer, whole),
+                    .shows_tools = whole.shows_tools,
+                    .shows_documents = whole.shows_documents};
+  const auto is_asked = [&](size_t index) { return std::ranges::binary_search(answers, index); };
+  for (const Omission& omission : chat.omissions) {
+    const bool is_call = omission.kind == Omission::Kind::kCall;
+    if (!is_asked(omission.message) || (!is_call && omission.kind != Omission::Kind::kMessage)) continue;
+    throw InputError(
+        "{}: the template leaves out {} message {}, an answer; set tokenizer.chat_template to one that "
+        "prints "
+        "it",
+        variant.source->name(), is_call ? "a tool call of" : "all of", omission.message + 1);
+  }
 
-  const bool has_blocks = !whole.generated.empty() && !answers.empty();
-  if (has_blocks) chat.answers = generated_spans(conversation, whole, answers);
-  text::AnswerFinder finder(renderer, whole, variant.shape);
-  for (const size_t index : answers) {
-    if (dropped[index]) {
-      throw InputError(
-          "{}: the template leaves out {} message {}, an answer to be learned; set tokenizer.chat_template "
-          "to one that prints it",
-          variant.source->name(),
-          conversation.messages[index].contains("tool_calls") ? "a tool call or all of" : "all of",
-          index + 1);
-    }
-    if (has_blocks) continue;
+  text::AnswerFinder finder(renderer, whole, variant.probes.shape);
+  std::ranges::sort(whole.generated, {}, &Span::begin);
+  for (const Span block : whole.generated) {
+    const size_t owner = owner_of(block, conversation, whole);
+    if (is_asked(owner)) chat.turns[owner].spans.push_back(finder.without_header(block));
+  }
+  for (const size_t index : whole.generated.empty() ? answers : std::span<const size_t>()) {
     try {
       const auto [span, is_closed] = finder.find(index);
-      chat.answers.push_back(span);
-      chat.leaves_answer_open = chat.leaves_answer_open || !is_closed;
+      chat.turns[index].spans = {span};
+      chat.turns[index].is_open = !is_closed;
     } catch (const InputError& error) {
       throw InputError(
           "{}: cannot find where the template puts message {}, an answer: {}; put {{% generation %}} and {{% "
@@ -214,14 +163,18 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
           variant.source->name(), index + 1, error.what());
     }
   }
-  chat.others = other_messages(conversation, whole, variant.shape.turn_end);
   chat.text = std::move(whole.text);
   return chat;
 }
 
+TemplateNeeds ChatTemplate::needs(const Conversation& conversation) const {
+  const auto found = parts_->find(conversation);
+  return found == parts_->variants.end() ? TemplateNeeds() : found->second.probes.needs;
+}
+
 std::string ChatTemplate::turn_end() const {
   const auto found = parts_->variants.find("default");
-  return found == parts_->variants.end() ? "" : found->second.shape.turn_end;
+  return found == parts_->variants.end() ? "" : found->second.probes.shape.turn_end;
 }
 
 bool ChatTemplate::mentions(std::string_view word) const {

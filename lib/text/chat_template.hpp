@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/omissions.hpp"
 #include "text/span.hpp"
 #include "text/template_files.hpp"
 
@@ -16,12 +17,32 @@ namespace peftrun {
 struct Conversation;
 
 struct RenderedChat {
+  // A stretch of `text`, and the bytes of a message's content that it stands for.
+  struct Quote {
+    Span span;
+    Span source;
+  };
+  struct Turn {
+    // What the model would write of an answer that was asked for. Of a message that is no answer, its text
+    // with any turn_end() after it.
+    std::vector<Span> spans;
+    std::vector<Quote> quotes;
+    bool is_open = false;  // Nothing marks the answer's end.
+  };
+
   std::string text;
-  std::vector<Span> answers;  // What the model would write of the answers that were asked for, in order.
-  std::vector<Span> others;   // The text of each message that is no answer, with any turn_end() after it.
-  bool drops_message = false;
-  bool drops_tools = false;
-  bool leaves_answer_open = false;  // Nothing marks an answer's end.
+  std::vector<Turn> turns;  // By message.
+  std::vector<Omission> omissions;
+  bool shows_tools = false;
+  bool shows_documents = false;
+};
+
+// How a conversation has to be spelled for a template.
+struct TemplateNeeds {
+  std::string own_bos;             // It starts with this, which no message should then repeat.
+  std::string own_end;             // It ends each answer with this.
+  bool null_beside_calls = false;  // It prints tool calls only where the content is null.
+  bool wrapped_tools = false;      // It reads a tool only as {"type": "function", "function": ...}.
 };
 
 // A model's chat template with all that it is given beside a conversation. It renders what transformers'
@@ -43,6 +64,8 @@ class ChatTemplate {
   // One render of the whole. `answers` are indices of the assistant's messages, ascending.
   RenderedChat render_answers(const Conversation& conversation, std::span<const size_t> answers) const;
 
+  // Of the template that the conversation takes.
+  TemplateNeeds needs(const Conversation& conversation) const;
   // What closes a plain answer, such as "<|im_end|>"; empty if nothing does.
   std::string turn_end() const;
   // Whether a tag holds this name, or this string.

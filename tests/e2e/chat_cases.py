@@ -44,6 +44,7 @@ CASES = {
     "thoughts off": {"messages": turns("One?", "One.", "Two?", "Two."), "variables": {"enable_thinking": False}},
     "reasoning": {"messages": [*turns("One?"), {"role": "assistant", "reasoning": "Count.", "content": "One."}]},
     "tools": {"messages": [SYSTEM, *TOOL_USE, *turns("Thanks", "Welcome")], "variables": {"tools": TOOLS}},
+    "greets": {"messages": [SYSTEM, *turns("", "Welcome", "Hello", "Hi!")[1:]]},
     "ends in a call": {"messages": TOOL_USE[:2], "variables": {"tools": TOOLS}},
 }
 

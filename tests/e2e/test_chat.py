@@ -31,7 +31,8 @@ def test_rows_equal_apply_chat_template_without_any_weights(tmp_path):
         pytest.skip(f"cannot download {SMOLLM2}: {error}")
     # AutoTokenizer would drop SmolLM2's Digits step, which peftrun keeps.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    names = [name for name in CASES if "tools" not in CASES[name].get("variables", {})]
+    # Its template prints neither tools nor a message's `reasoning`.
+    names = [name for name in CASES if "tools" not in CASES[name].get("variables", {}) and name != "reasoning"]
     rows = [
         {"messages": CASES[name]["messages"], "chat_template_kwargs": CASES[name].get("variables")} for name in names
     ]

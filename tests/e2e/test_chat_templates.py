@@ -99,7 +99,7 @@ def test_answers_are_found_where_trl_has_put_generation_tags(name):
         text, expected = theirs(tagged, case)
         if text is None or "leaves out a tool call" in found.get("error", ""):
             continue
-        assert honoured == {"text": text, "answers": expected}
+        assert (honoured["text"], honoured["answers"]) == (text, expected)
         # TRL's tags also hold what a model never writes: the line end, or Phi-3's EOS, after the end of a turn.
         expected = [answer.strip() for answer in expected if answer != TOKENS["eos_token"]]
         assert [answer.strip() for answer in found.get("answers", [])] == expected, found
@@ -111,6 +111,7 @@ def test_qwen3_rewrites_earlier_turns():
     template = (PUBLISHED / "qwen3.jinja").read_text()
     names = ["thoughts", "thoughts off", "one turn", "tools"]
     replies = ours(template, [with_answers(CASES[name]) for name in names])
+    assert not any("omitted" in reply for reply in replies)
     assert [reply["answers"] for reply in replies] == [
         ["One.<|im_end|>", "<think>\nAgain.\n</think>\n\nTwo.<|im_end|>"],
         ["One.<|im_end|>", "Two.<|im_end|>"],  # The prompt holds the empty thought.
@@ -121,3 +122,12 @@ def test_qwen3_rewrites_earlier_turns():
             "<think>\n\n</think>\n\nWelcome<|im_end|>",
         ],
     ]
+
+
+def test_cut_reasoning_is_told_from_the_history_that_a_template_rewrites():
+    cases = [with_answers(CASES[name]) for name in ("thoughts", "reasoning", "spaces")]
+    omitted = {}
+    for name in ("deepseek_r1_distill", "gptoss", "qwen3"):
+        replies = ours((PUBLISHED / f"{name}.jinja").read_text(), cases)
+        omitted[name] = [[message for message, _ in reply.get("omitted", [])] for reply in replies]
+    assert omitted == {"deepseek_r1_distill": [[1, 3], [1], []], "gptoss": [[]] * 3, "qwen3": [[]] * 3}

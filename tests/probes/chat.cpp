@@ -2,7 +2,8 @@
 // Answers each line of JSON on stdin, for one template, with a line that lists a reply to each of its cases:
 //   {"template": TEXT, "arguments": {...}, "date": "YYYY-MM-DD", "cases": [...]}
 // A case has `messages`, and may have `variables` and `add_generation_prompt`. With `answers`, the indices of
-// messages, the reply has their texts beside the whole `text`. A reply to a case that fails has its `error`.
+// messages, the reply has their texts beside the whole `text`, and any [message, excerpt] that is `omitted`
+// other than from the history. A reply to a case that fails has its `error`.
 
 #include <iostream>
 
@@ -19,13 +20,18 @@ OrderedJson answer(const ChatTemplate& chat, const OrderedJson& request) {
   try {
     if (!request.contains("answers"))
       return {{"text", chat.render(conversation, request.value("add_generation_prompt", false))}};
-    const RenderedChat rendered =
-        chat.render_answers(conversation, request["answers"].get<std::vector<size_t>>());
+    const auto asked = request["answers"].get<std::vector<size_t>>();
+    const RenderedChat rendered = chat.render_answers(conversation, asked);
     std::vector<std::string> answers;
-    answers.reserve(rendered.answers.size());
-    for (const Span span : rendered.answers)
-      answers.push_back(rendered.text.substr(span.begin, span.end - span.begin));
-    return {{"text", rendered.text}, {"answers", answers}};
+    for (const size_t index : asked) {
+      for (const Span span : rendered.turns[index].spans)
+        answers.push_back(rendered.text.substr(span.begin, span.end - span.begin));
+    }
+    OrderedJson reply{{"text", rendered.text}, {"answers", answers}};
+    for (const Omission& omission : rendered.omissions) {
+      if (!omission.is_history) reply["omitted"].push_back({omission.message, omission.excerpt});
+    }
+    return reply;
   } catch (const InputError& error) {
     return {{"error", error.what()}};
   }
