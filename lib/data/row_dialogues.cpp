@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "data/message_keys.hpp"
 #include "data/row.hpp"
 #include "data/row_messages.hpp"
 #include "data/row_tokens.hpp"
+#include "text/reasoning.hpp"
 
 namespace peftrun {
 namespace {
@@ -75,6 +77,29 @@ struct Exchange {
   size_t first_answer = 0;  // Earlier messages are the prompt's.
 };
 
+// A side that has its own question stands for the prompt too, so it has to say what the prompt says.
+void check_prompt_is_repeated(const Row& row, const EncodingRules& rules, const std::string& prompt,
+                              const std::string& answer, const Messages& side) {
+  if (is_ignored(rules, prompt) || !row.has(prompt)) return;
+  const bool has_turns = is_conversation_field(prompt) || holds_messages(row, prompt);
+  auto from = side.begin();
+  for (const OrderedJson& turn :
+       has_turns ? read_messages(row, prompt, rules) : Messages{make_message("user", row.text(prompt))}) {
+    if (turn["role"] == "assistant" || !turn["content"].is_string()) continue;
+    // A text prompt may be the question in a template's markup.
+    from = std::find_if(from, side.end(), [&](const OrderedJson& own) {
+      return holds_text(own, turn["content"].get_ref<const std::string&>()) ||
+             (own["role"] == "user" && holds_text(turn, own["content"].get_ref<const std::string&>()));
+    });
+    if (from != side.end()) continue;
+    row.fail(
+        fmt::format("field {} starts with a question of its own, and lacks the text of field {}; correct the "
+                    "row, or to go "
+                    "without that, set data.ignore: [{}]",
+                    row.describe(answer), row.describe(prompt), prompt));
+  }
+}
+
 // The messages of the field `prompt`, if it is named, and then those of the field `answer`.
 Exchange read_exchange(const Row& row, const EncodingRules& rules, const std::string& prompt,
                        const std::string& answer) {
@@ -89,6 +114,8 @@ Exchange read_exchange(const Row& row, const EncodingRules& rules, const std::st
     messages = read_messages(row, prompt, rules);
   } else if (!has_question && !prompt.empty()) {
     messages = prompt == "instruction" ? alpaca_turns(row) : Messages{make_message("user", row.text(prompt))};
+  } else if (!prompt.empty()) {
+    check_prompt_is_repeated(row, rules, prompt, answer, side);
   }
   // A side may repeat the prompt's messages, with or without its system message.
   const size_t prompt_size = messages.size();
@@ -143,6 +170,10 @@ EncodedRow encode_text_pair(const Row& row, const EncodingRules& rules, const st
   }
   const size_t start = prompt_field.empty() ? shared_prompt_size(chosen, rejected) : prompt.size();
   if (prompt_field.empty() && start == 0) fail_for_prompt(row);
+  for (std::string* side : {&chosen, &rejected}) {
+    if (rules.reasoning == Reasoning::kDrop)
+      *side = side->substr(0, start) + text::without_reasoning(side->substr(start));
+  }
   EncodedRow first = tokenize_text(row, rules, chosen, start);
   return EncodedRow::pair(std::move(first), tokenize_text(row, rules, rejected, start));
 }
@@ -182,6 +213,10 @@ EncodedRow encode_exchange(const Row& row, const EncodingRules& rules) {
 
 EncodedRow encode_alpaca(const Row& row, const EncodingRules& rules) {
   if (rules.chat_template == nullptr) {
+    if (!read_tools(row, rules).is_null())
+      row.fail(
+          "the row's tools need a chat template; set tokenizer.chat_template, or to go without, data.ignore: "
+          "[tools]");
     const std::string prompt = alpaca_prompt(row);
     return tokenize_completion(row, rules, prompt, row.text("output"));
   }
@@ -199,9 +234,10 @@ EncodedRow encode_preference(const Row& row, const EncodingRules& rules) {
   // Only a template has a place for a system text. An instruction has the Alpaca prompt to fall back on.
   const bool has_turns =
       prompt == "instruction" ? rules.chat_template != nullptr : row.has("system") || row.has_null("system");
-  if (!has_messages && !has_turns) return encode_text_pair(row, rules, prompt);
+  if (!has_messages && !has_turns && read_tools(row, rules).is_null())
+    return encode_text_pair(row, rules, prompt);
   EncodedRow pair = encode_chat_preference(row, rules);
-  if (!has_messages && prompt != "instruction" && pair.caution.empty())
+  if (!has_messages && has_turns && prompt != "instruction" && pair.caution.empty())
     pair.caution =
         "that the template renders for their system field, unlike any text pairs without one; data.format: "
         "chat renders all";
@@ -217,6 +253,14 @@ EncodedRow encode_chat_preference(const Row& row, const EncodingRules& rules) {
       context.size() <= chosen.first_answer)
     fail_for_prompt(row);
   const auto encode = [&](const Exchange& side) {
+    const size_t last = context_of(side.conversation).size();
+    if (side.conversation.is_answer(last) && side.conversation.losses[last].is_trained == false) {
+      row.fail(
+          fmt::format("message {} is flagged as not trained, but DPO scores each side's last answer; remove "
+                      "the row, or name the "
+                      "flag in data.ignore",
+                      last + 1));
+    }
     return tokenize_chat(row, rules, side.conversation, TrainOn::kLastResponse, side.first_answer);
   };
   EncodedRow first = encode(chosen);

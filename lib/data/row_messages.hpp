@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/row_formats.hpp"
@@ -22,8 +23,15 @@ Messages read_messages(const Row& row, const std::string& field, const EncodingR
 // Whether the field holds messages, and not the text of a prompt or an answer.
 bool holds_messages(const Row& row, const std::string& field);
 
-// Adds what the row's other fields say: `system`, `tools`, `documents` and `chat_template_kwargs`.
+// The row's `tools`, with OpenAI's older `functions`; null if it has none.
+OrderedJson read_tools(const Row& row, const EncodingRules& rules);
+
+// Adds what the row's other fields say: `system`, the tools, `documents` and `chat_template_kwargs`. The
+// result is fitted to the template.
 Conversation make_conversation(const Row& row, const EncodingRules& rules, Messages messages);
+
+// Whether the message's content holds the text, but for white space at its ends.
+bool holds_text(const OrderedJson& message, std::string_view text);
 
 // Unlike empty(), which is false for every string.
 bool is_empty_text(const OrderedJson& value);

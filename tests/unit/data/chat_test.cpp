@@ -46,6 +46,18 @@ std::string turns(const Strings& contents) {
 
 std::string chat(const Strings& contents) { return "{'messages': " + turns(contents) + "}"; }
 
+// A row of a question and the given messages.
+std::string asked(const std::string& messages, const std::string& fields = "") {
+  return "{" + fields + "'messages': [{'role': 'user', 'content': 'q'}, " + messages + "]}";
+}
+
+// A template like kShort, which prints `body` for each message `m`.
+std::string printing(const std::string& body, const std::string& start = "") {
+  const std::string text = start + "{% for m in messages %}{{ m.role[0] }}:" + body +
+                           "</s>{% endfor %}{{ 'a:' if add_generation_prompt }}";
+  return "tokenizer.chat_template=" + Json(text).dump();
+}
+
 std::string with_template(const std::string& text) { return "tokenizer.chat_template=" + Json(text).dump(); }
 
 struct Chat : Job {
@@ -284,19 +296,235 @@ TEST_CASE_METHOD(Chat, "an answer that cannot be found is an error") {
   const std::string row = json(chat({"q", "r", "s", "t"}));
   CHECK_THAT(error(row, {with_template(source)}),
              ContainsSubstring("rows.jsonl:1: ") && ContainsSubstring(cause));
-  CHECK(load(row, {with_template(source), "data.train_on=all"}).train.size() == 1);
+  CHECK(load(row, {with_template(source), "data.train_on=all", "data.ignore=[assistant]"}).train.size() == 1);
 }
 
-TEST_CASE_METHOD(Chat, "what a template leaves out is reported") {
+TEST_CASE_METHOD(Chat, "a turn's flag holds in each spelling, on each role and under each train_on") {
+  const auto [off, on] = GENERATE(values<Case>({{"'weight': 0.0", "'weight': 1"},
+                                                {"'loss': false", "'loss': true"},
+                                                {"'loss_scale': 0", "'loss_weight': 1.0"},
+                                                {"'train': false", "'training': true"},
+                                                {"'loss_mask': 0", "'trainable': true"},
+                                                {"'step_loss_mask': 0", "'loss_mask': 1"},
+                                                {"'masked': true", "'masked': false"}}));
+  const std::string row = fmt::format(
+      "{{'messages': [{{'role': 'user', 'content': 'q', {0}}}, {{'role': 'assistant', 'content': 'r'}}, "
+      "{{'role': 'user', 'content': 's', {1}}}, {{'role': 'assistant', 'content': 't', {0}}}]}}",
+      off, on);
+  CHECK(shown(row) == "<s>u:q</s>a:«r</s>»u:«s</s>»a:t</s>");
+  CHECK(shown(row, {"data.train_on=last_response"}) == "<s>u:q</s>a:«r</s>»u:s</s>a:t</s>");
+  CHECK(shown(row, {"data.train_on=messages"}) == "<s>u:q</s>a:«r</s>»u:«s</s>»a:t</s>");
+  for (const char* const every : {"data.train_on=all", "data.train_on=completions"})
+    CHECK(shown(row, {every}) == "<s>«u:»q</s>«a:r</s>u:s</s>a:»t</s>");
+}
+
+TEST_CASE_METHOD(Chat, "flags in a completion, in tagged templates and for parts of a text") {
+  CHECK(shown("{'prompt': 'q', 'completion': [{'role': 'assistant', 'content': 'r', 'loss': false}, {'role': "
+              "'tool', "
+              "'content': 's'}, {'role': 'assistant', 'content': 't'}]}",
+              {"data.train_on=completions"}) == "<s>u:q</s>a:r</s>«t:s</s>a:t</s>»");
+  CHECK(shown("{'messages': [{'role': 'user', 'content': 'q', 'step_loss_mask': 1}, {'role': 'assistant', "
+              "'content': 'r', 'step_loss_mask': 1}]}") == "<s>u:q</s>a:«r</s>»");
+  // As Mistral's, it moves the system text into the last question.
+  const std::string tagged = with_template(
+      "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content if loop.revindex == 2 }}"
+      "{{ m.content }}]{% else %}{% generation %}{{ m.content }}</s>{% endgeneration %}{% endif %}{% endfor "
+      "%}");
+  CHECK(shown(asked("{'role': 'assistant', 'content': 'r'}, {'role': 'user', 'content': 's'}, {'role': "
+                    "'assistant', "
+                    "'content': 't', 'weight': 0}",
+                    "'system': 'y', "),
+              {tagged}) == "[q]«r</s>»[ys]t</s>");
+
+  const std::string details =
+      "'train_detail': [{'begin_offset': 0, 'end_offset': 2, 'train': false}, {'begin_offset': 3, "
+      "'end_offset': 5, 'train': true}]";
+  // The no-break space is one character of two bytes, and is trimmed.
+  CHECK(shown(asked(R"({'role': 'assistant', 'content': '\u00a0nostay!', )" + details + "}"),
+              {printing("{{ m.content | trim }}")}) == "u:q</s>a:no«sta»y!«</s>»");
+  CHECK(shown(asked("{'role': 'assistant', 'content': [{'type': 'text', 'text': '<think>x</think>no', "
+                    "'train': false}, 'yes']}"),
+              {"data.reasoning=drop"}) == "<s>u:q</s>a:no«yes</s>»");
+  CHECK(shown("{'messages': [{'role': 'user', 'content': ['a', {'text': 'b', 'weight': 1}]}]}") ==
+        "<s>u:a«b</s>»");
+  CHECK_THAT(error(json(asked("{'role': 'assistant', 'content': 'no\\nstay', " + details + "}")),
+                   {printing("{{ m.content | tojson }}")}),
+             ContainsSubstring("rewrites the text of message 2"));
+  CHECK_THAT(error(json("{'prompt': 'q', 'chosen': 'r', 'rejected': {'role': 'assistant', 'content': 'w', "
+                        "'loss': false}}"),
+                   {kDpo}),
+             ContainsSubstring("DPO scores each side's last answer"));
+}
+
+TEST_CASE_METHOD(Chat, "what would vanish is refused, and the setting that the error names settles it") {
+  const std::string calls =
+      "{{ m.tool_calls[0].name ~ m.tool_calls[0].arguments if m.tool_calls else m.content }}";
+  const std::string answer = "{'role': 'assistant', 'content': 'r'}";
+  const auto answer_with = [](const std::string& keys) {
+    return asked("{'role': 'assistant', " + keys + "}");
+  };
+  struct Loss {
+    std::string row;
+    std::string setting;
+    std::string body = "{{ m.content }}";
+    std::string expected = "u:q</s>a:«r</s>»";
+  };
+  const std::string cuts = "{{ m.content.split('</think>')[-1] }}";
+  const std::vector<Loss> losses{
+      {answer_with("'content': '<think>x</think> r'"), "data.reasoning: drop", cuts},
+      {answer_with("'content': 'x</think>r'"), "data.reasoning: drop", cuts},
+      {answer_with("'content': '[THINK]x[/THINK]r'"), "data.reasoning: drop",
+       "{{ m.content.split(']')[-1] }}"},
+      {answer_with("'content': 'r', 'reasoning_content': 'x'"), "data.reasoning: drop"},
+      {answer_with("'content': 'r', 'reasoning_content': '', 'reasoning': 'x'"), "data.reasoning: drop"},
+      {answer_with("'content': [{'type': 'thinking', 'thinking': [{'type': 'text', 'text': 'x'}]}, 'r']"),
+       "data.reasoning: drop"},
+      {answer_with("'content': [{'type': 'reasoning', 'value': 'x'}, 'r']"), "data.reasoning: drop"},
+      {answer_with("'content': 'rest'"), "data.ignore: [content]", "{{ m.content[:1] }}"},
+      {answer_with("'content': 'x', 'tool_calls': [{'name': 'r', 'arguments': ''}]"),
+       "data.ignore: [content]", calls},
+      {answer_with("'content': 'r', 'weight': 0.5"), "data.ignore: [weight]"},
+      {answer_with("'content': 'r', 'loss_mask': [1, 0]"), "data.ignore: [loss_mask]"},
+      {answer_with("'content': 'r', 'train_detail': [{'begin_offset': 4, 'end_offset': 5, 'train': true}]"),
+       "data.ignore: [train_detail]"},
+      {answer_with("'content': 'r', 'label': false"), "data.ignore: [label]"},
+      {answer_with("'content': 'r', 'role_hint': 'x', 'id': 7, 'note': ''"), "data.ignore: [role_hint]"},
+      {answer_with("'content': 'r', 'messages': 'x'"), "data.ignore: [messages]"},
+      {answer_with("'content': 'r', 'images': ['a.png']"), "data.ignore: [images]"},
+      {answer_with("'content': [{'type': 'image_url', 'value': 'a.png'}, 'r']"), "data.ignore: [image_url]"},
+      {answer_with("'content': [{'type': 'text', 'text': 'r', 'image': 'a.png'}]"), "data.ignore: [image]"},
+      {answer_with("'content': [{'type': 'text', 'text': 'r', 'gloss': 'x'}]"), "data.ignore: [gloss]"},
+      {asked(answer, "'tools': [{'name': 'f'}], "), "data.ignore: [tools]"},
+      {asked(answer, "'functions': [{'name': 'f'}], "), "data.ignore: [tools]"},
+      {asked(answer, "'documents': [{'text': 'x'}], "), "data.ignore: [documents]"},
+      {asked(answer, "'chat_template_kwargs': {'rules': 'x', 'fast': true}, "), "data.ignore: [rules]"},
+      {"{'system': 'x', 'messages': [{'role': 'system', 'content': 'y'}, " + answer + "]}",
+       "data.ignore: [system]", "{{ m.content }}", "s:y</s>a:«r</s>»"},
+      {asked("{'role': 'system', 'content': 'x'}, " + answer), "data.ignore: [system]",
+       "{{ m.content if m.role != 'system' }}", "u:q</s>s:</s>a:«r</s>»"},
+      {asked("{'role': 'tool', 'content': [{'type': 'image', 'data': 'x'}]}, " + answer),
+       "data.ignore: [image]", "{{ m.content }}", "u:q</s>t:</s>a:«r</s>»"},
+  };
+  for (const auto& [row, setting, body, expected] : losses) {
+    CAPTURE(row);
+    CHECK_THAT(error(json(row), {printing(body)}),
+               ContainsSubstring("rows.jsonl:1: ") && ContainsSubstring(setting));
+    CHECK(shown(row, {printing(body), std::string(setting).replace(setting.find(": "), 2, "=")}) == expected);
+  }
+  CHECK(shown(answer_with("'content': 'r', 'note': 'x'"), {"data.ignore=['*']"}) == "<s>u:q</s>a:«r</s>»");
+  CHECK(shown(answer_with("'content': 'r', 'note': 'x'"), {printing("{{ m.note }}{{ m.content }}")}) ==
+        "u:q</s>a:«xr</s>»");
+  CHECK_THAT(error(json(answer_with("'content': 'r', 'weight': 1, 'loss': false"))),
+             ContainsSubstring("disagree"));
+
+  const std::string sides = "'chosen': " + turns({"q", "r"}) + ", 'rejected': " + turns({"q", "w"}) + "}";
+  CHECK_THAT(error(json("{'prompt': 'x', " + sides), {kDpo}), ContainsSubstring("data.ignore: [prompt]"));
+}
+
+TEST_CASE_METHOD(Chat, "white space, tags and other spellings are no loss") {
+  const std::string row = chat({" q /fast", "<think>\n\n</think>\n<r> & s\n"});
+  CHECK(shown(row, {printing("{{ m.content.split('</think>')[-1].replace('/fast', '') | trim | e }}")}) ==
+        "u:q</s>a:«&lt;r&gt; &amp; s</s>»");
+  CHECK(shown(chat({"q", "rar"}), {printing("{{ m.content | replace('r', 'ww') | upper }}")}) ==
+        "u:Q</s>a:«WWAWW</s>»");
+}
+
+TEST_CASE_METHOD(Chat, "a template may remove reasoning from the history, but not from the last answer") {
+  const std::string latest = printing("{{ m.content if loop.last else m.content.split('</think>')[-1] }}");
+  const Strings thoughts{"q", "<think>x</think>r", "s", "<think>y</think>t"};
+  CHECK(shown(chat(thoughts), {latest}) == "u:q</s>a:«r</s>»u:s</s>a:«<think>y</think>t</s>»");
+  CHECK_THAT(log(), ContainsSubstring("1 row with reasoning in earlier answers"));
+  CHECK(shown(chat(thoughts), {"data.reasoning=drop"}) == "<s>u:q</s>a:«r</s>»u:s</s>a:«t</s>»");
+  CHECK(shown("{'prompt': 'q', 'completion': '<think>x</think> r'}",
+              {"data.reasoning=drop", "tokenizer.chat_template=none"}) == "<s>q«r</s>»");
+  CHECK_THAT(error(json(chat({"q", thoughts[1], "s"})), {latest}),
+             ContainsSubstring("the reasoning \"x</think>\" of message 2, since other messages follow it"));
+  CHECK_THAT(
+      error(json(chat({"q", thoughts[1], "s", "t"})), {printing("{{ m.content.split('</think>')[-1] }}")}),
+      ContainsSubstring("data.reasoning: drop"));
+  CHECK(shown(asked("{'role': 'assistant', 'content': [{'type': 'thinking', 'thinking': 'x'}, {'type': "
+                    "'text', 'value': 'r'}]}"),
+              {printing("{{ '(' ~ m.thinking ~ ')' if m.thinking }}{{ m.content }}")}) ==
+        "u:q</s>a:«(x)r</s>»");
+}
+
+TEST_CASE_METHOD(Chat, "calls and their results get what the template needs") {
+  const std::string calls =
+      "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}#{{ c.id }}{% "
+      "endfor %}";
+  const std::string strict = printing("{{ m.content.strip() }}" + calls + "{{ m.tool_call_id }}",
+                                      "{% for t in tools or [] %}{{ t.function.name }};{% endfor %}");
+  const std::string row = GENERATE(
+      asked("{'role': 'assistant', 'content': null, 'tool_calls': [], 'function_call': {'name': 'f', "
+            "'arguments': {'a': 1}}}, "
+            "{'role': 'function', 'name': 'f', 'content': '7'}",
+            "'functions': [{'name': 'f'}], "),
+      asked("{'role': 'assistant', 'tool_calls': [{'id': null, 'name': 'f', 'parameters': {'a': 1}}]}, "
+            "{'role': 'tool', 'content': 7}",
+            "'tools': [{'name': 'f'}], "),
+      asked(
+          R"({'role': 'tool_call', 'content': '{\'name\': \'f\', \'arguments\': {\'a\': 1}}'}, {'role': 'tool_response', 'content': '7'})",
+          "'tools': [{'type': 'function', 'function': {'name': 'f'}}], 'functions': [{'name': 'f'}], "),
+      asked("{'role': 'assistant', 'content': [{'type': 'tool_use', 'name': 'f', 'input': {'a': 1}}]}, "
+            "{'role': 'tool', 'content': '7'}",
+            "'tools': [{'name': 'f'}], "));
+  CHECK(shown(row, {strict}) == "f;u:q</s>a:«f{\"a\": 1}#call00001</s>»t:7call00001</s>");
+  // As DeepSeek's, it prints calls only beside a null.
+  CHECK(shown(row, {printing("{% if m.content is none %}" + calls + "{% else %}{{ m.content }}{% endif %}"),
+                    "data.ignore=[tools]"}) == "u:q</s>a:«f{\"a\": 1}#call00001</s>»t:7</s>");
+}
+
+TEST_CASE_METHOD(Chat, "parallel calls keep their results") {
+  const std::string ids = printing(
+      "{{ m.content }}{% for c in m.tool_calls %}{{ c.name }}#{{ c.id }} {% endfor %}{{ m.tool_call_id }}");
+  const auto call = [](const char* function) {
+    return fmt::format("{{'role': 'tool_call', 'content': {}}}, ", function);
+  };
+  CHECK(shown(asked("{'role': 'assistant', 'content': 'r'}, " + call("{'name': 'f'}") +
+                    call("{'name': 'g'}") + call("{'name': 'h', 'id': 'call00001'}") +
+                    "{'role': 'tool', 'name': 'g', 'content': 'G'}, {'role': 'tool', 'content': 'F', "
+                    "'tool_call_id': 'own'}, "
+                    "{'role': 'tool', 'content': 'H'}"),
+              {ids}) ==
+        "u:q</s>a:«rf#own g#call00003 h#call00001 </s>»t:Gcall00003</s>t:Fown</s>t:Hcall00001</s>");
+}
+
+TEST_CASE_METHOD(Chat, "no header is a target, wherever the assistant speaks") {
+  const std::string turn = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}</s>{% endfor %}";
+  const std::string source = GENERATE_COPY(values<std::string>({
+      turn + "{{ '<a>' if add_generation_prompt and messages[-1].role == 'user' }}",
+      turn + "{{ '<a>' if add_generation_prompt }}{{ raise_exception('Ask') if 'user' not in messages | "
+             "map(attribute='role') }}",
+      turn + "{{ '<a>' if add_generation_prompt }}{{ raise_exception('Ask') if add_generation_prompt and "
+             "messages[-1].role != 'user' }}",
+      "{% for m in messages %}{% if m.role == 'assistant' %}{% generation %}<a>{{ m.content }}</s>{% "
+      "endgeneration %}"
+      "{% else %}<{{ m.role[0] }}>{{ m.content }}</s>{% endif %}{% endfor %}{{ '<a>' if "
+      "add_generation_prompt }}",
+  }));
+  const std::string messages =
+      "'messages': [{'role': 'assistant', 'content': 'r'}, {'role': 'user', 'content': 'q'}, {'role': "
+      "'assistant', "
+      "'content': 's'}, {'role': 'assistant', 'content': 't'}]}";
+  const std::string expected = "<a>«r</s>»<u>q</s><a>«s</s>»<a>«t</s>»";
+  CHECK(shown("{" + messages, {with_template(source)}) == expected);
+  CHECK(shown("{'system': 'y', " + messages, {with_template(source)}) == "<s>y</s>" + expected);
+  // As GLM's, it ends a turn with the next role's marker.
+  const std::string open = with_template(
+      "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{% endfor %}{{ '<a>' if add_generation_prompt "
+      "}}");
+  CHECK(shown("{" + messages, {open}) == "<a>«r<u>»q<a>«s»<a>«t»");
+  CHECK(shown("{" + messages, {open, "data.train_on=messages"}) == "<a>«r<u>q»<a>«s»<a>«t»");
+}
+
+TEST_CASE_METHOD(Chat, "a message's own BOS or end token is not doubled") {
+  CHECK(shown(chat({"<s>q", "r</s>\n", "s", "t</s></s>"})) == "<s>u:q</s>a:«r</s>»u:s</s>a:«t</s>»");
+  CHECK_THAT(shown(chat({"q", "r<|im_end|></s>"}), {"tokenizer.chat_template=chatml"}),
+             ContainsSubstring("\n«r<|im_end|>»\n"));
   const std::string plain =
-      "{% for m in messages if m.role != 'system' %}{{ m.role[0] }}: {{ m.content }}\n{% endfor %}";
-  CHECK(shown(chat({"q", "r", "s", "t"}), {with_template(plain)}) == "u: q\na:« r\n»u: s\na:« t\n»");
+      with_template("{% for m in messages %}{{ m.role[0] }}: {{ m.content }}\n{% endfor %}");
+  CHECK(shown(chat({"<s>q", "r</s>", "s", "t"}), {plain}) == "u: <s>q\na:« r</s>\n»u: s\na:« t\n»");
   CHECK_THAT(log(), ContainsSubstring("closes with no token"));
-  load(json("{'system': 'y', 'messages': " + turns({"q", "r"}) + "}"), {with_template(plain)});
-  CHECK_THAT(log(),
-             ContainsSubstring("1 row with a message or a tool call that the chat template leaves out"));
-  load(json("{'tools': [{'a': 1}], 'messages': " + turns({"q", "r"}) + "}"));
-  CHECK_THAT(log(), ContainsSubstring("1 row with tools that"));
 }
 
 TEST_CASE_METHOD(Chat, "the template's file wins, and the one that is used goes out") {
