@@ -35,10 +35,12 @@ class Key {
 // The bindings stop compiling when either struct gets a member, which must then join the key.
 void add_rules(const Source& source, Key& key) {
   const auto& [encoding, max_length, too_long] = source.rules();
-  const auto& [tokenizer, chat_template, vocabulary, train_on, objective, empty_system, reasoning] = encoding;
+  const auto& [tokenizer, chat_template, vocabulary, train_on, objective, empty_system, reasoning, ignore] =
+      encoding;
   key.add(max_length, fmt::underlying(too_long), tokenizer != nullptr ? tokenizer->fingerprint() : "",
           vocabulary, fmt::underlying(train_on), fmt::underlying(objective), empty_system,
-          fmt::underlying(reasoning));
+          fmt::underlying(reasoning), ignore.size());
+  for (const std::string& name : ignore) key.add(name);
   // A template that prints the date would otherwise have plain text tokenized again each day.
   const bool is_rendered = std::ranges::any_of(
       source.files(), [](const Source::File& file) { return file.format->may_use_template(); });

@@ -157,7 +157,8 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .train_on = data.train_on,
                             .objective = config.train.objective,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
-                            .reasoning = data.reasoning};
+                            .reasoning = data.reasoning,
+                            .ignore = data.ignore};
   if (limits.max_positions > 0 && max_length(config, limits) > limits.max_positions) {
     log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
               *config.data.max_length, limits.max_positions);

@@ -34,6 +34,7 @@ struct EncodingRules {
   Objective objective{};
   bool empty_system = false;  // A conversation without a system message gets an empty one.
   Reasoning reasoning{};
+  std::vector<std::string> ignore;  // As in DataConfig.
 };
 
 // One kind of row.

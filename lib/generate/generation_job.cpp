@@ -100,7 +100,9 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
                                        .chat_template = request.raw ? nullptr : text.chat_template,
                                        .vocabulary = spec.vocabulary,
                                        .empty_system = config.data.empty_system && !request.system &&
-                                                       has_system_turn(text.chat_template)},
+                                                       has_system_turn(text.chat_template),
+                                       .reasoning = config.data.reasoning,
+                                       .ignore = config.data.ignore},
                           .system = request.system};
   if (!request.raw && text.chat_template == nullptr) {
     if (request.system) {
