@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "data/chat_targets.hpp"
+#include "data/render_checks.hpp"
 #include "data/row.hpp"
-#include "data/row_messages.hpp"
 #include "text/chat_template.hpp"
 #include "text/conversation.hpp"
+#include "text/reasoning.hpp"
 #include "text/tokenizer.hpp"
-#include "text/unicode.hpp"
 
 namespace peftrun {
 namespace {
@@ -31,18 +32,6 @@ EncodedRow without_targets(const Row& row, const EncodingRules& rules, std::vect
   }
   const size_t count = ids.size();
   return {std::move(ids), std::vector(count, kIgnoreLabel)};
-}
-
-// A `weight` of 0 is how OpenAI's rows keep an answer as context only.
-std::vector<size_t> answers_to_learn(const Conversation& conversation, TrainOn train_on, size_t first) {
-  if (train_on == TrainOn::kMessages) first = 0;
-  std::vector<size_t> answers;
-  for (size_t i = first; i < conversation.messages.size() && train_on != TrainOn::kAll; ++i) {
-    if (conversation.is_answer(i) && conversation.messages[i].value("weight", OrderedJson(1)) != 0)
-      answers.push_back(i);
-  }
-  if (train_on == TrainOn::kLastResponse && !answers.empty()) return {answers.back()};
-  return answers;
 }
 
 // Many templates print whatever role they are given, so a misspelt "assistant" would just lose its targets.
@@ -74,31 +63,6 @@ RenderedChat render(const Row& row, const ChatTemplate* chat, const Conversation
   }
 }
 
-// A marker such as Phi-3's <|assistant|> takes the white space beside it, which may be an answer's.
-bool reaches_into(Span token, Span answer, std::string_view text, bool is_added) {
-  if (token.end <= answer.begin || token.begin >= answer.end) return false;
-  const bool lies_inside = token.begin >= answer.begin && token.end <= answer.end;
-  const size_t shared_end = std::min(token.end, answer.end);
-  return lies_inside || !is_added ||
-         text::skip_white_space(text.substr(0, shared_end), std::max(token.begin, answer.begin)) < shared_end;
-}
-
-std::string_view caution_for(const RenderedChat& rendered, const Conversation& conversation,
-                             std::span<const size_t> answers) {
-  const auto is_empty = [&](size_t index) {
-    const OrderedJson& message = conversation.messages[index];
-    return is_empty_text(message.value("content", OrderedJson())) && !message.contains("tool_calls");
-  };
-  if (rendered.drops_message) return "with a message or a tool call that the chat template leaves out";
-  if (rendered.drops_tools) return "with tools that the chat template leaves out";
-  if (rendered.leaves_answer_open)
-    return "with an answer that the chat template closes with no token, so the model does not learn to stop "
-           "there";
-  if (std::ranges::any_of(answers, is_empty))
-    return "with an empty answer, which teaches the model to stop at once";
-  return "";
-}
-
 }  // namespace
 
 EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
@@ -123,37 +87,24 @@ EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::
 EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
                                const std::string& completion) {
   const size_t target_start = learns_prompts(rules.train_on) ? 0 : prompt.size();
-  EncodedRow encoded = tokenize_text(row, rules, prompt + completion, target_start);
-  if (completion.empty())
-    encoded.caution = "with an empty completion, which teaches the model to stop at once";
+  const std::string answer =
+      rules.reasoning == Reasoning::kDrop ? text::without_reasoning(completion) : completion;
+  EncodedRow encoded = tokenize_text(row, rules, prompt + answer, target_start);
+  if (answer.empty()) encoded.caution = "with an empty completion, which teaches the model to stop at once";
   return encoded;
 }
 
 EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conversation& conversation,
                          TrainOn train_on, size_t first_answer) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
-  const std::vector<size_t> answers = answers_to_learn(conversation, train_on, first_answer);
-  RenderedChat rendered = render(row, rules.chat_template, conversation, answers);
-  if (rules.train_on == TrainOn::kCompletions && !rendered.answers.empty())
-    rendered.answers = {{rendered.answers.front().begin, rendered.text.size()}};
-  std::vector<Span> targets = rendered.answers;
-  if (train_on == TrainOn::kMessages)
-    targets.insert(targets.end(), rendered.others.begin(), rendered.others.end());
+  const ChatTargets targets(conversation, rules, train_on, first_answer);
+  const RenderedChat rendered = render(row, rules.chat_template, conversation, targets.answers());
+  const std::string_view caution = check_render(row, rules, conversation, rendered, targets.is_trained());
   Encoding encoding = tokenizer.encode(rendered.text, /*add_special_tokens=*/false);
   if (encoding.ids.empty()) row.fail("the chat template gives no text for the row; check the template");
   EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));
-  encoded.caution = caution_for(rendered, conversation, answers);
-
-  const std::vector<int32_t>& ids = encoded.input_ids;
-  if (train_on == TrainOn::kAll) std::copy(ids.begin() + 1, ids.end(), encoded.labels.begin() + 1);
-  for (const Span target : targets) {
-    auto token = std::ranges::upper_bound(encoding.offsets, target.begin, {}, &Span::end);
-    for (; token != encoding.offsets.end() && token->begin < target.end; ++token) {
-      const auto i = static_cast<size_t>(token - encoding.offsets.begin());
-      if (i > 0 && reaches_into(*token, target, rendered.text, tokenizer.is_added(ids[i])))
-        encoded.labels[i] = ids[i];
-    }
-  }
+  encoded.caution = caution;
+  targets.label(row, rendered, encoding.offsets, encoded);
   return encoded;
 }
 

@@ -21,6 +21,6 @@ void peftrun::fuzz(std::string_view input) {
   const jinja::MarkedText out =
       jinja::Template(input, "t").render(variables.entries(), {.tm_mday = 1}, kSteps);
   ensure(!text::find_invalid_utf8(out.str()), "a render is UTF-8");
-  for (const auto& [span, label] : out.marks())
+  for (const auto& [span, label, source] : out.marks())
     ensure(span.begin <= span.end && span.end <= out.size(), "marks lie in the text");
 }
