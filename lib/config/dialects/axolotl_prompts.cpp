@@ -127,7 +127,9 @@ class MessageSpelling {
     const std::string spelled = fmt::format("(turn[{}] or turn['from'])", quoted_text(role_));
     const std::string role = fmt::format("{0}.get({1}, {1})", roles_.dump(), spelled);
     const std::string message = fmt::format(
-        "dict(turn, role={}, content=turn[{}] | default(turn.value)) | tojson", role, quoted_text(content_));
+        "dict(turn | items | rejectattr(0, 'eq', {}), role={}, content=turn[{}] | default(turn.value)) | "
+        "tojson",
+        quoted_text(role_), role, quoted_text(content_));
     const std::string list =
         fmt::format("[{{% for turn in ([given] if given is mapping else given){} %}}{}{}{{% endfor %}}]",
                     drops_system_ ? " if " + role + " != 'system'" : "", printed(message),
