@@ -18,8 +18,9 @@ namespace peftrun {
 namespace {
 
 // A whole section ends in a dot.
-constexpr std::array<std::string_view, 6> kUsedSettings{
-    "model.", "tokenizer.", "distributed.", "data.columns", "train.seed", "train.micro_batch_tokens"};
+constexpr std::array<std::string_view, 8> kUsedSettings{
+    "model.",      "tokenizer.",     "distributed.", "data.columns",
+    "data.ignore", "data.reasoning", "train.seed",   "train.micro_batch_tokens"};
 
 Config read_config(const GenerationRequest& request) {
   if (request.prompt.has_value() == request.prompts_file.has_value())
@@ -35,7 +36,7 @@ Config read_config(const GenerationRequest& request) {
       continue;
     throw InputError(
         "{}: it has no effect on generate; remove it. The settings that do are those of model, tokenizer and "
-        "distributed, data.columns, train.seed and train.micro_batch_tokens",
+        "distributed, data.columns, data.ignore, data.reasoning, train.seed and train.micro_batch_tokens",
         describe_key(config, key));
   }
   const SamplingRequest& sampling = request.sampling;
@@ -101,7 +102,9 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
                                        .chat_template = request.raw ? nullptr : text.chat_template,
                                        .vocabulary = spec.vocabulary,
                                        .empty_system = config.data.empty_system && !request.system &&
-                                                       has_system_turn(text.chat_template)},
+                                                       has_system_turn(text.chat_template),
+                                       .reasoning = config.data.reasoning,
+                                       .ignore = config.data.ignore},
                           .system = request.system,
                           .keeps_text = !asks_for_chat && !rows.chat_template.value_or(true)};
   if (!request.raw && text.chat_template == nullptr) {
