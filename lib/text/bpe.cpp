@@ -128,6 +128,7 @@ const std::vector<Bpe::Token>& Bpe::Encoder::encode(std::string_view word) {
 void Bpe::Encoder::spell(std::string_view word) {
   const auto byte_id = [&](char byte) { return model_.byte_ids_[static_cast<unsigned char>(byte)]; };
   bool after_unknown = false;
+  tokens_.reserve(word.size());  // A word can be a whole document.
   for (size_t position = 0; position < word.size();) {
     const auto [code, size] = character_at(word, position);
     const std::string_view character = word.substr(position, size);
@@ -161,6 +162,7 @@ void Bpe::Encoder::propose(int32_t left) {
 void Bpe::Encoder::merge_all() {
   const auto count = static_cast<int32_t>(tokens_.size());
   links_.clear();
+  links_.reserve(count);
   for (int32_t i = 0; i < count; ++i)
     links_.push_back({i > 0 ? i - 1 : kNone, i + 1 < count ? i + 1 : kNone});
   for (int32_t i = 0; i < count; ++i) propose(i);

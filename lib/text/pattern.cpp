@@ -1,5 +1,6 @@
 #include "text/pattern.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "text/regex.hpp"
@@ -10,9 +11,12 @@ namespace peftrun::text {
 Pattern literal_pattern(std::string literal) {
   return [literal = std::move(literal)](std::string_view text) {
     std::vector<Span> matches;
-    for (size_t at = text.find(literal); at != std::string_view::npos;
-         at = text.find(literal, matches.back().end)) {
-      matches.push_back({at, at + literal.size()});
+    // Unlike find, memmem takes linear time for any literal.
+    for (size_t end = 0; end < text.size();) {
+      const void* const found = ::memmem(&text[end], text.size() - end, literal.data(), literal.size());
+      if (found == nullptr) break;
+      end = static_cast<size_t>(static_cast<const char*>(found) - text.data()) + literal.size();
+      matches.push_back({end - literal.size(), end});
     }
     return matches;
   };

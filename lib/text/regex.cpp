@@ -3,8 +3,11 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "core/error.hpp"
 #include "text/unicode.hpp"
@@ -36,7 +39,39 @@ Owned<pcre2_code> compile(std::string_view expression, int& error) {
           pcre2_code_free};
 }
 
-// Rewrites an expression for PCRE2. What the two dialects read differently is spelled out or refused.
+// Keeps the search of a text linear in its length. PCRE2's own match limit cannot: it starts again at each
+// position, and does not count the scan of a run. Steps are counted, so the outcome is the same everywhere.
+class StepBudget {
+ public:
+  static constexpr int64_t kStepsPerByte = 1000;
+
+  explicit StepBudget(size_t bytes)
+      : most_(std::min(kStepsPerByte * (static_cast<int64_t>(bytes) + 16),
+                       kMostSaved + 4 * static_cast<int64_t>(bytes))),
+        left_(most_) {}
+
+  // The callout. Each byte that the search leaves behind earns steps, and moving over 4 bytes costs one.
+  static int charge(pcre2_callout_block* at, void* self) {
+    StepBudget& budget = *static_cast<StepBudget*>(self);
+    const auto start = static_cast<int64_t>(at->start_match);
+    const auto position = static_cast<int64_t>(at->current_position);
+    const int64_t earned = kStepsPerByte * (start - std::exchange(budget.start_, start));
+    const int64_t spent = 1 + std::abs(position - std::exchange(budget.position_, position)) / 4;
+    budget.left_ = std::min(budget.left_ + earned, budget.most_) - spent;
+    return budget.left_ < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
+  }
+
+ private:
+  static constexpr int64_t kMostSaved = 20'000'000;  // So that a long text, too, is refused soon.
+
+  int64_t most_;
+  int64_t left_;
+  int64_t start_ = 0;
+  int64_t position_ = 0;
+};
+
+// Rewrites an expression for PCRE2. What the two dialects read differently is spelled out or refused. Each
+// group starts with a callout and each repeat ends in one, so no backtracking escapes the StepBudget.
 class Translator {
  public:
   Translator(std::string_view expression, const Field& source) : rest_(expression), source_(source) {}
@@ -55,6 +90,7 @@ class Translator {
   }
 
  private:
+  static constexpr const char* kCallout = "(?C)";
   static constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
   // Outside a class Oniguruma's \w also takes Latin-1's superscripts and fractions.
   static constexpr std::string_view kLatin1Numbers = R"(\xB2\xB3\xB9\xBC-\xBE)";
@@ -77,6 +113,10 @@ class Translator {
     return take(close + 1).substr(1, close - 1);
   }
 
+  bool ends_repeat() const {
+    return rest_.substr(0, 1).find_first_of("*+?}") == 0 && rest_.substr(1, 1).find_first_of("*+?{") != 0;
+  }
+
   std::string plain() {
     if (rest_.starts_with("(*")) refuse("(*");
     if (rest_.starts_with("(?")) {
@@ -97,6 +137,9 @@ class Translator {
       const bool is_exact = rest_.substr(0, end).find(',') == std::string_view::npos;
       if (after.starts_with("}+") || (is_exact && after.starts_with("}?"))) refuse(rest_.substr(0, end + 2));
     }
+    if (rest_.starts_with("(?"))
+      return take(std::min(rest_.find_first_of(":)=!>", 2), rest_.size()) + 1) + kCallout;
+    if (rest_.starts_with('(') || ends_repeat()) return take(1) + kCallout;
     if (!rest_.starts_with('[')) return take(1);
     class_depth_ = 1;
     std::string opening = take(rest_.starts_with("[^") ? 2 : 1);
@@ -189,19 +232,30 @@ Regex::Regex(std::string_view expression, const Field& source) : place_(source.p
 
 std::vector<Span> Regex::find_all(std::string_view text) const {
   const Owned<pcre2_match_data> data(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  if (!data) throw std::bad_alloc();
+  const Owned<pcre2_match_context> context(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (!data || !context) throw std::bad_alloc();
+  StepBudget budget(text.size());
+  pcre2_set_callout(context.get(), StepBudget::charge, &budget);
+  constexpr uint32_t kMaxHeapKiB = 256 * 1024;
+  pcre2_set_heap_limit(context.get(), kMaxHeapKiB);
   const PCRE2_SIZE* const bounds = pcre2_get_ovector_pointer(data.get());
 
   std::vector<Span> matches;
   for (size_t position = 0; !text.empty();) {
     const auto search = [&](uint32_t options) {
       return pcre2_match(code_.get(), units_of(text), text.size(), position, options | PCRE2_NO_UTF_CHECK,
-                         data.get(), nullptr);
+                         data.get(), context.get());
     };
     int status = search(0);
     // The JIT's stack is small; the interpreter backtracks on the heap.
     if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(PCRE2_NO_JIT);
     if (status == PCRE2_ERROR_NOMATCH) break;
+    if (status == PCRE2_ERROR_MATCHLIMIT) {
+      throw InputError(
+          "{}: the regular expression backtracks past the limit of {} steps a byte on a text of {} bytes; "
+          "simplify it, or shorten the text's runs of like characters",
+          place_, StepBudget::kStepsPerByte, text.size());
+    }
     if (status < 0) {
       throw InputError("{}: the regular expression gave up on a text of {} bytes ({}); shorten the text",
                        place_, text.size(), message_of(status));

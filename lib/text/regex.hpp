@@ -18,7 +18,7 @@ class Regex {
   // Errors name the place of `source`.
   Regex(std::string_view expression, const Field& source);
 
-  // The matches in valid UTF-8, in order. Some may be empty.
+  // The matches in valid UTF-8, in order. Some may be empty. Throws InputError unless that takes linear time.
   std::vector<Span> find_all(std::string_view text) const;
 
  private:
