@@ -1,5 +1,6 @@
 #include "data/batch_plan.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -30,15 +31,7 @@ BatchPlan::BatchPlan(const Dataset& dataset, const TrainConfig& config, bool shu
 
 std::vector<int64_t> BatchPlan::examples(int64_t step) const {
   ensure(step >= 0 && step < steps_, "a step lies within the plan");
-  if (epochs_are_alike()) {
-    const int64_t index = step / steps_per_epoch_;
-    if (index != current_.index) current_ = make_epoch(index, index * steps_per_epoch_);
-  } else {
-    if (step < current_.first_step) current_ = make_epoch(0, 0);
-    while (step >= current_.first_step + current_.steps()) {
-      current_ = make_epoch(current_.index + 1, current_.first_step + current_.steps());
-    }
-  }
+  if (step < current_.first_step || step >= current_.first_step + current_.steps()) current_ = epoch_at(step);
   const int64_t k = step - current_.first_step;
   return {current_.order.begin() + current_.starts[k], current_.order.begin() + current_.starts[k + 1]};
 }
@@ -48,7 +41,7 @@ BatchPlan::Epoch BatchPlan::make_epoch(int64_t index, int64_t first_step) const 
   const int64_t limit = config_.batch_tokens.value_or(config_.batch_size);
   ensure(limit > 0, "a batch has a positive size");
 
-  Epoch epoch{.index = index, .first_step = first_step, .order = std::vector<int64_t>(dataset_->size())};
+  Epoch epoch{.first_step = first_step, .order = std::vector<int64_t>(dataset_->size())};
   std::iota(epoch.order.begin(), epoch.order.end(), int64_t{0});
   if (shuffle_) shuffle_by_key(epoch.order, derive_key(derive_key(config_.seed, "shuffle"), index));
 
@@ -68,12 +61,33 @@ BatchPlan::Epoch BatchPlan::make_epoch(int64_t index, int64_t first_step) const 
 // Whether every epoch has the same number of steps.
 bool BatchPlan::epochs_are_alike() const { return !config_.batch_tokens || !shuffle_; }
 
+// Where they do not, only an epoch's shuffle tells its length. So that a million epochs need not be shuffled
+// to count the steps, the orders come round again after this many.
+int64_t BatchPlan::distinct_orders() const {
+  return std::max<int64_t>(100, (int64_t{1} << 22) / dataset_->size());
+}
+
+int64_t BatchPlan::first_step_of(int64_t index) const {
+  const int64_t orders = distinct_orders();
+  for (int64_t next = std::ssize(first_steps_) - 1; next < std::min(index, orders); ++next)
+    first_steps_.push_back(first_steps_.back() + make_epoch(next, 0).steps());
+  return (index < orders ? 0 : index / orders * first_steps_[orders]) + first_steps_[index % orders];
+}
+
+BatchPlan::Epoch BatchPlan::epoch_at(int64_t step) const {
+  if (epochs_are_alike()) return make_epoch(step / steps_per_epoch_, step - step % steps_per_epoch_);
+  while (first_steps_.back() <= step && std::ssize(first_steps_) <= distinct_orders())
+    first_step_of(std::ssize(first_steps_));
+  const int64_t within = step % first_steps_.back();
+  const auto first = std::ranges::upper_bound(first_steps_, within) - 1;
+  return make_epoch(first - first_steps_.begin(), step - within + *first);
+}
+
 int64_t BatchPlan::steps_in(double epochs) const {
   if (epochs_are_alike()) return round_up_steps(epochs * static_cast<double>(steps_per_epoch_));
   const auto whole = static_cast<int64_t>(epochs);
-  int64_t steps = 0;
-  for (int64_t index = 0; index < whole; ++index) steps += make_epoch(index, steps).steps();
-  const int64_t last = make_epoch(whole, steps).steps();
+  const int64_t steps = first_step_of(whole);
+  const int64_t last = first_step_of(whole + 1) - steps;
   return steps + round_up_steps(epochs * static_cast<double>(last)) - whole * last;
 }
 

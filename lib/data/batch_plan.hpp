@@ -26,7 +26,6 @@ class BatchPlan {
 
  private:
   struct Epoch {
-    int64_t index = 0;
     int64_t first_step = 0;
     std::vector<int64_t> order;
     std::vector<int64_t> starts;  // The epoch's step k takes order[starts[k], starts[k + 1]).
@@ -35,13 +34,17 @@ class BatchPlan {
   };
 
   Epoch make_epoch(int64_t index, int64_t first_step) const;
+  Epoch epoch_at(int64_t step) const;
   bool epochs_are_alike() const;
+  int64_t distinct_orders() const;
+  int64_t first_step_of(int64_t index) const;
   int64_t steps_in(double epochs) const;
 
   const Dataset* dataset_;
   TrainConfig config_;
   bool shuffle_;
   mutable Epoch current_;
+  mutable std::vector<int64_t> first_steps_{0};  // By epoch, as far as they were needed.
   int64_t steps_per_epoch_;
   int64_t steps_;
 };

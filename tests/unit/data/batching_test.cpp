@@ -93,6 +93,19 @@ TEST_CASE("shuffled token batches cover each epoch, in whatever order the steps 
   }
 }
 
+TEST_CASE("a million epochs of token batches are counted without shuffling each") {
+  const Dataset dataset = of_random_lengths(1 << 14, 30);  // Its orders come round after 256 epochs.
+  const auto plan_of = [&](double epochs) {
+    return BatchPlan(dataset, {.batch_tokens = 50, .epochs = epochs}, true);
+  };
+  const BatchPlan plan = plan_of(1e6);
+  const int64_t cycle = plan_of(256).steps();
+  CHECK(plan.steps() == 1'000'000 / 256 * cycle + plan_of(1'000'000 % 256).steps());
+  const int64_t first = plan.steps_per_epoch();
+  CHECK(examples_of(plan, 3000 * cycle - 2, 3000 * cycle) == examples_of(plan, cycle - 2, cycle));
+  CHECK(sorted(examples_of(plan, 3000 * cycle, 3000 * cycle + first)) == range(1 << 14));
+}
+
 TEST_CASE("dealing uses each example once, within the micro-batch limit") {
   const auto [count, ranks] =
       GENERATE(table<int64_t, int>({{7, 3}, {1, 4}, {0, 2}, {100'000, 1}, {5000, 8}}));
