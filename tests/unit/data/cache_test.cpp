@@ -7,6 +7,7 @@
 #include <sstream>
 #include <thread>
 
+#include "data/cache_eviction.hpp"
 #include "data/team.hpp"
 #include "data/token_file.hpp"
 #include "load_fixture.hpp"
@@ -155,7 +156,7 @@ TEST_CASE_METHOD(Cached, "a damaged or half-written cache file is replaced") {
   const std::string whole = read_file(entry);
   std::string flipped = whole;
   flipped[whole.size() / 2] = static_cast<char>(~flipped[whole.size() / 2]);
-  const fs::path abandoned = file("cache/tokens/killed.partial", "");
+  const fs::path abandoned = file(fs::path(entry).replace_extension("0123456789abcdef.partial"), "");
   fs::last_write_time(abandoned, fs::file_time_type::clock::now() - std::chrono::days(2));
   for (const std::string& damaged : {flipped, whole.substr(0, whole.size() / 2), std::string()}) {
     file(entry, damaged);
@@ -166,6 +167,54 @@ TEST_CASE_METHOD(Cached, "a damaged or half-written cache file is replaced") {
   }
   CHECK_THAT(error(numbered_rows(2000) + "{}"), ContainsSubstring(":2001: "));
   CHECK(entries() == std::vector{entry});
+}
+
+TEST_CASE_METHOD(Cached, "the cache evicts what was used longest ago, but nothing in use or foreign") {
+  const auto days_ago = [](int days) { return fs::file_time_type::clock::now() - std::chrono::days(days); };
+  std::vector<fs::path> files;  // The oldest first.
+  for (int i = 0; i < 4; ++i) {
+    load(numbered_rows(50, 100 * i));
+    for (const fs::path& entry : entries()) {
+      if (std::ranges::count(files, entry) == 0) files.push_back(entry);
+    }
+  }
+  const Datasets running = load(numbered_rows(50));
+  for (int i = 0; i < 4; ++i) fs::last_write_time(files[i], days_ago(9 - i));
+  load(numbered_rows(50, 100));  // A hit makes it the newest.
+  const std::string big(100'000, 'x');
+  const std::vector<fs::path> foreign{file("cache/tokens/" + std::string(64, 'a') + ".tokens", big),
+                                      file("cache/tokens/mine.tokens", big),
+                                      file("cache/tokens/mine.partial", big)};
+  for (const fs::path& path : foreign) fs::last_write_time(path, days_ago(99));
+  const auto left = [&] {
+    std::string numbers;
+    for (int i = 0; i < 4; ++i) numbers += fs::exists(files[i]) ? std::to_string(i) : "";
+    return numbers;
+  };
+
+  const auto bytes = static_cast<int64_t>(fs::file_size(files[0]));
+  trim_cache(cache, 4 * bytes);
+  CHECK(left() == "0123");
+  trim_cache(cache, 3 * bytes);
+  CHECK(left() == "013");
+  trim_cache(cache, 1);
+  CHECK(left() == "0");
+  CHECK(entries().size() == 1 + foreign.size());
+  CHECK(row_numbers(running.train).back() == 49);
+}
+
+TEST_CASE_METHOD(Cached, "a job trims the cache to PEFTRUN_CACHE_LIMIT, and keeps its own files") {
+  load(numbered_rows(50));
+  ::setenv("PEFTRUN_CACHE_LIMIT", "1KiB", 1);
+  const Strings results = load_on_ranks(4, numbered_rows(60), {"cache", "cache"});
+  const std::string said = log();
+  ::setenv("PEFTRUN_CACHE_LIMIT", "lots", 1);
+  const std::string refusal = error(numbered_rows(1));
+  ::unsetenv("PEFTRUN_CACHE_LIMIT");
+  CHECK_THAT(said, ContainsSubstring("evicted") && ContainsSubstring("files that are in use"));
+  CHECK_THAT(refusal, ContainsSubstring("PEFTRUN_CACHE_LIMIT: 'lots' is not a size"));
+  CHECK(entries().size() == 1);
+  CHECK(results == Strings(4, load(numbered_rows(60)).train.fingerprint()));
 }
 
 TEST_CASE_METHOD(Cached, "of two jobs that fill one cache, the later takes the first one's file") {
