@@ -11,9 +11,10 @@ namespace peftrun {
 namespace {
 
 constexpr int64_t kBlockBytes = kMiB / 4;
-// Text shrinks about 4 times, and one short row repeated for ever about 300 times.
-constexpr int64_t kMaxExpansion = 500;
-constexpr int64_t kAlwaysUnpackedBytes = 256 * kMiB;
+// Text shrinks about 4 times, padded token ids up to 100 times, and one short row repeated for ever 300
+// times.
+constexpr int64_t kMaxExpansion = 200;
+constexpr int64_t kAlwaysUnpackedBytes = 64 * kMiB;
 
 }  // namespace
 

@@ -18,6 +18,16 @@ size_t CsvRecord::width() const {
   return width;
 }
 
+CsvRecords::CsvRecords(const fs::path& path, std::string_view delimiter, const ReadOptions& options,
+                       int64_t max_row_bytes)
+    : text_(path, options.encoding, max_row_bytes),
+      delimiter_(delimiter.substr(0, 1)),
+      skips_space_(delimiter.size() > 1),
+      quote_(options.quote) {
+  while (text_.line() <= options.skipped_lines && text_.next_line()) {
+  }
+}
+
 std::optional<CsvRecord> CsvRecords::next(const std::vector<std::string>& names) {
   while (true) {
     text_.skip_blank_lines();
@@ -46,18 +56,18 @@ void CsvRecords::pass_delimiter(CsvRecord& record) {
   if (skips_space_ && next == ' ') {
     ++position_;
     ++record.spaces;
-  } else if (next != '"' && next != '\0' && next != delimiter_[0]) {
+  } else if (next != quote_[0] && next != '\0' && next != delimiter_[0]) {
     record.lacks_space = true;
   }
 }
 
 // Stops at the delimiter after the cell, or at the line's end.
 std::string CsvRecords::read_cell(int64_t first_line, const std::string& name) {
-  if (line_[position_] != '"') return read_bare_cell();
+  if (quote_.empty() || line_[position_] != quote_[0]) return read_bare_cell();
   const size_t start = position_++;
   std::string cell;
   while (true) {
-    const size_t quote = line_.find('"', position_);
+    const size_t quote = line_.find(quote_[0], position_);
     cell.append(line_, position_, quote - position_);
     if (quote == std::string::npos) {
       text_.check_row_size(cell.size(), first_line, "check its quotes");
@@ -72,7 +82,7 @@ std::string CsvRecords::read_cell(int64_t first_line, const std::string& name) {
       continue;
     }
     position_ = quote + 1;
-    if (line_[position_] != '"') break;
+    if (line_[position_] != quote_[0]) break;
     cell += line_[position_++];
   }
 

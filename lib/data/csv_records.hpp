@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/read_options.hpp"
 #include "data/text_stream.hpp"
 
 namespace peftrun {
@@ -24,10 +25,8 @@ class CsvRecords {
  public:
   // `delimiter` is one byte, or that and a space, which is then skipped where it is there. If it is empty, a
   // record is one cell.
-  CsvRecords(const fs::path& path, std::string_view delimiter, int64_t max_row_bytes = kMaxRowBytes)
-      : text_(path, max_row_bytes),
-        delimiter_(delimiter.substr(0, 1)),
-        skips_space_(delimiter.ends_with(' ')) {}
+  CsvRecords(const fs::path& path, std::string_view delimiter, const ReadOptions& options = {},
+             int64_t max_row_bytes = kMaxRowBytes);
 
   const TextStream& text() const { return text_; }
 
@@ -42,6 +41,7 @@ class CsvRecords {
   TextStream text_;
   std::string delimiter_;
   bool skips_space_;
+  std::string quote_;
   std::string line_;
   size_t position_ = 0;  // In `line_`.
 };

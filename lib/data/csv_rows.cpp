@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/json.hpp"
@@ -30,14 +31,12 @@ bool holds_messages(std::string_view field, std::string_view cell) {
 
 }  // namespace
 
-CsvRows::CsvRows(const fs::path& path, const TableLayout& layout, const FieldNames& names)
-    : records_(path, layout.delimiter) {
-  for (int64_t i = 0; i < layout.title_records; ++i) records_.next();
-  const std::optional<CsvRecord> header = records_.next();
-  if (!header) return;
-  header_line_ = header->line;
-  header_ = header->cells;
-  header_.resize(header->width());
+CsvRows::CsvRows(const fs::path& path, const TableLayout& layout, const FieldNames& names,
+                 const ReadOptions& options)
+    : records_(path, layout.delimiter, options) {
+  for (int64_t i = 0; i < layout.title_records && records_.next(); ++i) {
+  }
+  read_header(options);
   std::set<std::string> seen;
   for (size_t i = 0; i < header_.size(); ++i) {
     const std::optional<std::string> key = json_string(header_[i]);
@@ -45,8 +44,30 @@ CsvRows::CsvRows(const fs::path& path, const TableLayout& layout, const FieldNam
     const std::string field(names.ours(header_[i]));
     if (!seen.insert(header_[i]).second && !field.empty())
       fail(header_line_, fmt::format("two columns are named '{}'; rename or remove one", header_[i]));
-    if (!is_blank(header_[i])) columns_.push_back({i, *key, field});
+    const bool is_wanted = options.columns.empty() || std::ranges::count(options.columns, header_[i]) > 0;
+    if (is_wanted && !is_blank(header_[i])) columns_.push_back({i, *key, field});
   }
+  for (const std::string& name : options.columns) {
+    if (!header_.empty() && !seen.contains(name))
+      fail(header_line_,
+           fmt::format("there is no column '{}', which its card names; correct the card", name));
+  }
+}
+
+// Without a header or names, the columns are numbered from 0, as in pandas.
+void CsvRows::read_header(const ReadOptions& options) {
+  std::optional<CsvRecord> first = records_.next();
+  if (!first) return;
+  header_line_ = first->line;
+  if (!options.column_names.empty()) {
+    header_ = options.column_names;
+  } else if (options.has_header) {
+    header_ = first->cells;
+    header_.resize(first->width());
+  } else {
+    while (header_.size() < first->cells.size()) header_.push_back(std::to_string(header_.size()));
+  }
+  if (!options.has_header) first_ = std::move(first);
 }
 
 std::optional<RawRow> CsvRows::next() {
@@ -59,7 +80,7 @@ std::optional<RawRow> CsvRows::next() {
 }
 
 std::optional<CsvRecord> CsvRows::next_record() {
-  while (std::optional<CsvRecord> record = records_.next(header_)) {
+  while (std::optional<CsvRecord> record = first_ ? std::exchange(first_, {}) : records_.next(header_)) {
     std::vector<std::string>& cells = record->cells;
     if (record->width() > header_.size()) {
       fail(record->line,

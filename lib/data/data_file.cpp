@@ -8,6 +8,7 @@
 #include "data/csv_rows.hpp"
 #include "data/json_rows.hpp"
 #include "data/parquet_rows.hpp"
+#include "data/text_rows.hpp"
 
 namespace peftrun {
 namespace {
@@ -55,7 +56,7 @@ bool is_parquet(const std::string& path) {
 }
 
 std::string_view without_blanks(std::string_view text) {
-  while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_marks(text);
   return text.substr(std::min(text.find_first_not_of(" \t\n"), text.size()));
 }
 
@@ -69,33 +70,6 @@ bool starts_as_page(std::string_view head) {
   const std::string start = loose_name(head.substr(0, 20));
   return start.starts_with("<!doctypehtml") || start.starts_with("<html") || start.starts_with("<?xml");
 }
-
-// Each line that is not blank is a row.
-class TextRows final : public RowStream {
- public:
-  TextRows(const fs::path& path, const std::string& field)
-      : text_(path), start_("{" + json_string(field).value_or("") + ":") {}
-
-  std::optional<RawRow> next() override {
-    while (true) {
-      text_.skip_blank_lines();
-      const int64_t number = text_.line();
-      const std::optional<std::string> line = text_.next_line();
-      if (!line) return std::nullopt;
-      if (is_blank(*line)) continue;
-      const std::optional<std::string> text = json_string(*line);
-      if (!text)
-        throw InputError("{}:{}: the line is not UTF-8; save the file as UTF-8", text_.path(), number);
-      return RawRow{number, start_ + *text + "}"};
-    }
-  }
-
-  double share_read() const override { return text_.share_read(); }
-
- private:
-  TextStream text_;
-  std::string start_;
-};
 
 }  // namespace
 
@@ -116,21 +90,34 @@ std::optional<FileKind> kind_by_name(std::string_view name) {
   return std::nullopt;
 }
 
-DataFile::DataFile(std::string path, Columns columns, RowFormat format)
-    : path_(std::move(path)), columns_(std::move(columns)) {
+DataFile::DataFile(std::string path, Columns columns, RowFormat format, ReadOptions options)
+    : path_(std::move(path)), columns_(std::move(columns)), options_(std::move(options)) {
   kind_ = is_parquet(path_) ? FileKind::kParquet : kind_of_text(format);
+  if (!options_.sample_by.empty() &&
+      (kind_ != FileKind::kText || kind_by_name(path_).value_or(kind_) != kind_))
+    throw InputError("{}: `sample_by` cuts plain text into rows, and this is a file of rows; remove it",
+                     path_);
 }
 
 FileKind DataFile::kind_of_text(RowFormat format) {
   using enum FileKind;
-  TextStream text(path_);
+  if (!options_.sample_by.empty()) return kText;
+  if (!options_.field.empty()) return kJson;
+  if (!options_.delimiter.empty()) {
+    layout_ = {.delimiter = options_.delimiter + (options_.skips_space ? " " : ""),
+               .title_records = std::max<int64_t>(options_.header, 0)};
+    return kTable;
+  }
+  TextStream text(path_, options_.encoding);
   text.skip_blank_lines();
   const std::string_view head = without_blanks(text.peek());
   if (starts_as_json(head)) return kJson;
   if (starts_as_page(head)) refuse(path_, "a web page or XML", "if it was downloaded, fetch the raw file");
 
   const std::optional<FileKind> named = kind_by_name(path_);
-  layout_ = find_table_layout(path_, FieldNames(columns_));
+  if ((named == kJson || named == kTable) && head.starts_with("```"))
+    refuse(path_, "a Markdown code block", "remove the lines of ``` above and below the rows");
+  layout_ = find_table_layout(path_, FieldNames(columns_), options_);
   if (named == kTable || (layout_.known_names > 0 && layout_.is_regular)) return kTable;
   if (named == kText) {
     // Excel saves "Unicode text" as a .txt with tabs. Prose that merely holds a field's name is no table.
@@ -145,26 +132,34 @@ FileKind DataFile::kind_of_text(RowFormat format) {
 }
 
 std::string DataFile::description() const {
+  const std::string options = options_.serialize();
+  return describe_kind() + (options.empty() ? "" : ", read with " + options);
+}
+
+std::string DataFile::describe_kind() const {
   if (kind_ == FileKind::kJson) return "JSON";
   if (kind_ == FileKind::kParquet) return "Parquet";
-  if (kind_ == FileKind::kText) return "plain text, a row on each line";
+  if (kind_ == FileKind::kText)
+    return options_.sample_by.empty() ? "plain text, a row on each line" : "plain text";
   if (layout_.delimiter.empty()) return "a table of one column";
   return layout_.delimiter == "\t" ? "a table with tabs between fields"
                                    : fmt::format("a table with '{}' between fields", layout_.delimiter);
 }
 
 std::string DataFile::warning() const {
-  if (kind_ != FileKind::kTable || layout_.title_records == 0) return "";
+  if (kind_ != FileKind::kTable || layout_.title_records == 0 || options_.header >= 0) return "";
   return fmt::format(
       "{}: the header is on line {}; what stands above it is taken for a title, and is not read", path_,
-      CsvRows(path_, layout_, FieldNames(columns_)).header_line());
+      CsvRows(path_, layout_, FieldNames(columns_), options_).header_line());
 }
 
 std::unique_ptr<RowStream> DataFile::open() const {
-  if (kind_ == FileKind::kJson) return std::make_unique<JsonRows>(path_);
-  if (kind_ == FileKind::kParquet) return std::make_unique<ParquetRows>(path_);
-  if (kind_ == FileKind::kTable) return std::make_unique<CsvRows>(path_, layout_, FieldNames(columns_));
-  return std::make_unique<TextRows>(path_, columns_.contains("text") ? columns_.at("text") : "text");
+  const std::string text_field = columns_.contains("text") ? columns_.at("text") : "text";
+  if (kind_ == FileKind::kJson) return std::make_unique<JsonRows>(path_, text_field, options_);
+  if (kind_ == FileKind::kParquet) return std::make_unique<ParquetRows>(path_, options_.columns);
+  if (kind_ == FileKind::kTable)
+    return std::make_unique<CsvRows>(path_, layout_, FieldNames(columns_), options_);
+  return std::make_unique<TextRows>(path_, text_field, options_);
 }
 
 }  // namespace peftrun

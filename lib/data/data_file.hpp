@@ -6,6 +6,7 @@
 
 #include "config/config.hpp"
 #include "data/raw_row.hpp"
+#include "data/read_options.hpp"
 #include "data/table_layout.hpp"
 
 namespace peftrun {
@@ -16,10 +17,10 @@ enum class FileKind { kJson, kTable, kText, kParquet };
 std::optional<FileKind> kind_by_name(std::string_view name);
 
 // A file of rows, whose kind is settled by its content. Its name only decides where the content could be more
-// than one kind. Throws InputError.
+// than one kind, and `options` that belong to a kind overrule both. Throws InputError.
 class DataFile {
  public:
-  DataFile(std::string path, Columns columns, RowFormat format);
+  DataFile(std::string path, Columns columns, RowFormat format, ReadOptions options = {});
 
   const std::string& path() const { return path_; }
 
@@ -33,9 +34,11 @@ class DataFile {
 
  private:
   FileKind kind_of_text(RowFormat format);
+  std::string describe_kind() const;
 
   std::string path_;
   Columns columns_;
+  ReadOptions options_;
   TableLayout layout_;
   FileKind kind_{};
 };

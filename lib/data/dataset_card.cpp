@@ -1,5 +1,7 @@
 #include "data/dataset_card.hpp"
 
+#include <algorithm>
+#include <array>
 #include <span>
 
 #include "config/yaml_tree.hpp"
@@ -80,6 +82,10 @@ std::vector<CardSubset> read_dataset_card(const fs::path& readme) {
     if (subset.folder.starts_with("./") || subset.folder == ".") subset.folder.erase(0, 2);
     if (!subset.folder.empty() && !subset.folder.ends_with('/')) subset.folder += '/';
     if (const Node* data_files = entry.find("data_files")) add_data_files(*data_files, subset);
+    for (const Node& key : entry.children) {
+      constexpr std::array kOwn{"config_name", "data_dir", "data_files", "default", "description", "version"};
+      if (std::ranges::count(kOwn, key.name) == 0) subset.parameters.push_back(key);
+    }
     subsets.push_back(std::move(subset));
   }
   return subsets;

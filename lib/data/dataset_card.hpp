@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "config/yaml_tree.hpp"
 #include "core/files.hpp"
 
 namespace peftrun {
@@ -14,6 +15,7 @@ struct CardSubset {
   bool is_default = false;
   std::string folder;                                        // Its data_dir, ending in '/'; or empty.
   std::map<std::string, std::vector<std::string>> patterns;  // By split, within the folder. It may be empty.
+  std::vector<config::Node> parameters;                      // Its other keys, which are for the loader.
 };
 
 // Empty if the card declares none. Throws InputError.

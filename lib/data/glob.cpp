@@ -3,93 +3,64 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <set>
-#include <span>
+#include <filesystem>
+#include <ranges>
+
+#include "core/strings.hpp"
 
 namespace peftrun {
-namespace {
-
-using Segments = std::span<const std::string>;
-
-std::vector<std::string> segments_of(std::string_view text) {
-  std::vector<std::string> segments;
-  for (const fs::path& segment : fs::path(text)) {
-    const bool repeats = segment == "**" && !segments.empty() && segments.back() == "**";
-    if (!segment.empty() && segment != "." && !repeats) segments.push_back(segment);
-  }
-  return segments;
-}
-
-bool segment_matches(const std::string& pattern, const std::string& name) {
-  return pattern == name || ::fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) == 0;
-}
-
-bool matches(Segments pattern, Segments path) {
-  if (pattern.empty() || path.empty()) return pattern.empty() && path.empty();
-  if (!segment_matches(pattern[0], path[0]) && pattern[0] != "**") return false;
-  if (pattern[0] != "**") return matches(pattern.subspan(1), path.subspan(1));
-  if (matches(pattern.subspan(1), path)) return true;
-  return !path[0].starts_with('.') &&
-         (path.size() == 1 ? pattern.size() == 1 : matches(pattern, path.subspan(1)));
-}
-
-// Follows links, but enters no folder that it is already inside. A dangling link counts as a file, so that
-// reading it reports the broken download.
-class Walk {
- public:
-  std::set<std::string> found;
-
-  void visit(const fs::path& path, Segments pattern) {
-    std::error_code ignored;
-    if (!fs::is_directory(path.empty() ? "." : path, ignored)) {
-      const bool is_done = pattern.empty();
-      if (is_done && fs::exists(fs::symlink_status(path, ignored))) found.insert(path);
-    } else if (!pattern.empty() && !is_glob(pattern[0])) {
-      visit(path / pattern[0], pattern.subspan(1));
-    } else if (!pattern.empty()) {
-      visit_entries(path, pattern);
-    }
-  }
-
- private:
-  void visit_entries(const fs::path& folder, Segments pattern) {
-    const fs::path real = fs::canonical(folder.empty() ? "." : folder);
-    const bool is_deep = pattern[0] == "**";
-    if (is_deep && !inside_.insert(real).second) return;
-    if (is_deep) visit(folder, pattern.subspan(1));
-    for (const fs::directory_entry& entry : fs::directory_iterator(real)) {
-      const std::string name = entry.path().filename();
-      if (!segment_matches(pattern[0], name)) continue;
-      std::error_code ignored;
-      visit(folder / name, is_deep && entry.is_directory(ignored) ? pattern : pattern.subspan(1));
-    }
-    if (is_deep) inside_.erase(real);
-  }
-
-  std::set<fs::path> inside_;
-};
-
-}  // namespace
 
 bool is_glob(std::string_view text) { return text.find_first_of("*?[") != std::string_view::npos; }
 
-bool glob_matches(std::string_view pattern, std::string_view path) {
-  return matches(segments_of(pattern), segments_of(path));
+Glob::Glob(std::string_view pattern) {
+  for (const std::filesystem::path& segment : std::filesystem::path(pattern)) {
+    const bool repeats = segment == "**" && !segments_.empty() && segments_.back() == "**";
+    if (!segment.empty() && segment != "." && !repeats) segments_.push_back(segment);
+  }
 }
 
-std::vector<std::string> expand_glob(const std::string& pattern) {
-  Walk walk;
-  walk.visit("", segments_of(pattern));
-  return {walk.found.begin(), walk.found.end()};
+bool Glob::segment_matches(const std::string& segment, const std::string& name) {
+  return segment == name || ::fnmatch(segment.c_str(), name.c_str(), FNM_PERIOD) == 0;
 }
 
-std::vector<std::string> files_below(const fs::path& folder) {
-  Walk walk;
-  walk.visit(folder, segments_of("**"));
-  std::vector<std::string> names;
-  names.reserve(walk.found.size());
-  for (const std::string& path : walk.found) names.push_back(fs::path(path).lexically_relative(folder));
-  return names;
+// For each i, whether the path can use up the first i segments. All ways are followed at once, since trying
+// them in turn takes exponential time in the number of `**`.
+std::vector<bool> Glob::follow(std::string_view path) const {
+  std::vector<bool> reached(segments_.size() + 1);
+  reached[0] = true;
+  for (const auto part : std::views::split(path, '/')) {
+    const std::string name(part.begin(), part.end());
+    std::vector<bool> next(reached.size());
+    for (size_t i = 0; i < segments_.size(); ++i) {
+      if (!reached[i]) continue;
+      const bool is_deep = segments_[i] == "**";
+      if (is_deep) reached[i + 1] = true;
+      if (!segment_matches(segments_[i], name)) continue;
+      next[i + 1] = true;
+      if (is_deep) next[i] = true;
+    }
+    reached = std::move(next);
+  }
+  return reached;
+}
+
+bool Glob::matches(std::string_view path) const { return follow(path).back(); }
+
+bool Glob::reaches_into(std::string_view folder) const {
+  const std::vector<bool> reached = follow(folder);
+  return std::find(reached.begin(), reached.end() - 1, true) != reached.end() - 1;
+}
+
+std::vector<std::string> Glob::select(const std::vector<std::string>& sorted_paths) const {
+  const std::string pattern = join(segments_, "/");
+  const std::string start = pattern.substr(0, pattern.find_first_of("*?[\\"));
+  const std::string end = pattern.substr(pattern.find_last_of("*?]\\/") + 1);
+  std::vector<std::string> paths;
+  for (auto path = std::ranges::lower_bound(sorted_paths, start);
+       path != sorted_paths.end() && path->starts_with(start); ++path) {
+    if (path->ends_with(end) && matches(*path)) paths.push_back(*path);
+  }
+  return paths;
 }
 
 }  // namespace peftrun

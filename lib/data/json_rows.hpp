@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/raw_row.hpp"
+#include "data/read_options.hpp"
 #include "data/text_stream.hpp"
 
 namespace peftrun {
@@ -10,17 +11,23 @@ namespace peftrun {
 // the parser to refuse.
 class JsonRows final : public RowStream {
  public:
-  explicit JsonRows(const fs::path& path) : text_(path) {}
+  // With a field in `options`, the file is one object, and the rows are the items of that member. One that is
+  // a string becomes the member `text_field` of a row.
+  JsonRows(const fs::path& path, const std::string& text_field, const ReadOptions& options);
 
   std::optional<RawRow> next() override;
   double share_read() const override { return text_.share_read(); }
 
  private:
+  void enter_field(const std::string& field);
   bool find_row();
-  std::string read_object();
+  std::string read_value();
+  void check_first_line(std::string_view json, int64_t line) const;
 
   TextStream text_;
+  std::string text_key_;  // As JSON; empty unless the rows are in a field.
   int64_t rows_ = 0;
+  size_t indent_ = 0;       // The bytes passed over on this line, before the row.
   int64_t array_line_ = 0;  // Where the open array starts; 0 outside one.
 };
 

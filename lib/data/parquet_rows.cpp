@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "core/error.hpp"
@@ -36,16 +37,18 @@ decltype(&peftrun_open_parquet) load_module(const std::string& path) {
 }
 
 [[noreturn]] void fail(const std::string& place, const std::exception& error) {
+  if (dynamic_cast<const std::length_error*>(&error) != nullptr)
+    throw InputError("{}: {}", place, error.what());
   throw InputError("{}: cannot read it as Parquet ({}); if it is damaged or was cut off, fetch it again",
                    place, error.what());
 }
 
 }  // namespace
 
-ParquetRows::ParquetRows(std::string path) : path_(std::move(path)) {
+ParquetRows::ParquetRows(std::string path, const std::vector<std::string>& columns) : path_(std::move(path)) {
   const auto open = load_module(path_);
   try {
-    file_.reset(open(path_.c_str()));
+    file_.reset(open({path_, columns, kMaxRowBytes}));
   } catch (const std::exception& error) {
     fail(path_, error);
   }
@@ -58,10 +61,6 @@ std::optional<RawRow> ParquetRows::next() {
     row.json = file_->read(passed_ - 1);
   } catch (const std::exception& error) {
     fail(describe_place(path_, 0, row.item), error);
-  }
-  if (std::ssize(row.json) > kMaxRowBytes) {
-    throw InputError("{}: the row is longer than the limit of {}; split it",
-                     describe_place(path_, 0, row.item), format_bytes(kMaxRowBytes));
   }
   return row;
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "data/parquet/parquet_file.hpp"
 #include "data/raw_row.hpp"
@@ -11,7 +12,8 @@ namespace peftrun {
 // The rows of a Parquet file, through the module that lies beside the program.
 class ParquetRows final : public RowStream {
  public:
-  explicit ParquetRows(std::string path);
+  // Without `columns`, all are read.
+  ParquetRows(std::string path, const std::vector<std::string>& columns);
 
   std::optional<RawRow> next() override;
   bool skip() override;

@@ -4,13 +4,21 @@
 #include <vector>
 
 #include "config/config.hpp"
+#include "data/read_options.hpp"
 
 namespace peftrun {
 
 class Hub;
 
-// The paths of an entry's files: a list for each part of its split, in parse_split's order.
-using SourceFiles = std::vector<std::vector<std::string>>;
+// An entry's files, and how to read them.
+struct SourceFiles {
+  std::vector<std::vector<std::string>>
+      parts;  // The paths for each part of its split, in parse_split's order.
+  ReadOptions options;
+
+  std::string serialize() const;
+  static SourceFiles parse(const std::string& bytes);
+};
 
 // Whether the entry names no local file, folder or glob, and has the form of a hub id.
 bool is_hub_dataset(const DataSource& entry);

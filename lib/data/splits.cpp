@@ -4,6 +4,7 @@
 #include <array>
 #include <iterator>
 #include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/strings.hpp"
@@ -42,12 +43,31 @@ Names within(const Names& files, const std::string& folder) {
   return inner;
 }
 
-void add_matches(const Names& files, const std::string& pattern, Names& matches) {
-  const std::set<std::string> earlier(matches.begin(), matches.end());
-  for (const std::string& file : files) {
-    if (!earlier.contains(file) && glob_matches(pattern, file)) matches.push_back(file);
+// Gathers the files that patterns match, each once, in the order of the patterns.
+class Matches {
+ public:
+  explicit Matches(Names files) : files_(std::move(files)) { std::ranges::sort(files_); }
+
+  // False if no file matches.
+  bool add(const std::string& pattern) {
+    const Names selected = Glob(pattern).select(files_);
+    for (const std::string& file : selected) {
+      if (seen_.insert(file).second) matches_.push_back(file);
+    }
+    return !selected.empty();
   }
-}
+
+  // Those since the last call.
+  Names take() {
+    seen_.clear();
+    return std::exchange(matches_, {});
+  }
+
+ private:
+  Names files_;
+  std::set<std::string> seen_;
+  Names matches_;
+};
 
 // The splits that a word of `text` names.
 std::set<std::string> splits_named_in(std::string_view text) {
@@ -63,13 +83,13 @@ std::set<std::string> splits_named_in(std::string_view text) {
 
 // By the first of these that any file has: a shard's name, a word in a folder's name, a word in its own name.
 Splits splits_by_names(const Names& all, const std::string& folder) {
-  constexpr std::string_view kShard = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*.*";
+  const Glob shard("data/*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*.*");
   const Names files = data_files(within(all, folder));
   std::array<Splits, 3> candidates;
   for (const std::string& file : files) {
     const fs::path inner = file.substr(folder.size());
     const std::string name = inner.filename();
-    if (glob_matches(fmt::format("data/*{}", kShard), inner.string()))
+    if (shard.matches(inner.string()))
       candidates[0][name.substr(0, name.rfind("-of-") - std::string_view("-00000").size())].push_back(file);
     for (const std::string& split : splits_named_in(inner.parent_path().string()))
       candidates[1][split].push_back(file);
@@ -81,26 +101,13 @@ Splits splits_by_names(const Names& all, const std::string& folder) {
   return files.empty() ? Splits() : Splits{{"train", files}};
 }
 
-const CardSubset& choose_subset(std::span<const CardSubset> card, const std::string& name,
-                                const std::string& subject) {
-  Names names;
-  for (const CardSubset& subset : card) {
-    if (name.empty() ? subset.is_default || card.size() == 1 : subset.name == name) return subset;
-    names.push_back(subset.name);
-  }
-  if (name.empty())
-    throw InputError("{} has no default subset; set `subset` to one of {}", subject, list_some(names));
-  throw InputError("{} has no subset '{}'; did you mean {}? It has {}", subject, name,
-                   nearest_name(name, names), list_some(names));
-}
-
 Splits splits_by_card(const Names& files, const CardSubset& subset) {
   if (subset.patterns.empty()) return splits_by_names(files, subset.folder);
   Splits splits;
+  Matches matches(files);
   for (const auto& [split, patterns] : subset.patterns) {
-    Names matches;
-    for (const std::string& pattern : patterns) add_matches(files, subset.folder + pattern, matches);
-    if (matches = data_files(matches); !matches.empty()) splits[split] = matches;
+    for (const std::string& pattern : patterns) matches.add(subset.folder + pattern);
+    if (Names data = data_files(matches.take()); !data.empty()) splits[split] = std::move(data);
   }
   return splits;
 }
@@ -119,6 +126,19 @@ void check_no_copies(const Names& files, const std::string& subject) {
 }
 
 }  // namespace
+
+const CardSubset& choose_subset(std::span<const CardSubset> card, const std::string& name,
+                                const std::string& subject) {
+  Names names;
+  for (const CardSubset& subset : card) {
+    if (name.empty() ? subset.is_default || card.size() == 1 : subset.name == name) return subset;
+    names.push_back(subset.name);
+  }
+  if (name.empty())
+    throw InputError("{} has no default subset; set `subset` to one of {}", subject, list_some(names));
+  throw InputError("{} has no subset '{}'; did you mean {}? It has {}", subject, name,
+                   nearest_name(name, names), list_some(names));
+}
 
 Splits find_splits(const Names& files, std::span<const CardSubset> card, const std::string& subset,
                    const std::string& subject) {
@@ -147,13 +167,12 @@ Splits find_splits(const Names& files, std::span<const CardSubset> card, const s
 }
 
 Names match_files(const Names& files, const Names& patterns, const std::string& subject) {
-  Names matches;
+  Matches matches(files);
   for (const std::string& pattern : patterns) {
-    if (std::ranges::none_of(files, [&](const std::string& file) { return glob_matches(pattern, file); }))
+    if (!matches.add(pattern))
       throw InputError("{} has no file that matches '{}'; it has {}", subject, pattern, list_some(files));
-    add_matches(files, pattern, matches);
   }
-  return matches;
+  return matches.take();
 }
 
 const Splits::value_type& choose_split(const Splits& splits, const std::string& name, bool for_evaluation,

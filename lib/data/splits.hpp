@@ -13,6 +13,10 @@ namespace peftrun {
 
 using Splits = std::map<std::string, std::vector<std::string>>;  // Each has at least one file.
 
+// An empty `name` means the default one.
+const CardSubset& choose_subset(std::span<const CardSubset> card, const std::string& name,
+                                const std::string& subject);
+
 // An empty `subset` means the default one. Without a card, a subset is a top folder.
 Splits find_splits(const std::vector<std::string>& files, std::span<const CardSubset> card,
                    const std::string& subset, const std::string& subject);

@@ -16,8 +16,9 @@ constexpr int64_t kLongestSampleBytes = kMiB;
 constexpr size_t kLongestName = 200;
 
 // As many as parse. With a wrong delimiter, the quotes soon make no sense.
-std::vector<CsvRecord> sample_records(const fs::path& path, const std::string& delimiter) {
-  CsvRecords reader(path, delimiter, kLongestSampleBytes);
+std::vector<CsvRecord> sample_records(const fs::path& path, const std::string& delimiter,
+                                      const ReadOptions& options) {
+  CsvRecords reader(path, delimiter, options, kLongestSampleBytes);
   std::vector<CsvRecord> records;
   try {
     while (records.size() < kSampleRecords) {
@@ -62,11 +63,11 @@ TableLayout find_header(std::span<const CsvRecord> records, const FieldNames& na
 
 }  // namespace
 
-TableLayout find_table_layout(const fs::path& path, const FieldNames& names) {
+TableLayout find_table_layout(const fs::path& path, const FieldNames& names, const ReadOptions& options) {
   TableLayout best;
   std::tuple<int64_t, bool, size_t, size_t> best_score{-1, false, 0, 0};
   for (const std::string delimiter : {",", ";", "\t", "|", ", ", "; "}) {
-    const std::vector<CsvRecord> records = sample_records(path, delimiter);
+    const std::vector<CsvRecord> records = sample_records(path, delimiter, options);
     if (records.empty()) continue;
     TableLayout layout = find_header(records, names);
     const std::span table = std::span(records).subspan(layout.title_records);

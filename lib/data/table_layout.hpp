@@ -5,6 +5,7 @@
 
 #include "core/files.hpp"
 #include "data/field_names.hpp"
+#include "data/read_options.hpp"
 
 namespace peftrun {
 
@@ -18,6 +19,6 @@ struct TableLayout {
 
 // The likeliest layout, whether or not the file is a table at all. The header is the record that names the
 // most fields of ours, or else the first of full width.
-TableLayout find_table_layout(const fs::path& path, const FieldNames& names);
+TableLayout find_table_layout(const fs::path& path, const FieldNames& names, const ReadOptions& options);
 
 }  // namespace peftrun

@@ -9,10 +9,10 @@
 
 namespace peftrun {
 
-TextStream::TextStream(const fs::path& path, int64_t max_row_bytes)
+TextStream::TextStream(const fs::path& path, const std::string& encoding, int64_t max_row_bytes)
     : bytes_(path), max_row_bytes_(max_row_bytes) {
   std::string head = bytes_.next_block();
-  decoder_ = WideDecoder::detect(head, path.string());
+  decoder_ = encoding.empty() ? WideDecoder::detect(head, path) : WideDecoder(encoding.c_str(), path);
   load(std::move(head));
 }
 
@@ -56,18 +56,19 @@ void TextStream::skip_blank_lines() {
   }
 }
 
-std::optional<std::string> TextStream::next_line() {
+std::optional<std::string> TextStream::next_line(bool keep_end) {
   if (peek().empty()) return std::nullopt;
   const auto find_end = [](std::string_view bytes) {
     const size_t end = bytes.find('\n');
     return end == std::string_view::npos ? std::nullopt : std::optional(end);
   };
   std::string text = take_row(find_end, "split it into several lines");
-  if (!peek().empty()) consume(1);
+  if (!peek().empty()) {
+    consume(1);
+    if (keep_end) text += '\n';
+  }
   // Files that were joined end to end have one on inner lines too.
-  std::string_view kept = text;
-  while (kept.starts_with(kByteOrderMark)) kept.remove_prefix(kByteOrderMark.size());
-  text.erase(0, text.size() - kept.size());
+  text.erase(0, text.size() - without_byte_order_marks(text).size());
   return text;
 }
 
@@ -82,11 +83,6 @@ bool TextStream::load(std::string block) {
   const bool is_last = block.empty();
   buffer_ = decoder_ ? decoder_->decode(block, is_last) : std::move(block);
   used_ = 0;
-  if (const size_t zero = buffer_.find('\0'); zero != std::string::npos) {
-    throw InputError(
-        "{}:{}: the line holds zero bytes, so the file is damaged or is not text; write it again", path(),
-        line_ + std::ranges::count(std::string_view(buffer_).substr(0, zero), '\n'));
-  }
   if (after_return_ || buffer_.find('\r') != std::string::npos) {
     size_t kept = 0;
     for (const char byte : buffer_) {
@@ -94,6 +90,11 @@ bool TextStream::load(std::string block) {
       after_return_ = byte == '\r';
     }
     buffer_.resize(kept);
+  }
+  if (const size_t zero = buffer_.find('\0'); zero != std::string::npos) {
+    throw InputError(
+        "{}:{}: the line holds zero bytes, so the file is damaged or is not text; write it again", path(),
+        line_ + std::ranges::count(std::string_view(buffer_).substr(0, zero), '\n'));
   }
   return !is_last;
 }
@@ -108,6 +109,11 @@ std::optional<std::string> json_string(const std::string& text) {
 
 bool is_blank(std::string_view text) {
   return std::ranges::all_of(text, [](char byte) { return is_blank(byte); });
+}
+
+std::string_view without_byte_order_marks(std::string_view text) {
+  while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  return text;
 }
 
 }  // namespace peftrun

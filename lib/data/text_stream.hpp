@@ -17,7 +17,9 @@ constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 // A text file, however it was saved, as UTF-8 whose lines end in LF. Throws InputError.
 class TextStream {
  public:
-  explicit TextStream(const fs::path& path, int64_t max_row_bytes = kMaxRowBytes);
+  // Without an `encoding`, it is UTF-8, or UTF-16 or UTF-32 where its start shows that.
+  explicit TextStream(const fs::path& path, const std::string& encoding = "",
+                      int64_t max_row_bytes = kMaxRowBytes);
 
   std::string path() const { return bytes_.path(); }
   int64_t line() const { return line_; }  // That of the next byte, from 1.
@@ -35,8 +37,8 @@ class TextStream {
   // At a line's start, passes quickly over the blank lines that are next. It may leave some.
   void skip_blank_lines();
 
-  // The rest of the line, without its end.
-  std::optional<std::string> next_line();
+  // The rest of the line, without its end unless `keep_end`.
+  std::optional<std::string> next_line(bool keep_end = false);
 
   // Throws if a row that starts at `first_line` has grown past the limit.
   void check_row_size(size_t bytes, int64_t first_line, std::string_view remedy) const;
@@ -59,5 +61,7 @@ std::optional<std::string> json_string(const std::string& text);
 // Ctrl-Z counts too, with which DOS ended a file.
 constexpr bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\x1a'; }
 bool is_blank(std::string_view text);
+
+std::string_view without_byte_order_marks(std::string_view text);
 
 }  // namespace peftrun

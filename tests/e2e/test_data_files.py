@@ -144,6 +144,28 @@ def test_parquet_faults_name_the_row_and_the_field(loader):
     assert "row 2: cannot read it as Parquet (field 'text'" in loader.error(loader.write(parquet({"text": latin})))
 
 
+def test_parquet_rows_are_counted_by_row_group(loader):
+    lines = texts("row", 50)
+    whole = parquet({"text": lines}, row_group_size=30)
+
+    def recounted(count, new):
+        """The last field of the footer that has this count: a 64-bit integer, which Thrift doubles."""
+        at = whole.rindex(bytes([0x16, 2 * count, 0x19 if count == 50 else 0x26])) + 1
+        return whole[:at] + bytes([2 * new]) + whole[at + 1 :]
+
+    for wrong in [0, 7, 60]:
+        assert pq.read_metadata(io.BytesIO(recounted(50, wrong))).num_rows == wrong
+        assert loader.load(loader.write(recounted(50, wrong))) == lines
+    assert "row group 2 19 rows, but a column of it 20" in loader.error(loader.write(recounted(20, 19)))
+
+
+def test_a_card_chooses_parquet_columns(hub, loader):
+    card = b"---\nconfigs:\n- {config_name: x, columns: [text]}\n---\n"
+    rows = parquet({"input_ids": [[64, 65]], "text": ["kept"]})
+    hub.publish("datasets/org/narrow", {"README.md": card, "train.parquet": rows})
+    assert loader.load("org/narrow") == ["kept"]
+
+
 def test_a_hub_data_set_is_listed_in_pages_and_only_its_split_is_downloaded(hub, loader):
     assert loader.load(DATASET) == TRAIN
     assert sum("/tree/" in request.path for request in hub.requests) == 4

@@ -14,6 +14,10 @@ import zipfile
 import pytest
 from harness import ROOT, Job, finish, only_error, start
 
+# isort: split
+import pyarrow as pa  # After the harness, since it would load a C++ runtime that is too old for torch.
+import pyarrow.parquet as pq
+
 MIB = 2**20
 TINY = ROOT / "tests" / "data" / "format-1" / "model"
 BPE = {"type": "BPE", "vocab": {"a": 0, "b": 1, ".": 2}, "merges": []}
@@ -60,6 +64,20 @@ def post_processor():
     return {"type": "TemplateProcessing", "single": single, "special_tokens": {"s": {"ids": [0] * 50_000}}}
 
 
+def parquet(texts, **options):
+    file = io.BytesIO()
+    pq.write_table(pa.table({"text": texts}), file, compression="zstd", **options)
+    return file.getvalue()
+
+
+def copies(text, count):
+    return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), count), [text])
+
+
+def one_list(items):
+    return pa.ListArray.from_arrays([0, len(items)], items)
+
+
 WEIGHTS, TOKENIZER, TEMPLATE = "model/model.safetensors", "model/tokenizer.json", "model/chat_template.jinja"
 CONFIG, ROWS = "job.yaml", "train.jsonl"
 # A file, what gives its content (a number stands for so many zeros), and a part of the message.
@@ -80,8 +98,14 @@ CASES = {
     "pickle values": (WEIGHTS, lambda: zipped(b")" + b"\x85" * 5_000_000), "4000000 values"),
     "pickle memo": (WEIGHTS, lambda: zipped(b"Nr\xff\xff\xff\xff"), "memo entries"),
     "pickle tensors": (WEIGHTS, lambda: zipped(b"}" + b"\x8c\1aNs" * 200_001 + b"."), "200000 tensors"),
-    "gzip": (ROWS, lambda: gzip.compress(b"\n" * MIB) * 10_000, "500 times"),
-    "row": (ROWS, lambda: gzip.compress(b'{"text": "') + gzip.compress(b"a" * MIB) * 130, "limit of 128"),
+    "gzip": (ROWS, lambda: gzip.compress(b"\n" * MIB) * 10_000, "200 times"),
+    "row": (ROWS, lambda: b'{"text": "' + b"a" * 17 * MIB, "limit of 16"),
+    "Parquet row": (ROWS, lambda: parquet(["a" * 17 * MIB]), "row 1: the row is longer than the limit of 16"),
+    "Parquet runs": (ROWS, lambda: parquet(copies("a", 5_000_000)), "500 times"),
+    "Parquet dictionary": (ROWS, lambda: parquet(copies("a" * 9999, 99_999), store_schema=False), "500 times"),
+    "Parquet categories": (ROWS, lambda: parquet(copies("a" * MIB, 99_999)), "500 times"),
+    "Parquet list": (ROWS, lambda: parquet(one_list(copies("a" * MIB, 9999)), store_schema=False), "to unpack"),
+    "Parquet list of categories": (ROWS, lambda: parquet(one_list(copies("a" * MIB, 9999))), "500 times"),
     "fields": (ROWS, lambda: b"prompt,completion\n" + b"," * MIB, "100000 fields"),
     "tokenizer growth": (TOKENIZER, lambda: tokenizer(normalizer=sequence("normalizers", DOUBLE, 99)), "32 times"),
     "tokenizer steps": (TOKENIZER, lambda: tokenizer(decoder=sequence("decoders", DOUBLE, 9999)), "1000 steps"),
@@ -134,6 +158,21 @@ def test_input_past_a_limit_is_refused(name, chat_job):
     assert result.returncode == 2, result.stderr
     assert part in only_error(result)
     assert path.name in only_error(result)
+
+
+@pytest.mark.parametrize(("pattern", "length"), [("(a|a|c)+b", 16), ("a(?=a*+[bc])", 99_999)])
+def test_a_tokenizers_pattern_may_not_backtrack_far(pattern, length, chat_job):
+    """Neither reaches PCRE2's own limit: one is costly on each row, the other at each letter."""
+    split = {"type": "Split", "pattern": {"Regex": pattern}}
+    (chat_job.folder / TOKENIZER).write_text(tokenizer(pre_tokenizer=split))
+    (chat_job.folder / ROWS).write_text(json.dumps({"text": "a" * length + "!b"}))
+    assert "1000 steps a byte" in only_error(chat_job.call("preview", code=2))
+
+
+def test_costly_matches_of_module_paths_add_up(chat_job):
+    """Each match is within PCRE2's own limit."""
+    result = chat_job.call("plan", {"adapter.targets": ".*.*.*.*.*.*[0-9]{9}|.*q_proj"}, code=2)
+    assert "30000000 steps in all" in only_error(result)
 
 
 def test_users_text_cannot_drive_the_terminal(chat_job):

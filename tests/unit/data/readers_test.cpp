@@ -52,9 +52,10 @@ struct Reading {
   Columns columns;
   Strings fields{"prompt", "completion"};
   RowFormat format{};
+  ReadOptions options;
 
   DataFile open(const std::string& name, const std::string& bytes) const {
-    return {folder.write(name, bytes), columns, format};
+    return {folder.write(name, bytes), columns, format, options};
   }
 
   // The values of `fields`, row after row.
@@ -114,6 +115,7 @@ TEST_CASE_METHOD(Reading, "however a file was saved or named, it gives the same 
 TEST_CASE_METHOD(Reading, "a title is reported, and no row is taken for one") {
   CHECK_THAT(open("a.csv", "Rows\n\nprompt,completion\na,b\n").warning(),
              ContainsSubstring("header is on line 3"));
+  CHECK_THAT(error("a.csv", "```csv\ntext\na\n```\n"), ContainsSubstring("a Markdown code block"));
   CHECK(open("a.csv", "\nprompt,completion\na,b\n").warning().empty());
   CHECK_THAT(error("a.csv", "q,a\n1,2\ntext,3\n4,5\n"),
              ContainsSubstring("a.csv:2: field 'prompt' is missing"));
@@ -211,17 +213,65 @@ TEST_CASE_METHOD(Reading, "a broken or ambiguous file gives the place, the field
   CHECK_THAT(error("a", bytes), ContainsSubstring(message));
 }
 
+TEST_CASE_METHOD(Reading, "a line that is cut off anywhere is the one that is blamed") {
+  const std::string row = R"({"prompt": "a\"", "x": [1, {"y": [true, null]}], "completion": "b"})";
+  const auto [start, between, end] =
+      GENERATE(table<std::string, std::string, std::string>({{"\n", "\n", "\n"},
+                                                             {"\r\n", "\r\n", ""},
+                                                             {"\r", "\r", "\r"},
+                                                             {"\n", "\n\xef\xbb\xbf", ""},
+                                                             {"[\n  ", ",\n  ", "\n]"}}));
+  for (size_t kept = 1; kept < row.size(); ++kept) {
+    const std::string cut = row.substr(0, kept);
+    CAPTURE(between, cut);
+    const std::string rest = fmt::format("{0}{1}{0}{1}{2}", between, row, end);
+    CHECK_THAT(error("a.jsonl", fmt::format("{}{}{}", start, cut, rest)), ContainsSubstring("a.jsonl:2: "));
+    CHECK_THAT(error("a.jsonl", fmt::format("{0}{1}{2}{3}{2}{3}{4}", start, row, between, cut, rest)),
+               ContainsSubstring("a.jsonl:3: "));
+  }
+}
+
+TEST_CASE_METHOD(Reading, "a fault within a row of several lines has its own line") {
+  CHECK_THAT(error("a", "{\"x\": [\n  {},\n  {\"y\" 1}]}"), ContainsSubstring("a:3: invalid JSON"));
+  CHECK(read("a", "{\"x\": [\n{},\n{}], \"prompt\": 1, \"completion\": 2}") == Strings{"1", "2"});
+  CHECK_THAT(error("a", "prompt,completion\ra,b\rc,\0"s),
+             ContainsSubstring("a:3: the line holds zero bytes"));
+  options.sample_by = "document";
+  CHECK_THAT(error("a", "one\n\ncaf\xe9\n"), ContainsSubstring("a:3: the line is not UTF-8"));
+}
+
+TEST_CASE_METHOD(Reading, "plain text is cut into lines, paragraphs or not at all") {
+  fields = {"text"};
+  const std::string text = "\xef\xbb\xbf{\"a\": 1}\r\nb\r\n\r\n\r\nc\n \nd\n\n\n\ne\n";
+  options.sample_by = "paragraph";
+  CHECK(read("a.md", text) == Strings{"{\"a\": 1}\nb", "\nc\n \nd", "e\n"});
+  for (const int64_t length : {kMiB - 2, kMiB - 1, kMiB}) {  // A block ends there.
+    const std::string first(length, 'a');
+    CHECK((read("a.txt", first + "\n\nb") == Strings{first, "b"}));
+  }
+  options.sample_by = "document";
+  CHECK(read("a.md", text) == Strings{"{\"a\": 1}\nb\n\n\nc\n \nd\n\n\n\ne\n"});
+  CHECK(read("a.md", " \n").empty());
+  CHECK_THAT(error("a.jsonl", text), ContainsSubstring("`sample_by` cuts plain text"));
+  options = {.sample_by = "line", .keep_linebreaks = true};
+  CHECK(read("a.txt", "a\tb\n\nc\td") == Strings{"a\tb\n", "c\td"});
+}
+
 TEST_CASE_METHOD(Reading, "a row's length and a gzip file's expansion have limits") {
   fields = {"text"};
   const std::string letters = gzip(std::string(kMiB, 'a'));
-  CHECK_THAT(error("a", gzip("a\n") + repeated(letters, 129)),
-             ContainsSubstring("a:2: the row is longer than the limit of 128"));
-  ByteStream bytes(folder.write("b", repeated(letters, 257)));
+  CHECK_THAT(error("a", gzip("a\n") + repeated(letters, 17)),
+             ContainsSubstring("a:2: the row is longer than the limit of 16"));
+  ByteStream bytes(
+      folder.write("b", repeated(gzip(repeated(R"({"prompt": "one", "completion": "and the same"})"
+                                               "\n",
+                                               22'000)),
+                                 70)));
   const auto read_all = [&] {
     while (!bytes.next_block().empty()) {
     }
   };
-  CHECK_THROWS_WITH(read_all(), ContainsSubstring("more than 500 times its size"));
+  CHECK_THROWS_WITH(read_all(), ContainsSubstring("more than 200 times its size"));
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <set>
 
+#include "data/data_file.hpp"
 #include "data/glob.hpp"
+#include "data/source_files.hpp"
+#include "hub/hub.hpp"
 #include "load_fixture.hpp"
 
 namespace peftrun {
@@ -26,18 +29,38 @@ struct Sources : Job {
     return row_numbers(load("", overrides).train);
   }
 
+  void link(const std::string& name, const std::string& target) const {
+    fs::create_directories((folder.path() / name).parent_path());
+    fs::create_symlink(target, folder.path() / name);
+  }
+
+  // A data set of one file, whose card has these parameters.
+  void put_card(const std::string& parameters, const std::string& name, const std::string& content) const {
+    file("card/README.md", "---\nconfigs:\n- {config_name: x, " + parameters + "}\n---\n");
+    file("card/" + name, content);
+  }
+
   std::string refusal(const std::string& source) const {
     return error("", {in_folder("data.train=" + source)});
   }
 };
 
 TEST_CASE("a pattern matches by path segment") {
-  CHECK(glob_matches("**/a-?.js*", "a-1.json"));
-  CHECK(glob_matches("./x/**/[a-c].txt", "x/y/z/b.txt"));
-  CHECK(glob_matches("x/**", "x/y/z"));
-  CHECK(!glob_matches("*.txt", "x/a.txt"));
-  CHECK(!glob_matches("**/*.txt", ".git/a.txt"));
-  CHECK(!glob_matches("x/**", "x"));
+  CHECK(Glob("**/a-?.js*").matches("a-1.json"));
+  CHECK(Glob("./x/**/[a-c].txt").matches("x/y/z/b.txt"));
+  CHECK(Glob("x/**").matches("x/y/z"));
+  CHECK(!Glob("*.txt").matches("x/a.txt"));
+  CHECK(!Glob("**/*.txt").matches(".git/a.txt"));
+  CHECK(!Glob("x/**").matches("x"));
+  std::string pattern;
+  std::string path;
+  for (int i = 0; i < 40; ++i) {
+    pattern += "**/a/";
+    path += "a/a/";
+  }
+  CHECK(Glob(pattern + "b").matches(path + "b"));
+  CHECK(!Glob(pattern + "b").matches(path + "c"));
+  CHECK(Glob("a/**/[b]c").select({"a/bc", "a/d/[b]c", "a/d/cc", "ab/bc"}) == Strings{"a/bc", "a/d/[b]c"});
 }
 
 TEST_CASE_METHOD(Sources, "globs and folders give their files in order") {
@@ -60,6 +83,101 @@ TEST_CASE_METHOD(Sources, "globs and folders give their files in order") {
   train("'@/set/*.jsonl'", {"data.max_length=2"});
   CHECK_THAT(log(), ContainsSubstring(
                         in_folder("truncated to data.max_length, 2 tokens (first at @/set/b.jsonl:2)")));
+}
+
+TEST_CASE_METHOD(Sources, "a file that links lead to twice is read once, and loops are not entered") {
+  put("outside.jsonl", 9);
+  put("set/v2/a.jsonl", 1);
+  put("set/w/b.jsonl", 2);
+  link("set/latest", "v2");
+  link("set/v2/to-w", "../w");
+  link("set/w/to-v2", "../v2");
+  link("set/up", "..");
+  link("set/w/same-blob.jsonl", "b.jsonl");
+  CHECK(train("'@/set'") == Ids{1, 2, 2});
+  CHECK(train("'@/set/**/*.jsonl'") == Ids{1, 2, 2});
+  CHECK(train("{path: '@/set', subset: w}") == Ids{2, 2, 1});
+}
+
+TEST_CASE_METHOD(Sources, "links that fan out take linear time, or are refused") {
+  for (int i = 0; i < 30; ++i) {
+    for (const char* name : {"a", "b"}) link(fmt::format("fan/{}/{}", i, name), fmt::format("../{}", i + 1));
+  }
+  put("fan/30/x.jsonl", 1);
+  CHECK(train("'@/fan/**/*.jsonl'") == Ids{1});
+  CHECK_THAT(refusal("'@/fan'"), ContainsSubstring("more than the limit of 100 paths"));
+}
+
+TEST_CASE_METHOD(Sources, "a dangling link that may be an input is an error") {
+  put("set/a/x.jsonl", 1);
+  link("set/b", GENERATE("gone", "b"));
+  for (const char* source : {"'@/set'", "'@/set/*/x.jsonl'", "'@/set/**/*.jsonl'", "'@/set/b'",
+                             "'@/set/b/x.jsonl'", "'@/set/b/*'", "{path: '@/set', files: '*/x.jsonl'}"}) {
+    CHECK_THAT(refusal(source), ContainsSubstring("/set/b is a dangling link"));
+  }
+  CHECK(train("{path: '@/set', files: 'a/*'}") == Ids{1});
+  CHECK(train("'@/set/a*/*'") == Ids{1});
+
+  const fs::path before = fs::current_path();
+  fs::current_path(folder.path() / "set");
+  const Strings taken_for_hub{is_hub_dataset({.path = "b/rows"}) ? "b" : "",
+                              is_hub_dataset({.path = "c/rows"}) ? "c" : ""};
+  fs::current_path(before);
+  CHECK(taken_for_hub == Strings{"", "c"});
+}
+
+TEST_CASE_METHOD(Sources, "a card's parameters shape the rows") {
+  const auto [parameters, name, content, expected] =
+      GENERATE(table<std::string, std::string, std::string, Strings>({
+          {"sample_by: paragraph", "a.txt", "a\nb\n\nc", {R"({"text":"a\nb"})", R"({"text":"c"})"}},
+          {"sample_by: document, encoding: latin-1", "a.txt", "\xe9\n\nc", {R"({"text":"é\n\nc"})"}},
+          {"keep_linebreaks: true, encoding: cp1252", "a.txt", "\x80\x80\x80\n", {R"({"text":"€€€\n"})"}},
+          {"field: rows",
+           "a.json",
+           R"({"x": {"rows": [1]}, "y": "rows\":", "r\u006fws": [{"a": 1}, "b"], "z": [{}]})",
+           {R"({"a": 1})", R"({"text":"b"})"}},
+          {"sample_by: document", "a.jsonl", "{}\n{}", {"{}", "{}"}},
+          {"sep: ':'", "a.csv", "a,b:c\n1,2:3", {R"({"a,b":"1,2","c":"3"})"}},
+          {"column_names: [q, a]", "a.tsv", "1\t2\n3\t4", {R"({"q":"1","a":"2"})", R"({"q":"3","a":"4"})"}},
+          {"names: [q, a], header: 0, usecols: [a]", "a.csv", "x,y\n1,2", {R"({"a":"2"})"}},
+          {"header: null, skiprows: 1", "a.csv", "x,y\n1,2", {R"({"0":"1","1":"2"})"}},
+          {"header: 1, skipinitialspace: true", "a.csv", "x,y\nq, a\n1, 2", {R"({"q":"1","a":"2"})"}},
+          {"quoting: 3, sep: '\\t'", "a.csv", "q\ta\n\"1\"\t\"2", {R"({"q":"\"1\"","a":"\"2"})"}},
+          {R"(quotechar: "'", index_col: false)", "a.csv", "q,a\n'1,''2',3", {R"({"q":"1,'2","a":"3"})"}},
+      }));
+  CAPTURE(parameters);
+  put_card(parameters, name, content);
+  Hub hub;
+  const LogCapture capture(folder.path() / "log");
+  const SourceFiles files = SourceFiles::parse(
+      find_source_files({.path = in_folder("@/card")}, false, "data.train", hub, "").serialize());
+  const auto reader = DataFile(files.parts.at(0).at(0), {}, RowFormat::kAuto, files.options).open();
+  Strings rows;
+  while (const std::optional<RawRow> row = reader->next()) rows.push_back(row->json);
+  CHECK(rows == expected);
+}
+
+TEST_CASE_METHOD(Sources, "a card's parameter that is not followed is refused") {
+  const auto [parameters, name] = GENERATE(values<Case>({{"sample_by: sentence", "a.txt"},
+                                                         {"sep: '::'", "a.csv"},
+                                                         {"comment: '#'", "a.csv"},
+                                                         {"doublequote: false", "a.csv"},
+                                                         {"usecols: [0]", "a.csv"},
+                                                         {"filters: [[a, '==', 1]]", "a.parquet"}}));
+  put_card(parameters, name, "a");
+  CHECK_THAT(refusal("'@/card'"),
+             ContainsSubstring("README.md:3: the card's `" + parameters.substr(0, parameters.find(' '))));
+}
+
+TEST_CASE_METHOD(Sources, "how text is cut is part of the cache's key, and an entry overrules its card") {
+  cache = folder.path() / "cache";
+  put_card("sample_by: line", "a.txt", "a\n\nb\nc\n");
+  CHECK(train("'@/card'").size() == 3);
+  put_card("sample_by: paragraph", "a.txt", "a\n\nb\nc\n");
+  CHECK(train("'@/card'").size() == 2);
+  Hub hub;
+  const DataSource entry{.path = in_folder("@/card"), .sample_by = "document"};
+  CHECK(find_source_files(entry, false, "data.train", hub, "").options.sample_by == "document");
 }
 
 TEST_CASE_METHOD(Sources, "a folder's splits follow from its names") {
