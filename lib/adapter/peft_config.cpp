@@ -86,8 +86,10 @@ PeftConfig::Pattern read_pattern(const fs::path& file, const JsonFields& config,
   if (!config.is_active(key)) return pattern;
   const JsonFields values = *config.object(key);
   const OrderedJson ordered = OrderedJson::parse(read_text_file(file)).at(key);
+  const auto reserve = std::make_shared<PathRegex::Reserve>();
   for (const auto& [regex, value] : ordered.items()) {
-    const PathRegex tail(fmt::format("(.*\\.)?({})", regex), fmt::format("{}: {}", file.string(), key));
+    const PathRegex tail(fmt::format("(.*\\.)?({})", regex), fmt::format("{}: {}", file.string(), key),
+                         reserve);
     pattern.emplace_back([tail](const std::string& path) { return tail.matches(path); },
                          values.required(&JsonFields::number, regex));
   }

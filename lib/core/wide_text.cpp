@@ -32,7 +32,7 @@ WideDecoder::WideDecoder(const char* encoding, std::string file)
 
 std::string WideDecoder::decode(std::string_view block, bool is_last) {
   pending_ += block;
-  std::string text(2 * pending_.size(), '\0');
+  std::string text(3 * pending_.size(), '\0');
   char* from = pending_.data();
   char* to = text.data();
   size_t unread = pending_.size();

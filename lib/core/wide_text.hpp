@@ -14,14 +14,15 @@ class WideDecoder {
   // wide. `file` is for messages.
   static std::optional<WideDecoder> detect(std::string_view head, std::string file);
 
+  // For any encoding that iconv knows by this name.
+  WideDecoder(const char* encoding, std::string file);
+
   // A character may straddle two blocks. Throws InputError.
   std::string decode(std::string_view block, bool is_last);
 
  private:
-  WideDecoder(const char* encoding, std::string file);
-
   std::string file_;
-  std::string_view encoding_;
+  std::string encoding_;
   std::shared_ptr<void> converter_;
   std::string pending_;
   size_t decoded_bytes_ = 0;

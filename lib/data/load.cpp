@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include "config/load.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/random.hpp"
 #include "core/strings.hpp"
+#include "data/cache_eviction.hpp"
 #include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
 #include "data/token_cache.hpp"
@@ -17,27 +17,6 @@
 
 namespace peftrun {
 namespace {
-
-// Each path ends in a zero byte, and each list of them in another.
-std::string serialize(const SourceFiles& files) {
-  std::string bytes;
-  for (const std::vector<std::string>& paths : files) bytes += join(paths, {"\0", 1}) + '\0' + '\0';
-  return bytes;
-}
-
-SourceFiles parse_files(const std::string& bytes) {
-  SourceFiles files(1);
-  std::istringstream stream(bytes);
-  for (std::string path; std::getline(stream, path, '\0');) {
-    if (path.empty()) {
-      files.emplace_back();
-    } else {
-      files.back().push_back(path);
-    }
-  }
-  files.pop_back();
-  return files;
-}
 
 // The sources of data.train or data.eval.
 class Part {
@@ -94,9 +73,9 @@ class Part {
     std::string found;
     team_.together([&] {
       if (team_.is_leader())
-        found = serialize(find_source_files(entry, key_ == "data.eval", setting_, hub_, commit));
+        found = find_source_files(entry, key_ == "data.eval", setting_, hub_, commit).serialize();
     });
-    return parse_files(team_.exchange(found)[team_.leader()]);
+    return SourceFiles::parse(team_.exchange(found)[team_.leader()]);
   }
 
   const Config& config_;
@@ -166,6 +145,8 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   Hub hub;
   Team alone;
   Team& team = options.team != nullptr ? *options.team : alone;
+  int64_t limit = 0;
+  team.together([&] { limit = cache_limit(); });
 
   // Every file is opened first: a mistake in the last should not wait for the others to be tokenized.
   Part train_part(config, "data.train", team, hub);
@@ -175,6 +156,9 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
 
   const Corpus train = train_part.read(options);
   const Corpus eval = eval_part.read(options);
+  team.together([&] {  // Last, when the job holds all of its own files.
+    if (team.is_leader()) trim_cache(options.cache, limit);
+  });
   Datasets datasets;
   team.together([&] {
     datasets =

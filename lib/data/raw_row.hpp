@@ -8,8 +8,8 @@
 
 namespace peftrun {
 
-// The tokenizer takes no longer text either.
-constexpr int64_t kMaxRowBytes = 128 * kMiB;
+// About 4 million tokens. Tokenizing takes up to 100 times a text's size in memory.
+constexpr int64_t kMaxRowBytes = 16 * kMiB;
 
 // A row as the text of a JSON object, whatever its file's kind. It is not parsed yet, so that parsing can
 // happen on another thread.

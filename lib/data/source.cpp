@@ -47,8 +47,8 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
   std::vector<std::string> empty;
   for (size_t part = 0; part < slices.size(); ++part) {
     const size_t first = files_.size();
-    for (const std::string& path : paths.at(part)) {
-      if (!add_file(path, entry.format.value_or(config.format))) empty.push_back(path);
+    for (const std::string& path : paths.parts.at(part)) {
+      if (!add_file(path, entry.format.value_or(config.format), paths.options)) empty.push_back(path);
     }
     parts_.push_back({slices[part], first, files_.size()});
   }
@@ -65,8 +65,8 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
 }
 
 // False if it has no rows.
-bool Source::add_file(const std::string& path, RowFormat wanted) {
-  File file{DataFile(path, columns_, wanted), nullptr, "", static_cast<int64_t>(fs::file_size(path)),
+bool Source::add_file(const std::string& path, RowFormat wanted, const ReadOptions& options) {
+  File file{DataFile(path, columns_, wanted, options), nullptr, "", static_cast<int64_t>(fs::file_size(path)),
             fs::last_write_time(path)};
   const std::optional<RawRow> first = file.data.open()->next();
   if (!first) return false;

@@ -63,7 +63,7 @@ class Source {
   void check_unchanged() const;
 
  private:
-  bool add_file(const std::string& path, RowFormat wanted);
+  bool add_file(const std::string& path, RowFormat wanted, const ReadOptions& options);
 
   std::string name_;
   Columns columns_;

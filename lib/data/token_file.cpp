@@ -6,12 +6,12 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include <chrono>
 #include <random>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "data/cache_eviction.hpp"
 
 namespace peftrun {
 namespace {
@@ -34,7 +34,8 @@ uint64_t add_to_checksum(uint64_t checksum, std::string_view bytes) {
 std::optional<TokenFile> try_to_map(const fs::path& path) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
-  if (file.get() < 0 || ::fstat(file.get(), &status) != 0) return std::nullopt;
+  if (file.get() < 0 || !claim_token_file(file, path) || ::fstat(file.get(), &status) != 0)
+    return std::nullopt;
   const auto size = static_cast<size_t>(status.st_size);
   if (size < kTrailerBytes) return TokenFile{.path = path};
   void* const start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
@@ -47,16 +48,6 @@ std::optional<TokenFile> try_to_map(const fs::path& path) {
 bool is_sound(const TokenFile& file, const std::string& key) {
   return file.mapping && std::string_view(std::to_address(file.records.end()), kTrailerBytes) ==
                              trailer(key, add_to_checksum(0, file.records));
-}
-
-// A live writer touches its file every few seconds, so these were left by killed jobs.
-void remove_abandoned(const fs::path& folder) {
-  const auto yesterday = fs::file_time_type::clock::now() - std::chrono::days(1);
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().extension() == kPartial && entry.last_write_time(ignored) < yesterday)
-      fs::remove(entry.path(), ignored);
-  }
 }
 
 }  // namespace
@@ -78,7 +69,6 @@ TokenFile TokenFile::map(const fs::path& path) {
 TokenFileWriter::TokenFileWriter(fs::path folder, std::string key)
     : folder_(std::move(folder)), key_(std::move(key)) {
   fs::create_directories(folder_);
-  remove_abandoned(folder_);
   std::random_device random;  // Processes on two hosts can have the same id.
   temporary_ = folder_ / fmt::format("{}.{:08x}{:08x}{}", key_, random(), random(), kPartial);
   descriptor_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));

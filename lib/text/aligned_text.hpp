@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,7 +46,8 @@ class AlignedText {
 
   void append(std::string_view bytes, Span origin) {
     bytes_ += bytes;
-    for (size_t i = 0; i < bytes.size(); ++i) origins_.push_back(origin);
+    for (size_t i = 0; i < bytes.size(); ++i)
+      origins_.push_back({static_cast<uint32_t>(origin.begin), static_cast<uint32_t>(origin.end)});
   }
 
   void append(const AlignedText& source, Span span) {
@@ -56,13 +58,19 @@ class AlignedText {
   // Appends what is put before byte `position` of `source`. At the very start of the original text it came
   // from nothing. Elsewhere it belongs to the next character, which cannot be generated without it.
   void append_prefix(std::string_view prefix, const AlignedText& source, size_t position) {
-    const Span next = source.origins_[position];
+    const Span next = source.origin({position, position + 1});
     append(prefix, next.begin == 0 ? Span{} : next);
   }
 
  private:
+  // Half the size of a Span, since these are most of the tokenizer's memory.
+  struct Origin {
+    uint32_t begin;
+    uint32_t end;
+  };
+
   std::string bytes_;
-  std::vector<Span> origins_;
+  std::vector<Origin> origins_;
 };
 
 }  // namespace peftrun::text

@@ -5,6 +5,7 @@
 
 #include "comm/collectives.hpp"
 #include "core/files.hpp"
+#include "core/sizes.hpp"
 
 namespace peftrun {
 
@@ -25,9 +26,6 @@ struct Machine {
 
 // The host's memory, or the limit of this process's control group if that is less. `root` is for tests.
 int64_t host_capacity(const fs::path& root = "/");
-
-// Bytes in "24GiB", "80 GB" or "1.5TiB". Throws InputError that names `what`.
-int64_t parse_size(std::string_view text, std::string_view what);
 
 // The sizes in PEFTRUN_MEMORY and PEFTRUN_HOST_MEMORY, which stand for the hardware's.
 std::optional<int64_t> stated_rank_bytes();
