@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -56,16 +57,19 @@ std::map<Fate, std::string> describe_fates(int64_t max_length) {
 
 void report_formats(const Source& source, const std::vector<int64_t>& rows_by_file) {
   std::map<std::string, int64_t> rows_by_format;
+  std::set<std::string> remarks;
   for (size_t i = 0; i < rows_by_file.size(); ++i) {
     const Source::File& file = source.files()[i];
     if (rows_by_file[i] == 0) continue;
     rows_by_format[fmt::format("in the {} format, from {}", file.format->name, file.data.description())] +=
         rows_by_file[i];
+    if (!file.remark.empty()) remarks.insert(file.remark);
   }
   if (rows_by_format.empty())
     throw InputError("{}: its `split` takes none of its rows; widen the slice", source.name());
   for (const auto& [format, rows] : rows_by_format)
     log::info("{}: {} {}", source.name(), counted(rows, "row"), format);
+  for (const std::string& remark : remarks) log::info("{}: {}", source.name(), remark);
 }
 
 }  // namespace
@@ -78,23 +82,41 @@ void Corpus::add(const Source& source, const TokenFile& tokens) {
   const std::map<Fate, std::string> fates = describe_fates(source.rules().max_length);
   std::vector<int64_t> rows_by_file(source.files().size());
   Tally tally(source);
+  FieldReport fields;
+  int64_t split_rows = 0;
+  int64_t later_pieces = 0;
   for (std::string_view rest = tokens.records; !rest.empty();
        rest.remove_prefix(TokenRecord::size_at(rest))) {
     const TokenRecord record = TokenRecord::at(rest);
-    const int64_t number = rows_read_++;
-    ++rows_by_file.at(record.file);
-    if (record.fate != Fate::kKept) tally.add(fates.at(record.fate), record);
+    if (!record.is_same_row) {
+      ++rows_read_;
+      if (rows_by_file.at(record.file)++ == 0)
+        fields.add(source.files()[record.file].first_fields.serialize_beyond({}));
+    }
+    fields.add(record.fields);
+    if (const auto fate = fates.find(record.fate); fate != fates.end()) tally.add(fate->second, record);
     if (!record.caution.empty()) tally.add(record.caution, record);
     if (record.fate == Fate::kTruncated) ++counts_.truncated;
+    if (record.fate == Fate::kSplit) ++split_rows;
+    if (record.fate == Fate::kLaterPiece) ++later_pieces;
     if (record.is_dropped()) {
       ++counts_.dropped;
-    } else {
-      examples_.add_view(record.example);
-      row_numbers_.push_back(number);
+      continue;
     }
+    const int64_t number = rows_read_ - 1;
+    if (row_numbers_.empty() || row_numbers_.back() != number) ++usable_rows_;
+    examples_.add_view(record.example);
+    row_numbers_.push_back(number);
   }
+  counts_.split += split_rows;
   spans_.push_back({size(), source.fraction(), source.sample_key(), tokens.mapping});
   report_formats(source, rows_by_file);
+  fields.log(source.name());
+  if (split_rows > 0) {
+    log::info("{}: {} split into {} of at most data.max_length, {} tokens", source.name(),
+              counted(split_rows, "row"), counted(split_rows + later_pieces, "example"),
+              source.rules().max_length);
+  }
   tally.append_lines(warnings_);
 }
 

@@ -20,10 +20,11 @@ class Corpus {
   void add(const Source& source, const TokenFile& tokens);
 
   int64_t size() const { return examples_.size(); }
+  int64_t usable_rows() const { return usable_rows_; }
   const RowCounts& counts() const { return counts_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  // Each example's place among all the rows read, dropped ones included.
+  // For each example, its row's place among all the rows read, dropped ones included. They never fall.
   const std::vector<int64_t>& row_numbers() const { return row_numbers_; }
 
   enum class Repeats { kOnce, kByFraction };
@@ -44,6 +45,7 @@ class Corpus {
   std::vector<int64_t> row_numbers_;
   std::vector<Span> spans_;
   int64_t rows_read_ = 0;
+  int64_t usable_rows_ = 0;
   RowCounts counts_;
   std::vector<std::string> warnings_;
 };

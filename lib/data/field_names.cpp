@@ -1,5 +1,6 @@
 #include "data/field_names.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "text/unicode.hpp"
@@ -28,6 +29,22 @@ std::string loose_name(std::string_view name) {
   }
   return loose;
 }
+
+bool is_word_of(std::string_view words, std::string_view word) {
+  if (word.empty() || word.find(' ') != std::string_view::npos) return false;
+  for (size_t at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) return true;
+  }
+  return false;
+}
+
+bool is_named_in(std::span<const std::string> ignore, std::string_view name_in_file) {
+  return std::ranges::any_of(
+      ignore, [&](const std::string& name) { return loose_name(name) == loose_name(name_in_file); });
+}
+
+bool ignores_others(std::span<const std::string> ignore) { return std::ranges::count(ignore, "*") > 0; }
 
 FieldNames::FieldNames(const Columns& columns) {
   for (const auto& [field, name] : columns) fields_.emplace(loose_name(name), field);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,14 @@ namespace peftrun {
 
 // What two spellings of a field's name have in common: "Input IDs " and "input_ids" both give "inputids".
 std::string loose_name(std::string_view name);
+
+// Whether `word` is one of `words`, which have a space between them.
+bool is_word_of(std::string_view words, std::string_view word);
+
+// Whether data.ignore has the field's name.
+bool is_named_in(std::span<const std::string> ignore, std::string_view name_in_file);
+// Whether it has '*', which stands for the fields that the row format does not name.
+bool ignores_others(std::span<const std::string> ignore);
 
 // The fields that rows are read by, under the loose names that a file would have for them.
 class FieldNames {

@@ -11,6 +11,7 @@
 #include "core/strings.hpp"
 #include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
+#include "data/row_context.hpp"
 #include "data/token_cache.hpp"
 #include "hub/hub.hpp"
 #include "text/chat_template.hpp"
@@ -112,10 +113,10 @@ class Part {
 };
 
 // Holds out the rows with the lowest keys. A key follows from the row's place in the files, so dropping other
-// rows, with another max_length or tokenizer, hardly changes the choice.
+// rows, with another max_length or tokenizer, hardly changes the choice. A row's examples stay together.
 Datasets hold_out(const Corpus& corpus, const Config& config) {
   const EvalData& eval = config.data.eval;
-  const int64_t size = corpus.size();
+  const int64_t size = corpus.usable_rows();
   const int64_t count =
       eval.count ? *eval.count : std::max<int64_t>(1, std::llround(*eval.share * static_cast<double>(size)));
   if (count >= size) {
@@ -125,8 +126,9 @@ Datasets hold_out(const Corpus& corpus, const Config& config) {
   }
   const uint64_t seed = derive_key(config.train.seed, "hold-out");
   const auto key_of = [&](int64_t row_number) { return derive_key(seed, row_number); };  // No two are equal.
-  std::vector<uint64_t> keys(size);
+  std::vector<uint64_t> keys(corpus.size());
   std::ranges::transform(corpus.row_numbers(), keys.begin(), key_of);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
   std::ranges::nth_element(keys, keys.begin() + count);
   const auto is_held = [&](int64_t row_number) { return key_of(row_number) < keys[count]; };
   return {corpus.select(std::not_fn(is_held), Corpus::Repeats::kByFraction),
@@ -160,7 +162,11 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .train_on = data.train_on,
                             .objective = config.train.objective,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
-                            .reasoning = data.reasoning};
+                            .reasoning = data.reasoning,
+                            .ignore = data.ignore,
+                            .prefers_chat = text.prefers_chat,
+                            .turn_markers = text.chat_template != nullptr ? turn_markers(*text.chat_template)
+                                                                          : std::vector<std::string>()};
   if (limits.max_positions > 0 && max_length(config, limits) > limits.max_positions) {
     log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
               *config.data.max_length, limits.max_positions);

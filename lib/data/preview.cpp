@@ -74,9 +74,9 @@ std::string marked_text(const Example& sequence, const Tokenizer* tokenizer, boo
 }
 
 std::string summary(std::string_view name, const Dataset& dataset, const RowCounts& counts) {
-  return fmt::format("{}: {} example{}, {} tokens, {} targets; {} truncated, {} dropped.\n", name,
+  return fmt::format("{}: {} example{}, {} tokens, {} targets; {} truncated, {} dropped, {} split.\n", name,
                      dataset.size(), dataset.size() == 1 ? "" : "s", dataset.total_tokens(),
-                     dataset.total_targets(), counts.truncated, counts.dropped);
+                     dataset.total_targets(), counts.truncated, counts.dropped, counts.split);
 }
 
 OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
@@ -87,11 +87,9 @@ OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
 }
 
 OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
-  return {{"examples", dataset.size()},
-          {"truncated", counts.truncated},
-          {"dropped", counts.dropped},
-          {"tokens", dataset.total_tokens()},
-          {"target_tokens", dataset.total_targets()}};
+  return {{"examples", dataset.size()},       {"truncated", counts.truncated},
+          {"dropped", counts.dropped},        {"split", counts.split},
+          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_targets()}};
 }
 
 }  // namespace

@@ -1,17 +1,35 @@
 #include "data/row.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/error.hpp"
 #include "core/ordered_json.hpp"
 #include "core/strings.hpp"
 #include "data/field_names.hpp"
+#include "data/python_literal.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr size_t kMaxFieldsListed = 20;
+
+constexpr std::array kStructuredFields{"messages",  "conversations",        "history",   "tools", "functions",
+                                       "documents", "chat_template_kwargs", "input_ids", "labels"};
+constexpr std::array kTextOrMessagesFields{"prompt", "completion", "chosen", "rejected", "text"};
+
+// An answer may well be JSON, so text counts only if it is plainly a conversation, or one of its turns.
+bool is_conversation(const Json& value) {
+  const auto is_message = [](const Json& item) {
+    return (item.contains("role") && (item.contains("content") || item.contains("tool_calls"))) ||
+           (item.contains("from") && item.contains("value"));
+  };
+  if (value.is_array()) return !value.empty() && std::ranges::all_of(value, is_message);
+  if (!is_message(value)) return false;
+  const Json role = value.value("role", value.value("from", Json()));
+  return role.is_string() && is_word_of("user human assistant gpt", role.get<std::string>());
+}
 
 // Finds how an object spells one of its numbers: a double forgets that it was 1.50, or had twenty digits.
 class NumberSpelling final : public Json::json_sax_t {
@@ -71,10 +89,58 @@ Row::Row(const std::string& file, const RawRow& raw, const Columns& columns)
     if (raw.item == 0) throw;
     throw InputError("{} (this is row {})", error.what(), raw.item);
   }
+  for (const auto& [name, value] : fields()) {
+    names_.emplace(loose_name(name), name);
+    if (value.is_string()) parse_cell(name);
+  }
+}
+
+void Row::parse_cell(const std::string& name) {
+  const auto& cell = fields_[name].get_ref<const std::string&>();
+  const size_t start = cell.find_first_not_of(" \t\r\n");
+  if (start == std::string::npos || (cell[start] != '[' && cell[start] != '{')) return;
+  const std::string loose = loose_name(name);
+  const auto is_this = [&](const char* field) {
+    const auto column = columns_->find(field);
+    return loose_name(column == columns_->end() ? field : column->second) == loose;
+  };
+  const bool is_structured = std::ranges::any_of(kStructuredFields, is_this);
+  const bool has_role = cell.find("role") != std::string::npos || cell.find("from") != std::string::npos;
+  if (!is_structured && !(has_role && std::ranges::any_of(kTextOrMessagesFields, is_this))) return;
+  const std::optional<std::string> json = literal_as_json(cell);
+  if (!json) return;
+  const std::string source = fmt::format("{}: field '{}'", place(), name);
+  const Json value = parse_json(*json, source);
+  if (is_structured || is_conversation(value)) replace(name, in_written_order(value, *json, source));
+}
+
+void Row::replace(const std::string& name, OrderedJson value) {
+  fields_[name] = Json(value);
+  replaced_[name] = std::move(value);
+  read_.erase(name);
+}
+
+void Row::set(const std::string& field, OrderedJson value) {
+  const std::string name = name_in_file(field);
+  if (!fields_.contains(name)) names_.emplace(loose_name(name), name);
+  replace(name, std::move(value));
+}
+
+void Row::erase(const std::string& name_in_file) {
+  auto [entry, end] = names_.equal_range(loose_name(name_in_file));
+  while (entry != end) entry = entry->second == name_in_file ? names_.erase(entry) : std::next(entry);
+  fields_.erase(name_in_file);
+}
+
+bool Row::is_renamed(const std::string& name_in_file) const {
+  return std::ranges::any_of(*columns_, [&](const auto& column) {
+    return column.first != column.second && loose_name(column.second) == loose_name(name_in_file);
+  });
 }
 
 OrderedJson Row::json(const std::string& field) const {
   if (const Json& value = get(field); !value.is_structured()) return value;
+  if (const auto found = replaced_.find(name_in_file(field)); found != replaced_.end()) return found->second;
   if (ordered_fields_.is_null()) ordered_fields_ = in_written_order(fields_, raw_->json, place());
   return ordered_fields_.at(name_in_file(field));
 }
@@ -90,8 +156,9 @@ std::string Row::text(const std::string& field) const {
   }
   if (value.is_array() && !value.empty() && value.front().is_object()) {
     fail(fmt::format(
-        "field {} holds chat messages, where text is needed; give it as text, or set data.format: chat",
-        describe(field)));
+        "field {} holds chat messages, where text is needed; give it as text, or read it as a conversation "
+        "with data.format: chat and data.columns: {{messages: {}}}",
+        describe(field), name_in_file(field)));
   }
   fail(fmt::format("field {} is {}; give it as text, in quotes", describe(field), describe_value(value)));
 }
@@ -121,10 +188,21 @@ std::vector<int32_t> Row::ids(const std::string& field, int64_t limit,
   return ids;
 }
 
-bool Row::holds_zero(const std::string& field) const {
-  const Json* list = find(field);
-  return list != nullptr && list->is_array() &&
-         std::ranges::any_of(*list, [](const Json& item) { return item == 0; });
+std::vector<double> Row::numbers(const std::string& field) const {
+  const Json* list = &get(field);
+  Json cell;
+  if (list->is_string()) {
+    if (const std::optional<std::string> json = literal_as_json(list->get_ref<const std::string&>()))
+      list = &(cell = parse_json(*json, place()));
+  }
+  const auto is_number = [](const Json& item) { return item.is_number() || item.is_boolean(); };
+  if (!list->is_array() || !std::ranges::all_of(*list, is_number))
+    fail(fmt::format("field {} is not a flat list of numbers; correct it", describe(field)));
+  std::vector<double> values;
+  values.reserve(list->size());
+  for (const Json& item : *list)
+    values.push_back(item.is_number() ? item.get<double>() : (item == true ? 1 : 0));
+  return values;
 }
 
 std::string Row::describe(const std::string& field) const { return "'" + name_in_file(field) + "'"; }
@@ -146,16 +224,13 @@ const std::string& Row::name_in_file(const std::string& field) const {
   const auto column = columns_->find(field);
   const std::string& name = column == columns_->end() ? field : column->second;
   if (fields_.contains(name)) return name;
-  const std::string loose = loose_name(name);
-  const std::string* match = nullptr;
-  for (const auto& [key, value] : fields_.get_ref<const Json::object_t&>()) {
-    if (loose_name(key) != loose) continue;
-    if (match != nullptr)
-      fail(fmt::format("field '{}' could be '{}' or '{}'; rename one, or name it exactly in data.columns",
-                       name, *match, key));
-    match = &key;
+  const auto [first, end] = names_.equal_range(loose_name(name));
+  if (first == end) return name;
+  if (const auto second = std::next(first); second != end) {
+    fail(fmt::format("field '{}' could be '{}' or '{}'; rename one, or name it exactly in data.columns", name,
+                     first->second, second->second));
   }
-  return match != nullptr ? *match : name;
+  return first->second;
 }
 
 const Json* Row::find(const std::string& field) const {
@@ -164,7 +239,10 @@ const Json* Row::find(const std::string& field) const {
 }
 
 const Json& Row::get(const std::string& field) const {
-  if (const Json* value = find(field)) return *value;
+  if (const Json* value = find(field)) {
+    read_.insert(name_in_file(field));
+    return *value;
+  }
   if (fields_.contains(name_in_file(field))) {
     fail(fmt::format("field {} is null; fill it in, or remove the row", describe(field)));
   }

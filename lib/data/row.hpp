@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +15,7 @@
 namespace peftrun {
 
 // One parsed row, whose fields are asked for by our names. Its arguments must outlive it. Errors are
-// InputError with the file and the line.
+// InputError with the file and the line. Lists and messages that a table holds as text are parsed too.
 class Row {
  public:
   Row(const std::string& file, const RawRow& raw, const Columns& columns);
@@ -37,8 +39,20 @@ class Row {
   // Each is in [0, limit), or equal to `exception`.
   std::vector<int32_t> ids(const std::string& field, int64_t limit, std::optional<int32_t> exception) const;
 
-  // Whether the field is a list that holds a 0.
-  bool holds_zero(const std::string& field) const;
+  // A flat list of numbers, where true is 1.
+  std::vector<double> numbers(const std::string& field) const;
+
+  // All of them, by the file's names.
+  const Json::object_t& fields() const { return fields_.get_ref<const Json::object_t&>(); }
+  // The row's own spelling, where it has the name only in another case or with other spaces.
+  const std::string& name_in_file(const std::string& field) const;
+  // Whether json, text, ids or numbers gave its value out, since it was last set.
+  bool was_read(const std::string& name_in_file) const { return read_.contains(name_in_file); }
+  // Whether data.columns reads it under another name.
+  bool is_renamed(const std::string& name_in_file) const;
+
+  void set(const std::string& field, OrderedJson value);
+  void erase(const std::string& name_in_file);
 
   // "'question'": the file's name for our field.
   std::string describe(const std::string& field) const;
@@ -51,15 +65,18 @@ class Row {
   [[noreturn]] void fail(std::string_view problem) const;
 
  private:
-  // The row's own spelling, where it has the name only in another case or with other spaces.
-  const std::string& name_in_file(const std::string& field) const;
+  void parse_cell(const std::string& name);
+  void replace(const std::string& name, OrderedJson value);
   const Json& get(const std::string& field) const;
 
   const std::string* file_;
   const RawRow* raw_;
   const Columns* columns_;
   Json fields_;
+  std::multimap<std::string, std::string> names_;  // The file's, by their loose forms.
+  std::map<std::string, OrderedJson> replaced_;
   mutable OrderedJson ordered_fields_;  // Parsed on first use.
+  mutable std::set<std::string> read_;
 };
 
 }  // namespace peftrun

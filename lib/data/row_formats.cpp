@@ -3,28 +3,16 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "data/field_names.hpp"
 #include "data/row.hpp"
+#include "data/row_context.hpp"
 #include "data/row_dialogues.hpp"
 #include "data/row_messages.hpp"
 #include "data/row_tokens.hpp"
+#include "data/tokenized_rows.hpp"
 
 namespace peftrun {
 namespace {
-
-EncodedRow encode_tokens(const Row& row, const EncodingRules& rules) {
-  EncodedRow encoded{.input_ids = row.ids("input_ids", rules.vocabulary, std::nullopt)};
-  const bool has_labels = row.has("labels") || row.columns().contains("labels");
-  encoded.labels = has_labels ? row.ids("labels", rules.vocabulary, kIgnoreLabel) : encoded.input_ids;
-  if (encoded.labels.size() != encoded.input_ids.size()) {
-    row.fail(fmt::format("field {} has {} entries, but {} has {}; give one label for each token, unshifted",
-                         row.describe("labels"), encoded.labels.size(), row.describe("input_ids"),
-                         encoded.input_ids.size()));
-  }
-  if (row.holds_zero("attention_mask")) {
-    encoded.caution = "with padding in an attention_mask, which is not read: remove the padding";
-  }
-  return encoded;
-}
 
 EncodedRow encode_text(const Row& row, const EncodingRules& rules) {
   return tokenize_text(row, rules, row.text("text"), 0);
@@ -41,11 +29,11 @@ bool has_turns(const Row& row) { return holds_messages(row, "prompt") || holds_m
 std::span<const FormatSpec> formats() {
   using enum RowFormat;
   constexpr TooLong kDrop = TooLong::kDrop;
-  constexpr TooLong kTruncate = TooLong::kTruncate;
+  constexpr TooLong kSplit = TooLong::kSplit;
   static const std::vector<std::string> prompts{"prompt", "messages", "conversations", "instruction",
                                                 "input",  "history",  "system",        "tools"};
   static const std::vector<FormatSpec> table{
-      {"tokens", kTokens, {"input_ids"}, {"labels"}, encode_tokens, kTruncate},
+      {"tokens", kTokens, {"input_ids"}, {"labels"}, encode_tokens, kSplit},
       {"chat", kChat, {"messages"}, {"system", "tools"}, encode_chat, kDrop},
       {"chat", kChat, {"conversations"}, {"system", "tools"}, encode_chat, kDrop},
       {"alpaca",
@@ -55,8 +43,8 @@ std::span<const FormatSpec> formats() {
        encode_alpaca,
        kDrop},
       {"chat", kChat, {"prompt", "completion"}, {"system", "tools"}, encode_exchange, kDrop, has_turns},
-      {"completion", kCompletion, {"prompt", "completion"}, {}, encode_completion, kDrop},
-      {"text", kText, {"text"}, {}, encode_text, kTruncate},
+      {"completion", kCompletion, {"prompt", "completion"}, {"system"}, encode_completion, kDrop},
+      {"text", kText, {"text"}, {}, encode_text, kSplit},
       {"preference", kPreference, {"chosen", "rejected"}, prompts, encode_preference, kDrop},
       {"chat preference", kPreference, {"chosen", "rejected"}, prompts, encode_chat_preference, kDrop},
   };
@@ -64,20 +52,22 @@ std::span<const FormatSpec> formats() {
 }
 
 // The first of the wanted formats whose fields are there. Those that `columns` speaks of go first, or it
-// would have no effect. If there is none, the one that the user seems to be after: encoding then names what
-// is missing.
-const FormatSpec* detect(RowFormat wanted, const Row& row) {
+// would have no effect, and those that data.ignore speaks of go last. If there is none, the one that the user
+// seems to be after: encoding then names what is missing.
+const FormatSpec* detect(RowFormat wanted, const Row& row, const std::vector<std::string>& ignore) {
   const auto is_mapped = [&](const std::string& field) { return row.columns().contains(field); };
   const auto is_renamed = [&](const std::string& field) {
     return is_mapped(field) && row.columns().at(field) != field;
   };
   const auto is_there = [&](const std::string& field) { return row.has(field); };
+  const auto is_ignored = [&](const std::string& field) { return is_named_in(ignore, field); };
   const auto grade = [&](const FormatSpec& spec) {
     if (wanted == RowFormat::kAuto ? spec.is_detected != nullptr && !spec.is_detected(row)
                                    : spec.format != wanted)
       return -1;
     const auto point_for = [&](const auto& holds) { return std::ranges::any_of(spec.fields, holds) ? 1 : 0; };
-    if (std::ranges::all_of(spec.fields, is_there)) return 3 + point_for(is_mapped);
+    if (std::ranges::all_of(spec.fields, is_there))
+      return 4 + 2 * point_for(is_mapped) - point_for(is_ignored);
     return point_for(is_renamed) + point_for(is_there);
   };
   const FormatSpec& best = *std::ranges::max_element(formats(), {}, grade);
@@ -114,11 +104,11 @@ bool FormatSpec::may_use_template() const {
   return format == RowFormat::kChat || format == RowFormat::kAlpaca || format == RowFormat::kPreference;
 }
 
-const FormatSpec& choose_format(RowFormat wanted, Objective objective, const Row& row) {
-  const bool needs_pairs = objective == Objective::kDpo;
+const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row) {
+  const bool needs_pairs = rules.objective == Objective::kDpo;
   if (needs_pairs && wanted == RowFormat::kChat) return formats().back();
   const FormatSpec* spec =
-      detect(needs_pairs && wanted == RowFormat::kAuto ? RowFormat::kPreference : wanted, row);
+      detect(needs_pairs && wanted == RowFormat::kAuto ? RowFormat::kPreference : wanted, row, rules.ignore);
   if (spec == nullptr) {
     row.fail(
         fmt::format("the row has {}, but no text, messages, instruction and output, prompt and completion, "
@@ -132,6 +122,30 @@ const FormatSpec& choose_format(RowFormat wanted, Objective objective, const Row
           ? fmt::format("DPO trains on preference rows, not the {} format; remove data.format", spec->name)
           : "the rows are in the preference format, which is for DPO; set train.objective: dpo, or to "
             "train on the chosen answers alone, set data.columns: {completion: chosen}");
+}
+
+Columns with_usual_names(RowFormat wanted, const EncodingRules& rules, const Row& row) {
+  Columns columns = row.columns();
+  const auto is_there = [&](const std::string& field) { return row.has(field); };
+  const auto is_whole = [&](const FormatSpec& spec) { return std::ranges::all_of(spec.fields, is_there); };
+  const bool has_format = wanted == RowFormat::kAuto ? std::ranges::any_of(formats(), is_whole)
+                                                     : wanted != RowFormat::kAlpaca || row.has("output");
+  const std::string question = row.has("instruction") ? "instruction" : "question";
+  if (has_format || !columns.empty() || rules.objective != Objective::kSft || ignores_others(rules.ignore) ||
+      !row.has(question) || !row.has("response"))
+    return columns;
+  if (question != "instruction") columns["instruction"] = question;
+  columns["output"] = "response";
+  return columns;
+}
+
+const FormatSpec* format_as_turns(const FormatSpec& format, const EncodingRules& rules, const Row& row) {
+  const bool is_pair = format.format == RowFormat::kPreference;
+  if (rules.chat_template == nullptr || (!is_pair && format.format != RowFormat::kCompletion)) return nullptr;
+  const std::string prompt = prompt_field(row, format);
+  if (prompt == "instruction" || !is_bare_prompt(row, prompt, rules)) return nullptr;
+  if (!is_pair) return &*std::ranges::find(formats(), &encode_exchange, &FormatSpec::encode);
+  return holds_messages(row, "chosen") || holds_messages(row, "rejected") ? nullptr : &formats().back();
 }
 
 }  // namespace peftrun

@@ -16,8 +16,9 @@ class Tokenizer;
 struct EncodedRow {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
-  int64_t rejected_start = 0;  // As in Example.
-  std::string_view caution;    // What is doubtful about it, if anything. It follows "3 rows" in a warning.
+  int64_t rejected_start = 0;     // As in Example.
+  std::string_view caution;       // What is doubtful about it, if anything. It follows "3 rows" in a warning.
+  std::vector<int64_t> restarts;  // In a packed row, where each sequence but the first starts.
 
   static EncodedRow pair(EncodedRow chosen, const EncodedRow& rejected);
 
@@ -34,6 +35,9 @@ struct EncodingRules {
   Objective objective{};
   bool empty_system = false;  // A conversation without a system message gets an empty one.
   Reasoning reasoning{};
+  std::vector<std::string> ignore;        // As in DataConfig.
+  bool prefers_chat = false;              // As in TextTools.
+  std::vector<std::string> turn_markers;  // The chat template's, by which rendered text is known.
 };
 
 // One kind of row.
@@ -52,6 +56,13 @@ struct FormatSpec {
 
 // The format of a file whose first row is `row`: the `wanted` one, or for kAuto the first whose fields are
 // there. DPO reads preference rows, and nothing else does.
-const FormatSpec& choose_format(RowFormat wanted, Objective objective, const Row& row);
+const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row);
+
+// The row's columns. If they give it no format, Dolly's and OpenOrca's names for Alpaca's fields are added.
+Columns with_usual_names(RowFormat wanted, const EncodingRules& rules, const Row& row);
+
+// The format that makes turns of the row's plain prompt and answers. Null if it has none, if they are
+// rendered text already, or if there is no template.
+const FormatSpec* format_as_turns(const FormatSpec& format, const EncodingRules& rules, const Row& row);
 
 }  // namespace peftrun

@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "data/row.hpp"
 #include "data/row_messages.hpp"
+#include "data/text_ends.hpp"
 #include "text/chat_template.hpp"
 #include "text/conversation.hpp"
 #include "text/tokenizer.hpp"
@@ -99,31 +100,36 @@ std::string_view caution_for(const RenderedChat& rendered, const Conversation& c
   return "";
 }
 
-}  // namespace
-
-EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
-                         size_t target_start) {
+// The answer starts at byte `answer_start`.
+EncodedRow tokenize_plain(const Row& row, const EncodingRules& rules, const std::string& text,
+                          size_t answer_start, bool learns_prompt) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
-  const std::optional<int32_t> eos = tokenizer.eos_id();
-  if (!eos)
+  if (!tokenizer.eos_id())
     row.fail(
         "the tokenizer names no EOS token to end the row with; set eos_token in its tokenizer_config.json");
 
-  Encoding encoding = tokenizer.encode(text, /*add_special_tokens=*/true);
-  if (encoding.ids.empty() || encoding.ids.back() != *eos) encoding.ids.push_back(*eos);
+  Encoding encoding = encode_with_one_bos(tokenizer, text, answer_start);
+  end_with_one_eos(encoding, *tokenizer.eos_id(), text, answer_start);
   EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));
   const std::vector<int32_t>& ids = encoded.input_ids;
   for (size_t i = 1; i < ids.size(); ++i) {
-    if (target_start == 0 || i + 1 == ids.size() || encoding.offsets[i].end > target_start)
+    if (learns_prompt || i + 1 == ids.size() || encoding.offsets[i].end > answer_start)
       encoded.labels[i] = ids[i];
   }
   return encoded;
 }
 
+}  // namespace
+
+EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
+                         size_t target_start) {
+  return tokenize_plain(row, rules, text, target_start, target_start == 0);
+}
+
 EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
                                const std::string& completion) {
-  const size_t target_start = learns_prompts(rules.train_on) ? 0 : prompt.size();
-  EncodedRow encoded = tokenize_text(row, rules, prompt + completion, target_start);
+  EncodedRow encoded = tokenize_plain(row, rules, prompt + completion, prompt.size(),
+                                      prompt.empty() || learns_prompts(rules.train_on));
   if (completion.empty())
     encoded.caution = "with an empty completion, which teaches the model to stop at once";
   return encoded;
@@ -159,7 +165,7 @@ EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conve
 
 std::vector<int32_t> tokenize_opening(const Row& row, const EncodingRules& rules, const std::string& text) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
-  auto [ids, offsets] = tokenizer.encode(text, /*add_special_tokens=*/true);
+  auto [ids, offsets] = encode_with_one_bos(tokenizer, text, 0);
   if (ids.size() > 1 && ids.back() == tokenizer.eos_id() && offsets.back().end == 0) ids.pop_back();
   if (ids.empty() && tokenizer.bos_id()) ids.push_back(*tokenizer.bos_id());
   return without_targets(row, rules, std::move(ids)).input_ids;

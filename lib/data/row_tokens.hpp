@@ -12,7 +12,8 @@ namespace peftrun {
 
 struct Conversation;
 
-// The tokens that reach past byte `target_start` are targets, and so is the closing EOS.
+// The tokens that reach past byte `target_start` are targets, and so is the closing EOS. A text that has its
+// own BOS or EOS gets no second one.
 EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
                          size_t target_start);
 

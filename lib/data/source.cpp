@@ -5,20 +5,18 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/sha256.hpp"
+#include "data/long_rows.hpp"
 #include "data/row.hpp"
+#include "data/row_context.hpp"
 #include "data/splits.hpp"
+#include "text/tokenizer.hpp"
 
 namespace peftrun {
 namespace {
 
-// Truncates the row where that is its fate.
-Fate fit(EncodedRow& row, int64_t max_length, TooLong too_long) {
-  if (!row.example().is_scorable()) return Fate::kNoTarget;
-  if (row.example().longest_sequence() <= max_length) return Fate::kKept;
-  if (too_long == TooLong::kDrop) return Fate::kTooLong;
-  row.truncate(max_length);
-  return row.example().is_scorable() ? Fate::kTruncated : Fate::kNoTargetLeft;
-}
+// Every rank checks a file's first row, even where the tokens are cached. A whole book is not worth that.
+constexpr size_t kMaxCheckedBytes = 65'536;
 
 // Alpaca and preference rows may or may not, so this asks the format itself.
 bool uses_template(const FormatSpec& format, const Row& row, EncodingRules rules) {
@@ -40,9 +38,11 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
       columns_(entry.compose.empty() ? entry.columns.value_or(config.columns) : Columns()),
       composer_(entry.compose),
       rules_(rules),
+      field_rules_(rules.encoding),
       fraction_(entry.fraction),
       shard_(entry.shard),
       sample_key_(sample_key) {
+  if (!entry.compose.empty()) field_rules_.ignore.clear();
   const std::vector<SplitPart> slices = parse_split(entry.split).value();
   std::vector<std::string> empty;
   for (size_t part = 0; part < slices.size(); ++part) {
@@ -55,44 +55,99 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
   if (files_.empty())
     throw InputError("{}: the file has no rows; check that it was written whole", empty.front());
   if (!empty.empty()) log::warn("{}: there are no rows in {}", name_, list_some(empty));
-  for (const auto& column : columns_) {
-    const std::string& field = column.first;
-    const auto reads = [&](const FormatSpec* format) { return format->reads(field); };
-    if (field == column.second || std::ranges::any_of(files_, reads, &File::format)) continue;
+  const auto is_read = [&](const std::string& field) {
+    return std::ranges::any_of(files_, [&](const File& file) { return file.format->reads(field); });
+  };
+  const std::string_view format = files_.front().format->name;
+  for (const auto& [field, column] : columns_) {
+    if (field == column || is_read(field)) continue;
     log::warn("{}: the column {{{}: {}}} is not used, since the rows are read in the {} format", name_, field,
-              column.second, files_.front().format->name);
+              column, format);
+  }
+  for (const auto& [field, text] : entry.compose) {
+    if (!is_read(field))
+      log::warn("{}: compose.{} is not used, since the rows are read in the {} format", name_, field, format);
   }
 }
 
 // False if it has no rows.
 bool Source::add_file(const std::string& path, RowFormat wanted) {
-  File file{DataFile(path, columns_, wanted), nullptr, "", static_cast<int64_t>(fs::file_size(path)),
-            fs::last_write_time(path)};
+  File file{.data = DataFile(path, columns_, wanted),
+            .bytes = static_cast<int64_t>(fs::file_size(path)),
+            .modified = fs::last_write_time(path)};
   const std::optional<RawRow> first = file.data.open()->next();
   if (!first) return false;
   if (const std::string warning = file.data.warning(); !warning.empty()) log::warn("{}", warning);
-  const RawRow composed = composer_.compose(path, *first).value_or(*first);
-  const Row row(path, composed, columns_);
-  file.format = &choose_format(wanted, rules_.encoding.objective, row);
+  const std::optional<RawRow> composed = composer_.compose(path, *first);
+  settle_format(file, composed ? *composed : *first, wanted);
   files_.push_back(std::move(file));
-  files_.back().first_record = encode(files_.size() - 1, *first);
-  if (files_.size() == 1) is_chat_ = uses_template(*files_.back().format, row, rules_.encoding);
+  if (first->json.size() <= kMaxCheckedBytes) {
+    FieldReport fields;
+    Sha256 hash;
+    hash.add(encode(files_.size() - 1, *first, fields));
+    files_.back().first_row_digest = hash.finish();
+    files_.back().first_fields = std::move(fields);
+  }
   return true;
 }
 
+void Source::settle_format(File& file, const RawRow& first, RowFormat wanted) {
+  const EncodingRules& rules = field_rules_;
+  file.columns = columns_;
+  Row row(file.data.path(), first, file.columns);
+  file.columns = with_usual_names(wanted, rules, row);  // The row sees this change.
+  if (file.columns != columns_) {
+    file.remark = fmt::format("{} is read as the instruction, and {} as the output",
+                              row.describe("instruction"), row.describe("output"));
+  }
+  file.format = &choose_format(wanted, rules, row);
+  erase_ignored(row, *file.format, rules.ignore);
+  const bool has_system = file.format->format == RowFormat::kCompletion && has_system_field(row, rules);
+  if (wanted == RowFormat::kAuto && (rules.prefers_chat || has_system)) {
+    if (const FormatSpec* turns = format_as_turns(*file.format, rules, row)) {
+      file.remark = fmt::format(
+          "prompts and answers go through the chat template, since {}; data.format: {} keeps them plain",
+          rules.prefers_chat ? "the adapter was trained on chats" : "the rows have a system prompt",
+          file.format->name);
+      file.format = turns;
+    }
+  }
+  if (!files_.empty()) return;
+  add_context(row, *file.format, rules);
+  is_chat_ = uses_template(*file.format, row, rules_.encoding);
+}
+
 std::string Source::encode(size_t file, const RawRow& raw) const {
+  FieldReport fields;
+  return encode(file, raw, fields);
+}
+
+std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) const {
   const FormatSpec& format = *files_[file].format;
   const std::string& path = files_[file].data.path();
+  const EncodingRules& rules = field_rules_;
   const std::optional<RawRow> composed = composer_.compose(path, raw);
-  EncodedRow row = format.encode(Row(path, composed ? *composed : raw, columns_), rules_.encoding);
-  TokenRecord record{.file = static_cast<int32_t>(file), .line = raw.line, .item = raw.item};
-  record.fate =
-      fit(row, rules_.max_length, rules_.too_long == TooLong::kAuto ? format.too_long : rules_.too_long);
-  if (!record.is_dropped()) {
-    record.caution = row.caution;
-    record.example = row.example();
+  Row row(path, composed ? *composed : raw, files_[file].columns);
+  fields.unread = erase_ignored(row, format, rules.ignore);
+  fields.in_prompt = add_context(row, format, rules);
+  EncodedRow encoded = format.encode(row, rules_.encoding);
+  if (!composed) check_unread_fields(row, format, rules, fields);
+
+  const std::string news = fields.serialize_beyond(files_[file].first_fields);
+  const LengthLimit limit{.max_length = rules_.max_length,
+                          .too_long = rules_.too_long == TooLong::kAuto ? format.too_long : rules_.too_long,
+                          .is_auto = rules_.too_long == TooLong::kAuto,
+                          .bos = rules.tokenizer != nullptr ? rules.tokenizer->bos_id() : std::nullopt};
+  if (const Example pair = encoded.example();
+      pair.is_pair() && limit.too_long == TooLong::kSplit && pair.longest_sequence() > limit.max_length) {
+    row.fail(fmt::format(
+        "a side of the pair has {} tokens, above data.max_length, {}, and DPO scores an answer whole, so it "
+        "cannot be split; raise data.max_length, or set data.too_long: drop",
+        pair.longest_sequence(), limit.max_length));
   }
-  return record.serialize();
+  return make_records(
+      std::move(encoded), limit,
+      {.file = static_cast<int32_t>(file), .line = raw.line, .item = raw.item, .fields = news});
 }
 
 void Source::check_unchanged() const {

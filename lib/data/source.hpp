@@ -11,6 +11,7 @@
 #include "data/row_formats.hpp"
 #include "data/source_files.hpp"
 #include "data/token_record.hpp"
+#include "data/unread_fields.hpp"
 
 namespace peftrun {
 
@@ -28,9 +29,12 @@ class Source {
   struct File {
     DataFile data;
     const FormatSpec* format = nullptr;
-    std::string first_record;
     int64_t bytes = 0;
     fs::file_time_type modified;
+    Columns columns;           // The source's, and any that its first row implies.
+    std::string remark;        // What the log says of that, or of the choice of its format.
+    FieldReport first_fields;  // Its records report only what this lacks.
+    std::string first_row_digest;
   };
 
   // One part of the split: a slice of the rows of the files [first_file, end_file).
@@ -56,7 +60,7 @@ class Source {
   // Whether the chat template shaped its first row.
   bool is_chat() const { return is_chat_; }
 
-  // A serialized TokenRecord. Any thread may call it.
+  // The row's serialized TokenRecords. Any thread may call it.
   std::string encode(size_t file, const RawRow& raw) const;
 
   // Throws if a file was written to after it was opened.
@@ -64,11 +68,14 @@ class Source {
 
  private:
   bool add_file(const std::string& path, RowFormat wanted);
+  void settle_format(File& file, const RawRow& first, RowFormat wanted);
+  std::string encode(size_t file, const RawRow& raw, FieldReport& fields) const;
 
   std::string name_;
   Columns columns_;
   RowComposer composer_;
   SourceRules rules_;
+  EncodingRules field_rules_;  // For a row's own fields. data.ignore does not speak of composed ones.
   double fraction_;
   DataShard shard_;
   uint64_t sample_key_;

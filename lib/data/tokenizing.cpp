@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
+#include <limits>
 #include <mutex>
 #include <sstream>
 #include <thread>
@@ -14,7 +16,9 @@ namespace peftrun {
 namespace {
 
 constexpr int64_t kRowsPerThread = 512;
-constexpr int64_t kMaxRoundBytes = 256 * kMiB;
+// Of all ranks' rows in one round. A byte of text can be a token, which takes 8 in a record.
+constexpr int64_t kMaxRoundBytes = 32 * kMiB;
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
 struct Failure {
   int64_t row = 0;
@@ -37,52 +41,74 @@ struct Failure {
 // One rank's part of the work. Its threads take turns at the reader, so reading overlaps tokenizing.
 class Worker {
  public:
-  Worker(const Source& source, const Team& team)
-      : source_(source), rank_(team.rank()), ranks_(team.size()), selection_(source) {}
+  Worker(const Source& source, const Team& team, int threads)
+      : source_(source), rank_(team.rank()), ranks_(team.size()), threads_(threads), selection_(source) {}
 
   const std::optional<Failure>& failure() const { return failure_; }
 
-  // Goes through the next `rows_per_rank` rows of every rank, and returns the records of its own.
-  std::string run_round(int64_t rows_per_rank, int threads) {
-    start_ = position_;
-    end_ = start_ + rows_per_rank * ranks_;
-    records_.assign(rows_per_rank, "");
+  // Tokenizes its rows until a round's worth is waiting. It has then done all of them before the one
+  // returned.
+  int64_t work_ahead() {
     {
       std::vector<std::jthread> others;
-      for (int i = 1; i < threads; ++i) others.emplace_back([this] { work(); });
+      for (int i = 1; i < threads_; ++i) others.emplace_back([this] { work(); });
       work();
     }
+    if (failure_) return failure_->row + 1;
+    return has_ended_ ? kEnd : position_;
+  }
+
+  // The waiting records of its rows before `end`.
+  std::string hand_over(int64_t end) {
     std::string joined;
-    for (const std::string& record : records_) joined += record;
+    for (; !waiting_.empty() && waiting_.front().index < end; waiting_.pop_front()) {
+      joined += waiting_.front().records;
+      waiting_bytes_ -= waiting_.front().bytes;
+    }
     return joined;
   }
 
  private:
-  void work() {
+  struct Slot {
     int64_t index = 0;
-    try {
-      size_t file = 0;
-      while (const std::optional<RawRow> row = take_row(index, file)) {
-        std::string& record = records_[(index - start_) / ranks_];
-        record = source_.encode(file, *row);
-        own_tokens_ += TokenRecord::at(record).example.tokens();
+    size_t file = 0;
+    int64_t bytes = 0;  // Of the row's text.
+    std::string records;
+  };
+
+  void work() {
+    Slot* slot = nullptr;
+    while (const std::optional<RawRow> row = take_row(slot)) {
+      try {
+        slot->records = source_.encode(slot->file, *row);
+        for (std::string_view rest = slot->records; !rest.empty();
+             rest.remove_prefix(TokenRecord::size_at(rest)))
+          own_tokens_ += TokenRecord::at(rest).example.tokens();
+      } catch (...) {
+        const std::scoped_lock lock(mutex_);
+        note_failure(slot->index);
       }
-    } catch (...) {
-      const std::scoped_lock lock(mutex_);
-      note_failure(index);
     }
   }
 
-  std::optional<RawRow> take_row(int64_t& index, size_t& file) {
+  bool has_room() const {
+    return std::ssize(waiting_) < kRowsPerThread * threads_ && waiting_bytes_ < kMaxRoundBytes / ranks_;
+  }
+
+  std::optional<RawRow> take_row(Slot*& slot) {
     const std::scoped_lock lock(mutex_);
     try {
-      while (position_ < end_ && !failure_) {  // After a failure, every earlier row is already taken.
+      while (has_room() && !has_ended_ &&
+             !failure_) {  // After a failure, every earlier row is already taken.
         const bool is_mine = position_ % ranks_ == rank_;
         std::optional<RawRow> row = selection_.next(is_mine);
-        if (!row) break;
-        index = position_++;
+        has_ended_ = !row;
+        if (has_ended_) break;
+        const int64_t index = position_++;
         if (!is_mine) continue;
-        file = selection_.file();
+        slot = &waiting_.emplace_back(
+            Slot{.index = index, .file = selection_.file(), .bytes = std::ssize(row->json)});
+        waiting_bytes_ += slot->bytes;
         report();
         return row;
       }
@@ -119,23 +145,23 @@ class Worker {
   const Source& source_;
   int rank_;
   int ranks_;
-  int64_t start_ = 0;  // Of the round.
-  int64_t end_ = 0;
-  std::vector<std::string> records_;
+  int threads_;
   std::atomic<int64_t> own_tokens_ = 0;
 
   std::mutex mutex_;  // Guards what follows.
   RowSelection selection_;
   int64_t position_ = 0;
+  bool has_ended_ = false;
+  std::deque<Slot> waiting_;  // Its elements never move.
+  int64_t waiting_bytes_ = 0;
   std::optional<Failure> failure_;
   Meter meter_;
 };
 
-// Enough to keep the threads busy, while a round of the longest rows still fits in memory and in one message.
-int64_t rows_per_rank(const Source& source, Team& team, int threads) {
-  const int64_t longest_record = 2 * static_cast<int64_t>(sizeof(int32_t)) * source.rules().max_length;
-  const int64_t mine = std::min(kRowsPerThread * threads, kMaxRoundBytes / longest_record / team.size());
-  return std::stoll(team.exchange(std::to_string(std::max<int64_t>(mine, 1))).front());
+int64_t least_of(int64_t mine, Team& team) {
+  for (const std::string& text : team.exchange(std::to_string(mine)))
+    mine = std::min<int64_t>(mine, std::stoll(text));
+  return mine;
 }
 
 void throw_first_failure(const std::optional<Failure>& mine, Team& team) {
@@ -152,12 +178,12 @@ void throw_first_failure(const std::optional<Failure>& mine, Team& team) {
   });
 }
 
-// The ranks' records, taken from each in turn.
-std::string interleave(const std::vector<std::string>& shares) {
+// The ranks' records, a row's from each in turn, from row `first_row` on.
+std::string interleave(const std::vector<std::string>& shares, int64_t first_row) {
   std::vector<std::string_view> rests(shares.begin(), shares.end());
   std::string records;
-  for (size_t rank = 0; !rests[rank].empty(); rank = (rank + 1) % rests.size()) {
-    const size_t size = TokenRecord::size_at(rests[rank]);
+  for (size_t rank = first_row % rests.size(); !rests[rank].empty(); rank = (rank + 1) % rests.size()) {
+    const size_t size = TokenRecord::row_size_at(rests[rank]);
     records += rests[rank].substr(0, size);
     rests[rank].remove_prefix(size);
   }
@@ -170,14 +196,14 @@ std::string interleave(const std::vector<std::string>& shares) {
 void tokenize_source(const Source& source, Team& team, int threads,
                      const std::function<void(std::string_view)>& take) {
   std::optional<Worker> worker;
-  team.together([&] { worker.emplace(source, team); });
-  const int64_t rows = rows_per_rank(source, team, threads);
-  while (true) {
-    const std::string mine = worker->run_round(rows, threads);
-    throw_first_failure(worker->failure(), team);
-    const std::vector<std::string> shares = team.exchange(mine);
-    if (shares.front().empty()) break;
-    if (team.is_leader()) take(interleave(shares));
+  team.together([&] { worker.emplace(source, team, threads); });
+  // Rows differ in size, so a round ends at the row that the slowest rank has reached.
+  for (int64_t start = 0, end = 0; start != kEnd; start = end) {
+    end = least_of(worker->work_ahead(), team);
+    const std::optional<Failure>& failure = worker->failure();
+    throw_first_failure(failure && failure->row < end ? failure : std::nullopt, team);
+    const std::vector<std::string> shares = team.exchange(worker->hand_over(end));
+    if (team.is_leader()) take(interleave(shares, start));
   }
   team.together([&] { source.check_unchanged(); });
 }

@@ -56,6 +56,7 @@ struct Job {
   int threads = 1;
   fs::path cache;
   bool has_tokenizer = true;
+  bool prefers_chat = false;
   mutable TokenizerFileSet saved_files;  // What would go out with the adapter.
   std::string tokenizer_json = kTokenizer;
   std::string tokenizer_config = R"({"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"})";
@@ -78,8 +79,9 @@ struct Job {
     saved_files = read_tokenizer_files(folder.path());
     const std::optional<ChatTemplate> chat =
         load_chat_template(config, tokenizer, folder.path(), "2025-03-07", saved_files);
-    return load_datasets(config, {has_tokenizer ? &tokenizer : nullptr, chat ? &*chat : nullptr}, limits,
-                         purpose, {.threads = threads, .cache = cache});
+    return load_datasets(config,
+                         {has_tokenizer ? &tokenizer : nullptr, chat ? &*chat : nullptr, prefers_chat},
+                         limits, purpose, {.threads = threads, .cache = cache});
   }
 
   std::string log() const { return read_file(folder.path() / "log"); }

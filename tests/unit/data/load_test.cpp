@@ -26,30 +26,71 @@ TEST_CASE_METHOD(Job, "a token that reaches into the completion is a target") {
 TEST_CASE_METHOD(Job, "tokens rows are taken as given, and need no tokenizer") {
   has_tokenizer = false;
   const Dataset rows = load(
-                           "{\"input_ids\": [7, 8.0], \"attention_mask\": [1, 0]}\n"
+                           "{\"input_ids\": [7, 8.0], \"attention_mask\": [1, 1]}\n"
                            "{\"input_ids\": [7, 8, 9], \"labels\": [-100, 3, -100]}")
                            .train;
   CHECK(labels(rows) == Ids{7, 8});
   CHECK(labels(rows, 1) == Ids{kSkip, 3, kSkip});
   CHECK(rows.total_targets() == 2);
-  CHECK_THAT(log(), ContainsSubstring("1 row with padding"));
   CHECK_THAT(error(R"({"text": "a"})"), ContainsSubstring("the model has no tokenizer.json"));
 }
 
+TEST_CASE_METHOD(Job, "every loss mask must allow a token") {
+  const auto labels_with = [&](const std::string& fields, const Strings& overrides = {}) {
+    return labels(load(R"({"input_ids": [5, 6, 7, 8], )" + fields + "}", overrides).train);
+  };
+  for (const std::string name : {"assistant_masks", "completion_mask", "loss_mask", "Label Mask"})
+    CHECK(labels_with("\"" + name + "\": [0, false, 1.0, true]") == Ids{kSkip, kSkip, 7, 8});
+  const std::string both = R"("completion_mask": [0, 0, 1, 1], "assistant_masks": "[0 1 1 0]")";
+  CHECK(labels_with(both) == Ids{kSkip, kSkip, 7, kSkip});
+  CHECK(labels_with(both, {"data.ignore=['*']"}) == Ids{kSkip, kSkip, 7, kSkip});
+  CHECK(labels_with(both, {"data.train_on=all"}) == Ids{kSkip, 6, 7, kSkip});
+  CHECK(labels_with(both, {"data.ignore=[assistant_masks]"}) == Ids{kSkip, kSkip, 7, 8});
+  const std::string labelled = R"("labels": [5, 6, -100, 8], "completion_mask": [0, 0, 1, 1])";
+  CHECK(labels_with(labelled) == Ids{kSkip, kSkip, kSkip, 8});
+  CHECK(labels_with(labelled, {"data.ignore=['*']"}) == Ids{5, 6, kSkip, 8});
+  CHECK(labels_with(R"("text": "x y", "token_type_ids": [0, 0, 0, 0], "length": 4, "loss_mask": null)") ==
+        Ids{5, 6, 7, 8});
+}
+
+TEST_CASE_METHOD(Job, "padding is removed, and packed sequences are examples of their own") {
+  const auto examples_of = [&](const std::string& fields) {
+    const Dataset rows = load(R"({"input_ids": [1, 5, 6, 7, 1, 1], )" + fields + "}").train;
+    std::vector<Ids> all;
+    for (int64_t i = 0; i < rows.size(); ++i) all.push_back(ids(rows, i));
+    return all;
+  };
+  using Examples = std::vector<Ids>;
+  const std::string padded = R"("attention_mask": [0, 1, 1, 1, 1, 0])";
+  CHECK(examples_of(padded) == Examples{{5, 6, 7, 1}});
+  CHECK(examples_of(padded + R"(, "position_ids": [1, 0, 1, 2, 3, 1])") == Examples{{5, 6, 7, 1}});
+  CHECK(examples_of(R"("attention_mask": [1, 1, 0, 1, 1, 1], "position_ids": [0, 1, 2, 3, 4, 5])") ==
+        Examples{{1, 5, 7, 1, 1}});
+  CHECK(examples_of(R"("position_ids": [0, 1, 0, 1, 0, 0])") == Examples{{1, 5}, {6, 7}});
+  CHECK(examples_of(R"("seq_lengths": [2, 4])") == Examples{{1, 5}, {6, 7, 1, 1}});
+  CHECK(examples_of(padded + R"(, "seq_lengths": [2, 2])") == Examples{{5, 6}, {7, 1}});
+  CHECK(examples_of(padded + R"(, "seq_lengths": [3, 3])") == Examples{{5, 6}, {7, 1}});
+  CHECK(examples_of(R"("attention_mask": [1, 1, 1, 2, 2, 0])") == Examples{{1, 5, 6}, {7, 1}});
+  CHECK(labels(
+            load(R"({"input_ids": [1, 5, 6], "labels": [1, -100, 6], "attention_mask": [0, 1, 1]})").train) ==
+        Ids{kSkip, 6});
+}
+
 TEST_CASE_METHOD(Job, "a number is read as the file spells it") {
-  CHECK(ids(load(R"({"prompt": 40, "completion": 4.00, "x": {"completion": 0.4}})").train) ==
+  CHECK(ids(load(R"({"prompt": 40, "completion": 4.00, "meta": {"completion": 0.4}})").train) ==
         Ids{0, 6, 7, 6, 8, 7, 7, 1});
 }
 
 TEST_CASE_METHOD(Job, "columns rename fields and steer detection, and a file can have its own") {
   const std::string alpaca = R"({"instruction": "c", "output": "a", "text": "b"})";
-  CHECK(ids(load(alpaca, {"data.columns={prompt: instruction, completion: output}"}).train) ==
+  const std::string others = "data.ignore=['*']";
+  CHECK(ids(load(alpaca, {"data.columns={prompt: instruction, completion: output}", others}).train) ==
         Ids{0, 4, 2, 1});
-  CHECK(ids(load(alpaca, {"data.format=text", "data.columns.prompt=q"}).train) == Ids{0, 3, 1});
+  CHECK(ids(load(alpaca, {"data.format=text", "data.columns.prompt=q", others}).train) == Ids{0, 3, 1});
   CHECK_THAT(log(), ContainsSubstring("the column {prompt: q} is not used"));
   const std::string sources =
       fmt::format("data.train=[{0}, {{path: {0}, columns: {{text: output}}}}]", file("a", alpaca));
-  const Dataset both = load("", {sources, "data.columns.text=instruction"}).train;
+  const Dataset both = load("", {sources, "data.columns.text=instruction", others}).train;
   CHECK(ids(both, 0) == Ids{0, 4, 1});
   CHECK(ids(both, 1) == Ids{0, 2, 1});
 }
@@ -97,11 +138,47 @@ TEST_CASE_METHOD(Job, "a pair is one row, and max_length holds for each of its s
 
 TEST_CASE_METHOD(Job, "max_length follows the model's limit") {
   const std::string row = R"({"text": ")" + std::string(3000, 'c') + "\"}";
-  CHECK(load(row).train.total_tokens() == 64);
-  CHECK(load(row, {"data.max_length=100"}).train.total_tokens() == 100);
+  CHECK(load(row).train[0].tokens() == 64);
+  CHECK(load(row, {"data.max_length=100"}).train[0].tokens() == 100);
   CHECK_THAT(log(), ContainsSubstring("data.max_length: 100 is above the model's limit of 64"));
   limits.max_positions = 0;
-  CHECK(load(row).train.total_tokens() == 2048);
+  CHECK(load(row).train[0].tokens() == 2048);
+}
+
+TEST_CASE_METHOD(Job, "a long text is split into pieces that each start with BOS and the token before") {
+  cache = folder.path() / "cache";
+  for (int run = 0; run < 2; ++run) {
+    const Datasets data = load(R"({"text": "acb40."})", {"data.max_length=5"});
+    REQUIRE(data.train.size() == 2);
+    CHECK((ids(data.train, 0) == Ids{0, 2, 4, 3, 6} && labels(data.train, 0) == Ids{kSkip, 2, 4, 3, 6}));
+    CHECK((ids(data.train, 1) == Ids{0, 6, 7, 8, 1} && labels(data.train, 1) == Ids{kSkip, kSkip, 7, 8, 1}));
+    CHECK((data.train_counts.split == 1 && data.train_counts.truncated == 0));
+    CHECK_THAT(log(), ContainsSubstring("1 row split into 2 examples of at most data.max_length, 5 tokens"));
+  }
+}
+
+TEST_CASE_METHOD(Job, "split keeps every target of a prompted row, and refuses a long pair") {
+  const Strings split{"data.max_length=4", "data.too_long=split"};
+  const Dataset pieces = load(R"({"prompt": "cccc", "completion": "aaa"})", split).train;
+  CHECK(pieces.total_targets() == 4);
+  CHECK_THAT(log(),
+             ContainsSubstring("1 row split so that later targets do not see the start of their prompt"));
+  const std::string late = R"({"input_ids": [5, 6, 7, 8, 9], "loss_mask": [0, 0, 0, 0, 1]})";
+  CHECK(ids(load(late, split).train) == Ids{8, 9});
+  CHECK_THAT(error(late, {split[0]}), ContainsSubstring("no target within data.max_length"));
+  CHECK_THAT(error(R"({"prompt": "c", "chosen": "aaa", "rejected": "b"})",
+                   {split[0], split[1], "train.objective=dpo"}),
+             ContainsSubstring("cannot be split"));
+}
+
+TEST_CASE_METHOD(Job, "a row's pieces are held out together") {
+  std::string rows;
+  for (int i = 10; i < 20; ++i) rows += fmt::format("{{\"input_ids\": [{0}, {0}, {0}, {0}]}}\n", i);
+  const Datasets data = load(rows, {"data.max_length=2", "data.eval=0.3"});
+  CHECK((data.train.size() == 21 && data.eval.size() == 9));
+  for (const int32_t held : row_numbers(data.eval))
+    CHECK(std::ranges::count(row_numbers(data.train), held) == 0);
+  CHECK_THAT(error(rows, {"data.max_length=2", "data.eval=10"}), ContainsSubstring("10 of 10 usable rows"));
 }
 
 TEST_CASE_METHOD(Job, "a hold-out is seeded, apart from the training rows, and what evaluation gets") {
@@ -160,6 +237,17 @@ TEST_CASE_METHOD(Job, "a bad file gives the place and the cause") {
       {R"({"input_ids": [[1, 2]]})", "a flat list of whole numbers"},
       {R"({"input_ids": [1, 2.5]})", "has 2.5 at index 1"},
       {R"({"input_ids": []})", "no row is left"},
+      {R"({"input_ids": [1, 2], "attention_mask": [1]})",
+       "'attention_mask' has 1 entries, but 'input_ids' has 2"},
+      {R"({"input_ids": [1, 2], "loss_mask": [1, 1, 0]})", "'loss_mask' has 3 entries"},
+      {R"({"input_ids": [1, 2], "loss_mask": [1, 0.5]})", "tokens cannot be weighted"},
+      {R"({"input_ids": [1, 2], "loss_mask": [[1, 1]]})", "not a flat list of numbers"},
+      {R"({"input_ids": [1, 2], "seq_lengths": [1, 2]})", "adds up to 3"},
+      {R"({"input_ids": [1, 2], "position_ids": [0, 5]})", "skips ahead at index 1"},
+      {R"({"input_ids": [1, 2], "mask": [true, false]})", "field 'mask' would be lost"},
+      {R"({"input_ids": [1, 2], "output_ids": [3]})", "field 'output_ids' would be lost"},
+      {R"({"input_ids": [1, 2], "prompt_length": 1})", "field 'prompt_length' would be lost"},
+      {R"({"input_ids": [1, 2], "pixel_values": [[0.5]]})", "holds an image"},
   }));
   CHECK_THAT(error(rows), ContainsSubstring(message));
 }

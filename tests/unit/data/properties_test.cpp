@@ -9,6 +9,7 @@
 #include "core/scratch_folder.hpp"
 #include "data/batch_plan.hpp"
 #include "data/csv_records.hpp"
+#include "data/long_rows.hpp"
 #include "data/packing.hpp"
 #include "data/token_file.hpp"
 #include "data/token_record.hpp"
@@ -138,6 +139,39 @@ TEST_CASE("any examples come back from a token file") {
       REQUIRE(std::ranges::equal(record.example.labels, dataset[i].labels));
     }
     REQUIRE(rest.empty());
+  }
+}
+
+TEST_CASE("any split trains each target once, in order, behind the token that came before it") {
+  using Predictions = std::vector<std::pair<int32_t, int32_t>>;
+  const auto add_targets = [](const Example& example, Predictions& targets) {
+    for (int64_t i = 1; i < example.tokens(); ++i) {
+      if (example.labels[i] != kIgnoreLabel)
+        targets.emplace_back(example.input_ids[i - 1], example.labels[i]);
+    }
+  };
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    CAPTURE(seed);
+    Draws draw(seed);
+    EncodedRow row;
+    const bool is_masked = draw.flag();
+    for (int64_t tokens = draw.between(2, 50); tokens > 0; --tokens) {
+      row.input_ids.push_back(static_cast<int32_t>(draw.between(0, 3)));
+      row.labels.push_back(is_masked && draw.flag() ? kIgnoreLabel : static_cast<int32_t>(tokens));
+    }
+    Predictions expected;
+    add_targets(row.example(), expected);
+    const int64_t max_length = draw.between(2, 12);
+    const std::string records = make_records(row, {max_length, TooLong::kSplit, false, 0}, {});
+    REQUIRE(TokenRecord::row_size_at(records + records) == records.size());
+    Predictions targets;
+    for (std::string_view rest = records; !rest.empty(); rest.remove_prefix(TokenRecord::size_at(rest))) {
+      const TokenRecord record = TokenRecord::at(rest);
+      REQUIRE(record.example.tokens() <= max_length);
+      REQUIRE(record.is_dropped() != record.example.is_scorable());
+      add_targets(record.example, targets);
+    }
+    REQUIRE(targets == expected);
   }
 }
 

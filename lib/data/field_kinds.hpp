@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "config/config.hpp"
+#include "core/json.hpp"
+
+namespace peftrun {
+
+enum class FieldKind {
+  kEmpty,
+  kMetadata,   // It describes the row, and is no part of it.
+  kMedia,      // An image, a sound or a video.
+  kBadAnswer,  // It says that the row is not one to imitate.
+  kWeight,     // Other than 1.
+  kReasoning,
+  kContent,  // Whatever may be part of the example.
+};
+
+// What a field is that the row's format does not read, by the words of its name and the shape of its value.
+FieldKind classify_field(std::string_view name, const Json& value, RowFormat format);
+
+}  // namespace peftrun
