@@ -15,33 +15,31 @@ namespace {
 
 // A name's last word says what the field is: `prompt_id` is an id, and `source_text` a text.
 constexpr std::string_view kMetadataNouns =
-    "id uuid uid guid idx index hash sha hexsha checksum digest url uri link href permalink domain host site "
-    "website dataset subset split partition shard crawl snapshot filename "
-    "filepath path dir repo repository name title author username annotator labeler rater reviewer creator "
-    "owner "
-    "contributor publisher license licence copyright date time timestamp datetime year month day created "
-    "updated "
+    "id uuid uid guid idx index hash sha hexsha checksum digest url uri link href permalink domain host "
+    "site website dataset subset split partition shard crawl snapshot filename filepath path dir repo "
+    "repository name title author username annotator labeler rater reviewer creator owner contributor "
+    "publisher license licence copyright date time timestamp datetime year month day created updated "
     "modified added published at by version revision branch language lang locale country region category "
     "categories subcategory subcategories type kind genre topic subtopic subject theme tag keyword level "
     "difficulty quality grade complexity rating score rank status model generator provider ext extension "
-    "encoding meta metadata stat statistics signal attribute provenance flag group cluster batch fold stage "
-    "subreddit platform channel moderation";
+    "encoding meta metadata stat statistics signal attribute provenance flag group cluster batch fold "
+    "stage subreddit platform channel moderation doi isbn pmid qid docid number no seed tier priority "
+    "variant project pipeline run experiment organization team chapter journal venue publication";
 // These may hold a label, or a sentence that is part of the example.
 constexpr std::string_view kLabelNouns =
     "source src origin corpus collection set dump config file label class task skill ability abilities "
-    "intent field area discipline audience "
-    "sentiment method strategy style format mode info annotation teacher engine commit feedback vote verdict";
+    "intent field area discipline audience sentiment method strategy style format mode info annotation "
+    "teacher engine commit feedback vote verdict";
 constexpr std::string_view kMetadataPrefixes = "meta metadata is has num date id index warc unnamed";
 // Whole names, in their loose form. OpenAI's rows keep the request's options beside the messages.
 constexpr std::string_view kMetadataNames =
     "key finishreason stopreason languagescript extrainfo attentionmask functioncall toolchoice "
-    "paralleltoolcalls";
+    "paralleltoolcalls langcode languagecode countrycode isocode";
 
 // Even a number under these is part of the example.
 constexpr std::string_view kContentNouns =
     "answer solution target output result response completion prompt question input context text system "
-    "choice "
-    "option mask span";
+    "choice option mask span";
 constexpr std::string_view kReasoningWords =
     "reasoning thinking think thought thoughts cot rationale scratchpad";
 
@@ -161,6 +159,8 @@ bool is_media(const std::vector<std::string>& words, const Json& value) {
 bool marks_bad_answer(std::string_view name, const Json& value, RowFormat format) {
   if (format == RowFormat::kPreference) return false;
   const bool is_approval = is_word_of(kApprovals, name);
+  if (is_approval && value.is_array())
+    return std::ranges::any_of(value, [](const Json& item) { return item.is_boolean() && item == false; });
   const bool is_false = value == false || word_in(value) == "false";
   // Without an answer, a label other than false is the text's class.
   if (format == RowFormat::kText || format == RowFormat::kTokens) return is_approval && is_false;

@@ -110,6 +110,7 @@ std::string prompt_field(const Row& row, const FormatSpec& format) {
 
 std::vector<std::string> turn_markers(const ChatTemplate& chat) {
   constexpr std::string_view kSample = "Sample0";
+  if (chat.turn_end().empty()) return {};  // As for a template that fails, or never ends.
   std::vector<std::string> markers{std::string(trimmed(chat.turn_end()))};
   try {
     const std::string text =

@@ -131,7 +131,7 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
   fields.unread = erase_ignored(row, format, rules.ignore);
   fields.in_prompt = add_context(row, format, rules);
   EncodedRow encoded = format.encode(row, rules_.encoding);
-  if (!composed) check_unread_fields(row, format, rules, fields);
+  check_unread_fields(row, format, rules_.encoding, fields);
 
   const std::string news = fields.serialize_beyond(files_[file].first_fields);
   const LengthLimit limit{.max_length = rules_.max_length,

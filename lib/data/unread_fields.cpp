@@ -178,9 +178,10 @@ void check_unread_fields(const Row& row, const FormatSpec& format, const Encodin
       report.in_prompt.insert(name);
       continue;
     }
+    report.unread.insert(name);
+    if (is_named_in(rules.ignore, name)) continue;  // A composed field is not erased.
     check.refuse_if_essential(name, value, kind);
     if (check.loses_content(name, value, kind)) lost.push_back(name);
-    report.unread.insert(name);
   }
   if (lost.empty()) return;
   const bool is_one = lost.size() == 1;

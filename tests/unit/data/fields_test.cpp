@@ -141,6 +141,7 @@ TEST_CASE_METHOD(Fields, "bad answers, weights and media are refused unless they
       {"label", "0", "marks the answer as bad"},
       {"Label", "'False'", "marks the answer as bad"},
       {"label", "'no'", "marks the answer as bad"},
+      {"labels", "[true, false]", "marks the answer as bad"},
       {"kto_tag", "false", "marks the answer as bad"},
       {"is_correct", "'0'", "marks the answer as bad"},
       {"reward", "-1.0", "marks the answer as bad"},
