@@ -136,7 +136,7 @@ TEST_CASE_METHOD(Cached, "whatever can change the tokens changes the key") {
   check_is_new(first + first);
   check_is_new(first + "\n" + first);
   for (const char* setting : {"data.max_length=9", "data.too_long=truncate", "data.train_on=last_response",
-                              "data.format=text", "data.columns.completion=x"}) {
+                              "data.format=text", "data.columns.completion=x", "data.ignore=[x]"}) {
     check_is_new(first + first, {setting});
   }
   for (const char* keys : {"split: '[:1]'", "split: '[1:]'", "fraction: 0.5"})
@@ -213,6 +213,21 @@ TEST_CASE_METHOD(Cached,
   CHECK(load_on_ranks(5, rows, caches) == expected);
   REQUIRE(entries("a").size() == 1);
   CHECK((read_file(entries("a")[0]) == read_file(entries()[0])));
+}
+
+TEST_CASE_METHOD(Cached, "split rows are the same on any ranks, though some fill a round alone") {
+  has_tokenizer = false;
+  std::string long_row = R"({"input_ids": [7)";
+  for (int i = 0; i < 200; ++i) long_row += fmt::format(", {}", i);
+  long_row += "]" + std::string(7'000'000, ' ') + "}\n";
+  const std::string rows = numbered_rows(1) + long_row + numbered_rows(9) + long_row + numbered_rows(20);
+  const Datasets alone = load(rows);
+  CHECK(alone.train_counts.split == 2);
+  CHECK(load_on_ranks(5, rows, {"a", "a", "a"}) == Strings(5, alone.train.fingerprint()));
+  // The rank with the long rows is behind when another meets the later fault.
+  for (const std::string& message :
+       load_on_ranks(5, long_row + numbered_rows(4) + "{}\n{}\n", {"a", "a", "a"}))
+    CHECK_THAT(message, ContainsSubstring("rows.jsonl:6: "));
 }
 
 TEST_CASE_METHOD(Cached, "neither one row nor the first error depends on the ranks") {

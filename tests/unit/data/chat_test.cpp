@@ -183,8 +183,9 @@ TEST_CASE_METHOD(Chat, "tools and their calls keep the order of their keys, in e
 }
 
 TEST_CASE_METHOD(Chat, "alpaca rows") {
-  CHECK(shown("{'instruction': 'q', 'input': 'i', 'output': 'r', 'history': [['o', 'p']], 'text': 't'}") ==
-        "<s>u:o</s>a:«p</s>»u:q\n\ni</s>a:«r</s>»");
+  CHECK(
+      shown("{'instruction': 'q', 'input': 'i', 'output': 'r', 'history': [['o', 'p']], 'text': 'q i r'}") ==
+      "<s>u:o</s>a:«p</s>»u:q\n\ni</s>a:«r</s>»");
   const Strings none{"tokenizer.chat_template=none"};
   CHECK(shown("{'instruction': 'q', 'input': null, 'output': 42}", none) ==
         "<s>Below is an instruction that describes a task. Write a response that appropriately completes the "

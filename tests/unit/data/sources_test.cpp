@@ -57,7 +57,7 @@ TEST_CASE_METHOD(Sources, "globs and folders give their files in order") {
   CHECK(train("'@/set/deep/c[1].json'") == Ids{3});
   CHECK(train("{path: '@/set', files: [b.jsonl, '[ab].*']}") == Ids{2, 1});
   put("set/b.jsonl", 9, 2);
-  train("'@/set/*.jsonl'", {"data.max_length=2"});
+  train("'@/set/*.jsonl'", {"data.max_length=2", "data.too_long=truncate"});
   CHECK_THAT(log(), ContainsSubstring(
                         in_folder("truncated to data.max_length, 2 tokens (first at @/set/b.jsonl:2)")));
 }
