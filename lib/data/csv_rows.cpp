@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "data/python_literal.hpp"
 
 namespace peftrun {
 namespace {
@@ -22,10 +23,9 @@ bool is_list_field(std::string_view field) {
 
 // Whether the cell is a list of messages, as JSON or as Python prints one, in a field that takes text too.
 bool holds_messages(std::string_view field, std::string_view cell) {
-  if (!cell.starts_with("[{") || !is_one_of(field, {"prompt", "completion", "chosen", "rejected"}))
-    return false;
-  const auto has = [&](std::string_view key) { return cell.find(key) != std::string_view::npos; };
-  return (has("\"role\":") && has("\"content\":")) || (has("'role':") && has("'content':"));
+  return is_one_of(field, {"prompt", "completion", "chosen", "rejected", "text", "instruction", "input",
+                           "output"}) &&
+         starts_as_messages(cell);
 }
 
 }  // namespace
@@ -90,9 +90,9 @@ std::string CsvRows::json_value(const Column& column, const CsvRecord& record) c
   const bool is_list = is_list_field(column.field);
   if (is_list && is_blank(cell)) return "null";
   if (!(is_list && cell.starts_with('[')) && !holds_messages(column.field, cell)) return *text;
-  if (Json::accept(cell)) return cell;
+  if (std::optional<std::string> json = literal_as_json(cell)) return *std::move(json);
   if (column.field != "labels")
-    refuse("holds a list that is not JSON; write it with json.dumps, or use Parquet");
+    refuse("holds a list that is cut off or broken; write it with json.dumps, or use Parquet");
   return *text;  // Beside text, `labels` is often a column of class names, which nothing reads.
 }
 

@@ -142,6 +142,9 @@ TEST_CASE_METHOD(Reading, "a space after a delimiter is data unless the whole ta
 TEST_CASE_METHOD(Reading, "a table's cell may hold a list") {
   const DataFile file = open("a.csv", "input_ids,labels,text\n\"[1, 2]\",,[3]\n");
   CHECK(file.open()->next()->json == R"({"input_ids":[1, 2],"labels":null,"text":"[3]"})");
+  const DataFile printed =
+      open("b.csv", "input_ids,prompt\n[ 1 20],\"[{'role': 'user', 'content': 'a'}]\"\n");
+  CHECK(printed.open()->next()->json == R"({"input_ids":[1,20],"prompt":[{"role":"user","content":"a"}]})");
 }
 
 TEST_CASE_METHOD(Reading, "rows, line ends and characters may straddle the blocks") {
@@ -195,8 +198,8 @@ TEST_CASE_METHOD(Reading, "a broken or ambiguous file gives the place, the field
       {header + "a,\"b\nc,d\n", "a:2: field 'completion' opens a quote that never closes"},
       {header + "\"a\"b,c\n", "a:2: field 'prompt' goes on after its closing quote"},
       {header + "a,caf\xe9\n", "a:2: field 'completion' is not UTF-8"},
-      {header + "\"[{'role': 'user', 'content': 'a'}]\",b\n",
-       "a:2: field 'prompt' holds a list that is not JSON"},
+      {header + "\"[{'role': 'user', 'content': 'a\",b\n",
+       "a:2: field 'prompt' holds a list that is cut off"},
       {"prompt,completion,prompt\na,b,c\n", "a:1: two columns are named 'prompt'"},
       {"caf\xe9\n", "a:1: the line is not UTF-8"},
       {"\xff\xfe{", "UTF-16LE text, but broken or cut off at byte 2"},
