@@ -99,7 +99,7 @@ def loader(hub, tmp_path, tiny_model):
 def test_parquet_in_row_groups_with_columns_of_every_kind(loader):
     lines = [f'é "{number}"\\\n\x01' for number in range(700)]
     columns = {
-        "image": [{"bytes": b"\xff", "path": None}] * 700,
+        "scan": [{"bytes": b"\xff", "path": None}] * 700,
         "Prompt": pa.array(lines).dictionary_encode(),
         "blob": [b"\xfe"] * 700,
         "when": pa.array(range(700), pa.timestamp("s")),
@@ -107,8 +107,9 @@ def test_parquet_in_row_groups_with_columns_of_every_kind(loader):
     }
     name = loader.write(parquet(columns, row_group_size=300, compression="zstd"))
     expected = [line + ("0.1" if number % 2 else "4.0") for number, line in enumerate(lines)]
-    assert loader.load(name) == expected
-    assert loader.load({"path": name, "split": "train[-90:650]"}) == expected[610:650]
+    assert "field 'scan' holds an image" in loader.error(name)
+    assert loader.load(name, "data.ignore=[scan]") == expected
+    assert loader.load({"path": name, "split": "train[-90:650]"}, "data.ignore=[scan]") == expected[610:650]
 
 
 def test_parquet_lists_of_ids(loader):
@@ -231,7 +232,7 @@ def test_prepare_then_train_offline(hub, tiny_model, tmp_path):
 
     # It may run where the job's GPUs and ranks are not.
     prepared = job.call("prepare", {"distributed.device": "cuda", "distributed.shard_over": 8}, ranks=3, env=env)
-    assert "29 training and 3 evaluation examples" in prepared.stdout
+    assert "44 training and 3 evaluation examples" in prepared.stdout
     assert hub.bytes_sent("part-2") == len(FILES["main/part-2.jsonl"])
     assert sum("/tree/" in request.path for request in hub.requests) == 4
     assert not job.output.exists()
@@ -241,7 +242,7 @@ def test_prepare_then_train_offline(hub, tiny_model, tmp_path):
     cached = job.train(env=env, ranks=2)
     assert cached.result.stderr.count("its tokens are in the cache") == 3
     for log in [prepared.stderr, cached.result.stderr]:
-        assert log.count("15 rows truncated to data.max_length, 8 tokens") == 1
+        assert log.count("15 rows split into 30 examples of at most data.max_length, 8 tokens") == 1
     alone = job.train(env=env | {"PEFTRUN_CACHE": str(tmp_path / "second")})
     assert harness.contents(tmp_path / "second" / "tokens") == harness.contents(cache / "tokens")
     assert alone.losses == pytest.approx(cached.losses, rel=1e-5)

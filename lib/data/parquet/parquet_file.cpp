@@ -228,7 +228,7 @@ class ArrowFile final : public ParquetFile {
     }
     for (const std::string& name : unread_) {
       writer.key(name);
-      writer.json += "{}";
+      writer.json += R"({"bytes":null,"path":null})";
     }
     return writer.json + "}";
   }
