@@ -4,6 +4,7 @@
 #include "core/log.hpp"
 #include "data/data_file.hpp"
 #include "data/row.hpp"
+#include "data/row_context.hpp"
 #include "data/row_dialogues.hpp"
 #include "data/row_tokens.hpp"
 #include "data/text_stream.hpp"
@@ -44,9 +45,17 @@ Conversation read_conversation(const Row& row, const std::string& field, const P
 
 Prompt encode_row(const std::string& file, const RawRow& raw, const Columns& columns,
                   const PromptRules& rules) {
-  const Row row(file, raw, columns);
+  Row row(file, raw, columns);
   const EncodingRules& encoding = rules.encoding;
   const std::string field = prompt_field(row);
+  if (field != "input_ids" && field != "text") {
+    const bool is_plain = encoding.chat_template == nullptr && field == "prompt";
+    add_context(row,
+                {.format = is_plain ? RowFormat::kCompletion : RowFormat::kChat,
+                 .fields = {field},
+                 .optional_fields = {"system", "input"}},
+                encoding);
+  }
   Prompt prompt{.place = describe_place(file, raw.line, raw.item)};
   if (field == "input_ids") {
     prompt.ids = row.ids(field, encoding.vocabulary, std::nullopt);

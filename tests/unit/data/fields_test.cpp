@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
 
+#include "data/prompts.hpp"
 #include "data/python_literal.hpp"
 #include "load_fixture.hpp"
 
@@ -214,6 +215,15 @@ TEST_CASE_METHOD(Fields, "context in pairs, without a template, and where it has
   CHECK(shown("{'prompt': 'q', 'context': 'Wet'}", {"data.columns.completion=context"}) == "<s>q«Wet</s>»");
   CHECK_THAT(shown("{'instruction': 'q', 'context': 'Wet', 'output': 'r'}", {kNoTemplate}),
              ContainsSubstring("### Input:\nWet\n"));
+}
+
+TEST_CASE_METHOD(Fields, "generation starts from the prompt that training had") {
+  const std::string row = json("{'system': 'Be', 'context': 'Wet', 'prompt': 'q', 'completion': 'r'}");
+  Ids trained = ids(load(row, {kNoTemplate}).train);
+  trained.resize(trained.size() - 2);
+  const Tokenizer tokenizer = Tokenizer::load(folder.path());
+  const PromptRules rules{.encoding = {.tokenizer = &tokenizer, .vocabulary = limits.vocabulary}};
+  CHECK(read_prompts(file("prompts.jsonl", row), {}, rules).at(0).ids == trained);
 }
 
 TEST_CASE_METHOD(Fields, "an adapter that was trained on chats makes turns of plain rows") {
