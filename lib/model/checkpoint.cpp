@@ -21,6 +21,7 @@ class Claims {
 
   Checkpoint run() && {
     const ModelSpec& spec = model_.spec;
+    restore_prefix();
     for (int64_t layer = 0; layer < spec.layers && spec.experts.count > 0; ++layer)
       split_fused_experts(BlockModules::of(spec, layer));
     for (const Module& module : all_modules(spec)) {
@@ -37,6 +38,36 @@ class Claims {
   }
 
  private:
+  // AutoModel saves the decoder alone, without the first part of its names. torch.compile and
+  // DistributedDataParallel put one more before all names.
+  void restore_prefix() {
+    for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
+      if (std::ranges::all_of(stored_, [&](const auto& entry) { return entry.first.starts_with(wrapper); }))
+        rename([&](const std::string& name) { return name.substr(wrapper.size()); });
+    }
+    const std::string embedding = Module::embedding(model_.spec).weight();
+    const std::string prefix = embedding.substr(0, embedding.find('.') + 1);
+    if (stored_.contains(embedding) || !stored_.contains(embedding.substr(prefix.size()))) return;
+    is_decoder_alone_ = true;
+    const std::vector<std::string> heads = stored_paths(model_.spec, kHeadPath);
+    rename([&](const std::string& name) {
+      const bool is_head =
+          std::ranges::any_of(heads, [&](const auto& head) { return name.starts_with(head); });
+      return is_head || name.starts_with(prefix) || is_in_other_part(model_.spec, name) ? name
+                                                                                        : prefix + name;
+    });
+  }
+
+  // Two tensors that would get one name stay as they are, and so are found to have no place.
+  void rename(const std::function<std::string(const std::string&)>& new_name) {
+    StoredTensors renamed;
+    for (const auto& [name, tensor] : stored_) {
+      const std::string wanted = new_name(name);
+      renamed.emplace(stored_.contains(wanted) ? name : wanted, tensor);
+    }
+    stored_ = std::move(renamed);
+  }
+
   std::string stored_path(const Module& module) const {
     for (const std::string& path : stored_paths(model_.spec, module.path)) {
       if (stored_.contains(path + ".weight")) return path;
@@ -46,9 +77,16 @@ class Claims {
 
   StoredTensor claim(const std::string& name, at::IntArrayRef shape) {
     const auto found = stored_.extract(name);
+    if (found.empty() && is_decoder_alone_ && name == saved_path(model_.spec, kHeadPath) + ".weight") {
+      throw InputError(
+          "{}: it has no head, since it was saved through AutoModel and config.json does not tie the head to "
+          "the embedding; save it from AutoModelForCausalLM",
+          folder_.string());
+    }
     if (found.empty()) {
       throw InputError(
-          "{}: its weights lack tensor '{}', which config.json calls for; download the model again",
+          "{}: its weights lack tensor '{}', which config.json calls for; download the model again, or use "
+          "the config that belongs to these weights",
           folder_.string(), name);
     }
     found.mapped().expect_floats(shape, kByConfig);
@@ -140,6 +178,7 @@ class Claims {
   fs::path folder_;
   StoredTensors stored_;
   Checkpoint model_;
+  bool is_decoder_alone_ = false;
 };
 
 }  // namespace
