@@ -1,4 +1,5 @@
 #include "adapter/inspection.hpp"
+#include "adapter/other_formats.hpp"
 #include "adapter/repair.hpp"
 #include "commands.hpp"
 #include "core/log.hpp"
@@ -11,7 +12,7 @@ void run_inspect_adapter(const InspectOptions& options, World& world) {
     if (!world.is_root()) return;
     Hub hub;
     StoredAdapter adapter = StoredAdapter::read(hub.fetch({options.adapter, "", Content::kAdapter}));
-    if (!fs::exists(fs::symlink_status(adapter.weights_file)) &&
+    if (!describe_other_format(adapter.folder) && !fs::exists(fs::symlink_status(adapter.weights_file)) &&
         !fs::exists(adapter.folder / kAdapterConfigFile)) {
       throw InputError("{}: it has no {} and no adapter weights; give an adapter's folder", options.adapter,
                        kAdapterConfigFile);

@@ -15,6 +15,13 @@ using Severity = Problem::Severity;
 constexpr const char* kRepairAdvice =
     "`peftrun inspect-adapter --repair DIR` writes a copy whose config follows the tensors";
 
+// The alpha that gives the config's scale at the rank that the tensors have.
+double alpha_at_rank(const PeftConfig& config, double alpha, int64_t config_rank, int64_t rank) {
+  if (rank == config_rank || rank == 0 || config_rank == 0) return alpha;
+  return lora_scale(alpha, config.rslora, config_rank) *
+         (config.rslora ? std::sqrt(static_cast<double>(rank)) : static_cast<double>(rank));
+}
+
 // Checks one module's tensors, and gives it its alpha and token ids.
 class ModuleCheck {
  public:
@@ -28,7 +35,8 @@ class ModuleCheck {
         report(Severity::kError, Role::kRows, "needs the token ids that the config lists; find the config");
       return;
     }
-    change_.alpha = config().alpha_of(path_);
+    change_.alpha = alpha_at_rank(config(), config().alpha_of(path_), config().rank_of(path_),
+                                  change_.has(Role::kA) ? change_.at(Role::kA).rows() : 0);
     change_.rslora = config().rslora;
     check_against_config();
     if (change_.has(Role::kRows)) settle_rows();
@@ -219,6 +227,12 @@ void settle_spec(StoredAdapter& adapter) {
   if (ranks.contains(config.rank) || (ranks.empty() && config.type != AdapterType::kSsf))
     spec.rank = config.rank;
   spec.alpha = config.alpha;
+  if (spec.rank != config.rank) {  // No module has the config's rank, so a typical one speaks for all.
+    const auto typical = std::ranges::find_if(spec.changes, [&](const auto& entry) {
+      return entry.second.has(Role::kA) && entry.second.at(Role::kA).rows() == spec.rank;
+    });
+    if (typical != spec.changes.end()) spec.alpha = typical->second.alpha;
+  }
   spec.rslora = config.rslora;
   spec.dropout = config.dropout;
 }

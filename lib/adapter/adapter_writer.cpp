@@ -4,6 +4,7 @@
 
 #include "adapter/expert_layouts.hpp"
 #include "adapter/kinds.hpp"
+#include "adapter/plain_alpha.hpp"
 #include "adapter/tensor_keys.hpp"
 #include "core/strings.hpp"
 #include "formats/safetensors.hpp"
@@ -26,8 +27,8 @@ void add_patterns(Json& config, const AdapterSpec& adapter) {
 }
 
 void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& modules) {
-  const std::vector<std::string> saved = adapter.saved_modules();
-  if (!saved.empty()) config["modules_to_save"] = short_names(saved, modules);
+  for (const std::string& name : short_names(adapter.saved_modules(), modules))
+    config["modules_to_save"].push_back(peft_spelling(name));
   for (const auto& [path, change] : adapter.changes) {
     if (change.has(Role::kBias) && !change.has(Role::kSaved)) config["bias"] = "all";
     if (change.has(Role::kBBias)) config["lora_bias"] = true;
@@ -55,7 +56,7 @@ std::string config_text(const AdapterSpec& adapter, const BaseName& base) {
     config.update({{"r", adapter.rank},
                    {"lora_alpha", number(adapter.alpha)},
                    {"lora_dropout", adapter.dropout},
-                   {"use_rslora", adapter.rslora},
+                   {"use_rslora", false},
                    {"use_dora", adapter.type == AdapterType::kDora},
                    {"fan_in_fan_out", base.spec != nullptr && base.spec->family->transposed}});
     add_patterns(config, adapter);
@@ -73,15 +74,17 @@ std::string config_text(const AdapterSpec& adapter, const BaseName& base) {
 }  // namespace
 
 std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec& adapter,
-                                      const BaseName& base) {
+                                      const BaseName& base, Alphas alphas) {
   std::map<std::string, Tensor> tensors;
-  const AdapterSpec stored =
-      fusable(base.spec == nullptr ? adapter : transpose_whole_weights(adapter, *base.spec));
+  AdapterSpec stored =
+      fusable(without_rslora(base.spec == nullptr ? adapter : transpose_whole_weights(adapter, *base.spec)));
+  if (alphas == Alphas::kFoldIntoB) stored = with_one_alpha(std::move(stored));
   for (const auto& [path, change] : stored.changes) {
     for (const auto& [role, tensor] : change.tensors) {
       if (role == Role::kRows && path == kHeadPath && adapter.tied_tables)
         continue;  // PEFT gives it the embedding's.
-      const std::string name = tensor_key(path, role, change);
+      const std::string name =
+          tensor_key(change.has(Role::kSaved) ? peft_spelling(path) : path, role, change);
       tensors[name] = tensor.read().to(at::kFloat);
       if (tensors[name].isfinite().all().item<bool>()) continue;
       throw RunError(

@@ -17,8 +17,15 @@ struct BaseName {
   const ModelSpec* spec = nullptr;  // Null if unknown: the config then lists whole paths.
 };
 
-// The adapter's two files, in float32, as PEFT reads them. Throws RunError if a value is not finite.
+// Where modules differ in alpha.
+enum class Alphas {
+  kFoldIntoB,  // Which llama.cpp needs.
+  kAsPattern,  // Which keeps the tensors.
+};
+
+// The adapter's two files, in float32, as PEFT reads them, and with rsLoRA's scale as a plain alpha. Throws
+// RunError if a value is not finite.
 std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec& adapter,
-                                      const BaseName& base);
+                                      const BaseName& base, Alphas alphas = Alphas::kFoldIntoB);
 
 }  // namespace peftrun

@@ -129,25 +129,25 @@ void respell_experts(StoredAdapter& adapter, const Modules& modules) {
 }
 
 AdapterSpec fusable(AdapterSpec adapter) {
+  // Fusing gate and up doubles the rank and alpha, which keeps the scale only without rsLoRA.
+  ensure(!adapter.rslora, "rsLoRA is spelled out before experts are fused");
   std::vector<LazyChange*> fused;
   for (auto& [path, change] : adapter.changes) {
     if (is_fused_by_peft(path) && change.has(Role::kA)) fused.push_back(&change);
   }
   if (fused.empty()) return adapter;
 
-  // Fusing gate and up doubles the rank and alpha, which keeps the scale only without rsLoRA.
-  for (auto& [path, change] : adapter.changes) {
-    if (change.has(Role::kA) && std::exchange(change.rslora, false))
-      change.alpha *= std::sqrt(static_cast<double>(change.at(Role::kA).rows()));
-  }
   const LazyChange& widest = **std::ranges::max_element(
       fused, {}, [](const LazyChange* change) { return change->at(Role::kA).rows(); });
   adapter.rank = widest.at(Role::kA).rows();
   adapter.alpha = widest.alpha == 0 ? 1 : widest.alpha;
-  adapter.rslora = false;
   adapter.dropout = 0;
   for (LazyChange* change : fused) recast(*change, adapter.rank, adapter.alpha);
   return adapter;
+}
+
+std::string peft_spelling(const std::string& saved_path) {
+  return is_router_path(saved_path) ? common_spelling(saved_path) : saved_path;
 }
 
 std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {

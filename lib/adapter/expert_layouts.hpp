@@ -15,8 +15,12 @@ void split_fused_experts(StoredAdapter& adapter);
 void respell_experts(StoredAdapter& adapter, const Modules& modules);
 
 // The same adapter in the form that PEFT can fuse as it loads: one rank and alpha for all experts and
-// routers, no rsLoRA and no dropout.
+// routers, and no dropout. It must not be rsLoRA.
 AdapterSpec fusable(AdapterSpec adapter);
+
+// The path under which PEFT looks for a module that is trained in full. It renames only LoRA's tensors as it
+// loads them, so Mixtral's router needs the name that it has in transformers' memory.
+std::string peft_spelling(const std::string& saved_path);
 
 constexpr const char* kSomeExperts = "updates to only some of the experts";
 

@@ -80,6 +80,14 @@ std::optional<Verdict> experts_verdict(const StoredAdapter& adapter) {
                             : obstacle_to_fusing(adapter.spec);
   if (obstacle)
     return Verdict{false, fmt::format("it cannot take {}; serve the result of `peftrun merge`", *obstacle)};
+  const auto is_misnamed = [](const auto& entry) {
+    const auto& [path, role] = entry.first;
+    return role == Role::kSaved && is_router_path(path) &&
+           entry.second.find(peft_spelling(path)) == std::string::npos;
+  };
+  if (std::ranges::any_of(adapter.names, is_misnamed))
+    return Verdict{false,
+                   "with transformers 5 it needs the saved routers renamed; write a copy with --repair DIR"};
   const bool is_converted =
       !adapter.has_fused_experts && std::ranges::any_of(adapter.spec.targets(), is_expert_path);
   if (adapter.has_swapped_experts || (is_converted && (adapter.spec.rslora || adapter.spec.dropout > 0)))

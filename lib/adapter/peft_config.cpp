@@ -7,10 +7,25 @@
 
 #include "adapter/path_regex.hpp"
 #include "adapter/tensor_keys.hpp"
+#include "core/log.hpp"
 #include "model/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
+
+// Trainers and people add keys that tell how an adapter was made, or for which model. Any other that is
+// unknown may be a new variant of LoRA, from a later PEFT or a fork of it.
+bool is_note(const std::string& key) {
+  static const PathRegex notes(
+      "(_|unsloth|bnb_|load_in_|lorap_|loraplus_|lora_plus_|base_model_|original_|swift_).*|"
+      "(.*_)?(version|dtype|comments?|notes?|description|metadata|author|license|tags|date|timestamp|"
+      "created|trained|training|dataset|checkpointing|seed|commit|sha|sha256|hash|url|epochs?|steps?|lr|"
+      "learning_rate|batch_size|seq_length|quantization)(_.*)?|"
+      "name|adapter_name|model_name|model_name_or_path|model_type|architectures|library_name|random_state|"
+      "use_cache|vocab_size|model_key_mapping|ephemeral_gpu_offload",
+      kAdapterConfigFile);
+  return notes.matches(key);
+}
 
 void refuse_unread_settings(const JsonFields& config) {
   const std::set<std::string> read{"peft_type",
@@ -33,14 +48,23 @@ void refuse_unread_settings(const JsonFields& config) {
                                    "init_lora_weights",
                                    "base_model_name_or_path",
                                    "revision"};
-  // These say nothing of what the stored tensors do.
-  const std::set<std::string> inert{"auto_mapping",      "task_type",      "inference_mode", "peft_version",
-                                    "fan_in_fan_out",    "layers_pattern", "merge_weights",  "megatron_core",
-                                    "qalora_group_size", "eva_config",     "runtime_config"};
+  // These say nothing of what the stored tensors do. The last five act only through init_lora_weights.
+  const std::set<std::string> inert{"auto_mapping",   "task_type",     "inference_mode", "fan_in_fan_out",
+                                    "layers_pattern", "merge_weights", "megatron_core",  "qalora_group_size",
+                                    "runtime_config", "eva_config",    "loftq_config",   "corda_config",
+                                    "astra_config",   "lora_ga_config"};
   for (const std::string& key : config.keys()) {
-    if (!config.is_active(key) || read.contains(key) || inert.contains(key)) continue;
-    throw config.error(
-        key, fmt::format("is {}, which is not supported; have PEFT merge this adapter", config.show(key)));
+    if (!config.is_active(key) || read.contains(key) || inert.contains(key) || is_note(key)) continue;
+    // PEFT turns a variant on with a flag, a list or an object.
+    if (config.is_text(key) && key.find("lora") == std::string::npos) {
+      log::warn("{}",
+                config.error(key, "is not known, and is taken for a remark, as PEFT ignores it too").what());
+      continue;
+    }
+    throw config.error(key,
+                       fmt::format("is {}, which is not supported; have the tool that wrote it merge this "
+                                   "adapter, or remove the key if it does not change the result",
+                                   config.show(key)));
   }
   const std::string init =
       config.is_text("init_lora_weights") ? *config.text("init_lora_weights") : "gaussian";
@@ -53,7 +77,15 @@ void refuse_unread_settings(const JsonFields& config) {
 }
 
 AdapterType read_type(const JsonFields& config) {
-  const std::string type = config.required(&JsonFields::text, "peft_type");
+  if (!config.has("peft_type")) {
+    throw config.error("peft_type",
+                       config.has("lora_parameters") || config.has("fine_tune_type")
+                           ? "is missing, since this is MLX's format and peftrun reads PEFT's; merge "
+                             "the adapter with `mlx_lm.fuse`, and give the result as the model"
+                           : "is missing, so PEFT did not write it; if the adapter is a LoRA with "
+                             "PEFT's tensors, set it to LORA");
+  }
+  const std::string type = *config.text("peft_type");
   if (type == "SSF") return AdapterType::kSsf;
   if (type != "LORA")
     throw config.error("peft_type",

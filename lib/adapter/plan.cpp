@@ -139,7 +139,7 @@ void check_continuation(const Config& config, const AdapterSpec& stored, const M
   refuse_unused_settings(config, kind);
   if (kind.has_rank) {
     check("adapter.rank", asked.rank == stored.rank, stored.rank);
-    // rsLoRA on experts is stored as the plain alpha that gives its scale.
+    // rsLoRA is stored as the plain alpha that gives its scale.
     const bool is_same_scale = asked.rslora && !stored.rslora &&
                                stored.alpha == asked.alpha * std::sqrt(static_cast<double>(stored.rank));
     check("adapter.alpha", asked.alpha == stored.alpha || is_same_scale, stored.alpha);

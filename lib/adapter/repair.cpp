@@ -9,7 +9,8 @@
 #include "core/small_file.hpp"
 #include "core/staged_folder.hpp"
 #include "model/expert_paths.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "text/template_files.hpp"
+#include "text/tokenizer_stack.hpp"
 
 namespace peftrun {
 namespace {
@@ -57,10 +58,17 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
     if (!adapter.config)
       throw InputError("{} is missing, and the tensors do not give alpha; add --set alpha=N",
                        kAdapterConfigFile);
-    if (spec.rank != adapter.config->rank) {
+    const auto other_rank = std::ranges::find_if(spec.changes, [&](const auto& entry) {
+      const auto& [path, change] = entry;
+      return change.has(Role::kA) && change.at(Role::kA).rows() != adapter.config->rank_of(path);
+    });
+    if (other_rank != spec.changes.end()) {
+      const auto& [path, change] = *other_rank;
+      const int64_t rank = change.at(Role::kA).rows();
       log::warn(
-          "the config had the wrong rank, so its alpha of {} may be wrong too; --set alpha=N replaces it",
-          spec.alpha);
+          "{} has rank {} where the config says {}, and keeps the config's scale of {:.4g}; if the config is "
+          "another adapter's, give the right alpha with --set alpha=N",
+          path, rank, adapter.config->rank_of(path), lora_scale(change.alpha, spec.rslora, rank));
     }
   }
   spec.tied_tables =
@@ -69,9 +77,10 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
   for (auto& [path, change] : spec.changes) change.rslora = spec.rslora;
   StagedFolder copy(folder, /*overwrite=*/false);
   copy.begin();
-  for (StagedFile& file : stage_adapter(copy.temporary_path(), spec, base)) file.commit();
+  for (StagedFile& file : stage_adapter(copy.temporary_path(), spec, base, Alphas::kAsPattern)) file.commit();
   TokenizerFileSet companions = read_tokenizer_files(adapter.folder);
-  for (const char* name : {kRunRecordFile, "README.md"}) {
+  choose_templates(std::nullopt, "", adapter.folder, companions);  // Named templates move into the settings.
+  for (const char* name : {kRunRecordFile, "README.md", "generation_config.json"}) {
     if (fs::exists(adapter.folder / name)) companions[name] = read_small_file(adapter.folder / name);
   }
   for (const auto& [name, content] : companions) StagedFile(copy.temporary_path() / name, content).commit();

@@ -5,6 +5,7 @@
 
 #include "adapter/adapter_checks.hpp"
 #include "adapter/expert_layouts.hpp"
+#include "adapter/other_formats.hpp"
 #include "adapter/tensor_keys.hpp"
 #include "core/log.hpp"
 #include "formats/weight_files.hpp"
@@ -116,6 +117,10 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
 
 StoredAdapter StoredAdapter::read(const fs::path& folder) {
   StoredAdapter adapter{.folder = folder};
+  if (const std::optional<std::string> message = describe_other_format(folder)) {
+    adapter.problems.push_back({Severity::kError, *message});
+    return adapter;
+  }
   read_config(adapter);
   open_tensors(adapter);
   for (const auto& [name, tensor] : adapter.tensors) place_tensor(adapter, tensor);

@@ -7,6 +7,7 @@
 #include "adapter/path_regex.hpp"
 #include "adapter/tensor_keys.hpp"
 #include "core/strings.hpp"
+#include "model/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -31,7 +32,8 @@ bool ends_path(const std::string& path, const std::string& name) {
 }
 
 bool covers_path(const std::string& path, const std::string& name) {
-  return ends_path(path, name) || ("." + path + ".").find("." + name + ".") != std::string::npos;
+  return ends_path(path, name) || ("." + path + ".").find("." + name + ".") != std::string::npos ||
+         (is_router_path(path) && ends_path(common_spelling(path), name));
 }
 
 PathTest path_test(const Targets& targets, const std::string& place) {

@@ -15,7 +15,8 @@ using PathTest = std::function<bool(const std::string& path)>;
 // Whether the name is the path, or ends it after a dot.
 bool ends_path(const std::string& path, const std::string& name);
 
-// Whether it does that for the path or for a module above it, as "mlp" does for the layers in one.
+// Whether it does that for the path or for a module above it, as "mlp" does for the layers in one. A
+// router also answers to its path in transformers' memory.
 bool covers_path(const std::string& path, const std::string& name);
 
 // all-linear matches every path in a block here; the caller keeps the linear layers.

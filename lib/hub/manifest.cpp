@@ -56,6 +56,17 @@ Manifest manifest_of(Content content, const std::function<bool(const std::string
       present);
 }
 
+std::vector<std::string> named_templates(Content content, const std::set<std::string>& files) {
+  constexpr std::string_view kFolder = "additional_chat_templates/";
+  std::vector<std::string> templates;
+  if (content != Content::kTokenizer && content != Content::kAdapter) return templates;
+  std::ranges::copy_if(files, std::back_inserter(templates), [&](const std::string& file) {
+    return file.starts_with(kFolder) && file.ends_with(".jinja") &&
+           file.find('/', kFolder.size()) == std::string::npos;
+  });
+  return templates;
+}
+
 std::vector<std::string> shards_named_by(const std::filesystem::path& index) {
   const Json root = read_json_object(index);
   const auto weight_map = root.find("weight_map");
@@ -85,6 +96,12 @@ std::string explain_missing(const std::string& missing, const std::set<std::stri
   }
   if (wants_model && has_suffix(".gguf") && !has_suffix(".safetensors")) {
     return "it has GGUF files but no safetensors weights; give the model that they were made from";
+  }
+  if (missing == kAdapterWeights &&
+      (files.contains("adapters.safetensors") || files.contains("adapters.npz"))) {
+    return "it is an adapter in MLX's format, and peftrun reads PEFT's; merge it with `mlx_lm.fuse`, and "
+           "give "
+           "the result as the model";
   }
   if (missing == kModelWeights || missing == kAdapterWeights) {
     return fmt::format(

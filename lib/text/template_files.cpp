@@ -6,6 +6,7 @@
 #include "core/strings.hpp"
 #include "text/builtin_templates.hpp"
 #include "text/field.hpp"
+#include "text/tokenizer_files.hpp"
 
 namespace peftrun {
 namespace {
@@ -85,19 +86,24 @@ void store(const TemplateSources& sources, Json settings, const TemplateSources&
   if (wanted == as_setting(in_settings) || (wanted.is_string() && in_settings.empty())) return;
   settings.erase(kKey);
   if (!wanted.is_null()) settings[kKey] = wanted;
-  // The default, an integer near 1e30, would be written back as a float.
-  if (settings.value("model_max_length", Json()).is_number_float() && settings["model_max_length"] > 1e20)
-    settings.erase("model_max_length");
-  files[kSettingsFile] = settings.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  files[kSettingsFile] = text::settings_text(std::move(settings));
+}
+
+Json settings_in(const TokenizerFileSet& files, const fs::path& path) {
+  return files.contains(kSettingsFile) ? parse_json(files.at(kSettingsFile), path.string()) : Json::object();
 }
 
 }  // namespace
 
+bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files) {
+  const fs::path path = folder / kSettingsFile;
+  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, path), path).empty();
+}
+
 TemplateSources choose_templates(const std::optional<std::string>& choice, const std::string& setting,
                                  const fs::path& folder, TokenizerFileSet& files) {
   const fs::path path = folder / kSettingsFile;
-  Json settings =
-      files.contains(kSettingsFile) ? parse_json(files.at(kSettingsFile), path.string()) : Json::object();
+  Json settings = settings_in(files, path);
   const TemplateSources in_settings = read_from_settings(settings, path);
   TemplateSources sources = read_from_files(folder);
   if (sources.empty()) sources = in_settings;

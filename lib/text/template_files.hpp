@@ -16,6 +16,9 @@ struct TemplateSource {
 // By name. `default` serves all rows, except that `tool_use`, if there is one, serves those with tools.
 using TemplateSources = std::map<std::string, TemplateSource>;
 
+// Whether the folder, whose tokenizer files are `files`, has any template. Throws InputError.
+bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files);
+
 // The templates that `choice`, the value of tokenizer.chat_template, stands for; unset, those of the
 // tokenizer in `folder`. `files` are that tokenizer's, and are changed to hold the chosen templates and no
 // other. `setting` starts a message about the choice. Throws InputError.

@@ -7,7 +7,6 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "core/small_file.hpp"
 #include "core/strings.hpp"
 #include "text/bpe.hpp"
 #include "text/tokenizer_files.hpp"
@@ -31,6 +30,48 @@ void check(const TokenizerEdits& edits) {
   }
   if (edits.bos_token) check_token(*edits.bos_token, "bos_token");
   if (edits.eos_token) check_token(*edits.eos_token, "eos_token");
+}
+
+using TokensById = std::map<int32_t, AddedToken>;
+
+Json describe(const AddedToken& token) {
+  return {{"content", token.content},         {"special", token.special}, {"normalized", token.normalized},
+          {"single_word", token.single_word}, {"lstrip", token.lstrip},   {"rstrip", token.rstrip}};
+}
+
+// The added tokens as tokenizer.json lists them, as tokenizer_config.json does, and as added_tokens.json
+// does.
+Json token_list(const TokensById& tokens) {
+  Json list = Json::array();
+  for (const auto& [id, token] : tokens) list.emplace_back(describe(token))["id"] = id;
+  return list;
+}
+
+Json token_decoder(const TokensById& tokens) {
+  Json by_id = Json::object();
+  for (const auto& [id, token] : tokens) by_id[std::to_string(id)] = describe(token);
+  return by_id;
+}
+
+Json ids_beyond(const Vocabulary& vocabulary, const TokensById& tokens) {
+  Json ids = Json::object();
+  for (const auto& [id, token] : tokens) {
+    if (id >= vocabulary.size()) ids[token.content] = id;
+  }
+  return ids;
+}
+
+// What reads tokenizer.model or vocab.json finds the tokens beyond them in added_tokens.json.
+bool needs_added_tokens_file(const TokenizerFileSet& files, const Json& ids) {
+  return files.contains("added_tokens.json") ||
+         (!ids.empty() && (files.contains("tokenizer.model") || files.contains("vocab.json")));
+}
+
+std::string file_text(const Json& document) { return document.dump(2) + '\n'; }
+
+// A token is a string or an object.
+bool spells(const Json& token, const std::string& content) {
+  return (token.is_object() ? token.value("content", Json()) : token) == content;
 }
 
 // BOS or EOS.
@@ -66,11 +107,12 @@ class Editor {
   }
 
   void rewrite(TokenizerFileSet& files) const {
-    const auto write = [&](const char* name, const Json& document) { files[name] = document.dump(2) + '\n'; };
-    write("tokenizer.json", main_document());
-    write("tokenizer_config.json", settings());
-    if (files.contains("special_tokens_map.json")) write("special_tokens_map.json", special_tokens_map());
-    if (files.contains("added_tokens.json")) write("added_tokens.json", ids_beyond_vocabulary());
+    files["tokenizer.json"] = file_text(main_document());
+    files["tokenizer_config.json"] = settings_text(settings());
+    if (files.contains("special_tokens_map.json"))
+      files["special_tokens_map.json"] = file_text(special_tokens_map());
+    if (const Json ids = ids_beyond(model_.vocabulary(), tokens_); needs_added_tokens_file(files, ids))
+      files["added_tokens.json"] = file_text(ids);
   }
 
  private:
@@ -97,11 +139,6 @@ class Editor {
       const std::string* const token = model_.vocabulary().token(*role.old_id);
       if (token != nullptr) put({.content = *token, .id = *role.old_id, .special = true});
     }
-  }
-
-  static Json describe(const AddedToken& token) {
-    return {{"content", token.content},         {"special", token.special}, {"normalized", token.normalized},
-            {"single_word", token.single_word}, {"lstrip", token.lstrip},   {"rstrip", token.rstrip}};
   }
 
   // What the post-processor adds in place of `id`, or null. Where BOS and EOS were one token, the place tells
@@ -167,8 +204,7 @@ class Editor {
 
   Json main_document() const {
     Json document = original_.document("tokenizer.json");
-    Json& list = document["added_tokens"] = Json::array();
-    for (const auto& [id, token] : tokens_) list.emplace_back(describe(token))["id"] = id;
+    document["added_tokens"] = token_list(tokens_);
     const Field post_processor = original_.component("post_processor");
     if (post_processor.given()) document["post_processor"] = edit_step(post_processor);
     return document;
@@ -187,15 +223,8 @@ class Editor {
       }
     }
     // Adding this key to the old layout would stop special_tokens_map.json from being read.
-    if (settings.value("added_tokens_decoder", Json()).is_object()) {
-      Json& by_id = settings["added_tokens_decoder"] = Json::object();
-      for (const auto& [id, token] : tokens_) by_id[std::to_string(id)] = describe(token);
-    }
-    // The default, an integer near 1e30, would be written back as a float.
-    if (const Json length = settings.value("model_max_length", Json());
-        length.is_number_float() && length > 1e20) {
-      settings.erase("model_max_length");
-    }
+    if (settings.value("added_tokens_decoder", Json()).is_object())
+      settings["added_tokens_decoder"] = token_decoder(tokens_);
     return settings;
   }
 
@@ -207,48 +236,82 @@ class Editor {
     return map;
   }
 
-  Json ids_beyond_vocabulary() const {
-    Json ids = Json::object();
-    for (const auto& [id, token] : tokens_) {
-      if (id >= model_.vocabulary().size()) ids[token.content] = id;
-    }
-    return ids;
-  }
-
   const TokenizerFiles& original_;
   Bpe model_;
-  std::map<int32_t, AddedToken> tokens_;
+  TokensById tokens_;
   Vocabulary ids_;  // Of tokens_.
   int32_t old_size_ = 0;
   Role bos_;
   Role eos_;
 };
 
+void agree_on_main_file(const TokenizerFiles& original, const TokensById& tokens, TokenizerFileSet& files) {
+  std::set<std::string> listed;
+  if (const Field list = original.component("added_tokens"); list.given()) {
+    for (const Field& token : list.items()) listed.insert(AddedToken::read(token, false).content);
+  }
+  if (std::ranges::all_of(tokens, [&](const auto& entry) { return listed.contains(entry.second.content); }))
+    return;
+  Json document = original.document("tokenizer.json");
+  document["added_tokens"] = token_list(tokens);
+  files["tokenizer.json"] = file_text(document);
+}
+
+void agree_on_settings(const TokenizerFiles& original, const TokensById& tokens, TokenizerFileSet& files) {
+  Json settings = original.document("tokenizer_config.json");
+  Json map = original.document("special_tokens_map.json");
+  for (const auto& [key, content] : original.role_tokens()) {
+    if (!map.contains(key)) continue;
+    for (Json* const token : {&settings[key], &map[key]}) {
+      if (!spells(*token, content)) *token = content;
+    }
+  }
+  const Json by_id = settings.value("added_tokens_decoder", Json());
+  const auto is_listed = [&](const auto& entry) {
+    return spells(by_id.value(std::to_string(entry.first), Json()), entry.second.content);
+  };
+  if (by_id.is_object() && !std::ranges::all_of(tokens, is_listed))
+    settings["added_tokens_decoder"] = token_decoder(tokens);
+  if (settings != original.document("tokenizer_config.json"))
+    files["tokenizer_config.json"] = settings_text(settings);
+  if (map != original.document("special_tokens_map.json")) files["special_tokens_map.json"] = file_text(map);
+}
+
 }  // namespace
 }  // namespace peftrun::text
 
 namespace peftrun {
 
-TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
-  TokenizerFileSet files;
-  for (const std::string& name : tokenizer_file_names()) {
-    if (text::has_entry(folder / name)) files[name] = read_small_file(folder / name);
+EditedTokenizer load_edited_tokenizer(StackedTokenizer stack, const fs::path& model_folder,
+                                      const TokenizerEdits& edits) {
+  text::check(edits);
+  if (stack.is_combined) make_tokenizer_files_agree(stack, model_folder);
+  std::vector<int64_t> new_ids;
+  if (!edits.add_tokens.empty() || edits.bos_token || edits.eos_token) {
+    const text::TokenizerFiles original(stack.folder, model_folder, stack.files);
+    const text::Editor editor(original, edits);
+    editor.rewrite(stack.files);
+    new_ids = editor.new_ids();
   }
-  return files;
+  Tokenizer tokenizer = Tokenizer::load(stack.folder, model_folder, stack.files);
+  return {std::move(tokenizer), std::move(stack.files), std::move(new_ids)};
 }
 
 EditedTokenizer load_edited_tokenizer(const fs::path& folder, const fs::path& model_folder,
                                       const TokenizerEdits& edits) {
-  text::check(edits);
-  TokenizerFileSet files = read_tokenizer_files(folder);
-  if (edits.add_tokens.empty() && !edits.bos_token && !edits.eos_token) {
-    return {Tokenizer::load(folder, model_folder), std::move(files), {}};
-  }
-  const text::TokenizerFiles original(folder, model_folder);
-  const text::Editor editor(original, edits);
-  editor.rewrite(files);
-  Tokenizer tokenizer = Tokenizer::load(folder, model_folder, files);
-  return {std::move(tokenizer), std::move(files), editor.new_ids()};
+  return load_edited_tokenizer(stack_tokenizers({&folder, 1}), model_folder, edits);
+}
+
+void make_tokenizer_files_agree(StackedTokenizer& stack, const fs::path& model_folder) {
+  const text::TokenizerFiles original(stack.folder, model_folder, stack.files);
+  const text::Bpe model(original.component("model"));
+  text::TokensById tokens;
+  for (const text::AddedToken& token : original.added_tokens(model.vocabulary())) tokens[token.id] = token;
+  text::agree_on_main_file(original, tokens, stack.files);
+  text::agree_on_settings(original, tokens, stack.files);
+  const Json ids = text::ids_beyond(model.vocabulary(), tokens);
+  if (text::needs_added_tokens_file(stack.files, ids) && ids != original.document("added_tokens.json"))
+    stack.files["added_tokens.json"] = text::file_text(ids);
 }
 
 }  // namespace peftrun

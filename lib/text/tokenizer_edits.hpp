@@ -7,11 +7,9 @@
 
 #include "core/files.hpp"
 #include "text/tokenizer.hpp"
+#include "text/tokenizer_stack.hpp"
 
 namespace peftrun {
-
-// Those of tokenizer_file_names() that the folder has.
-TokenizerFileSet read_tokenizer_files(const fs::path& folder);
 
 struct TokenizerEdits {
   std::vector<std::string> add_tokens;   // As transformers' add_tokens.
@@ -28,7 +26,13 @@ struct EditedTokenizer {
 // A token that the tokenizer lacks takes the next free id, in the order add_tokens, BOS, EOS; one that it has
 // keeps its id. A post-processor that adds the old BOS or EOS adds the new one instead. `model_folder` is as
 // for Tokenizer::load. Throws InputError.
+EditedTokenizer load_edited_tokenizer(StackedTokenizer stack, const fs::path& model_folder,
+                                      const TokenizerEdits& edits);
 EditedTokenizer load_edited_tokenizer(const fs::path& folder, const fs::path& model_folder,
                                       const TokenizerEdits& edits);
+
+// transformers combines the files, but other tools each read only some. This rewrites those that lack an
+// added token or give a role to another, and no others. Throws InputError.
+void make_tokenizer_files_agree(StackedTokenizer& stack, const fs::path& model_folder);
 
 }  // namespace peftrun

@@ -147,6 +147,14 @@ bool has_entry(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
+std::string settings_text(Json settings) {
+  // The default, an integer near 1e30, would be written back as a float.
+  if (const Json length = settings.value("model_max_length", Json());
+      length.is_number_float() && length > 1e20)
+    settings.erase("model_max_length");
+  return settings.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
 TokenizerFiles::Document::Document(const fs::path& path, const TokenizerFileSet& replaced)
     : Document(std::make_shared<const Json>(read_document(path, replaced)), path) {}
 
@@ -203,6 +211,7 @@ std::string TokenizerFiles::standalone_class() const {
 const Json& TokenizerFiles::document(std::string_view name) const {
   if (name == "tokenizer.json") return *tokenizer_.json;
   if (name == "tokenizer_config.json") return *settings_.json;
+  if (name == "added_tokens.json") return *old_added_tokens_.json;
   ensure(name == "special_tokens_map.json", "a tokenizer's document is asked for by its name");
   return *special_tokens_.json;
 }

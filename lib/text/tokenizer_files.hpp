@@ -18,6 +18,9 @@ namespace peftrun::text {
 // A dangling link counts, so that reading it reports the broken download.
 bool has_entry(const fs::path& path);
 
+// What to write as tokenizer_config.json.
+std::string settings_text(Json settings);
+
 // The JSON files of a tokenizer, combined as the AutoTokenizer of transformers 5 combines them.
 // docs/tokenizer.md lists the rules and the deliberate differences.
 class TokenizerFiles {

@@ -82,6 +82,25 @@ def test_all_linear_spares_the_router_and_rslora_with_dropout_reaches_peft(mixtr
     assert job.train({"adapter.init_from": run.folder}).column("eval_loss")[0] == pytest.approx(after, abs=1e-5)
 
 
+@pytest.mark.parametrize("router", ["gate", "layers.1.block_sparse_moe.gate"])
+def test_a_router_that_is_trained_in_full_reaches_peft(mixtral, tmp_path, router):
+    settings = {"adapter.modules_to_save": [router], "data.eval": tmp_path / "train.jsonl"}
+    job = Job(tmp_path, mixtral, ROWS, {**TRAINING, **PLAIN, **settings})
+    run = job.train()
+    after = run.column("eval_loss")[-1]
+    loaded = stack.load_adapter(stack.load_base(mixtral, "none"), run.folder)
+    assert stack.evaluate(loaded, ROWS) == pytest.approx(after, abs=1e-4)
+    assert job.train({"adapter.init_from": run.folder}).column("eval_loss")[0] == pytest.approx(after, abs=1e-5)
+
+    def as_transformers_4_names_it(tensors):
+        for name in list(tensors):
+            tensors[name.replace(".mlp.gate.", ".block_sparse_moe.gate.")] = tensors.pop(name)
+
+    edit_tensors(run.folder / "adapter_model.safetensors", as_transformers_4_names_it)
+    assert not inspect(run.folder)["peft"]["loads"]
+    assert inspect(run.folder, "--base", mixtral, "--repair", tmp_path / "copy")["peft"]["loads"]
+
+
 def router_loss(model, rows):
     """transformers' own, for each row alone, weighted by its tokens."""
     losses = [model(input_ids=torch.tensor([row["input_ids"]]), output_router_logits=True).aux_loss for row in rows]

@@ -110,6 +110,7 @@ DAMAGE = {
     "pissa": (lambda adapter: edit_json(adapter / CONFIG, init_lora_weights="pissa"), ["altered base"]),
     "olora": (lambda adapter: edit_json(adapter / CONFIG, init_lora_weights="olora"), ["altered base"]),
     "an active unknown key": (lambda adapter: edit_json(adapter / CONFIG, new_trick=3), [CONFIG, "new_trick"]),
+    "an unknown variant": (lambda adapter: edit_json(adapter / CONFIG, lora_kind="sine"), [CONFIG, "lora_kind"]),
     "another method": (lambda adapter: edit_json(adapter / CONFIG, peft_type="IA3"), [CONFIG, "IA3"]),
 }
 
@@ -176,7 +177,8 @@ def test_foreign_names_are_mapped_and_said_and_can_be_repaired(adapter, original
 
 
 @pytest.mark.parametrize(
-    "change", [{"r": 16}, {"use_dora": False}, {"target_modules": ["q_proj"]}, {"modules_to_save": None}, None]
+    "change",
+    [{"r": 10, "lora_alpha": 16}, {"use_dora": False}, {"target_modules": ["q_proj"]}, {"modules_to_save": None}, None],
 )
 def test_a_config_that_is_wrong_or_missing_is_an_error_that_can_be_repaired(
     adapter, original, tiny_model, tmp_path, change
@@ -193,10 +195,35 @@ def test_a_config_that_is_wrong_or_missing_is_an_error_that_can_be_repaired(
     assert_same_adapter(tmp_path / "repaired", original, tiny_model)
 
 
+@pytest.mark.parametrize("rslora", [False, True])
+def test_a_repair_keeps_the_scale_of_a_module_whose_rank_the_config_lost(tiny_model, tmp_path, rslora):
+    patterns = {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {"v_proj": 8 * (2 / 5) ** (0.5 if rslora else 1)}}
+    adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "adapter", use_rslora=rslora, **patterns)
+    expected = stack.load_adapter(stack.load_base(tiny_model), adapter)
+    edit_json(adapter / CONFIG, rank_pattern={}, alpha_pattern={})
+    assert "keeps the config's scale" in peftrun("inspect-adapter", adapter, "--repair", tmp_path / "copy").stderr
+    repaired = stack.load_adapter(stack.load_base(tiny_model), tmp_path / "copy")
+    stack.assert_same_logits(repaired, expected, stack.token_rows(1), 1e-5)
+
+
+def test_mlxs_format_is_named(tmp_path):
+    (tmp_path / CONFIG).write_text(json.dumps({"model": "a/b", "lora_parameters": {"rank": 4, "scale": 10.0}}))
+    save_file({"model.layers.0.mlp.up_proj.lora_a": torch.ones(40, 4)}, tmp_path / "adapters.safetensors")
+    (problem,) = inspect(tmp_path, code=1)["problems"]
+    assert "MLX's format" in problem["message"]
+    assert "MLX's format" in only_error(peftrun("generate", tmp_path, "--prompt", "a", code=2))
+
+
 @pytest.mark.parametrize(
     "change",
     [
-        {"merge_weights": True, "enable_lora": None, "target_modules": ["q_proj", "up_proj", "q_proj"]},
+        {"unsloth_load_in_4bit": True, "lora_dtype": "bf16", "_note": "mine", "corda_config": {"corda_method": "ipm"}},
+        {
+            "reviewer": "Kim",
+            "merge_weights": True,
+            "enable_lora": None,
+            "target_modules": ["q_proj", "up_proj", "q_proj"],
+        },
         {"megatron_core": "megatron.core", "qalora_group_size": 16, "peft_version": "9.0", "future_option": False},
         {"target_modules": r"^(?!.*[kvo]_proj).*(self_attn\.\w+|up_proj)$"},
     ],
