@@ -4,33 +4,56 @@
 #include <nlohmann/json.hpp>
 
 #include "adapter/path_regex.hpp"
-#include "core/log.hpp"
 #include "core/small_file.hpp"
 #include "hub/hub.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "merge/merged_tokenizer.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr const char* kConfig = "config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kProcessorTemplate = "chat_template.json";
+constexpr const char* kEnds = "eos_token_id";
 
-// The token that the adapter learned to end with comes first. The base's own still end a turn.
-void set_end_tokens(Json& config, Json& generation, const Tokenizer& tokenizer) {
-  const auto as_list = [](const Json& ids) {
-    return ids.is_array() ? ids : ids.is_null() ? Json::array() : Json::array({ids});
-  };
-  if (const std::optional<int32_t> eos = tokenizer.eos_id()) {
-    Json ends = as_list(generation.value("eos_token_id", Json()));
-    if (std::ranges::count(ends, Json(*eos)) == 0) {
-      ends.insert(ends.begin(), *eos);
-      generation["eos_token_id"] = ends.size() == 1 ? ends.front() : ends;
-    }
-    if (std::ranges::count(as_list(config.value("eos_token_id", Json())), Json(*eos)) == 0)
-      config["eos_token_id"] = *eos;
+Json end_ids(const Json& config) {
+  const Json ids = config.value(kEnds, Json());
+  return ids.is_array() ? ids : ids.is_null() ? Json::array() : Json::array({ids});
+}
+
+// Leaves the key as it is if it has the id.
+void add_end(Json& config, const Json& id, bool is_first) {
+  Json ids = end_ids(config);
+  if (std::ranges::count(ids, id) > 0) return;
+  ids.insert(is_first ? ids.begin() : ids.end(), id);
+  config[kEnds] = ids.size() == 1 ? ids.front() : ids;
+}
+
+// The tokenizer's EOS comes first. The base's own still end a text, and so does what closes an answer.
+void set_end_tokens(Json& config, Json& generation, const MergedTokenizer& tokenizer) {
+  if (tokenizer.bos) config["bos_token_id"] = generation["bos_token_id"] = *tokenizer.bos;
+  if (tokenizer.eos) {
+    add_end(generation, *tokenizer.eos, /*is_first=*/true);
+    if (std::ranges::count(end_ids(config), Json(*tokenizer.eos)) == 0) config[kEnds] = *tokenizer.eos;
   }
-  if (const std::optional<int32_t> bos = tokenizer.bos_id())
-    config["bos_token_id"] = generation["bos_token_id"] = *bos;
+  if (!tokenizer.turn_end) return;
+  for (Json* const file : {&config, &generation}) add_end(*file, *tokenizer.turn_end, /*is_first=*/false);
+}
+
+// A base that was saved through AutoModel names the class that has no head, which servers refuse.
+void name_class_with_head(Json& config) {
+  const std::map<std::string, std::string> irregular{{"GPT2Model", "GPT2LMHeadModel"},
+                                                     {"GPT2LMHeadModel", "GPT2LMHeadModel"},
+                                                     {"Gemma3TextModel", "Gemma3ForCausalLM"},
+                                                     {"Gemma3Model", "Gemma3ForConditionalGeneration"}};
+  constexpr std::string_view kEnding = "Model";
+  if (!config.value("architectures", Json()).is_array()) return;
+  for (Json& entry : config["architectures"]) {
+    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
+    if (!name.ends_with(kEnding)) continue;
+    entry = irregular.contains(name) ? irregular.at(name)
+                                     : name.substr(0, name.size() - kEnding.size()) + "ForCausalLM";
+  }
 }
 
 Json read_generation_config(const fs::path& base_folder, const Json& config) {
@@ -49,10 +72,11 @@ bool has_tokenizer(const fs::path& folder) {
 }
 
 std::map<std::string, std::string> companion_files(const fs::path& base_folder,
-                                                   const fs::path& tokenizer_folder, const ModelSpec& merged,
+                                                   const fs::path& adapter_folder, const ModelSpec& merged,
                                                    std::optional<at::ScalarType> dtype) {
   Json config = read_json_object(base_folder / kConfig);
   update_config(config, merged);
+  name_class_with_head(config);
   if (dtype) {
     // A multimodal model's parts follow the whole.
     for (Json& part : config) {
@@ -67,23 +91,21 @@ std::map<std::string, std::string> companion_files(const fs::path& base_folder,
   Json generation = read_generation_config(base_folder, config);
   generation.erase("_from_model_config");  // With it, transformers would rebuild the file from config.json.
 
-  std::map<std::string, std::string> files = read_tokenizer_files(tokenizer_folder);
-  try {
-    const Tokenizer tokenizer = Tokenizer::load(tokenizer_folder, base_folder);
-    set_end_tokens(config, generation, tokenizer);
-    if (tokenizer.size() > merged.vocabulary) {
-      log::warn(
-          "the tokenizer has {} tokens and the merged model {}: the adapter holds no rows for the others",
-          tokenizer.size(), merged.vocabulary);
-    }
-  } catch (const InputError& error) {
-    log::warn("the merged model keeps the base's end tokens, since the tokenizer cannot be read. {}",
-              error.what());
+  MergedTokenizer tokenizer = MergedTokenizer::assemble(base_folder, adapter_folder, merged.vocabulary);
+  set_end_tokens(config, generation, tokenizer);
+  if (fs::exists(adapter_folder / kGenerationConfig)) {  // Some trainers save theirs with the adapter.
+    for (const Json& id : end_ids(read_json_object(adapter_folder / kGenerationConfig)))
+      add_end(generation, id, /*is_first=*/false);
   }
+
+  std::map<std::string, std::string> files = std::move(tokenizer.files);
   for (const char* name : kProcessorFiles) {
     if (!merged.family->names.other_parts.empty() && fs::exists(base_folder / name))
       files[name] = read_small_file(base_folder / name);
   }
+  // A processor would take this over the tokenizer's template.
+  if (files.contains(kProcessorTemplate) && tokenizer.chat_template)
+    files[kProcessorTemplate] = Json{{"chat_template", *tokenizer.chat_template}}.dump(2) + "\n";
   files[kConfig] = config.dump(2) + "\n";
   files[kGenerationConfig] = generation.dump(2) + "\n";
   return files;

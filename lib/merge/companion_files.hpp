@@ -11,10 +11,10 @@ namespace peftrun {
 
 bool has_tokenizer(const fs::path& folder);
 
-// A merged model's files other than its weights, by name: the tokenizer's, and the base's config and
-// generation config with the merged model's shape, type and end tokens.
+// A merged model's files other than its weights, by name: the tokenizer's, from both folders, and the base's
+// config and generation config with the merged model's shape, type and end tokens.
 std::map<std::string, std::string> companion_files(const fs::path& base_folder,
-                                                   const fs::path& tokenizer_folder, const ModelSpec& merged,
+                                                   const fs::path& adapter_folder, const ModelSpec& merged,
                                                    std::optional<at::ScalarType> dtype);
 
 // Whether a file of this name is part of a model, and so would be stale beside another's.

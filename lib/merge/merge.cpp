@@ -17,7 +17,7 @@
 namespace peftrun {
 namespace {
 
-constexpr double kNotableRounding = 0.1;
+constexpr double kLeastKept = 0.9;
 
 // The root finds or downloads the files, and the others are told where they are.
 fs::path fetch_at_root(World& world, const std::function<fs::path()>& find) {
@@ -43,33 +43,6 @@ fs::path fetch_base(const MergeRequest& request, const StoredAdapter& adapter, C
   }
 }
 
-WeightEncoding choose_encoding(Onto onto, const std::optional<TrainedBase>& trained, const ModelSpec& base) {
-  if (base.quantized) {
-    if (onto == Onto::kOriginal)
-      throw InputError(
-          "--onto original: the base is already quantized; give the model that it was made from with --base");
-    log::info("merging onto the dequantized base, which is stored as {}", describe(*base.quantized));
-    return WeightEncoding::kDense;
-  }
-  const WeightEncoding recorded = trained ? trained->encoding : WeightEncoding::kDense;
-  WeightEncoding chosen = onto == Onto::kOriginal ? WeightEncoding::kDense : recorded;
-  if (onto == Onto::kQuantized && recorded == WeightEncoding::kDense) chosen = WeightEncoding::kNf4Nested;
-  const std::string what = chosen == WeightEncoding::kDense
-                               ? "the original weights"
-                               : "the dequantized base (" + describe(chosen) + ")";
-  if (!trained) {
-    log::info("merging onto {}; the adapter does not record its base's quantization{}", what,
-              onto == Onto::kAuto ? ", so pass --onto quantized if it was trained on NF4" : "");
-  } else if (chosen == recorded) {
-    log::info("merging onto {}, which the adapter was trained against", what);
-  } else {
-    log::warn(
-        "merging onto {}, though the adapter was trained with {}; the result differs from the trained model",
-        what, describe(recorded));
-  }
-  return chosen;
-}
-
 std::optional<at::ScalarType> chosen_dtype(Precision precision) {
   if (precision == Precision::kAuto) return std::nullopt;
   return precision == Precision::kFloat32   ? at::kFloat
@@ -89,10 +62,10 @@ void check_output(const MergeRequest& request, const fs::path& base_folder) {
 
 Rounding sum_over_ranks(const Rounding& mine, World& world) {
   Rounding total;
-  for (const std::string& text :
-       world.exchange(fmt::format("{} {}", mine.squared_update, mine.squared_error))) {
+  for (const std::string& text : world.exchange(
+           fmt::format("{} {} {}", mine.squared_update, mine.squared_error, mine.error_along_update))) {
     Rounding theirs;
-    std::istringstream(text) >> theirs.squared_update >> theirs.squared_error;
+    std::istringstream(text) >> theirs.squared_update >> theirs.squared_error >> theirs.error_along_update;
     total += theirs;
   }
   return total;
@@ -136,18 +109,21 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
     if (trained)
       trained->warn_if_not(model.base().fingerprint,
                            base_location(request, adapter, Content::kModel).path_or_id);
-    weights.emplace(std::move(model), choose_encoding(request.onto, trained, spec),
+    weights.emplace(std::move(model), MergeTarget::choose(request.onto, trained, spec),
                     chosen_dtype(request.dtype));
   });
 
   const fs::path staging = fetch_at_root(world, [&] {
     check_output(request, base_folder);
-    const fs::path tokenizer = has_tokenizer(adapter_folder)
-                                   ? adapter_folder
-                                   : fetch_base(request, adapter, Content::kTokenizer, hub);
+    try {
+      fetch_base(request, adapter, Content::kTokenizer, hub);
+    } catch (const InputError& error) {
+      if (!has_tokenizer(adapter_folder)) throw;
+      log::warn("going on with the adapter's tokenizer files alone. {}", error.what());
+    }
     if (!spec.family->names.other_parts.empty()) fetch_base(request, adapter, Content::kProcessor, hub);
     const auto companions =
-        companion_files(base_folder, tokenizer, weights->spec(), chosen_dtype(request.dtype));
+        companion_files(base_folder, adapter_folder, weights->spec(), chosen_dtype(request.dtype));
     output->begin();
     for (const auto& [name, content] : companions)
       StagedFile(output->temporary_path() / name, content).commit();
@@ -165,13 +141,15 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
     if (!world.is_root()) return {};
     Checkpoint::open(staging, read_model_spec(staging));
     output->commit(is_merged_model_file);
-    const double lost =
-        rounding.squared_update > 0 ? std::sqrt(rounding.squared_error / rounding.squared_update) : 0;
-    if (lost > kNotableRounding)
-      log::warn("rounding took {:.0f}% of the update; merge with --dtype float32 to keep it all", 100 * lost);
-    return fmt::format("Merged {} into {} ({}) in {}. The error from rounding is {:.2f}% of the update.\n",
-                       adapter.spec.describe(), request.output, format_bytes(weights->bytes()),
-                       format_duration(stopwatch.seconds()), 100 * lost);
+    if (rounding.kept() < kLeastKept) {
+      log::warn("rounding kept only {:.0f}% of the update; merge with --dtype float32 to keep it all",
+                100 * rounding.kept());
+    }
+    return fmt::format(
+        "Merged {} into {} ({}) in {}. Rounding kept {:.1f}% of the update, and its noise is {:.2f}% of the "
+        "update.\n",
+        adapter.spec.describe(), request.output, format_bytes(weights->bytes()),
+        format_duration(stopwatch.seconds()), 100 * rounding.kept(), 100 * rounding.noise());
   });
 }
 

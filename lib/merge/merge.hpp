@@ -5,14 +5,9 @@
 
 #include "comm/world.hpp"
 #include "config/config.hpp"
+#include "merge/merge_target.hpp"
 
 namespace peftrun {
-
-enum class Onto {
-  kAuto,  // The base as the adapter was trained against it, if that is recorded; else the original.
-  kOriginal,
-  kQuantized,  // Quantized and dequantized again.
-};
 
 struct MergeRequest {
   std::string adapter;              // A folder or a hub id, as is the base.

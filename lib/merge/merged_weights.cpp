@@ -11,7 +11,9 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "adapter/kinds.hpp"
 #include "core/meter.hpp"
+#include "core/random.hpp"
 #include "quant/packed_weight.hpp"
 
 namespace peftrun {
@@ -20,8 +22,6 @@ namespace {
 constexpr int64_t kFileBytes = 5'000'000'000;
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr int kMostThreads = 8;  // More would only hold more tensors while they wait for the disk.
-
-double squared_norm(const Tensor& values) { return values.view(-1).dot(values.view(-1)).item<double>(); }
 
 Descriptor open_for_writing(const fs::path& path) {
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
@@ -41,8 +41,8 @@ LazyTensor reporting_reads(LazyTensor tensor, Headway& headway) {
 
 }  // namespace
 
-MergedWeights::MergedWeights(AdaptedModel model, WeightEncoding encoding, std::optional<at::ScalarType> dtype)
-    : model_(std::move(model)), encoding_(encoding) {
+MergedWeights::MergedWeights(AdaptedModel model, MergeTarget target, std::optional<at::ScalarType> dtype)
+    : model_(std::move(model)), target_(target) {
   list_tensors(dtype);
   std::vector<std::vector<TensorDescription>> by_file(1);
   int64_t filled = 0;
@@ -117,16 +117,32 @@ bool holds_merged_model(const fs::path& folder) {
          read_file(folder / kIndexFile).find(R"("written_by": "peftrun")") != std::string::npos;
 }
 
-LazyTensor MergedWeights::source_of(const Entry& entry, Headway& headway) const {
+LazyTensor MergedWeights::source_of(const Entry& entry, WeightEncoding encoding, Headway& headway) const {
   if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), headway);
   LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), headway);
-  if (encoding_ == WeightEncoding::kDense || !model_.sources().quantizable.contains(entry.source))
+  if (encoding == WeightEncoding::kDense || !model_.sources().quantizable.contains(entry.source))
     return source;
-  const WeightFormat format{.encoding = encoding_, .rows = source.rows(), .columns = source.columns()};
+  const WeightFormat format{.encoding = encoding, .rows = source.rows(), .columns = source.columns()};
   const Tensor bytes = at::empty({format.bytes()}, at::kByte);
   if (!pack_weight(format, source.read_rows, bytes, {}))
     throw InputError("{} holds NaN or infinity; download the model again", source.origin);
   return LazyTensor::from(PackedWeight(format, bytes).dense({}));
+}
+
+RowTransform MergedWeights::transform_of(const Entry& entry, const LazyTensor& source,
+                                         Headway& headway) const {
+  if (!entry.module || entry.source != entry.module->weight()) return {};
+  const std::vector<LazyChange>& terms = model_.terms(*entry.module);
+  if (target_.dora_norms == target_.weights || !model_.sources().quantizable.contains(entry.source) ||
+      terms.empty() || !terms.front().has(Role::kMagnitude))
+    return make_transform(*entry.module, source, terms);
+  // DoRA's magnitudes were learned against the quantized rows' norms. Over the original rows' they would
+  // rescale each row by its quantization error, even where nothing was learned.
+  ensure(terms.size() == 1, "a merge is of one adapter");
+  return [change = load(terms.front()), trained = source_of(entry, target_.dora_norms, headway)](
+             const Tensor& rows, int64_t first) {
+    return row_update(change, trained.read_rows(first, rows.size(0)).to(at::kFloat), first).apply(rows);
+  };
 }
 
 // What an adapter replaced is measured from this.
@@ -140,12 +156,12 @@ LazyTensor MergedWeights::original_of(const Entry& entry, const LazyTensor& sour
 Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const fs::path& path,
                               Headway& headway) const {
   const std::string& name = entry.source;
-  const LazyTensor source = source_of(entry, headway);
-  const RowTransform transform = entry.module && name == entry.module->weight()
-                                     ? make_transform(*entry.module, source, model_.terms(*entry.module))
-                                     : nullptr;
+  const LazyTensor source = source_of(entry, target_.weights, headway);
+  const RowTransform transform = transform_of(entry, source, headway);
   const bool is_replaced = model_.is_replaced(name);
   const LazyTensor original = is_replaced ? original_of(entry, source) : source;
+  const bool is_changed = transform || is_replaced;
+  const uint64_t key = derive_key(0, name);
 
   Rounding rounding;
   int64_t offset = entry.offset;
@@ -157,19 +173,20 @@ Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const 
   std::vector<Tensor> columns;
   source.for_each_slab([&](int64_t first, const Tensor& rows) {
     Tensor stored = rows;
-    if (transform || is_replaced || rows.scalar_type() != entry.tensor.dtype) {
+    if (is_changed || rows.scalar_type() != entry.tensor.dtype) {
       const Tensor before = rows.to(at::kFloat);
       const Tensor exact = transform ? transform(before, first) : before;
-      stored = exact.to(entry.tensor.dtype).contiguous();
-      const double squared_error = squared_norm(stored.to(at::kFloat, false, /*copy=*/true).sub_(exact));
-      if (!std::isfinite(squared_error)) {
+      stored = is_changed ? round_stochastically(exact, entry.tensor.dtype, key, first * source.columns())
+                          : exact.to(entry.tensor.dtype);
+      stored = stored.contiguous();
+      const Rounding slab =
+          Rounding::measure(exact.sub(is_replaced ? original.read_rows(first, rows.size(0)) : before),
+                            stored.to(at::kFloat, false, /*copy=*/true).sub_(exact));
+      if (!std::isfinite(slab.squared_error)) {
         throw InputError("merged tensor '{}' is not finite in {}; check the base, or use a wider --dtype",
                          name, dtype_name(entry.tensor.dtype));
       }
-      if (transform || is_replaced) {
-        rounding += {squared_norm(exact.sub(is_replaced ? original.read_rows(first, rows.size(0)) : before)),
-                     squared_error};
-      }
+      if (is_changed) rounding += slab;
     }
     if (entry.is_transposed) {
       columns.push_back(stored.t());

@@ -7,20 +7,10 @@
 #include "adapter/adapted_model.hpp"
 #include "formats/safetensors.hpp"
 #include "merge/headway.hpp"
-#include "quant/weight_format.hpp"
+#include "merge/merge_target.hpp"
+#include "merge/rounding.hpp"
 
 namespace peftrun {
-
-// Sums of squares over the tensors that changed.
-struct Rounding {
-  double squared_update = 0;
-  double squared_error = 0;
-
-  void operator+=(const Rounding& other) {
-    squared_update += other.squared_update;
-    squared_error += other.squared_error;
-  }
-};
 
 // Whether a merge wrote the model in this folder.
 bool holds_merged_model(const fs::path& folder);
@@ -29,9 +19,8 @@ bool holds_merged_model(const fs::path& folder);
 // fill them.
 class MergedWeights {
  public:
-  // `encoding` is the quantization that the base's linear weights pass through first. An unset `dtype` keeps
-  // the base's.
-  MergedWeights(AdaptedModel model, WeightEncoding encoding, std::optional<at::ScalarType> dtype);
+  // An unset `dtype` keeps the base's.
+  MergedWeights(AdaptedModel model, MergeTarget target, std::optional<at::ScalarType> dtype);
 
   const ModelSpec& spec() const { return model_.sources().spec; }
   int64_t bytes() const;
@@ -61,11 +50,13 @@ class MergedWeights {
   // Sets `entries_`, without their places.
   void list_tensors(std::optional<at::ScalarType> dtype);
   LazyTensor original_of(const Entry& entry, const LazyTensor& source) const;
-  LazyTensor source_of(const Entry& entry, Headway& headway) const;
+  // After `encoding` and back, if it is one of the weights that are quantized.
+  LazyTensor source_of(const Entry& entry, WeightEncoding encoding, Headway& headway) const;
+  RowTransform transform_of(const Entry& entry, const LazyTensor& source, Headway& headway) const;
   Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path, Headway& headway) const;
 
   AdaptedModel model_;
-  WeightEncoding encoding_;
+  MergeTarget target_;
   std::vector<Entry> entries_;
   std::vector<File> files_;
 };

@@ -14,8 +14,10 @@ GROWN = stack.VOCABULARY + 2
 TRAINING = {"train.batch_size": 4, "train.epochs": 2, "train.learning_rate": 1e-2, "train.warmup": 0}
 
 
-def merged(adapter):
-    peftrun("merge", adapter, "--output", adapter / "float32", "--dtype", "float32")
+def merged(adapter, quantized=False):
+    """With `quantized`, exactly the model that was trained on a quantized base."""
+    flags = ["--onto", "quantized"] if quantized else []
+    peftrun("merge", adapter, "--output", adapter / "float32", "--dtype", "float32", *flags)
     return stack.load_merged(adapter / "float32")
 
 

@@ -7,7 +7,7 @@ import pytest
 import python_stack as stack
 import transformers
 from adapter_variants import BIASED, TABLES, TIED, TRAINING, VARIANTS, merged
-from harness import Job, peftrun, write_jsonl
+from harness import Job, contents, peftrun, write_jsonl
 from safetensors.torch import load_file
 
 TOLERANCE = 5e-4
@@ -28,6 +28,8 @@ def test_each_of_pefts_variants_trains_on_as_in_peft(tmp_path, name):
     assert run.losses == pytest.approx(history["loss"], abs=TOLERANCE)
     assert run.column("grad_norm") == pytest.approx(history["grad_norm"], rel=1e-3)
     stack.assert_same_logits(stack.load_adapter(variant.load_base(model), run.folder), theirs, rows, 2e-3)
+    config = json.loads((run.folder / "adapter_config.json").read_text())
+    assert not config["use_rslora"] and "alpha_pattern" not in config  # llama.cpp reads neither.
 
 
 @pytest.mark.parametrize("name", list(VARIANTS)[3:-1])
@@ -43,6 +45,19 @@ def test_each_variant_can_be_frozen_under_a_new_adapter(tmp_path, name):
     assert after == pytest.approx(
         stack.evaluate(stack.load_adapter(variant.load_base(model), run.folder), rows), abs=1e-4
     )
+
+
+def test_rslora_is_saved_as_a_plain_alpha_and_resumes_and_continues_with_the_same_config(tiny_model, tmp_path):
+    settings = {"adapter.rslora": True, "adapter.rank": 3, "adapter.alpha": 5, "data.eval": tmp_path / "train.jsonl"}
+    job = Job(tmp_path, tiny_model, ROWS, {**TRAINING, **settings})
+    whole = job.train()
+    config = json.loads((whole.folder / "adapter_config.json").read_text())
+    assert (config["use_rslora"], config["lora_alpha"] / config["r"]) == (False, pytest.approx(5 / 3**0.5))
+    job.call("train", flags=["--stop-after", 2], code=75)
+    job.call("train")
+    assert contents(job.output)["adapter_model.safetensors"] == contents(whole.folder)["adapter_model.safetensors"]
+    continued = job.train({"adapter.init_from": whole.folder})
+    assert continued.column("eval_loss")[0] == pytest.approx(whole.column("eval_loss")[-1], abs=1e-5)
 
 
 @pytest.mark.parametrize("second", ["lora", "dora"])
@@ -67,7 +82,7 @@ def test_a_chain_on_nf4_is_the_trained_model_and_loads_alone_in_peft(tiny_model,
     assert (config["r"], config["base_model_name_or_path"]) == (7, str(tiny_model))
     alone = stack.load_adapter(stack.load_base(tiny_model), run.folder)
     assert stack.evaluate(alone, ROWS) == pytest.approx(after, abs=1e-4)
-    stack.assert_same_logits(merged(run.folder), alone, ROWS, 1e-3)
+    stack.assert_same_logits(merged(run.folder, quantized=True), alone, ROWS, 1e-3)
 
 
 def test_chains_on_the_tables_of_a_tied_base(tmp_path):
@@ -104,7 +119,7 @@ def test_a_chain_of_three_with_ssf_in_it_is_saved_as_one(tmp_path):
         {"model.base_adapters": [dora.folder, ssf.folder], "adapter.targets": ["q_proj", "v_proj"]}, ranks=2
     )
     trained = run.column("eval_loss")[-1]
-    assert stack.evaluate(merged(run.folder), ROWS) == pytest.approx(trained, abs=1e-4)
+    assert stack.evaluate(merged(run.folder, quantized=True), ROWS) == pytest.approx(trained, abs=1e-4)
     assert job.train({"adapter.init_from": run.folder}).column("eval_loss")[0] == pytest.approx(trained, abs=1e-4)
 
 
@@ -157,7 +172,7 @@ def test_new_tokens_start_at_the_mean_are_trained_and_reach_peft_and_the_merge(t
     assert saved or all(tensor.shape == (3, 40) for tensor in tables.values())
     loaded = peft.PeftModel.from_pretrained(base, run.folder)
     assert stack.evaluate(loaded, rows) == pytest.approx(after, abs=TOLERANCE)
-    result = merged(run.folder)
+    result = merged(run.folder, quantized=True)
     stack.assert_same_logits(result, loaded, rows, 1e-3)
     assert result.generation_config.eos_token_id[0] == result.config.eos_token_id == 260
 

@@ -34,14 +34,14 @@ def test_training_saving_and_merging_match(tmp_path, family):
     expected = families.keep_gate_and_up_apart(stack.load_adapter(stack.load_base(model, quantization), start))
     history = stack.train(expected, BATCHES, 3e-3)
 
-    settings = {"adapter.init_from": start, "model.quantization": quantization, "output.merged": True}
+    settings = {"adapter.init_from": start, "model.quantization": quantization}
     run = Job(tmp_path, model, ROWS, {**IN_ORDER, **settings}).train(ranks=2)
     assert run.losses == pytest.approx(history["loss"], abs=5e-4)
     assert run.column("grad_norm") == pytest.approx(history["grad_norm"], rel=1e-3)
     stack.assert_same_logits(
         stack.load_adapter(stack.load_base(model, quantization), run.folder), expected, ROWS[:3], 2e-3
     )
-    stack.assert_same_logits(stack.load_merged(run.folder / "merged"), expected, ROWS[:3], 2e-3)
+    stack.assert_same_logits(merged(run.folder, quantized=quantization == "nf4"), expected, ROWS[:3], 2e-3)
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt_neox", "qwen3_moe"])
@@ -62,12 +62,11 @@ def test_ssf_on_every_layer_and_norm_merges(tmp_path, family):
         "adapter.type": "ssf",
         "adapter.targets": ".*",
         "data.eval": tmp_path / "train.jsonl",
-        "output.merged": True,
     }
     run = Job(tmp_path, model, ROWS[:8], {**TRAINING, **settings}).train()
     before, after = run.column("eval_loss")
     assert after < before - 0.05
-    assert stack.evaluate(stack.load_merged(run.folder / "merged"), ROWS[:8]) == pytest.approx(after, abs=1e-4)
+    assert stack.evaluate(merged(run.folder, quantized=True), ROWS[:8]) == pytest.approx(after, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +104,11 @@ def as_published_gpt2(tensors):
     tensors["h.0.attn.bias"] = torch.ones(1, 1, 4, 4)
 
 
+def as_compiled(tensors):
+    for name in list(tensors):
+        tensors["_orig_mod." + name] = tensors.pop(name)
+
+
 OLD_STYLES = {
     "gemma3_text": (
         {
@@ -122,7 +126,7 @@ OLD_STYLES = {
         None,
     ),
     "gemma2": ({"rope_theta": 1e4, "layer_types": None, "hidden_act": "silu"}, None),
-    "qwen2": ({"layer_types": None}, None),
+    "qwen2": ({"layer_types": None}, as_compiled),
     "gpt2": ({}, as_published_gpt2),
 }
 
@@ -138,6 +142,20 @@ def test_other_spellings_of_configs_and_tensors(tmp_path, family):
     assert Job(tmp_path, model, ROWS, {"model.quantization": "none"}).evaluate()["loss"] == pytest.approx(
         expected, abs=1e-5
     )
+
+
+@pytest.mark.parametrize("family", ["mixtral", "gpt_neox", "gemma3"])
+def test_a_base_that_was_saved_through_auto_model_loads_and_merges_with_its_head(tmp_path, family):
+    model = families.make_model(tmp_path / "model", family, tie_word_embeddings=True)
+    base = stack.load_base(model, "none")
+    base.base_model.save_pretrained(tmp_path / "decoder")
+    job = Job(tmp_path, tmp_path / "decoder", ROWS[:4], {"model.quantization": "none", "output.merged": True})
+    run = job.train()
+    assert run.losses[0] == pytest.approx(stack.evaluate(base, ROWS[:4]), abs=1e-5)
+    assert json.loads((run.folder / "merged/config.json").read_text())["architectures"] == [type(base).__name__]
+    if family == "mixtral":
+        edit_json(tmp_path / "decoder/config.json", tie_word_embeddings=False)
+        assert "it has no head" in job.refusal()
 
 
 def test_a_neox_adapter_is_read_under_its_old_head_name_and_refused_if_it_was_saved_ungathered(tmp_path):

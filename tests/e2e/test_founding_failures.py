@@ -35,7 +35,7 @@ def test_int8_experts_with_dora_train_on_three_ranks_as_on_one_while_some_get_no
         rows,
         {**TRAINING, **settings, "train.learning_rate": 1e-3, "data.eval": tmp_path / "train.jsonl"},
     )
-    alone, together = job.train(), job.train({"output.merged": True}, ranks=3)
+    alone, together = job.train(), job.train(ranks=3)
     assert together.losses == pytest.approx(alone.losses, abs=1e-4)
     assert together.column("grad_norm") == pytest.approx(alone.column("grad_norm"), rel=1e-3)
 
@@ -45,7 +45,7 @@ def test_int8_experts_with_dora_train_on_three_ranks_as_on_one_while_some_get_no
     assert "PEFT cannot load DoRA on experts" in together.result.stderr
     before, after = together.column("eval_loss")
     assert after < before - 0.2
-    assert stack.evaluate(stack.load_merged(together.folder / "merged"), rows) == pytest.approx(after, abs=1e-4)
+    assert stack.evaluate(merged(together.folder, quantized=True), rows) == pytest.approx(after, abs=1e-4)
 
 
 def test_dpo_after_sft_on_nf4_shards_has_the_sft_model_as_its_reference_after_a_resume_too(tiny_model, tmp_path):
@@ -103,7 +103,7 @@ def test_ssf_trains_over_any_base_with_no_extra_setting_and_its_merge_is_the_sam
     tensors = load_file(run.folder / "adapter_model.safetensors")
     assert all(tensor.std() > 0 for tensor in tensors.values())
     assert {name.split(".")[-2].endswith("_proj") for name in tensors if name.endswith("shift")} == {True}
-    result = merged(run.folder)
+    result = merged(run.folder, quantized=quantization == "nf4")
     assert (result.config.attention_bias, result.config.mlp_bias) == (True, True)
     assert stack.evaluate(result, ROWS) == pytest.approx(after, abs=tolerance)
     assert stack.evaluate(result, ROWS) == pytest.approx(

@@ -9,6 +9,7 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import GROWN, VARIANTS
+from bitsandbytes.functional import dequantize_4bit
 from harness import Job, contents, edit_json, edit_tensors, finish, hub_environment, only_error, peftrun, start
 from mock_hub import MockHub
 from safetensors.torch import load_file
@@ -54,16 +55,55 @@ def test_an_adapted_or_saved_head_is_untied_and_the_vocabulary_follows_the_adapt
     assert contents(tmp_path / "merged")["tokenizer.json"] == (adapter / "tokenizer.json").read_bytes()
 
 
-def test_a_qdora_adapter_from_two_ranks_merges_into_the_model_as_it_was_trained(tiny_model, tmp_path):
+def weights_of(merged):
+    return load_file(merged / "model-00001-of-00001.safetensors")
+
+
+def share_kept(update, expected):
+    """Of the expected update, by the projection on it."""
+    along, whole = (sum((one[name] * expected[name]).sum() for name in expected) for one in [update, expected])
+    return (along / whole).item()
+
+
+def test_the_default_merge_keeps_a_small_update_as_it_is_and_in_nf4_again(tiny_model, tmp_path):
+    job = Job(tmp_path, tiny_model, ROWS, {**TRAINING, "train.learning_rate": 1e-3, "output.merged": True})
+    run = job.train()
+    merge(run.folder, tmp_path / "exact", "--onto", "quantized")
+
+    def projections(folder, quantization):
+        model = stack.load_base(folder, quantization)
+        layers = {name: module.weight for name, module in model.named_modules() if name.endswith("_proj")}
+        return {
+            name: dequantize_4bit(w.data, w.quant_state) if quantization == "nf4" else w for name, w in layers.items()
+        }
+
+    def update(folder, quantization, start):
+        return {name: weight - start[name] for name, weight in projections(folder, quantization).items()}
+
+    original, quantized = projections(tiny_model, "none"), projections(tiny_model, "nf4")
+    trained = update(tmp_path / "exact", "none", quantized)
+    assert share_kept(update(run.folder / "merged", "none", original), trained) == pytest.approx(1, abs=1e-3)
+    assert share_kept(update(run.folder / "merged", "nf4", quantized), trained) == pytest.approx(1, abs=0.1)
+    assert share_kept(update(tmp_path / "exact", "nf4", quantized), trained) < 0.3
+
+
+def test_a_qdora_adapter_from_two_ranks_merges_with_the_row_scales_that_it_was_trained_with(tiny_model, tmp_path):
     job = Job(tmp_path, tiny_model, ROWS, {**TRAINING, "adapter.type": "dora", "output.merged": True})
-    result = job.call("train", ranks=2)
-    assert "dequantized base (nf4 with double quantization), which the adapter was trained against" in result.stderr
+    assert "merging onto the original weights" in job.call("train", ranks=2).stderr
     trained = stack.load_adapter(stack.load_base(tiny_model), job.output)
-    stack.assert_same_logits(stack.load_merged(job.output / "merged"), trained, ROWS, 1e-3)
+    original, merged = load_file(tiny_model / "model.safetensors"), weights_of(job.output / "merged")
+    for name, layer in trained.base_model.model.named_modules():
+        if name.endswith("_proj"):
+            update, weight = layer.get_delta_weight("default"), layer.base_layer.weight
+            norms = (dequantize_4bit(weight.data, weight.quant_state) + update).norm(dim=1)
+            gain = layer.lora_magnitude_vector["default"].weight / norms
+            torch.testing.assert_close(merged[f"{name}.weight"], gain[:, None] * (original[f"{name}.weight"] + update))
 
     merge(job.output, tmp_path / "alone", ranks=3)
     assert contents(tmp_path / "alone") == contents(job.output / "merged")
-    assert "differs from the trained model" in merge(job.output, tmp_path / "original", "--onto", "original").stderr
+    merge(job.output, tmp_path / "quantized", "--onto", "quantized")
+    stack.assert_same_logits(stack.load_merged(tmp_path / "quantized"), trained, ROWS, 1e-3)
+    merge(job.output, tmp_path / "original", "--onto", "original")
     on_original = stack.load_adapter(stack.load_base(tiny_model, "none"), job.output)
     stack.assert_same_logits(stack.load_merged(tmp_path / "original"), on_original, ROWS, 1e-3)
 
@@ -85,28 +125,47 @@ def adapter(tiny_model, tmp_path_factory):
 
 
 def test_without_a_record_the_original_weights_are_used_unless_asked(tiny_model, adapter, tmp_path):
-    assert "original weights; the adapter does not record" in merge(adapter, tmp_path / "auto").stderr
+    assert "onto the original weights" in merge(adapter, tmp_path / "auto").stderr
     merge(adapter, tmp_path / "quantized", "--onto", "quantized")
     expected = stack.load_adapter(stack.load_base(tiny_model), adapter)
     stack.assert_same_logits(stack.load_merged(tmp_path / "quantized"), expected, ROWS, 1e-3)
 
 
-def test_a_merge_rounds_once_keeps_the_bases_type_and_reports_the_loss(adapter, tmp_path):
-    model = stack.make_model(tmp_path / "model", dtype=torch.bfloat16)
+@pytest.mark.parametrize(("dtype", "alpha"), [(torch.bfloat16, 0.05), (torch.float16, 0.005)])
+def test_rounding_keeps_an_update_far_below_a_step_and_reports_it(adapter, tmp_path, dtype, alpha):
+    model = stack.make_model(tmp_path / "model", dtype=dtype)
+    # Among float16's subnormal numbers.
+    edit_tensors(model / "model.safetensors", lambda tensors: tensors["model.layers.0.mlp.up_proj.weight"].mul_(1e-4))
     small = shutil.copytree(adapter, tmp_path / "small")
-    edit_json(small / "adapter_config.json", lora_alpha=0.5)
+    edit_json(small / "adapter_config.json", lora_alpha=alpha)
+    idle = "model.layers.1.self_attn.q_proj"
+    edit_tensors(small / "adapter_model.safetensors", lambda t: t[f"base_model.model.{idle}.lora_B.weight"].zero_())
     result = merge(small, tmp_path / "narrow", "--base", model)
+    merge(small, tmp_path / "ranks", "--base", model, ranks=2)
+    assert contents(tmp_path / "ranks") == contents(tmp_path / "narrow")
     assert "is 0.00% of" in merge(small, tmp_path / "wide", "--base", model, "--dtype", "float32").stdout
     assert json.loads((tmp_path / "wide" / "config.json").read_text())["dtype"] == "float32"
 
     base = load_file(model / "model.safetensors")
-    narrow, wide = (load_file(tmp_path / name / "model-00001-of-00001.safetensors") for name in ["narrow", "wide"])
-    assert all(narrow[name].equal(wide[name].bfloat16()) for name in base)
-    error, update = (sum((one[name] - wide[name]).square().sum() for name in base) for one in [narrow, base])
-    reported = float(re.search(r"is ([\d.]+)% of the update", result.stdout)[1])
-    assert reported == pytest.approx(100 * (error / update).sqrt().item(), abs=0.01)
-    assert reported > 10
-    assert "--dtype float32" in result.stderr
+    narrow, wide = weights_of(tmp_path / "narrow"), weights_of(tmp_path / "wide")
+    for name in base:
+        assert narrow[name].equal(base[name]) == (idle in name or "_proj" not in name)
+        nearest = wide[name].to(dtype)
+        other = nearest.nextafter(torch.where(wide[name] > nearest, torch.inf, -torch.inf).to(dtype))
+        assert ((narrow[name] == nearest) | (narrow[name] == other)).all()
+
+    def update(weights):
+        return {name: weights[name].float() - base[name].float() for name in base}
+
+    stored, exact = update(narrow), update(wide)
+    assert share_kept(update({name: weight.to(dtype) for name, weight in wide.items()}), exact) < 0.5
+    kept = share_kept(stored, exact)
+    assert kept == pytest.approx(1, abs=0.05)
+    noise = sum((stored[name] - kept * exact[name]).square().sum() for name in base)
+    noise = (noise / sum(weight.square().sum() for weight in exact.values())).sqrt().item()
+    reported = re.search(r"kept ([\d.]+)% of the update, and its noise is ([\d.]+)%", result.stdout)
+    assert [float(figure) for figure in reported.groups()] == pytest.approx([100 * kept, 100 * noise], abs=0.06)
+    assert "rounding kept only" not in result.stderr
 
 
 def test_other_base_weights_get_a_warning(job, tmp_path):

@@ -83,6 +83,7 @@ def test_saved_checkpoints_give_the_same_loss_and_merge_into_plain_models(tmp_pa
     before, after = run.column("eval_loss")
     assert before == pytest.approx(expected, abs=1e-4)
     assert json.loads((run.folder / "peftrun.json").read_text())["base"]["quantization"] == options["quantization"]
+    assert "quantizing this merge again" in run.result.stderr
     assert "quantization_config" not in json.loads((run.folder / "merged/config.json").read_text())
     assert stack.evaluate(stack.load_merged(run.folder / "merged"), ROWS) == pytest.approx(after, abs=1e-4)
 

@@ -1,0 +1,62 @@
+#include "merge/merged_tokenizer.hpp"
+
+#include <array>
+
+#include "adapter/trained_base.hpp"
+#include "core/log.hpp"
+#include "data/chat_setup.hpp"
+#include "model/model_spec.hpp"
+#include "text/tokenizer_edits.hpp"
+
+namespace peftrun {
+namespace {
+
+// Whatever the run's rows were: text and token ids may hold chats that were rendered before.
+std::optional<int32_t> find_turn_end(const TemplateSources& templates, const Tokenizer& tokenizer,
+                                     const fs::path& adapter_folder) {
+  if (templates.empty()) return std::nullopt;
+  ChatTemplate::Inputs inputs{.special_tokens = tokenizer.special_tokens()};
+  const std::optional<TrainedBase> trained = TrainedBase::read(adapter_folder);
+  if (trained && !trained->template_args.empty()) inputs.arguments = trained->template_args;
+  const ChatTemplate chat(templates, inputs);
+  chat.check_syntax();
+  // A line break can be an added token, as in Gemma, and would end every answer at its first line.
+  if (chat.turn_end().find_first_not_of(" \t\r\n") == std::string::npos) return std::nullopt;
+  return turn_end_token(chat, tokenizer);
+}
+
+}  // namespace
+
+MergedTokenizer MergedTokenizer::assemble(const fs::path& base_folder, const fs::path& adapter_folder,
+                                          int64_t vocabulary) {
+  StackedTokenizer stack = stack_tokenizers(std::array{base_folder, adapter_folder});
+  const TemplateSources templates = choose_templates(std::nullopt, "", stack.template_folder, stack.files);
+  MergedTokenizer merged;
+  if (templates.contains("default")) merged.chat_template = templates.at("default").text;
+  try {
+    add_base_vocabulary_files(stack.files, base_folder, read_model_spec(base_folder).vocabulary);
+  } catch (const InputError& error) {
+    log::warn("the merged model lacks the base's tokenizer.model or vocab.json. {}", error.what());
+  }
+  try {
+    make_tokenizer_files_agree(stack, base_folder);
+    const Tokenizer tokenizer = Tokenizer::load(stack.folder, base_folder, stack.files);
+    if (tokenizer.size() > vocabulary) {
+      log::warn(
+          "the tokenizer has {} tokens and the merged model {}: the adapter holds no rows for the others",
+          tokenizer.size(), vocabulary);
+    }
+    merged.bos = tokenizer.bos_id();
+    merged.eos = tokenizer.eos_id();
+    merged.turn_end = find_turn_end(templates, tokenizer, adapter_folder);
+  } catch (const InputError& error) {
+    log::warn(
+        "the tokenizer or its template cannot be read, so check that eos_token_id in the merged model's "
+        "generation_config.json has the token that ends an answer. {}",
+        error.what());
+  }
+  merged.files = std::move(stack.files);
+  return merged;
+}
+
+}  // namespace peftrun
