@@ -35,7 +35,7 @@ peftrun_library(model TORCH PUBLIC peftrun_ops peftrun_formats)
 peftrun_library(adapter TORCH PUBLIC peftrun_model peftrun_config peftrun_text PRIVATE PkgConfig::PCRE2)
 
 peftrun_library(shard TORCH PUBLIC peftrun_model peftrun_comm)
-peftrun_library(merge TORCH PUBLIC peftrun_adapter peftrun_comm peftrun_hub)
+peftrun_library(merge TORCH PUBLIC peftrun_adapter peftrun_comm peftrun_hub PRIVATE peftrun_data)
 
 peftrun_library(train TORCH PUBLIC peftrun_merge peftrun_shard peftrun_data)
 

@@ -57,16 +57,17 @@ class JobCheck {
     if (trains_ && !files_.adapter()) check_new_adapter(job_.config, spec_);
   }
 
-  void read_tokenizer(const fs::path& tokenizer_folder, const std::string& today) {
+  void read_tokenizer(const std::vector<fs::path>& folders, const std::string& today) {
     TokenizerConfig& settings = job_.config.tokenizer;
-    if (!tokenizer_folder.empty()) {
-      edited_ =
-          load_edited_tokenizer(tokenizer_folder, settings.path ? tokenizer_folder : files_.model_config(),
-                                {settings.add_tokens, settings.bos_token, settings.eos_token});
+    if (!folders.empty()) {
+      const StackedTokenizer stack = stack_tokenizers(folders);
+      job_.input_folders.push_back(stack.folder);
+      edited_ = load_edited_tokenizer(stack, settings.path ? stack.folder : files_.model_config(),
+                                      {settings.add_tokens, settings.bos_token, settings.eos_token});
       job_.tokenizer_files = std::move(edited_->files);
       new_ids_ = untrained(edited_->new_ids, edited_->tokenizer);
-      chat_ =
-          load_chat_template(job_.config, edited_->tokenizer, tokenizer_folder, today, job_.tokenizer_files);
+      chat_ = load_chat_template(job_.config, edited_->tokenizer, stack.template_folder, today,
+                                 job_.tokenizer_files);
       if (chat_ && chat_->mentions("strftime_now") && !settings.template_date) settings.template_date = today;
     } else if (settings.chat_template.value_or("none") != "none") {
       throw InputError("{}: it has no tokenizer.json for a chat template to go with; set tokenizer.path",
@@ -76,7 +77,6 @@ class JobCheck {
                        files_.model_config().string());
     }
     if (!new_ids_.empty()) resized_.vocabulary = std::max(resized_.vocabulary, new_ids_.back() + 1);
-    job_.input_folders.push_back(tokenizer_folder);
   }
 
   // All ranks must call it, outside a phase: they share the work.
@@ -278,9 +278,9 @@ class JobCheck {
 
 void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check,
                      const std::function<std::string()>& template_date, World& world) {
-  const fs::path tokenizer_folder = files.fetch_tokenizer(job.config.tokenizer);
+  const std::vector<fs::path> folders = files.fetch_tokenizer(job.config.tokenizer);
   const std::string today = world.from_root(world.is_root() ? template_date() : "");
-  world.phase("check", [&] { check.read_tokenizer(tokenizer_folder, today); });
+  world.phase("check", [&] { check.read_tokenizer(folders, today); });
 }
 
 void check_text(const Job& job, JobFiles& files, JobCheck& check, int threads, World& world) {

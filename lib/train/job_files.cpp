@@ -1,9 +1,10 @@
 #include "train/job_files.hpp"
 
-#include <ranges>
+#include <algorithm>
 
 #include "adapter/stored_adapter.hpp"
 #include "core/log.hpp"
+#include "text/tokenizer_stack.hpp"
 
 namespace peftrun {
 namespace {
@@ -63,18 +64,18 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
   if (adapter) adapter_ = fetch_on_each_host({*adapter, "", Content::kAdapter});
 }
 
-fs::path JobFiles::fetch_tokenizer(const TokenizerConfig& config) {
-  if (config.path) return fetch_on_each_host({*config.path, "", Content::kTokenizer});
-  const auto has_tokenizer = [&](const fs::path& folder) {
+std::vector<fs::path> JobFiles::fetch_tokenizer(const TokenizerConfig& config) {
+  if (config.path) return {fetch_on_each_host({*config.path, "", Content::kTokenizer})};
+  std::vector<fs::path> folders = base_adapters_;
+  if (adapter_) folders.push_back(*adapter_);
+  if (world_.root_says(std::ranges::any_of(folders, has_whole_tokenizer))) return folders;
+  folders.insert(folders.begin(),
+                 fetch_on_each_host({model_.path_or_id, model_.revision, Content::kTokenizer}));
+  const auto has_vocabulary = [](const fs::path& folder) {
     std::error_code ignored;
-    return world_.root_says(fs::exists(fs::symlink_status(folder / "tokenizer.json", ignored)));
+    return fs::exists(fs::symlink_status(folder / "tokenizer.json", ignored));
   };
-  if (adapter_ && has_tokenizer(*adapter_)) return *adapter_;
-  for (const fs::path& earlier : base_adapters_ | std::views::reverse) {
-    if (has_tokenizer(earlier)) return earlier;
-  }
-  const fs::path folder = fetch_on_each_host({model_.path_or_id, model_.revision, Content::kTokenizer});
-  return has_tokenizer(folder) ? folder : fs::path();
+  return world_.root_says(std::ranges::any_of(folders, has_vocabulary)) ? folders : std::vector<fs::path>();
 }
 
 fs::path JobFiles::fetch_weights() {

@@ -23,9 +23,9 @@ class JobFiles {
   const std::vector<fs::path>& base_adapters() const { return base_adapters_; }
   const std::optional<fs::path>& adapter() const { return adapter_; }
 
-  // tokenizer.path; else that of the newest adapter that has one; else the model's. Empty if the model has
-  // none, which still serves rows of token ids.
-  fs::path fetch_tokenizer(const TokenizerConfig& config);
+  // For stack_tokenizers(): tokenizer.path, or else the model's folder and the adapters'. Empty if none has a
+  // tokenizer.json, which still serves rows of token ids.
+  std::vector<fs::path> fetch_tokenizer(const TokenizerConfig& config);
   fs::path fetch_weights();
 
  private:
