@@ -103,6 +103,7 @@ class Fetch {
 
     const Manifest manifest = manifest_of(content_, listed);
     require(manifest.required);
+    obtain(named_templates(content_, listing.files));
     obtain(manifest.optional);
     obtain(manifest.required);
     if (manifest.sharded) {
