@@ -33,7 +33,7 @@ void add_merge_options(CLI::App& command, MergeRequest& request) {
   command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
   add_choice(command, "--onto", request.onto,
              {{"auto", Onto::kAuto}, {"original", Onto::kOriginal}, {"quantized", Onto::kQuantized}},
-             "The base's weights; auto takes those that the adapter was trained against");
+             "The base's weights; auto takes the original ones, so the merge can be quantized again");
   add_choice(command, "--dtype", request.dtype,
              {{"auto", Precision::kAuto},
               {"bfloat16", Precision::kBFloat16},

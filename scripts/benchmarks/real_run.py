@@ -56,7 +56,8 @@ def main() -> None:
         adapter, merged = Path(scratch, "output"), Path(scratch, "merged")
         # On a CPU with bfloat16, bitsandbytes' eval mode repacks the weights, and PEFT's DoRA then misreads them.
         theirs = measure_loss(peft.PeftModel.from_pretrained(load_base(MODEL), adapter).train(), adapter, held_out)
-        print(workbench.run(["peftrun", "merge", adapter, "--output", merged], ranks=2).stdout, end="")
+        merge = ["peftrun", "merge", adapter, "--onto", "quantized", "--output", merged]
+        print(workbench.run(merge, ranks=2).stdout, end="")
         plain = transformers.AutoModelForCausalLM.from_pretrained(merged, dtype=torch.float32)
         as_merged = measure_loss(plain, merged, held_out)
     print(f"Held-out loss: {before:.5f} -> {after:.5f}, {1 - after / before:.1%} lower")

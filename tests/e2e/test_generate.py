@@ -111,7 +111,7 @@ def test_an_adapter_runs_on_the_quantization_that_it_records(model, tmp_path):
 
 
 def test_ssf_and_its_merge_agree_with_transformers(model, tmp_path):
-    settings = {"adapter.type": "ssf", "adapter.targets": ".*", "output.merged": True}
+    settings = {"adapter.type": "ssf", "adapter.targets": ".*", "output.merged": True, "model.quantization": "none"}
     adapter = Job(tmp_path, model, stack.token_rows(8), {**TRAINING, **settings}).train().folder
     expected = greedy(stack.load_merged(adapter / "merged"), PROMPTS)
     assert generated(adapter, tmp_path, PROMPTS) == expected
