@@ -97,6 +97,12 @@ std::string explain_missing(const std::string& missing, const std::set<std::stri
   if (wants_model && has_suffix(".gguf") && !has_suffix(".safetensors")) {
     return "it has GGUF files but no safetensors weights; give the model that they were made from";
   }
+  if (missing == kAdapterWeights &&
+      (files.contains("adapters.safetensors") || files.contains("adapters.npz"))) {
+    return "it is an adapter in MLX's format, and peftrun reads PEFT's; merge it with `mlx_lm.fuse`, and "
+           "give "
+           "the result as the model";
+  }
   if (missing == kModelWeights || missing == kAdapterWeights) {
     return fmt::format(
         "it has no weights ({} or {}); give a revision that has them, or convert it with save_pretrained and "
