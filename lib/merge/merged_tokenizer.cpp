@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "adapter/trained_base.hpp"
+#include "adapter/trained_rows.hpp"
 #include "core/log.hpp"
 #include "data/chat_setup.hpp"
 #include "model/model_spec.hpp"
@@ -16,8 +16,8 @@ std::optional<int32_t> find_turn_end(const TemplateSources& templates, const Tok
                                      const fs::path& adapter_folder) {
   if (templates.empty()) return std::nullopt;
   ChatTemplate::Inputs inputs{.special_tokens = tokenizer.special_tokens()};
-  const std::optional<TrainedBase> trained = TrainedBase::read(adapter_folder);
-  if (trained && !trained->template_args.empty()) inputs.arguments = trained->template_args;
+  const std::optional<TrainedRows> trained = TrainedRows::read(adapter_folder);
+  if (trained) inputs.arguments = trained->template_args;
   const ChatTemplate chat(templates, inputs);
   chat.check_syntax();
   // A line break can be an added token, as in Gemma, and would end every answer at its first line.

@@ -1,6 +1,7 @@
 #include "train/job_files.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "adapter/stored_adapter.hpp"
 #include "adapter/trained_base.hpp"
