@@ -12,6 +12,8 @@ GradientShards::GradientShards(const std::vector<ParameterBlock>& blocks, Collec
     buffer = {.whole = flat.new_empty({flat.numel()}),
               .reduced = flat.new_empty({flat.numel() / group.size()})};
   }
+  // Once and for all: a graph that is recorded on the way forward may keep a view of a gradient.
+  for (size_t layer = 0; layer < blocks.size(); ++layer) blocks[layer].bind_gradients(buffer_of(layer).whole);
   shards_ = blocks.front().flat.new_zeros({size()});
 }
 
@@ -25,7 +27,7 @@ void GradientShards::Buffer::collect() {
 void GradientShards::begin_block(int layer) {
   Buffer& buffer = buffer_of(layer);
   buffer.collect();
-  blocks_[layer].bind_gradients(buffer.whole.narrow(0, 0, blocks_[layer].flat.numel()).zero_());
+  buffer.whole.narrow(0, 0, blocks_[layer].flat.numel()).zero_();
 }
 
 void GradientShards::end_block(int layer) {

@@ -13,7 +13,8 @@ namespace peftrun {
 // buffer of its own: it stays open from the head to the embedding.
 class GradientShards {
  public:
-  // The blocks and the group must outlive it.
+  // The blocks and the group must outlive it. From here on a parameter's grad() is its place in its block's
+  // buffer, which may be written only between begin_block() and end_block().
   GradientShards(const std::vector<ParameterBlock>& blocks, Collectives& group);
 
   // Around a block's backward pass. All ranks must call both, with or without examples.

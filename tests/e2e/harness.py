@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[2]
 DEVICE = os.environ.get("PEFTRUN_TEST_DEVICE", "cpu")
 GPUS = int(os.environ.get("PEFTRUN_TEST_GPUS", "0"))
 HANG_SECONDS = int(os.environ.get("PEFTRUN_TEST_HANG_SECONDS", "300"))
+# For a test that holds results to float32's rounding. `auto` is float32 on every CPU, and has 16 bits on a GPU.
+FLOAT32 = {} if DEVICE == "cpu" else {"model.dtype": "float32"}
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 1234\n"
 
 
@@ -107,7 +109,10 @@ class Run:
 
 
 class Job:
-    """A config in a folder of its own. Overrides are given as {"train.epochs": 2}."""
+    """A config in a folder of its own. All but its paths and its device are the defaults.
+
+    Settings and overrides are given as {"train.epochs": 2}.
+    """
 
     def __init__(self, folder, model, rows, settings=None):
         folder.mkdir(parents=True, exist_ok=True)
@@ -119,9 +124,7 @@ class Job:
         sections = {}
         defaults = {
             "model.path": str(model),
-            "model.dtype": "float32",
             "data.train": str(self.data),
-            "train.gradient_checkpointing": True,  # As large models need; `auto` would spare a tiny one.
             "distributed.device": DEVICE,
             "output.dir": str(self.output),
         }
@@ -153,3 +156,10 @@ class Job:
         assert not self.output.exists()
         assert result.stdout == ""
         return only_error(result)
+
+
+class Float32Job(Job):
+    """For comparisons with a float32 reference."""
+
+    def __init__(self, folder, model, rows, settings=None):
+        super().__init__(folder, model, rows, {**FLOAT32, **(settings or {})})

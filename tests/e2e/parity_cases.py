@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 import python_stack as stack
 import torch
-from harness import Job
+from harness import Float32Job
 
 TOLERANCE = 5e-4
 ROWS = stack.token_rows(22)
@@ -35,6 +35,7 @@ CASES = {
         base={"double_quant": False},
         training={"schedule": "constant", "warmup": 1},
     ),
+    "saved-norms": Case({"modules_to_save": ["norm", "input_layernorm"]}),
     "dora-with-lora-plus": Case({"use_dora": True}, training={"ratio": 4.0}),
 }
 
@@ -59,7 +60,7 @@ class Reference:
             "train.loraplus_ratio": training.get("ratio"),
             **{f"model.{key}": value for key, value in case.base.items()},
         }
-        self.job = Job(folder, self.model_folder, ROWS, settings)
+        self.job = Float32Job(folder, self.model_folder, ROWS, settings)
 
     def base(self):
         return stack.load_base(self.model_folder, **self.case.base)

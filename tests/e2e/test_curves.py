@@ -58,7 +58,6 @@ class Case:
             "adapter.init_from": self.start,
             "data.shuffle": False,
             "train.objective": "dpo" if self.name == "dpo" else "sft",
-            "train.gradient_checkpointing": "auto",
             "train.batch_size": 4,
             "train.epochs": 3,
             "train.learning_rate": LEARNING_RATE,

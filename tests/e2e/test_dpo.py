@@ -5,7 +5,7 @@ import pytest
 import python_stack as stack
 import torch
 import transformers
-from harness import Job, read_jsonl
+from harness import Float32Job, read_jsonl
 from preferences import DPO, START_LOSS, answer_log_probabilities, reference_log_probabilities, text_pairs
 
 PAIRS = text_pairs(10)
@@ -52,7 +52,7 @@ def test_the_curve_is_trls(tiny_model, tmp_path, loss, use_dora, rank_counts):
     theirs = train_with_trl(tiny_model, adapter, tmp_path / "trl", loss)
     assert theirs[-1]["loss"] < 0.9 * theirs[0]["loss"]
     settings = {"adapter.init_from": adapter, "dpo.loss": loss, "train.epochs": 2, "data.shuffle": False}
-    job = Job(tmp_path, tiny_model, PAIRS, {**DPO, **settings, "train.micro_batch_tokens": 40})
+    job = Float32Job(tmp_path, tiny_model, PAIRS, {**DPO, **settings, "train.micro_batch_tokens": 40})
     names = ["loss", "rewards/chosen", "rewards/rejected", "rewards/accuracies", "logps/chosen", "logps/rejected"]
     for ranks in rank_counts:
         run = job.train(ranks=ranks)
@@ -80,7 +80,7 @@ def test_the_smoothed_loss_reaches_trained_tables_as_in_pytorch(tiny_model, tmp_
         optimizer.zero_grad()
 
     settings = {"adapter.init_from": adapter, "dpo.beta": 0.3, "dpo.label_smoothing": 0.2, "train.epochs": 4}
-    run = Job(tmp_path, tiny_model, PAIRS[:4], {**DPO, **settings, "train.schedule": "constant"}).train()
+    run = Float32Job(tmp_path, tiny_model, PAIRS[:4], {**DPO, **settings, "train.schedule": "constant"}).train()
     assert run.losses == pytest.approx(losses, abs=1e-4)
     assert run.column("grad_norm") == pytest.approx(norms, rel=1e-3)
 
@@ -99,7 +99,7 @@ NEW_ADAPTERS = {
 def test_the_reference_is_the_model_at_the_start_in_training_and_in_eval(tiny_model, tmp_path, name):
     earlier = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "sft", use_dora=True)
     settings = {**DPO, **NEW_ADAPTERS[name], "model.base_adapters": [earlier], "data.eval": tmp_path / "train.jsonl"}
-    job = Job(tmp_path, tiny_model, PAIRS, settings)
+    job = Float32Job(tmp_path, tiny_model, PAIRS, settings)
     run = job.train()
     before, after = (line for line in read_jsonl(run.folder / "metrics.jsonl") if "eval_loss" in line)
     assert [before["eval_loss"], run.losses[0]] == pytest.approx([START_LOSS] * 2, abs=1e-6)
@@ -112,7 +112,7 @@ def test_the_reference_is_the_model_at_the_start_in_training_and_in_eval(tiny_mo
 
 
 def test_the_reference_adds_no_gathers_dropout_is_off_and_float16_follows(tiny_model, tmp_path):
-    job = Job(tmp_path, tiny_model, PAIRS, DPO)
+    job = Float32Job(tmp_path, tiny_model, PAIRS, DPO)
     plain = job.train(ranks=2)
     sft = job.train({"train.objective": "sft", "data.columns": {"completion": "chosen"}}, ranks=2)
     assert plain.column("gathered_bytes") == sft.column("gathered_bytes")
@@ -120,7 +120,7 @@ def test_the_reference_adds_no_gathers_dropout_is_off_and_float16_follows(tiny_m
     chosen_targets = sft.column("target_tokens")[0]
     assert 4 * plain.column("logp_chosen")[0] == pytest.approx(-sft.losses[0] * chosen_targets, rel=1e-5)
 
-    half = job.train({"adapter.dropout": 0.5, "model.dtype": "float16", "train.gradient_checkpointing": False})
+    half = job.train({"adapter.dropout": 0.5, "model.dtype": "float16", "train.gradient_checkpointing": True})
     assert "adapter.dropout is off under DPO" in half.result.stderr
     assert not any(half.column("skipped"))
     assert half.losses == pytest.approx(plain.losses, abs=4e-3)
@@ -131,7 +131,7 @@ def test_the_reference_adds_no_gathers_dropout_is_off_and_float16_follows(tiny_m
 def test_a_shared_prompt_scores_as_two_would_with_learned_positions_longrope_and_experts(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)
     pair = {"prompt": "abcdefgh:", "chosen": "ae", "rejected": "bcdfgabcdfga"}  # One side is long for longrope.
-    run = Job(tmp_path, model, [pair, *PAIRS[:3]], {**DPO, "model.quantization": "none"}).train()
+    run = Float32Job(tmp_path, model, [pair, *PAIRS[:3]], {**DPO, "model.quantization": "none"}).train()
     plain = transformers.AutoModelForCausalLM.from_pretrained(model)
     expected = answer_log_probabilities(plain, [pair, *PAIRS[:3]]).mean(0).tolist()
     assert [run.column("logp_chosen")[0], run.column("logp_rejected")[0]] == pytest.approx(expected, abs=1e-4)

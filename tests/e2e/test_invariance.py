@@ -5,7 +5,7 @@ import math
 import pytest
 import python_stack as stack
 import torch
-from harness import Job, write_jsonl
+from harness import Float32Job
 from safetensors.torch import load_file, save_file
 
 TOLERANCE = 1e-4
@@ -23,23 +23,17 @@ def baseline(request, tiny_model, tmp_path_factory):
         "train.epochs": 2,
         "train.learning_rate": 1e-2,
     }
-    job = Job(tmp_path_factory.mktemp("invariance"), tiny_model, stack.token_rows(26), settings)
+    job = Float32Job(tmp_path_factory.mktemp("invariance"), tiny_model, stack.token_rows(26), settings)
     return job, job.train()
 
 
+# test_mixes.py draws the layouts of up to three ranks.
 LAYOUTS = {
-    "five ranks": (5, {}),
-    "five ranks, small micro-batches, no recomputation": (
+    "five ranks, small micro-batches, recomputation": (
         5,
-        {"train.micro_batch_tokens": 16, "train.gradient_checkpointing": False},
+        {"train.micro_batch_tokens": 16, "train.gradient_checkpointing": True},
     ),
-    "an example a micro-batch": (1, {"train.micro_batch_tokens": 1}),
-    "no recomputation": (1, {"train.micro_batch_tokens": 50, "train.gradient_checkpointing": False}),
-    "reference kernels": (2, {"distributed.kernels": "reference"}),
-    "offload on one rank": (1, {"distributed.offload": "both", "train.micro_batch_tokens": 40}),
     "two groups of two, with offload": (4, {"distributed.shard_over": 2, "distributed.offload": "both"}),
-    "a whole copy on each rank": (2, {"distributed.shard_over": 1}),
-    "sharded over the node": (2, {"distributed.shard_over": "node"}),
 }
 
 
@@ -83,7 +77,7 @@ def test_each_row_is_used_once_though_ranks_outnumber_or_do_not_divide_them(tiny
     rows = stack.token_rows(count)
     targets = sum(label != -100 for row in rows for label in row["labels"])
     expected = stack.evaluate(stack.load_base(tiny_model, "none"), rows)
-    job = Job(tmp_path, tiny_model, rows, {"model.quantization": "none", "adapter.type": "dora"})
+    job = Float32Job(tmp_path, tiny_model, rows, {"model.quantization": "none", "adapter.type": "dora"})
     result = job.evaluate(ranks=ranks)
     assert result == {"loss": pytest.approx(expected, abs=1e-5), "examples": count, "target_tokens": targets}
     run = job.train(ranks=ranks)
@@ -94,7 +88,7 @@ def test_each_row_is_used_once_though_ranks_outnumber_or_do_not_divide_them(tiny
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_nine_rows_in_batches_of_four_for_three_epochs_are_nine_steps(tiny_model, tmp_path, ranks):
     rows = [{"input_ids": [i, 2, 3]} for i in range(9)]
-    run = Job(tmp_path, tiny_model, rows, {"train.batch_size": 4, "train.epochs": 3}).train(ranks=ranks)
+    run = Float32Job(tmp_path, tiny_model, rows, {"train.batch_size": 4, "train.epochs": 3}).train(ranks=ranks)
     assert run.column("tokens") == [12, 12, 3] * 3
     expected = [0] + [1e-4 * (1 + math.cos(math.pi * step / 8)) for step in range(8)]
     assert run.column("learning_rate") == pytest.approx(expected, rel=1e-9)
@@ -117,15 +111,15 @@ def make_unigram_model(folder, losses):
 @pytest.mark.parametrize(("ranks", "micro_batch_tokens"), [(1, 100), (1, 1), (2, 100)])
 def test_the_loss_is_the_mean_over_targets_not_over_micro_batches(tmp_path, ranks, micro_batch_tokens):
     model = make_unigram_model(tmp_path / "model", [4, 1])
-    job = Job(tmp_path, model, [{"input_ids": [5, 0]}, {"input_ids": [5] + [1] * 9}])
+    job = Float32Job(tmp_path, model, [{"input_ids": [5, 0]}, {"input_ids": [5] + [1] * 9}])
     overrides = {"train.micro_batch_tokens": micro_batch_tokens}
     assert job.train(overrides, ranks=ranks).losses == pytest.approx([1.3], abs=1e-5)
     assert job.evaluate(overrides, ranks=ranks)["loss"] == pytest.approx(1.3, abs=1e-5)
 
 
-def test_a_packed_row_does_not_see_its_neighbour(job):
+def test_a_packed_row_does_not_see_its_neighbour(tiny_model, tmp_path):
     def total(rows):
-        result = job.evaluate({"data.train": write_jsonl(job.folder / "rows.jsonl", rows)})
+        result = Float32Job(tmp_path, tiny_model, rows).evaluate()
         return result["loss"] * result["target_tokens"]
 
     second = {"input_ids": [7, 8, 9, 10]}

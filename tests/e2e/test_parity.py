@@ -5,16 +5,16 @@ import json
 import pytest
 import python_stack as stack
 import torch
-from harness import Job
+from harness import Float32Job
 from parity_cases import CASES, ROWS, TOLERANCE
 from safetensors.torch import load_file
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(("ranks", "overrides"), [(1, {}), (3, {"train.gradient_checkpointing": True})])
 @pytest.mark.parametrize("name", list(CASES)[2:])
-def test_variants_match_peft(reference, name, ranks):
+def test_variants_match_peft(reference, name, ranks, overrides):
     case = reference(name)
-    case.check(case.job.train(ranks=ranks))
+    case.check(case.job.train(overrides, ranks=ranks))
 
 
 @pytest.mark.parametrize("name", ["qdora", "dora-unquantized-tied-with-biases"])
@@ -36,7 +36,8 @@ def test_eval_matches_with_and_without_the_adapter(reference):
 
 
 @pytest.mark.parametrize("kind", ["lora", "dora"])
-def test_a_new_adapter_starts_as_pefts_does(job, tiny_model, kind):
+def test_a_new_adapter_starts_as_pefts_does(tiny_model, tmp_path, kind):
+    job = Float32Job(tmp_path, tiny_model, stack.token_rows(8))
     run = job.train({"adapter.type": kind, "train.learning_rate": 0, "train.batch_size": 8})
     assert run.losses == pytest.approx([job.evaluate()["loss"]], abs=1e-5)
 
@@ -82,7 +83,7 @@ def test_rope_scaling_in_both_config_spellings(tmp_path, name):
     parameters = {"rope_type": kind, "rope_theta": 50.0, **ROPES[name]}
     model = stack.make_model(tmp_path / "model", rope_parameters=parameters, initializer_range=0.3)
     rows = stack.token_rows(4, longest=120)
-    job = Job(tmp_path, model, rows, {"model.quantization": "none"})
+    job = Float32Job(tmp_path, model, rows, {"model.quantization": "none"})
     new_spelling = job.evaluate()["loss"]
     assert new_spelling == pytest.approx(stack.evaluate(stack.load_base(model, "none"), rows), abs=2e-5)
 
@@ -105,7 +106,7 @@ def test_text_and_completion_rows_score_eos_though_it_is_the_pad_token(tiny_mode
         ({"text": "héllo wörld"}, [-100, *ids[1:]]),
         ({"prompt": "héllo", "completion": " wörld"}, [-100] * prompt + ids[prompt:]),
     ]:
-        result = Job(tmp_path, tiny_model, [row]).evaluate()
+        result = Float32Job(tmp_path, tiny_model, [row]).evaluate()
         assert result["target_tokens"] == sum(label != -100 for label in labels)
         expected = stack.evaluate(base, [{"input_ids": ids, "labels": labels}])
         assert result["loss"] == pytest.approx(expected, abs=TOLERANCE)

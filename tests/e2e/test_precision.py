@@ -3,7 +3,7 @@
 import pytest
 import python_stack as stack
 import torch
-from harness import Job, only_error
+from harness import FLOAT32, Job, only_error
 from safetensors.torch import load_file, save_file
 
 SETTINGS = {"adapter.type": "dora", "train.batch_size": 8, "train.max_steps": 8, "train.learning_rate": 3e-3}
@@ -13,7 +13,7 @@ SETTINGS = {"adapter.type": "dora", "train.batch_size": 8, "train.max_steps": 8,
 @pytest.mark.parametrize("quantization", ["nf4", "none"])
 def test_16_bits_follow_the_float32_curve(tiny_model, tmp_path, dtype, tolerance, quantization):
     job = Job(tmp_path, tiny_model, stack.token_rows(8), {**SETTINGS, "model.quantization": quantization})
-    exact = job.train()
+    exact = job.train(FLOAT32)
     assert exact.losses[0] - exact.losses[-1] > 1
     run = job.train({"model.dtype": dtype}, ranks=2)
     assert run.losses == pytest.approx(exact.losses, abs=tolerance)

@@ -1,0 +1,105 @@
+"""Random mixes of family, adapter, quantization and objective give one curve, however they are run.
+
+Mix i follows from i alone. PEFTRUN_TEST_MIXES sets how many are run, or which: `100` or `40:50`.
+"""
+
+import functools
+import os
+import random
+
+import families
+import pytest
+import python_stack as stack
+from harness import DEVICE, GPUS, Float32Job
+from preferences import text_pairs
+from safetensors import safe_open
+
+TOLERANCE = 1e-4
+MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
+TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
+
+
+@pytest.fixture(scope="module")
+def model_of(tmp_path_factory):
+    return functools.cache(lambda family: families.make_model(tmp_path_factory.mktemp(family), family))
+
+
+def module_names(model):
+    """The last words of the paths of the linear layers, of the norms and of the two tables."""
+    linears, norms, tables = set(), set(), {"lm_head"}
+    with safe_open(model / "model.safetensors", "pt") as tensors:
+        for key in tensors.keys():  # noqa: SIM118
+            *parents, name, role = key.split(".")
+            if (
+                role != "weight"
+                or name in ("wpe", "embed_out")
+                or {"vision_tower", "multi_modal_projector"} & {*parents}
+            ):
+                continue
+            is_vector = len(tensors.get_slice(key).get_shape()) == 1
+            (norms if is_vector else linears if any(map(str.isdigit, parents)) else tables).add(name)
+    return sorted(linears), sorted(norms), sorted(tables)
+
+
+def some(draw, names, share):
+    return [name for name in names if draw.random() < share]
+
+
+def draw_adapter(draw, model):
+    linears, norms, tables = module_names(model)
+    kind = draw.choice(["lora", "dora", "dora", "ssf"])
+    spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
+    saved = some(draw, norms, 0.35) + some(draw, [name for name in linears if name != spared], 0.1)
+    saved_tables = some(draw, tables, 0.2)
+    settings = {"adapter.type": kind, "adapter.modules_to_save": saved + saved_tables}
+    adapted_tables = [] if kind == "ssf" or saved_tables else some(draw, tables, 0.4)
+    if adapted_tables or draw.random() < 0.5:
+        others = [name for name in linears + (norms if kind == "ssf" else []) if name not in saved]
+        settings["adapter.targets"] = sorted({spared, *some(draw, others, 0.6), *adapted_tables})
+    if kind != "ssf":
+        settings |= {"adapter.rank": draw.choice([1, 3, 8]), "adapter.dropout": draw.choice([0, 0.2])}
+    if not adapted_tables and draw.random() < 0.2:
+        settings["tokenizer.add_tokens"] = ["ae", "bc"]
+    return settings
+
+
+def draw_layout(draw):
+    ranks = draw.randint(1, 3 if DEVICE == "cpu" else min(3, GPUS))
+    recomputes = draw.random() < 0.6
+    return ranks, {
+        "train.gradient_checkpointing": recomputes,
+        "train.micro_batch_tokens": draw.choice([1, 16, 50, "auto"]),
+        "distributed.offload": draw.choice(["none", "weights", *(["activations", "both"] if recomputes else [])]),
+        "distributed.shard_over": draw.choice(["all", "all", "node", 1]),
+    }
+
+
+@pytest.mark.parametrize("mix", MIXES)
+def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, tmp_path, mix):
+    draw = random.Random(mix)
+    family = families.FAMILIES[mix % len(families.FAMILIES)]
+    model = model_of(family)
+    objective = draw.choice(["sft", "dpo"])
+    rows = text_pairs(11) if objective == "dpo" else stack.token_rows(11, seed=mix)
+    quantization = draw.choice(["nf4", "nf4", "fp4", "int8", "none"])
+    settings = {**TRAINING, "train.objective": objective, "model.quantization": quantization}
+    if families.has_experts(family):
+        settings["train.router_aux_loss"] = draw.choice([0, 0.5])
+    job = Float32Job(tmp_path, model, rows, settings)
+
+    adapter = draw_adapter(draw, model)
+    start = draw.choice(["new", "new", "model.base_adapters", "adapter.init_from"])
+    if start != "new":
+        earlier = job.train(draw_adapter(draw, model)).folder
+        adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
+    ranks, layout = draw_layout(draw)
+    print(family, settings, adapter, ranks, layout, sep="\n")
+
+    expected = job.train({**adapter, "distributed.kernels": "reference"})
+    assert len(expected.losses) == 4
+    before, after = expected.column("eval_loss")
+    assert abs(after - before) > TOLERANCE
+    for run in [job.train(adapter), job.train({**adapter, **layout}, ranks=ranks)]:
+        assert run.losses == pytest.approx(expected.losses, abs=TOLERANCE)
+        assert run.column("eval_loss") == pytest.approx([before, after], abs=TOLERANCE)
+        assert run.column("grad_norm") == pytest.approx(expected.column("grad_norm"), rel=1e-3)
