@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <ranges>
 
+#include "adapter/frozen_update.hpp"
 #include "ops/product.hpp"
-#include "ops/scale_columns.hpp"
 
 namespace peftrun {
 namespace {
 
-// y = gain (y + x aᵀ bᵀ). Adding b a to W instead would round a small update away in 16 bits.
+// y = gain (y + x aᵀ bᵀ).
 class FrozenTerm final : public LinearTerm {
  public:
   explicit FrozenTerm(RowUpdate update) : update_(std::move(update)) {}
@@ -20,16 +20,10 @@ class FrozenTerm final : public LinearTerm {
   bool rescales_base(const AdapterInput& /*input*/) const override { return update_.gain.defined(); }
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
-    const at::ScalarType dtype = y.scalar_type();
-    if (update_.a.defined())
-      add_product(y, product(input.x, update_.a.to(dtype).t()), update_.b.to(dtype).t());
-    if (update_.gain.defined()) scale_columns(y, update_.gain, /*keep_unscaled=*/false);
-    return [this, dtype](const AdapterGradients& grads) {
-      if (update_.gain.defined())
-        scale_columns(grads.base_grad.copy_(grads.y_grad), update_.gain, /*keep_unscaled=*/false);
-      const Tensor& sum_grad = update_.gain.defined() ? grads.base_grad : grads.y_grad;
-      if (update_.a.defined())
-        add_product(grads.x_grad, product(sum_grad, update_.b.to(dtype)), update_.a.to(dtype));
+    apply_to_output(update_, input.x, y);
+    return [this](const AdapterGradients& grads) {
+      apply_to_gradient(update_, update_.gain.defined() ? grads.base_grad.copy_(grads.y_grad) : grads.y_grad,
+                        grads.x_grad);
     };
   }
 
@@ -80,11 +74,17 @@ AdaptedLinear::AdaptedLinear(std::vector<LazyChange> frozen, const Change& train
     terms_.push_back(kind->term(trained, dropout, dropout_key));
 }
 
-void AdaptedLinear::measure_base(const Tensor& weight, bool is_new) {
-  for (const LazyChange& stored : frozen_changes_) {
-    Change change = load(stored);
-    for (auto& [role, tensor] : change.tensors) tensor = tensor.to(weight.device());
-    frozen_ = frozen_.then(row_update(change, frozen_.apply(weight), 0));
+void AdaptedLinear::measure_base(const Tensor& weight, bool is_new, const RowUpdate& known) {
+  if (!known.a.defined() && !known.gain.defined()) {
+    for (const LazyChange& stored : frozen_changes_) {
+      Change change = load(stored);
+      for (auto& [role, tensor] : change.tensors) tensor = tensor.to(weight.device());
+      // Only DoRA reads W's values.
+      const Tensor below = change.has(Role::kMagnitude) ? frozen_.apply(weight) : weight;
+      frozen_ = frozen_.then(row_update(change, below, 0));
+    }
+  } else if (!frozen_changes_.empty()) {
+    frozen_ = known;
   }
   for (const auto& term : terms_) term->measure_base(with_frozen(weight), is_new);
   if (!frozen_changes_.empty()) terms_.insert(terms_.begin(), std::make_unique<FrozenTerm>(frozen_));
@@ -107,17 +107,16 @@ bool AdaptedLinear::rescales_base(const AdapterInput& input) const {
 LinearAdapter::Backward AdaptedLinear::forward(const AdapterInput& input, const Tensor& y) {
   if (terms_.size() == 1) return terms_.front()->forward(input, y);
   AdapterInput seen = input;
-  seen.weight = with_frozen(input.weight);
+  if (!frozen_changes_.empty()) seen.frozen = &frozen_;
   std::vector<std::pair<Backward, bool>> steps;  // And whether each rescales.
   steps.reserve(terms_.size());
   for (const auto& term : terms_) steps.emplace_back(term->forward(seen, y), term->rescales_base(seen));
 
-  return [this, steps, rescales = rescales_base(input)](const AdapterGradients& grads) {
-    const Tensor weight = with_frozen(grads.weight);
+  return [steps, rescales = rescales_base(input)](const AdapterGradients& grads) {
     Tensor flow = grads.y_grad.contiguous();
     for (const auto& [backward, step_rescales] : steps | std::views::reverse) {
       const Tensor below = step_rescales ? at::empty(flow.sizes(), flow.options()) : flow;
-      backward({flow, weight, below, grads.x_grad});
+      backward({flow, grads.weight, below, grads.x_grad});
       flow = below;
     }
     if (rescales) grads.base_grad.copy_(flow);

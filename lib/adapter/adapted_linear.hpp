@@ -16,8 +16,9 @@ class AdaptedLinear final : public LinearAdapter {
 
   // If so, measure_base() must precede any pass.
   bool needs_base() const { return !frozen_changes_.empty() || reads_weight(); }
-  // weight: W in float32.
-  void measure_base(const Tensor& weight, bool is_new);
+  // weight: W in float32. `known` is empty, or the frozen() of a layer over the same frozen adapters, whose
+  // tensors it then shares.
+  void measure_base(const Tensor& weight, bool is_new, const RowUpdate& known);
   void parameters_changed();
   const RowUpdate& frozen() const { return frozen_; }
 
@@ -27,7 +28,7 @@ class AdaptedLinear final : public LinearAdapter {
 
  private:
   bool reads_weight() const;
-  // W as the trained terms see it.
+  // W with the frozen adapters in it, dense. The fused passes never form it.
   Tensor with_frozen(const Tensor& weight) const;
 
   std::vector<LazyChange> frozen_changes_;

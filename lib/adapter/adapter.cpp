@@ -81,11 +81,13 @@ bool Adapter::needs_base() const {
   return std::ranges::any_of(linears_, [](const auto& entry) { return entry.second->needs_base(); });
 }
 
-void Adapter::measure_base(int64_t layer, const WeightSource& weights, const Compute& compute) {
+void Adapter::measure_base(int64_t layer, const WeightSource& weights, const Compute& compute,
+                           const Adapter* twin) {
   for (const Module& module : BlockModules::of(model_, layer).all()) {
     const auto found = linears_.find(module.path);
     if (found == linears_.end() || !found->second->needs_base()) continue;
-    found->second->measure_base(weights.weight(module.weight()).dense(compute).to(at::kFloat), is_new_);
+    const Tensor weight = weights.weight(module.weight()).dense(compute).to(at::kFloat);
+    found->second->measure_base(weight, is_new_, twin != nullptr ? twin->frozen_update(module) : RowUpdate());
   }
 }
 

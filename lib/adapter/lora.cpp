@@ -5,6 +5,7 @@
 
 #include <numbers>
 
+#include "adapter/frozen_update.hpp"
 #include "core/random.hpp"
 #include "ops/dropout.hpp"
 #include "ops/product.hpp"
@@ -42,7 +43,7 @@ class Lora final : public LinearTerm {
   bool is_dora() const { return magnitude_.defined(); }
   Dropout dropout_for(const AdapterInput& input) const { return {input.token_keys, dropout_key_, dropout_}; }
   void derive(const AdapterInput& input);
-  Tensor row_norms(const Tensor& weight) const;
+  Tensor row_norms(const AdapterInput& input) const;
   // `update_grad` is the gradient of s x' Aᵀ Bᵀ. Adds to A's and B's gradients, and returns that of x' Aᵀ.
   Tensor backward_low_rank(const Tensor& update_grad, const Tensor& dropped, const Tensor& low) const;
   Backward forward_lora(const AdapterInput& input, const Tensor& y) const;
@@ -65,8 +66,13 @@ void Lora::measure_base(const Tensor& weight, bool is_new) {
 }
 
 // |W + sBA|² = |W|² + 2s <B, W Aᵀ> + s² <B, B (A Aᵀ)> for each row, without forming BA.
-Tensor Lora::row_norms(const Tensor& weight) const {
-  const Tensor paired = product(weight.to(at::kFloat), a_.t()).mul_(2 * scale_);
+Tensor Lora::row_norms(const AdapterInput& input) const {
+  const Tensor paired = product(input.weight.to(at::kFloat), a_.t());
+  if (const RowUpdate* frozen = input.frozen) {  // W stands for gain (W + b a).
+    if (frozen->a.defined()) add_product(paired, frozen->b, product(frozen->a, a_.t()));
+    if (frozen->gain.defined()) paired.mul_(frozen->gain.unsqueeze(1));
+  }
+  paired.mul_(2 * scale_);
   add_product(paired, b_, product(a_, a_.t()), scale_ * scale_);
   return dora_norms(paired.mul_(b_).sum(1).add_(base_squares_));
 }
@@ -75,7 +81,7 @@ void Lora::derive(const AdapterInput& input) {
   if (derived_.a.defined()) return;
   derived_ = {a_.detach().to(input.x.scalar_type()), b_.detach().to(input.x.scalar_type())};
   if (!is_dora()) return;
-  derived_.norms = row_norms(input.weight);
+  derived_.norms = row_norms(input);
   derived_.gain = magnitude_ / derived_.norms;
 }
 
@@ -115,13 +121,13 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
   const Tensor low = product(dropped, derived_.a.t());
   // `scaled` becomes g (x' Wᵀ + s x' Aᵀ Bᵀ). Without dropout that is all of y; with it, it costs a second
   // GEMM.
-  const Tensor scaled = dropout.is_active() ? product(dropped, input.weight.to(y.scalar_type()).t()) : y;
+  const Tensor scaled = dropout.is_active() ? updated_product(dropped, input.weight, input.frozen) : y;
   if (dropout.is_active()) y.sub_(scaled);
   add_product(scaled, low, derived_.b.t(), scale_);
   const Tensor unscaled = scale_columns(scaled, derived_.gain, input.for_backward);
   if (dropout.is_active()) y.add_(scaled);
 
-  return [this, dropout, low, unscaled, x = input.x](const AdapterGradients& grads) {
+  return [this, dropout, low, unscaled, x = input.x, frozen = input.frozen](const AdapterGradients& grads) {
     const Tensor y_grad = dropout.is_active() ? grads.y_grad.contiguous() : grads.y_grad;
     const Tensor unscaled_grad =
         dropout.is_active() ? at::empty(y_grad.sizes(), y_grad.options()) : grads.base_grad;
@@ -129,8 +135,10 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
                                derived_.norms);
     const Tensor low_grad = backward_low_rank(unscaled_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
-      const Tensor dropped_grad = product(unscaled_grad.sub_(y_grad), grads.weight.to(y_grad.scalar_type()));
-      add_product(dropped_grad, low_grad, derived_.a);
+      const Tensor dropped_grad = product(low_grad, derived_.a);
+      unscaled_grad.sub_(y_grad);
+      if (frozen != nullptr) apply_to_gradient(*frozen, unscaled_grad, dropped_grad);
+      add_product(dropped_grad, unscaled_grad, grads.weight.to(y_grad.scalar_type()));
       dropout.add_to(grads.x_grad, dropped_grad);
     } else {
       add_product(grads.x_grad, low_grad, derived_.a);

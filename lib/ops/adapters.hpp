@@ -7,11 +7,15 @@
 // What the ops ask of an adapter.
 namespace peftrun {
 
+struct RowUpdate;
+
 struct AdapterInput {
   Tensor x;           // [tokens, in]
   Tensor weight;      // [out, in]: the frozen W, in the compute type or float32. It must not be kept.
   Tensor token_keys;  // For dropout; undefined in evaluation.
   bool for_backward = false;
+  // Set by a chain of adapters for its later terms: what the frozen ones do to W. It outlives the graph.
+  const RowUpdate* frozen = nullptr;
 };
 
 struct AdapterGradients {

@@ -22,6 +22,7 @@ void LoadedModel::load(const Connect& connect_group) {
     everyone_ = connect_group(world_, Group::of_all(world_), compute.device, timeout);
     const bool is_everyone = std::ssize(job_.shard_group.ranks) == world_.size();
     shard_group_ = is_everyone ? everyone_ : connect_group(world_, job_.shard_group, compute.device, timeout);
+    release_freed_memory(compute.device);  // The tokenizer's, above all.
     base_ = ShardedBase::load(job_.model, Storage::from(job_.config.model, compute.dtype), compute,
                               job_.memory.offload_weights, *shard_group_, world_);
     release_freed_memory(compute.device);
@@ -55,8 +56,9 @@ void LoadedModel::attach() {
   if (adapter().needs_base() || (reference_ && reference()->needs_base())) {
     for_each_block("attach", [&](int layer, const WeightSource& weights) {
       adapter().measure_base(layer, weights, job_.compute);
-      if (reference_) reference()->measure_base(layer, weights, job_.compute);
+      if (reference_) reference()->measure_base(layer, weights, job_.compute, &adapter());
     });
+    release_freed_memory(job_.compute.device);
   }
   if (job_.adapter.changes.empty()) return;
   log::info("attached {}: {:.2f}M parameters", job_.adapter.describe(),
