@@ -14,6 +14,9 @@ namespace peftrun {
 namespace {
 
 constexpr size_t kRegionBytes = 512 * kMiB;  // Of address space; a page costs memory only once it is touched.
+constexpr size_t kHugePage = 2 * kMiB;
+
+char* huge_page_of(char* address) { return address - reinterpret_cast<uintptr_t>(address) % kHugePage; }
 
 }  // namespace
 
@@ -41,6 +44,10 @@ void* HostArena::allocate(size_t bytes) {
   char* block = hole->first + hole->second;
   if (hole->second == 0) holes_.erase(hole);
   blocks_[block] = bytes;
+  for (char* page = huge_page_of(block); page < block + bytes; page += kHugePage) resident_.insert(page);
+  used_ += bytes;
+  most_used_ = std::max(most_used_, used_);
+  shrink_to(static_cast<size_t>(static_cast<double>(most_used_) * (1 + kIdleShare)) + kIdleBytes);
   return block;
 }
 
@@ -49,8 +56,10 @@ bool HostArena::free(void* block) {
   if (reinterpret_cast<uintptr_t>(block) % kSmallestPage != 0) return false;  // Spares most others the lock.
   const std::scoped_lock lock(mutex_);
   const auto freed = blocks_.extract(static_cast<char*>(block));
-  if (!freed.empty()) add_hole(freed.key(), freed.mapped());
-  return !freed.empty();
+  if (freed.empty()) return false;
+  add_hole(freed.key(), freed.mapped());
+  used_ -= freed.mapped();
+  return true;
 }
 
 HostArena::Ranges::iterator HostArena::add_hole(char* start, size_t bytes) {
@@ -63,8 +72,23 @@ HostArena::Ranges::iterator HostArena::add_hole(char* start, size_t bytes) {
   return std::prev(next);
 }
 
+void HostArena::shrink_to(size_t bytes) {
+  const auto is_over = [&] { return resident_.size() * kHugePage > bytes; };
+  // From the lowest hole, which is the last to be taken again.
+  for (auto hole = holes_.begin(); hole != holes_.end() && is_over(); ++hole) {
+    const auto& [start, size] = *hole;
+    auto page = resident_.lower_bound(start);
+    while (page != resident_.end() && *page + kHugePage <= start + size && is_over()) {
+      ::madvise(*page, kHugePage, MADV_DONTNEED);
+      page = resident_.erase(page);
+    }
+  }
+}
+
 void HostArena::release_pages() {
   const std::scoped_lock lock(mutex_);
+  shrink_to(0);
+  most_used_ = used_;
   for (const auto& [start, bytes] : holes_) ::madvise(start, bytes, MADV_DONTNEED);
 }
 

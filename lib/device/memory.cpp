@@ -6,6 +6,7 @@
 #include <malloc.h>
 
 #include "core/meter.hpp"
+#include "core/units.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
 
@@ -43,6 +44,9 @@ class ArenaAllocator final : public c10::Allocator {
 void keep_freed_memory() {
   static ArenaAllocator allocator;
   c10::SetCPUAllocator(&allocator);
+  // By default these two grow to 32 and 64 MiB, and MPI's freed buffers stay resident.
+  ::mallopt(M_MMAP_THRESHOLD, 4 * kMiB);
+  ::mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
 }
 
 void release_freed_memory(at::Device device) {
