@@ -1,9 +1,12 @@
+#include <ATen/Parallel.h>
+
 #include <nlohmann/json.hpp>
 
 #include "comm/placement.hpp"
 #include "commands.hpp"
 #include "core/json.hpp"
 #include "core/log.hpp"
+#include "core/strings.hpp"
 #include "core/units.hpp"
 #include "data/batch_plan.hpp"
 #include "device/gpu.hpp"
@@ -26,8 +29,8 @@ constexpr auto kParts = std::to_array<Part>({
     {"adapter", "whole on every rank", &Footprint::adapter},
     {"optimizer", "its share of the gradients and moments", &Footprint::optimizer},
     {"activations", "kept through a sweep", &Footprint::activations},
-    {"working", "of one block, the head, loading or saving", &Footprint::working},
-    {"runtime", "the program and its libraries", &Footprint::runtime},
+    {"working", "of one block, the head, loading, saving or merging", &Footprint::working},
+    {"runtime", "the program, the data and the allocator's holes", &Footprint::runtime},
 });
 
 // What the options leave open is as on this host, unless the plan is for cards that it lacks.
@@ -57,6 +60,12 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
   const bool lacks_bfloat16 = is_here && !std::ranges::all_of(cards, computes_bfloat16);
   machine.dtype = dtype_for(config.model.dtype, machine.has_cards, !lacks_bfloat16);
   return machine;
+}
+
+// The planned ranks share out the threads that this job's have claimed.
+int threads_for(int ranks_a_host, const World& world) {
+  if (environment_variable("OMP_NUM_THREADS")) return at::get_num_threads();
+  return static_cast<int>(ceil_div(at::get_num_threads() * std::ssize(world.host_ranks()), ranks_a_host));
 }
 
 const char* offload_name(const MemoryPlan& plan) {
@@ -101,7 +110,7 @@ void Report::print_json() const {
                            {"steps", or_null(steps)},
                            {"parameters", job.shape.model.parameters()},
                            {"trainable_parameters", count_parameters(job.shape.adapter)},
-                           {"longest_example", job.shape.data.longest},
+                           {"longest_example", job.shape.data.train.longest},
                            {"settings",
                             {{"micro_batch_tokens", plan.micro_batch_tokens},
                              {"gradient_checkpointing", plan.recompute},
@@ -136,7 +145,7 @@ void Report::print_text() const {
   line("Data",
        fmt::format(fmt::runtime(job.data_problem ? "unknown, so every example is taken to have {} tokens"
                                                  : "the longest example has {} tokens"),
-                   job.shape.data.longest));
+                   job.shape.data.train.longest));
   line("Steps", steps ? std::to_string(*steps) : "unknown without the data");
   line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}",
                                plan.micro_batch_tokens, plan.recompute, offload_name(plan)));
@@ -166,6 +175,8 @@ void run_plan(const Config& config, const PlanOptions& options, World& world) {
   const JobOutline job = outline_job(config, world);
   if (!world.is_root()) return;
   machine.dtype = compute_type_for(job.config, job.shape.model.spec, machine.dtype);
+  machine.threads = threads_for(machine.ranks_a_host, world);
+  machine.has_parquet_reader = is_parquet_reader_loaded();
   if (job.data_problem) log::warn("planning without the data: {}", *job.data_problem);
 
   Report report{job, machine, MemoryChoice::make(job.shape, job.config, machine), job.config.train.max_steps};

@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/random.hpp"
+#include "core/units.hpp"
 
 namespace peftrun {
 namespace {
@@ -94,16 +95,29 @@ void append(PackedBatch& batch, const Example& sequence, uint64_t key) {
 
 }  // namespace
 
+SequenceLengths SequenceLengths::of(const Example& example) {
+  const int64_t first = example.is_pair() ? example.rejected_start : example.tokens();
+  return {first, example.tokens() - first};
+}
+
 std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> examples, int ranks,
+                               int64_t micro_batch_tokens, int64_t attention_span) {
+  std::vector<SequenceLengths> lengths(examples.size());
+  std::ranges::transform(examples, lengths.begin(),
+                         [&](int64_t index) { return SequenceLengths::of(dataset[index]); });
+  return deal(lengths, ranks, micro_batch_tokens, attention_span);
+}
+
+std::vector<MicroBatches> deal(std::span<const SequenceLengths> examples, int ranks,
                                int64_t micro_batch_tokens, int64_t attention_span) {
   ensure(ranks > 0 && micro_batch_tokens > 0 && attention_span > 0, "dealing needs positive sizes");
   std::vector<int64_t> lengths(examples.size());
-  std::ranges::transform(examples, lengths.begin(), [&](int64_t index) { return dataset[index].tokens(); });
+  std::ranges::transform(examples, lengths.begin(), &SequenceLengths::tokens);
 
   const auto cost = [&](int64_t slot) {
     double total = 0;
-    for (const Example& sequence : dataset[examples[slot]].sequences()) {
-      const auto n = static_cast<double>(sequence.tokens());
+    for (const int64_t length : {examples[slot].first, examples[slot].second}) {
+      const auto n = static_cast<double>(length);
       total += n + n * n / static_cast<double>(attention_span);
     }
     return total;
@@ -115,15 +129,21 @@ std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> 
   return work;
 }
 
-std::vector<std::vector<int64_t>> micro_batch_sizes(Lengths lengths, int ranks, int64_t micro_batch_tokens) {
-  const auto length = [&](int64_t slot) { return static_cast<double>(lengths[slot]); };
-  std::vector<std::vector<int64_t>> sizes;
-  for (const Slots& share : balance(longest_first(lengths), ranks, length)) {
-    sizes.emplace_back();
-    for (const Slots& bin : split(share, lengths, micro_batch_tokens))
-      sizes.back().push_back(tokens_in(bin, lengths));
-  }
-  return sizes;
+int64_t count_sweeps(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
+                     int64_t most_tokens) {
+  int64_t busiest = 0;
+  for (const std::vector<int64_t>& batches : tokens) busiest = std::max(busiest, std::ssize(batches));
+  int64_t sweeps = ceil_div(busiest, most_batches);
+  const auto fits = [&](const std::vector<int64_t>& batches) {
+    std::vector<int64_t> sums(sweeps);
+    for (int64_t i = 0; i < std::ssize(batches); ++i) {
+      sums[i % sweeps] += batches[i];
+      if (i >= sweeps && sums[i % sweeps] > most_tokens) return false;
+    }
+    return true;
+  };
+  while (!std::ranges::all_of(tokens, fits)) ++sweeps;
+  return sweeps;
 }
 
 PackedBatch pack(const Dataset& dataset, std::span<const int64_t> examples, std::span<const int64_t> slots,

@@ -19,9 +19,23 @@ using MicroBatches = std::vector<Slots>;  // One rank's work; it can be empty.
 std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> examples, int ranks,
                                int64_t micro_batch_tokens, int64_t attention_span);
 
-// The tokens of each rank's micro-batches, if examples of these lengths were dealt by length alone.
-std::vector<std::vector<int64_t>> micro_batch_sizes(std::span<const int64_t> lengths, int ranks,
-                                                    int64_t micro_batch_tokens);
+// All that dealing needs to know of an example.
+struct SequenceLengths {
+  int64_t first = 0;
+  int64_t second = 0;  // 0 unless it is a pair.
+
+  static SequenceLengths of(const Example& example);
+  int64_t tokens() const { return first + second; }
+};
+
+// The same, with the lengths of each slot.
+std::vector<MicroBatches> deal(std::span<const SequenceLengths> examples, int ranks,
+                               int64_t micro_batch_tokens, int64_t attention_span);
+
+// Sweep s of n takes a rank's micro-batches s, s + n, and so on. Gives the least n with which no sweep has
+// over `most_batches` of them, nor over `most_tokens` unless in one.  tokens: [ranks][micro-batches].
+int64_t count_sweeps(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
+                     int64_t most_tokens);
 
 // Sequences end to end, with no padding. A pair gives two: the chosen, then the rejected.
 struct PackedBatch {

@@ -20,6 +20,19 @@ std::vector<Value> picked(const std::vector<Value>& values, const std::vector<in
 
 }  // namespace
 
+int64_t shared_tokens(const Example& example) {
+  const auto [chosen, rejected] = SequenceLengths::of(example);
+  const auto predicts_target = [&](int64_t start, int64_t length, int64_t position) {
+    return position + 1 < length && example.labels[start + position + 1] != kIgnoreLabel;
+  };
+  int64_t shared = 0;
+  while (shared < std::min(chosen, rejected) &&
+         example.input_ids[shared] == example.input_ids[chosen + shared] &&
+         !predicts_target(0, chosen, shared) && !predicts_target(chosen, rejected, shared))
+    ++shared;
+  return shared;
+}
+
 void share_prompts(PackedBatch& batch) {
   for (size_t side = 0; side + 2 < batch.boundaries.size(); side += 2) {
     const int64_t chosen = batch.boundaries[side];

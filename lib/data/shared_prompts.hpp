@@ -8,4 +8,7 @@ namespace peftrun {
 // output either side scores. Their hidden states would be the same. Every sequence must belong to a pair.
 void share_prompts(PackedBatch& batch);
 
+// How many tokens that drops from an example: 0 unless it is a pair.
+int64_t shared_tokens(const Example& example);
+
 }  // namespace peftrun

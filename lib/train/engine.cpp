@@ -4,22 +4,15 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "core/meter.hpp"
-#include "core/units.hpp"
 #include "data/shared_prompts.hpp"
 #include "model/modules.hpp"
 
 namespace peftrun {
 namespace {
-
-// The length at which an example's attention takes as many operations as its linear layers. Forward and back,
-// a token costs 4 for each weight, and causal attention 7 for each query feature and token of the example.
-int64_t attention_span(const ModelSpec& spec) {
-  const int64_t query_features = spec.attention.heads * spec.attention.head_size;
-  return std::max<int64_t>(1, 4 * active_block_parameters(spec) / (7 * query_features));
-}
 
 std::vector<int64_t> every_example(const Dataset& dataset) {
   std::vector<int64_t> examples(dataset.size());
@@ -27,29 +20,44 @@ std::vector<int64_t> every_example(const Dataset& dataset) {
   return examples;
 }
 
-// longrope's factors go by a side's whole length, so its two prompts can differ.
-bool can_share_prompts(const Dataset& dataset, const ModelSpec& spec) {
-  return dataset[0].is_pair() &&
+}  // namespace
+
+// Forward and back, a token costs 4 for each weight, and causal attention 7 for each query feature and token
+// of the example.
+int64_t attention_span(const ModelSpec& spec) {
+  const int64_t query_features = spec.attention.heads * spec.attention.head_size;
+  return std::max<int64_t>(1, 4 * active_block_parameters(spec) / (7 * query_features));
+}
+
+// The routers' loss counts a prompt in each of its sequences. longrope's factors go by a side's whole length,
+// so its two prompts can differ.
+bool can_share_prompts(const ModelSpec& spec, double router_weight) {
+  return router_weight == 0 &&
          std::ranges::all_of(spec.ropes, [](const Rope& rope) { return rope.long_frequencies.empty(); });
 }
 
-}  // namespace
-
 void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                            int64_t batches_per_sweep, bool shares_prompts, const Visit& visit) {
-  const std::vector<MicroBatches> dealt =
-      deal(dataset, examples, everyone_.size(), context_.memory.micro_batch_tokens,
-           attention_span(context_.model.spec));
+                            int64_t batches_per_sweep, int64_t tokens_per_sweep, bool shares_prompts,
+                            const Visit& visit) {
+  const std::vector<MicroBatches> dealt = deal(dataset, examples, everyone_.size(),
+                                               std::min(context_.memory.micro_batch_tokens, tokens_per_sweep),
+                                               attention_span(context_.model.spec));
   const MicroBatches& mine = dealt[everyone_.rank()];
-  const int64_t busiest = std::ssize(*std::ranges::max_element(dealt, {}, &MicroBatches::size));
-  const int64_t sweeps = ceil_div(busiest, batches_per_sweep);
+  std::vector<std::vector<int64_t>> tokens(dealt.size());
+  for (size_t rank = 0; rank < dealt.size(); ++rank) {
+    for (const Slots& slots : dealt[rank]) {
+      int64_t& sum = tokens[rank].emplace_back();
+      for (const int64_t slot : slots) sum += dataset[examples[slot]].tokens();
+    }
+  }
+  const int64_t sweeps = count_sweeps(tokens, batches_per_sweep, tokens_per_sweep);
 
   for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
     // Spread evenly, since ranks wait for each other within a sweep.
     Batches batches;
     for (int64_t i = sweep; i < std::ssize(mine); i += sweeps) {
       batches.push_back(pack(dataset, examples, mine[i], step_key));
-      if (shares_prompts) share_prompts(batches.back());
+      if (shares_prompts && dataset[0].is_pair()) share_prompts(batches.back());
     }
     visit(batches, sweep, sweeps);
   }
@@ -64,7 +72,7 @@ void Engine::score_all(const Dataset& dataset, const SweepContext& context,
     use(batches, Sweep(context, batches, /*trains=*/false).forward());
   };
   for_each_sweep(dataset, every_example(dataset), 0, context_.memory.micro_batches_per_scoring_sweep,
-                 can_share_prompts(dataset, context_.model.spec), score);
+                 std::numeric_limits<int64_t>::max(), can_share_prompts(context_.model.spec, 0), score);
 }
 
 SweepContext Engine::context_for(const LossSum& loss) const {
@@ -105,10 +113,9 @@ Scores Engine::backpropagate(const Dataset& dataset, std::span<const int64_t> ex
     if (router_weight > 0) router_sum.add_(sweep.router_loss(router_weight * loss_scale / tokens));
     sweep.backward(weights, gradients);
   };
-  // The routers' loss counts a prompt in each of its sequences.
-  const bool shares = router_weight == 0 && can_share_prompts(dataset, context_.model.spec);
-  for_each_sweep(dataset, examples, step_key, context_.memory.micro_batches_per_training_sweep, shares,
-                 train);
+  for_each_sweep(dataset, examples, step_key, context_.memory.micro_batches_per_training_sweep,
+                 context_.memory.tokens_per_training_sweep,
+                 can_share_prompts(context_.model.spec, router_weight), train);
   Scores scores = loss.finish(everyone_);
   if (router_weight > 0) {
     everyone_.all_reduce(router_sum).wait();

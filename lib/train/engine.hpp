@@ -8,6 +8,13 @@
 
 namespace peftrun {
 
+// The length at which an example's attention takes as many operations as its linear layers, for deal().
+int64_t attention_span(const ModelSpec& spec);
+
+// Whether a pair's prompt is computed once. `router_weight` is the coefficient of the routers' auxiliary
+// loss.
+bool can_share_prompts(const ModelSpec& spec, double router_weight);
+
 // Runs a list of examples over all ranks: deals them out, and sweeps as often as the busiest rank needs to.
 // Every rank must make the same calls. A loss is a LossSum's; for pairs the context needs a reference, and
 // `kept` belongs to the data set.
@@ -33,7 +40,8 @@ class Engine {
   using Visit = std::function<void(const Batches&, int64_t sweep, int64_t sweeps)>;
 
   void for_each_sweep(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
-                      int64_t batches_per_sweep, bool shares_prompts, const Visit& visit);
+                      int64_t batches_per_sweep, int64_t tokens_per_sweep, bool shares_prompts,
+                      const Visit& visit);
   // Hands each sweep over the whole data set to `use`, with what its forward pass gave.
   void score_all(const Dataset& dataset, const SweepContext& context,
                  const std::function<void(const Batches&, const Tensors&)>& use);

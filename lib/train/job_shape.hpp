@@ -1,36 +1,27 @@
 #pragma once
 
-#include <vector>
+#include <string>
 
+#include "adapter/adapted_model.hpp"
 #include "adapter/adapter_spec.hpp"
-#include "data/load.hpp"
 #include "model/base_model.hpp"
+#include "train/data_shape.hpp"
 
 namespace peftrun {
 
-// The lengths of a job's examples, in tokens. A pair counts as one example.
-struct DataShape {
-  std::vector<std::vector<int64_t>> steps;  // The first epoch's largest step, and some others.
-  int64_t longest = 0;
-  double target_share = 1;
-  double computed_share = 1;  // A pair's prompt is computed once.
-  int64_t eval_tokens = 0;
-  int64_t eval_longest = 0;
-  double eval_target_share = 1;
-
-  static DataShape of(const Datasets& data, const Config& config);
-  // Without the data: every sequence has `length` tokens, and all are targets.
-  static DataShape of_full_rows(const Config& config, int64_t length);
-  DataShape cut_to(int64_t tokens) const;
-};
-
-// The sizes that a job's memory follows from. It takes no weights to know them.
+// The sizes that a job's memory follows from. It takes none of the base's weights to know them.
 struct JobShape {
-  BaseModel model;  // Its tensors are zeros of the right shape and type.
+  AdaptedModel frozen;  // As in Job, but the base's tensors are zeros of the right shape and type.
+  BaseModel model;
   AdapterSpec adapter;
-  int64_t frozen_parameters = 0;  // Of model.base_adapters, and of DPO's reference.
+  int64_t new_tokens = 0;
+  // Of the tokenizer's files, which are kept for saving.
+  int64_t tokenizer_bytes = 0;
   bool trains = true;
   DataShape data;
+
+  // What the adapter does to a module, which may be nothing.
+  const LazyChange& change(const Module& module) const;
 };
 
 // The checkpoint that config.json describes, with zeros for its values. `folder` holds that file.
@@ -42,5 +33,19 @@ void outline_token_rows(AdapterSpec& adapter, int64_t tokens, const ModelSpec& s
 // The values that an adapter holds for one module, and in all.
 int64_t count_parameters(const AdapterSpec& adapter, const std::string& path);
 int64_t count_parameters(const AdapterSpec& adapter);
+
+// The adapters on one module, frozen and trained, as far as sizes go.
+struct ModuleTerms {
+  double frozen_rank = 0;  // Of all the frozen ones together.
+  int frozen_count = 0;
+  bool frozen_dora = false;
+  bool frozen_gain = false;  // DoRA's or SSF's.
+  double rank = 0;           // The rest is the trained one's.
+  bool dora = false;
+  bool ssf = false;
+  bool saved = false;
+
+  static ModuleTerms of(const JobShape& job, const Module& module);
+};
 
 }  // namespace peftrun

@@ -1,5 +1,7 @@
 #include "train/machine.hpp"
 
+#include <ATen/Parallel.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,6 +49,13 @@ int64_t host_capacity(const fs::path& root) {
   return bytes;
 }
 
+bool is_parquet_reader_loaded() {
+  const auto is_reader = [](dl_phdr_info* library, size_t /*size*/, void* /*unused*/) {
+    return std::string_view(library->dlpi_name).ends_with("/libpeftrun_parquet.so") ? 1 : 0;
+  };
+  return ::dl_iterate_phdr(is_reader, nullptr) != 0;
+}
+
 int64_t parse_size(std::string_view text, std::string_view what) {
   constexpr double kLargest = 1e18;
   const std::map<std::string, double> units{{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
@@ -72,7 +81,9 @@ Machine Machine::of_job(const Compute& compute, const Group& shard_group, World&
   Machine machine{.has_cards = compute.device.is_cuda(),
                   .dtype = compute.dtype,
                   .ranks = world.size(),
-                  .shard_ranks = world.smallest(static_cast<int>(shard_group.ranks.size()))};
+                  .shard_ranks = world.smallest(static_cast<int>(shard_group.ranks.size())),
+                  .threads = -world.smallest(-at::get_num_threads()),
+                  .has_parquet_reader = world.smallest(is_parquet_reader_loaded() ? 0 : 1) == 0};
   const std::string mine = world.phase("check", [&] {
     return fmt::format("{} {} {}",
                        stated_rank_bytes().value_or(machine.has_cards ? gpu().info().memory_bytes : 0),

@@ -15,7 +15,9 @@ struct Machine {
   at::ScalarType dtype = at::kFloat;
   int ranks = 1;
   int ranks_a_host = 1;
-  int shard_ranks = 1;                // That share one copy of the base.
+  int shard_ranks = 1;  // That share one copy of the base.
+  int threads = 1;      // Of a rank, on the host.
+  bool has_parquet_reader = false;
   std::optional<int64_t> rank_bytes;  // Of a card. CPU ranks have no limit of their own unless one is given.
   std::optional<int64_t> host_bytes;  // For all of a host's ranks together; unset if it is not known.
 
@@ -25,6 +27,9 @@ struct Machine {
 
 // The host's memory, or the limit of this process's control group if that is less. `root` is for tests.
 int64_t host_capacity(const fs::path& root = "/");
+
+// Whether this process has read Parquet, after which Arrow's libraries stay loaded.
+bool is_parquet_reader_loaded();
 
 // Bytes in "24GiB", "80 GB" or "1.5TiB". Throws InputError that names `what`.
 int64_t parse_size(std::string_view text, std::string_view what);

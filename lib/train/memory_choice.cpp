@@ -112,8 +112,8 @@ MemoryPlan choose(const Config& config, const MemoryModel& model, bool trains) {
   const auto risk = [&](const MemoryPlan& plan) {
     return std::max(kSafe, fullness_of(model.footprint(plan), model.machine()));
   };
-  const MemoryPlan lean =
-      std::ranges::min(plans, {}, risk);  // The first that is safe, or else the least full.
+  const auto safe = std::ranges::find(plans, kSafe, risk);
+  const MemoryPlan lean = safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
   const SpareMemory spare(model.footprint(lean), model.machine());
   // The reference kernels also save every dequantized weight.
   if (trains && !config.train.gradient_checkpointing && config.distributed.kernels == KernelChoice::kFast) {
@@ -126,7 +126,8 @@ MemoryPlan choose(const Config& config, const MemoryModel& model, bool trains) {
 
 MemoryChoice MemoryChoice::make(const JobShape& job, const Config& config, const Machine& machine) {
   const MemoryModel model(job, config, machine);
-  const MemoryPlan plan = choose(config, model, job.trains);
+  MemoryPlan plan = choose(config, model, job.trains);
+  plan.tokens_per_training_sweep = model.tokens_per_training_sweep(plan);
   const Footprint footprint = model.footprint(plan);
   return {plan, footprint, model.traffic(plan), fullness_of(footprint, machine)};
 }
@@ -164,11 +165,9 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
           [](JobShape&, Config&, Machine& other) { other.dtype = at::kBFloat16; });
 
   const int64_t sides = config.train.objective == Objective::kDpo ? 2 : 1;
-  const auto longest = static_cast<uint64_t>(std::max(job.data.longest, job.data.eval_longest) / sides);
+  const auto longest = static_cast<uint64_t>(std::max(job.data.train.longest, job.data.eval.longest) / sides);
   for (auto length = static_cast<int64_t>(std::bit_ceil(longest) / 2); length >= kFewestTokens; length /= 2) {
-    const Edit cut = [&](JobShape& other, Config&, Machine&) {
-      other.data = job.data.cut_to(sides * length);
-    };
+    const Edit cut = [&](JobShape& other, Config&, Machine&) { other.data = job.data.cut_to(length, sides); };
     if (helps(fmt::format("set data.max_length={}", length), cut)) break;
   }
 

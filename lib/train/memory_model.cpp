@@ -6,43 +6,70 @@
 #include <numeric>
 
 #include "core/units.hpp"
-#include "data/packing.hpp"
 #include "device/gpu.hpp"
+#include "device/host_arena.hpp"
+#include "kernels/cpu/products.hpp"
 #include "shard/unit_layout.hpp"
+#include "train/engine.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr double kFloat = 4;
 
-// The program, its libraries and their buffers. These were measured.
+// The program, its libraries and their buffers. These were measured, and rounded up.
 constexpr double kCpuRuntime = 165 * kMiB;
+constexpr double kParquetReader = 24 * kMiB;
 constexpr double kCudaLibraries = 225 * kMiB;  // Which a CUDA build loads on CPU ranks too.
 constexpr double kMpiRuntime = 5 * kMiB;
-constexpr double kLoadingSlabs = 16 * kMiB;
-// These are allowances: CUDA's context and cuBLAS, NCCL's buffers, and the holes in LibTorch's cache.
+constexpr double kTokenizerGrowth = 20;  // Times its files' size, while they are parsed and edited.
+// These are allowances: oneDNN's generated code, CUDA's context and cuBLAS, NCCL's buffers, the holes in
+// LibTorch's cache, and a module's names and handles in all the tables that list it.
+constexpr double kOneDnnRuntime = 32 * kMiB;
 constexpr double kCardRuntime = 1024 * kMiB;
 constexpr double kNcclRuntime = 512 * kMiB;
 constexpr double kCardsHostRuntime = 1536 * kMiB;
 constexpr double kCardHoles = 0.1;
+constexpr double kModuleBytes = 12288;
+constexpr double kMallocKeepsBytes = 16 * kMiB;  // See keep_freed_memory().
 
-constexpr int64_t kAnyNumber = std::numeric_limits<int64_t>::max();
+constexpr int kMostMergeThreads = 8;
 
 double real(int64_t count) { return static_cast<double>(count); }
+
+BatchSize size_of(const ExampleShape& example, bool shares_prompts) {
+  const int64_t places = example.lengths.tokens();
+  return {real(places - (shares_prompts ? example.shared : 0)), real(places), real(example.targets),
+          example.lengths.second > 0 ? 2.0 : 1.0};
+}
+
+// With nothing known of it but its places: none is shared, and each is a target.
+BatchSize worst_size(double places) { return {places, places, places, places / 2}; }
+
+bool shares_prompts(const JobShape& job, const Config& config, double router_weight) {
+  return config.train.objective == Objective::kDpo && can_share_prompts(job.model.spec, router_weight);
+}
 
 }  // namespace
 
 int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, 0x1p62)); }
 
 MemoryModel::MemoryModel(const JobShape& job, const Config& config, const Machine& machine)
-    : machine_(machine),
-      data_(job.data),
-      costs_(TokenCosts::of(job, config, machine)),
-      trains_(job.trains),
-      networks_(config.train.objective == Objective::kDpo ? 2 : 1),
-      layers_(real(job.model.spec.layers)),
-      trained_parameters_(real(count_parameters(job.adapter))),
-      frozen_parameters_(real(job.frozen_parameters)) {
+    : job_(job),
+      machine_(machine),
+      adapters_(AdapterCosts::of(job, config, machine)),
+      training_{job.data.train, shares_prompts(job, config, config.train.router_aux_loss)},
+      scoring_{job.data.eval, shares_prompts(job, config, 0)},
+      has_reference_(job.trains && config.train.objective == Objective::kDpo),
+      balances_routers_(config.train.router_aux_loss > 0),
+      merges_(job.trains && config.output.merged),
+      descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
+                    job.data.held_bytes + adapters_.tables +
+                    (machine.has_parquet_reader ? kParquetReader : 0)) {
+  training_.costs = TokenCosts::of(job, config, machine, training_.shares_prompts);
+  scoring_.costs = scoring_.shares_prompts == training_.shares_prompts
+                       ? training_.costs
+                       : TokenCosts::of(job, config, machine, scoring_.shares_prompts);
   const BaseModel& model = job.model;
   std::vector<double> shards;
   shards.reserve(model.units.size());
@@ -57,119 +84,216 @@ MemoryModel::MemoryModel(const JobShape& job, const Config& config, const Machin
   const auto head = job.adapter.changes.find(kHeadPath);
   const bool trains_head = head != job.adapter.changes.end() && !head->second.has_only(Role::kRows);
   for (const VocabularySlice& slice : model.head) route_ += shards[slice.unit] * (trains_head ? 2 : 1);
-
-  // Two blocks' gradients are whole at a time, and the tables'.
-  std::vector<int64_t> by_layer(model.spec.layers + 1);
-  for (const Module& module : all_modules(model.spec)) {
-    const int64_t count = count_parameters(job.adapter, module.path);
-    by_layer[module.layer] += count;
-    largest_module_ = std::max(largest_module_, real(count));
-  }
-  gradient_buffers_ = real(by_layer.back() + 2 * *std::max_element(by_layer.begin(), by_layer.end() - 1));
 }
 
-MemoryModel::Load MemoryModel::load(int64_t micro_batch_tokens) const {
-  const auto [found, is_new] = loads_.try_emplace(micro_batch_tokens);
-  Load& load = found->second;
-  if (!is_new) return load;
-  load = {.tokens = data_.longest, .fullest = data_.longest};
-  for (const std::vector<int64_t>& lengths : data_.steps) {
-    for (const std::vector<int64_t>& sizes : micro_batch_sizes(lengths, machine_.ranks, micro_batch_tokens)) {
-      load.micro_batches = std::max(load.micro_batches, std::ssize(sizes));
-      load.tokens = std::max(load.tokens, std::reduce(sizes.begin(), sizes.end()));
-      for (const int64_t size : sizes) load.fullest = std::max(load.fullest, size);
+MemoryModel::Load MemoryModel::load(const Pass& pass, int64_t micro_batch_tokens,
+                                    int64_t batches_a_sweep) const {
+  const auto [found, is_new] = pass.steps.try_emplace(micro_batch_tokens);
+  const int64_t span = attention_span(job_.model.spec);
+  for (size_t step = 0; is_new && step < pass.work.steps.size(); ++step) {
+    const std::vector<ExampleShape>& examples = pass.work.steps[step];
+    std::vector<SequenceLengths> lengths(examples.size());
+    std::ranges::transform(examples, lengths.begin(), &ExampleShape::lengths);
+    // Further ranks would get nothing.
+    const int ranks = static_cast<int>(std::min<int64_t>(machine_.ranks, std::ssize(examples)));
+    Pass::Dealt& dealt = found->second.emplace_back();
+    for (const MicroBatches& batches : deal(lengths, ranks, micro_batch_tokens, span)) {
+      dealt.emplace_back();
+      for (const Slots& slots : batches) {
+        BatchSize& size = dealt.back().emplace_back();
+        for (const int64_t slot : slots) size = size + size_of(examples[slot], pass.shares_prompts);
+      }
     }
   }
-  return load;
+
+  Load most;
+  for (const Pass::Dealt& dealt : found->second) {
+    const int64_t busiest = std::ssize(*std::ranges::max_element(dealt, {}, &std::vector<BatchSize>::size));
+    const int64_t sweeps = ceil_div(busiest, batches_a_sweep);
+    most.sweeps = std::max(most.sweeps, sweeps);
+    most.batches_a_sweep = std::max(most.batches_a_sweep, ceil_div(busiest, sweeps));
+    for (const std::vector<BatchSize>& batches : dealt) {
+      std::vector<BatchSize> sums(sweeps);
+      for (int64_t i = 0; i < std::ssize(batches); ++i) {
+        most.batch.cover(batches[i]);
+        sums[i % sweeps] = sums[i % sweeps] + batches[i];
+      }
+      for (const BatchSize& sum : sums) most.sweep.cover(sum);
+      most.step.cover(std::reduce(sums.begin(), sums.end()));
+    }
+  }
+  return most;
 }
 
-MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, int64_t most_tokens) const {
-  if (!trains_) return {};
-  const double batch = real(load(plan.micro_batch_tokens).fullest);
-  const double sweep = std::min(real(most_tokens), batch * real(plan.micro_batches_per_training_sweep));
-  Held held{.kept = sweep * (plan.recompute ? layers_ * costs_.hidden : costs_.graphs)};
+// For the steps that were not dealt here, the engine holds a sweep to these places. One of their
+// micro-batches may be full, and of the examples that share the least and have the most targets.
+MemoryModel::Load MemoryModel::training_load(const MemoryPlan& plan) const {
+  Load most = load(training_, plan.micro_batch_tokens, plan.micro_batches_per_training_sweep);
+  if (training_.work.is_whole) return most;
+  const double places =
+      std::max(real(training_.work.longest), std::min(real(plan.micro_batch_tokens), most.step.places));
+  most.batch = most.batch * (places / most.batch.places);
+  for (const std::vector<ExampleShape>& step : training_.work.steps) {
+    for (const ExampleShape& example : step) {
+      const BatchSize size = size_of(example, training_.shares_prompts);
+      most.batch.cover(
+          {.tokens = places * size.tokens / size.places, .targets = places * size.targets / size.places});
+    }
+  }
+  most.sweep.cover(most.batch);
+  return most;
+}
+
+int64_t MemoryModel::tokens_per_training_sweep(const MemoryPlan& plan) const {
+  return training_.work.is_whole ? std::numeric_limits<int64_t>::max()
+                                 : std::llround(training_load(plan).sweep.places);
+}
+
+MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load) const {
+  if (!job_.trains) return {};
+  const TokenCosts& costs = training_.costs;
+  const auto& [batch, sweep, step, batches, sweeps] = load;
+  const double layers = real(job_.model.spec.layers);
+  const double hidden = costs.hidden.at(sweep);
+  // Each block's input, and the hidden states or their gradient. A graph also keeps the last output.
+  Held held{.kept = (layers + 1) * hidden};
+  if (!plan.recompute) held.kept += hidden + costs.graphs.at(sweep) + costs.graphs.fixed * real(batches - 1);
   if (plan.offload_inputs && machine_.has_cards) {
     // LibTorch's pinned pool rounds a block up to a power of two.
-    held.offloaded = layers_ * sweep / batch * std::exp2(std::ceil(std::log2(batch * costs_.hidden)));
-    held.kept = sweep * 2 * costs_.hidden;
+    held.offloaded = layers * real(batches) * std::exp2(std::ceil(std::log2(costs.hidden.at(batch))));
+    held.kept = 2 * hidden;
   }
-  const double in_a_block = networks_ * sweep * costs_.hidden + costs_.block_scratch +
-                            batch * (costs_.backward + (plan.recompute ? costs_.graph : 0));
-  const double at_the_head =
-      costs_.head_scratch + data_.target_share * (batch * costs_.logits + sweep * costs_.trained_target +
-                                                  (networks_ - 1) * sweep * costs_.scored_target);
-  held.working = std::max(in_a_block, at_the_head);
+  if (plan.offload_inputs)
+    held.kept += costs.hidden.at(machine_.has_cards ? batch : sweep);  // In both places.
+  held.kept += (costs.context + costs.embedding).at(sweep);
+  if (balances_routers_) held.kept += kFloat * sweep.places * batch.sequences;
+
+  // DPO's reference goes forward beside the policy, and is gone before the way back.
+  const double twin = has_reference_ ? 1 : 0;
+  held.working =
+      std::max({(plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
+                twin * hidden + std::max(costs.forward.at(batch), costs.beyond_graph.at(batch)),
+                (costs.trained_head + costs.scored_head * twin).at(sweep) + costs.training_head.at(batch)});
   return held;
 }
 
-MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan, int64_t most_tokens) const {
-  if (data_.eval_tokens == 0) return {};
-  const double batch = real(std::max(data_.eval_longest, std::min(most_tokens, plan.micro_batch_tokens)));
-  const double sweep =
-      std::clamp(real(most_tokens), batch, batch * real(plan.micro_batches_per_scoring_sweep));
-  return {.kept = networks_ * sweep * costs_.hidden,
-          .working = std::max(batch * costs_.forward + costs_.block_scratch,
-                              batch * data_.eval_target_share * costs_.logits + costs_.head_scratch)};
+MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
+  const Workload& work = scoring_.work;
+  if (work.tokens == 0) return {};
+  Load most = load(scoring_, plan.micro_batch_tokens, plan.micro_batches_per_scoring_sweep);
+  if (!work.is_whole) {
+    most.batch = worst_size(real(std::max(work.longest, std::min(plan.micro_batch_tokens, work.tokens))));
+    most.sweep = worst_size(
+        std::min(most.batch.places * real(plan.micro_batches_per_scoring_sweep), real(work.tokens)));
+  }
+  const TokenCosts& costs = scoring_.costs;
+  const double networks = has_reference_ ? 2 : 1;
+  const double hidden = networks * costs.hidden.at(most.sweep);
+  // The head's inputs take the place of the hidden states, a micro-batch at a time.
+  const double at_the_head = std::max(0.0, networks * costs.scored_head.at(most.sweep) - hidden) +
+                             std::max(costs.hidden.at(most.batch) * 3, costs.scoring_head.at(most.batch));
+  return {.kept = hidden + costs.context.at(most.sweep),
+          .working = std::max(costs.forward.at(most.batch), at_the_head)};
+}
+
+// What a CPU rank holds outside its arena.
+double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
+  // A thread has a matmul's panels, ours and BLAS's. While it attends over one head of one sequence, it has
+  // four copies of the keys or values, and two bands of scores.
+  constexpr double kPanels = kMiB;
+  constexpr int64_t kBandQueries = 48;
+  const AttentionShape& attention = job_.model.spec.attention;
+  const double length = real(std::max(training_.work.longest, scoring_.work.longest));
+  const double attending = std::min(machine_.threads * length,
+                                    real(attention.heads) * std::max(length, real(plan.micro_batch_tokens)));
+  const double threads =
+      machine_.threads * kPanels + attending * kFloat * real(4 * attention.head_size + 2 * kBandQueries);
+  const bool uses_one_dnn =
+      machine_.dtype != at::kFloat &&
+      kernels::cpu_multiplies_narrow(machine_.dtype == at::kHalf ? kernels::Type::kFloat16
+                                                                 : kernels::Type::kBFloat16);
+  return kCpuRuntime + (built_with_cuda() ? kCudaLibraries : 0) + (uses_one_dnn ? kOneDnnRuntime : 0) +
+         (machine_.ranks > 1 ? kMpiRuntime : 0) + threads + descriptions_;
 }
 
 Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const {
   const bool on_card = machine_.has_cards;
   const double ranks = machine_.ranks;
+  const double trains = job_.trains ? 1 : 0;
   const bool offloads_base = plan.offload_weights && on_card;
-  const double narrow_copy = machine_.dtype == at::kFloat ? 0 : 2;  // Of A and B, in the compute type.
+  const AdapterCosts& adapters = adapters_;
   const Held& peak = step.kept + step.working >= evaluation.kept + evaluation.working ? step : evaluation;
   Footprint sum{
       .base = offloads_base ? 0 : shards_,
       .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-      .adapter = (kFloat + narrow_copy) * trained_parameters_ + kFloat * frozen_parameters_,
+      .adapter = adapters.trained + adapters.reference + adapters.narrowed + adapters.frozen,
       // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
-      .optimizer =
-          trains_ ? kFloat * (3 * trained_parameters_ / ranks + gradient_buffers_ * (1 + 1 / ranks)) : 0,
+      .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
       .activations = peak.kept};
+  const double lasting = sum.base + sum.gather_buffers + sum.adapter + sum.optimizer;
 
-  // Loading, attaching, the update and a checkpoint each use the room of a step's activations.
-  const double loading = largest_unit_ + kLoadingSlabs - sum.gather_buffers - sum.adapter - sum.optimizer;
-  const double attaching = costs_.attach_scratch - sum.optimizer;
-  const double updating = trains_ && ranks > 1 ? kFloat * trained_parameters_ / ranks : 0;
-  const double gathering_state = trains_ ? kFloat * gradient_buffers_ : 0;
-  const double on_any_rank =
-      std::max({peak.kept + peak.working, loading, attaching, updating, gathering_state});
-  // The first rank collects both moments, and from a card the parameters too, once for each file. It
-  // checks each tensor for NaN with a copy and two masks.
+  // Each other phase uses the room of a step's activations, and of what does not exist then.
+  const double loading = sum.base +
+                         largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
+                         adapters.loading - lasting;
+  const double attaching = adapters.attaching - sum.optimizer;
+  const double block = trains * std::max(adapters.largest_block, adapters.table_block);
+  // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
+  // the new parameters are sent from copies.
+  const double updating = std::max(2 * block, ranks > 1 ? trains * adapters.trained / ranks : 0);
+  // Among more than two CPU ranks, Open MPI reduces through buffers of its own, of up to twice the operand.
+  // Two blocks are in flight at once, or one and the tables. malloc may keep some of that afterwards.
+  const double reducing = !on_card && ranks > 2 ? 2 * (trains * adapters.largest_block + block) : 0;
+  const double kept_by_malloc = std::min(reducing, kMallocKeepsBytes);
+  const double stepping = std::max(peak.kept + peak.working, updating) + reducing;
+  const double on_any_rank = std::max({stepping, loading, attaching});
+  // The first rank collects both moments, and from a card the parameters too, once for each file.
+  const double collected =
+      trains * (2 * adapters.trained + (on_card ? 2 * adapters.trained + adapters.reference : 0));
   const double saving =
-      trains_ ? kFloat * trained_parameters_ * (on_card ? 4 : 2) + (kFloat + 2) * largest_module_ : 0;
-  const double transient = on_card ? on_any_rank : std::max(on_any_rank, saving);
-  sum.working = transient - peak.kept;
+      collected + adapters.combined + std::max(adapters.writing, on_card ? 0 : adapters.combining);
+  // These two come before the weights load, and after they are gone.
+  const double merging = merges_ ? std::min(machine_.threads, kMostMergeThreads) * adapters.merging : 0;
+  const double unloaded = std::max(kTokenizerGrowth * real(job_.tokenizer_bytes), merging);
 
   if (on_card) {
+    const double transient = std::max(on_any_rank, adapters.combining);
+    sum.working = transient - peak.kept;
     sum.runtime = kCardRuntime + (ranks > 1 ? kNcclRuntime : 0) + kCardHoles * transient;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
-    sum.host = machine_.ranks_a_host * (kCardsHostRuntime + pinned) + saving;
-  } else {
-    sum.runtime = kCpuRuntime + (built_with_cuda() ? kCudaLibraries : 0) + (ranks > 1 ? kMpiRuntime : 0);
-    sum.host = sum.total() + (machine_.ranks_a_host - 1) * (sum.total() - transient + on_any_rank);
+    sum.host = machine_.ranks_a_host * (kCardsHostRuntime + descriptions_) +
+               std::max(machine_.ranks_a_host * pinned + saving, machine_.ranks_a_host * unloaded);
+    return sum;
   }
+  const double on_others = std::max(on_any_rank, unloaded - lasting);
+  const double transient = std::max(on_others, saving + kept_by_malloc);
+  sum.working = transient - peak.kept;
+  sum.runtime = cpu_runtime(plan) + HostArena::kIdleShare * (lasting + transient) + HostArena::kIdleBytes;
+  sum.host = sum.total() + (machine_.ranks_a_host - 1) * (sum.total() - transient + on_others);
   return sum;
 }
 
 Footprint MemoryModel::footprint(const MemoryPlan& plan) const {
-  return sum_up(plan, training(plan, load(plan.micro_batch_tokens).tokens),
-                scoring(plan, ceil_div(data_.eval_tokens, machine_.ranks)));
+  return sum_up(plan, training(plan, training_load(plan)), scoring(plan));
 }
 
 Footprint MemoryModel::footprint_when_full(const MemoryPlan& plan) const {
-  return sum_up(plan, training(plan, kAnyNumber), scoring(plan, data_.eval_tokens));
+  Load full = training_load(plan);
+  full.batches_a_sweep = plan.micro_batches_per_training_sweep;
+  full.sweep = full.batch * real(full.batches_a_sweep);
+  return sum_up(plan, training(plan, full), scoring(plan));
 }
 
 Traffic MemoryModel::traffic(const MemoryPlan& plan) const {
-  const Load step = load(plan.micro_batch_tokens);
-  const int64_t sweeps = ceil_div(step.micro_batches, plan.micro_batches_per_training_sweep);
+  const Load load = training_load(plan);
+  const double sweeps = real(load.sweeps);
   const double from_others = 1 - 1 / static_cast<double>(machine_.ranks);
-  const double offloaded = (plan.offload_weights ? real(sweeps) * route_ : 0) +
-                           (plan.offload_inputs ? 2 * real(step.tokens) * layers_ * costs_.hidden : 0);
-  return {.sweeps = sweeps,
-          .gathered = real(sweeps) * route_ * (machine_.shard_ranks - 1),
-          .adapter = real(sweeps + 1) * kFloat * trained_parameters_ * from_others,
+  const double inputs = real(job_.model.spec.layers) * training_.costs.hidden.at(load.step);
+  const double offloaded =
+      (plan.offload_weights ? sweeps * route_ : 0) + (plan.offload_inputs ? 2 * inputs : 0);
+  return {.sweeps = load.sweeps,
+          .gathered = sweeps * route_ * (machine_.shard_ranks - 1),
+          .adapter = (sweeps + 1) * adapters_.trained * from_others,
           .offload = machine_.has_cards ? offloaded : 0};
 }
 

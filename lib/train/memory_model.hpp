@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "train/adapter_costs.hpp"
 #include "train/memory_plan.hpp"
 #include "train/token_costs.hpp"
 
@@ -33,50 +34,65 @@ struct Traffic {
   double offload = 0;   // Between the host and the card, both ways.
 };
 
-// Predicts a job's memory and traffic under any MemoryPlan.
+// Bounds a job's memory, and predicts its traffic, under any MemoryPlan. The job must outlive it.
 class MemoryModel {
  public:
-  // The busiest rank's part of a step.
-  struct Load {
-    int64_t micro_batches = 0;
-    int64_t tokens = 0;
-    int64_t fullest = 0;  // The tokens of the largest micro-batch.
-  };
-
   MemoryModel(const JobShape& job, const Config& config, const Machine& machine);
 
   const Machine& machine() const { return machine_; }
-  Load load(int64_t micro_batch_tokens) const;
   Footprint footprint(const MemoryPlan& plan) const;
   // If the steps were large enough to fill every sweep.
   Footprint footprint_when_full(const MemoryPlan& plan) const;
   Traffic traffic(const MemoryPlan& plan) const;
+  // The MemoryPlan::tokens_per_training_sweep that holds every step to footprint().
+  int64_t tokens_per_training_sweep(const MemoryPlan& plan) const;
 
  private:
+  // The most that any rank has at any step.
+  struct Load {
+    BatchSize batch;
+    BatchSize sweep;
+    BatchSize step;
+    int64_t batches_a_sweep = 0;
+    int64_t sweeps = 0;
+  };
+
+  // Training or evaluation.
+  struct Pass {
+    using Dealt = std::vector<std::vector<BatchSize>>;  // [ranks][micro-batches]
+
+    const Workload& work;
+    bool shares_prompts;
+    TokenCosts costs;
+    mutable std::map<int64_t, std::vector<Dealt>> steps;  // By micro_batch_tokens.
+  };
+
   struct Held {
     double kept = 0;  // Through a sweep.
     double working = 0;
     double offloaded = 0;
   };
 
-  Held training(const MemoryPlan& plan, int64_t most_tokens) const;
-  Held scoring(const MemoryPlan& plan, int64_t most_tokens) const;
+  // Deals the steps as the engine will.
+  Load load(const Pass& pass, int64_t micro_batch_tokens, int64_t batches_a_sweep) const;
+  Load training_load(const MemoryPlan& plan) const;
+  Held training(const MemoryPlan& plan, const Load& load) const;
+  Held scoring(const MemoryPlan& plan) const;
+  double cpu_runtime(const MemoryPlan& plan) const;
   Footprint sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const;
 
+  const JobShape& job_;
   Machine machine_;
-  DataShape data_;
-  TokenCosts costs_;
-  bool trains_;
-  double networks_;  // Two under DPO.
-  double layers_;
-  double trained_parameters_;
-  double frozen_parameters_;
-  double gradient_buffers_ = 0;  // These two are in parameters.
-  double largest_module_ = 0;
+  AdapterCosts adapters_;
+  Pass training_;
+  Pass scoring_;
+  bool has_reference_;
+  bool balances_routers_;
+  bool merges_;
+  double descriptions_;  // The host's records of the modules, the tokenizer's files and the data.
   double shards_ = 0;
   double largest_unit_ = 0;
   double route_ = 0;  // This rank's shards of the units on a training sweep's route.
-  mutable std::map<int64_t, Load> loads_;
 };
 
 // Saturates.

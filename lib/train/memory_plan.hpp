@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "config/config.hpp"
 
 namespace peftrun {
@@ -12,6 +14,9 @@ struct MemoryPlan {
   int64_t micro_batch_tokens = 0;
   int64_t micro_batches_per_training_sweep = 1;
   int64_t micro_batches_per_scoring_sweep = 1;
+  // Set where a run has more steps than the planner looked at: a larger step then takes more sweeps, not more
+  // memory.
+  int64_t tokens_per_training_sweep = std::numeric_limits<int64_t>::max();
 
   // With no regard to the machine's size, which MemoryChoice has. Throws InputError for settings that exclude
   // each other.

@@ -2,130 +2,326 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/products.hpp"
+#include "shard/unit_layout.hpp"
+
 namespace peftrun {
 namespace {
 
 constexpr double kFloat = 4;
+constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
 
 double real(int64_t count) { return static_cast<double>(count); }
+Cost when(bool condition, const Cost& cost) { return condition ? cost : Cost(); }
 
-// One block's counts, in elements of the compute type. All but the weights are for one token.
-struct BlockCounts {
-  double saved = 0;
-  double in_flight = 0;
-  double unsaved_peak = 0;
-  double stacked_weights = 0;  // The largest matrix of one GEMM.
-  double largest_weight = 0;
-  bool reads_weights = false;  // DoRA does, for its norms.
+// How the device multiplies matrices, as in ops/product.cpp.
+struct Arithmetic {
+  double element;
+  bool on_cpu;
+  bool widens;  // A CPU without the 16-bit type works on float32 copies.
+
+  explicit Arithmetic(const Machine& machine)
+      : element(static_cast<double>(c10::elementSize(machine.dtype))),
+        on_cpu(!machine.has_cards),
+        widens(on_cpu && is_narrow() &&
+               !kernels::cpu_multiplies_narrow(machine.dtype == at::kHalf ? kernels::Type::kFloat16
+                                                                          : kernels::Type::kBFloat16)) {}
+
+  bool is_narrow() const { return element < kFloat; }
+
+  // What a matmul among [rows, in], [rows, out] and [out, in] takes beyond those three, whichever is its
+  // result. oneDNN may repack the weight.
+  Cost matmul(const Cost& rows, double in, double out) const {
+    if (widens) return (rows * (in + out) + kOnce * in * out) * kFloat;
+    return when(on_cpu && is_narrow(), kOnce * element * in * out);
+  }
 };
 
-// Linear layers that share an input, which `share` of the tokens pass through. Returns their outputs' width.
-double count_linears(const Modules& layers, double share, bool is_input_saved, const AdapterSpec& adapter,
-                     BlockCounts& counts) {
-  if (layers.empty()) return 0;
-  const double in = real(layers.front().in);
-  double out = 0;
-  bool saves_input = false;
-  bool rescales = false;
-  for (const Module& layer : layers) {
-    out += real(layer.out);
-    counts.largest_weight = std::max(counts.largest_weight, in * real(layer.out));
-    const auto found = adapter.changes.find(layer.path);
-    if (found == adapter.changes.end()) continue;
-    const LazyChange& change = found->second;
-    saves_input |= change.has(Role::kA) || change.has(Role::kSaved);
-    counts.reads_weights |= change.has(Role::kMagnitude);
-    if (change.has(Role::kA)) counts.saved += share * real(change.at(Role::kA).rows());
-    if (!change.has(Role::kMagnitude) && !change.has(Role::kScale)) continue;
-    rescales = true;
-    counts.saved += share * real(layer.out);  // The output before it is scaled.
+// Follows Decoder::block_forward() and its backward pass. The block's input and its output's gradient are the
+// sweep's, so they are left out.
+class BlockLedger {
+ public:
+  BlockLedger(const JobShape& job, int64_t layer, const Config& config, const Machine& machine,
+              bool shares_prompts)
+      : job_(job),
+        spec_(job.model.spec),
+        math_(machine),
+        dtype_(machine.dtype),
+        layout_(UnitLayout::of(job.model.units[layer], Storage::from(config.model, machine.dtype))),
+        drops_(job.trains && job.adapter.dropout > 0 && config.train.objective != Objective::kDpo),
+        hidden_(matrix(real(spec_.hidden))) {
+    const BlockModules block = BlockModules::of(spec_, layer);
+    save(kOnce * kNodeBytes * real(std::ssize(block.all())));
+    if (layer == 0 && (Module::positions(spec_) || spec_.family->scaled_embedding)) save(hidden_);
+    norm(block.attention_norm, hidden_);
+    locals_ = hidden_;
+    attend(block, spec_.blocks[layer].attention, shares_prompts);
+    locals_ += hidden_;
+    for (const Module& module : block.attention_out_norm) norm_of_new(module, hidden_);
+    if (!spec_.parallel_residual) save(hidden_);  // The sum with the residual.
+    norm(block.mlp_norm, hidden_);
+    locals_ += hidden_ * (spec_.parallel_residual ? 1 : 2);
+    block.router.empty() ? mlp(block.mlps.front(), {}) : experts(block);
+    for (const Module& module : block.mlp_out_norm) norm_of_new(module, hidden_);
+    if (layer + 1 == spec_.layers) norm_of_new(Module::final_norm(spec_), hidden_);
+    forward(hidden_ * 3);
   }
-  if (saves_input && !is_input_saved) counts.saved += share * in;
-  counts.stacked_weights = std::max(counts.stacked_weights, in * out);
-  // The output's gradient and the input's, with a second of each for a rescaling or for dropout.
-  const double gradients = out * (rescales ? 2 : 1) + in * (adapter.dropout > 0 ? 2 : 1);
-  counts.in_flight = std::max(counts.in_flight, share * gradients);
-  return out;
-}
 
-BlockCounts count_block(const JobShape& job, int64_t layer) {
+  Cost saved;
+  Peak unrecorded;
+  Peak recorded;
+
+ private:
+  Cost matrix(double width, const Cost& rows = kToken) const { return rows * width * math_.element; }
+  void save(const Cost& cost) { saved += cost; }
+
+  // A moment at which `live` is held beside the caller's tensors. In the backward pass, all that was saved so
+  // far is still there, and so are the block's output and the residual's gradient.
+  void forward(const Cost& live) {
+    unrecorded.add(locals_ + live);
+    recorded.add(saved + locals_ + live);
+  }
+  void backward(const Cost& live) { recorded.add(saved + hidden_ * 2 + live); }
+
+  void norm(const Module& module, const Cost& size) {
+    const bool is_trained = !job_.change(module).tensors.empty();
+    // A trained weight is applied after the kernel, and a trained bias in float32.
+    const Cost extra = when(is_trained, size + when(module.has_bias, size * (2 * kFloat / math_.element)));
+    forward(size * 2 + extra);
+    save(size * (2 * kFloat / math_.element / real(module.out)) + when(is_trained, size));
+    backward(size * 2 + extra);
+  }
+  // Where nothing else keeps the input.
+  void norm_of_new(const Module& module, const Cost& size) {
+    save(size);
+    norm(module, size);
+  }
+
+  // `input` is what is live on the way forward beside the locals, x included if it is not one of them.
+  // `gradients` is likewise for the way back. Returns the output's size.
+  Cost linear(const Modules& layers, const Cost& input, const Cost& gradients = {},
+              bool is_input_saved = false) {
+    const double in = real(layers.front().in);
+    double out = 0;
+    bool saves_input = false;
+    bool rescales = false;
+    Cost saves;
+    Peak ahead;  // The adapters' temporaries.
+    Peak back;
+    for (const Module& layer : layers) {
+      const ModuleTerms terms = ModuleTerms::of(job_, layer);
+      const double width = real(layer.out);
+      const Cost y = matrix(width);
+      out += width;
+      const bool is_trained = terms.rank > 0 || terms.ssf || terms.saved;
+      if (!is_trained && terms.frozen_count == 0) continue;
+      const bool drops = drops_ && terms.rank > 0;
+      const bool second_matmul = terms.dora && drops;
+      const int rescalings = (terms.frozen_gain ? 1 : 0) + (terms.dora && !drops ? 1 : 0) +
+                             (terms.ssf ? 1 : 0) + (terms.saved ? 1 : 0);
+      const bool is_chain = (terms.frozen_count > 0 && is_trained) || (terms.ssf && terms.rank > 0);
+      saves_input |= terms.rank > 0 || terms.saved;
+      rescales |= rescalings > 0;
+      saves += matrix(terms.rank) + when(terms.dora, y) + when(terms.ssf, y);
+
+      const Cost low_rank =
+          (kToken + kOnce * (in + width)) * 2 * kFloat * std::max(terms.rank, terms.frozen_rank);
+      const Cost both =
+          low_rank + math_.matmul(kToken, in, width) + when(drops, matrix(in)) + when(second_matmul, y);
+      // A trained weight is narrowed, and its gradient is widened again.
+      const Cost cast = when(terms.saved && math_.is_narrow(),
+                             kOnce * in * width * (math_.element + (math_.widens ? 0 : kFloat)));
+      ahead.add(both + cast + when(terms.saved, y));
+      ahead.add(when(terms.dora && math_.is_narrow(), low_rank + kOnce * kFloat * in * width));  // Its norms.
+      back.add(both + cast + kToken * kFloat * width * (1 / real(kernels::kScaleGradRows)) +
+               when(layers.size() > 1 && (is_chain || second_matmul), y) +
+               when(is_chain, y * std::min(rescalings, 2)));
+    }
+    const WeightFormat& format = layout_.slots.at(layers.front().weight()).format;
+    const bool is_view =
+        layers.size() == 1 && format.encoding == WeightEncoding::kDense && format.dense_dtype == dtype_;
+    const Cost weight = when(!is_view, kOnce * math_.element * in * out);
+    ahead.add(math_.matmul(kToken, in, out));
+    back.add(math_.matmul(kToken, in, out));
+
+    unrecorded.add(ahead, locals_ + input + weight + matrix(out));
+    save(saves);
+    recorded.add(ahead, saved + locals_ + input + weight + matrix(out));
+    save(when(saves_input && !is_input_saved, matrix(in)));
+    recorded.add(back,
+                 saved + hidden_ * 2 + gradients + weight + matrix(out) * (rescales ? 2 : 1) + matrix(in));
+    return matrix(out);
+  }
+
+  void attend(const BlockModules& block, const AttentionRule& rule, bool shares_prompts) {
+    const auto [heads, kv_heads, head_size] = spec_.attention;
+    const double queries = real(heads * head_size);
+    const double keys = real(kv_heads * head_size);
+    const double all = queries + 2 * keys;
+    const Cost qkv = linear(block.qkv, {});
+    if (spec_.family->qkv_by_head) forward(qkv * 2);
+    if (!block.qk_norms.empty()) {
+      forward(qkv * 2 + matrix(queries + keys) * 2);
+      norm_of_new(block.qk_norms[0], matrix(queries));
+      norm_of_new(block.qk_norms[1], matrix(keys));
+      backward(qkv * 2 + matrix(queries + keys));
+    }
+
+    const Cost operands = matrix(all + queries, kPlace) + kPlace * kFloat * real(heads);
+    // A CPU works in float32, and has gradients of k and v for each query head. So do a GPU's kernels, the
+    // largest of which also repeats k and v, and sums q's gradient in float32.
+    const Cost widened = when(math_.is_narrow(), kPlace * kFloat * (all + queries));
+    const Cost ahead = math_.on_cpu ? widened : matrix(3 * queries, kPlace) + score_tiles(rule);
+    const Cost back = math_.on_cpu ? kPlace * kFloat * (3 * queries + keys) + widened +
+                                         when(math_.is_narrow(), kPlace * kFloat * queries)
+                                   : kPlace * queries * (7 * math_.element + kFloat) + score_tiles(rule);
+    const Cost unshared = when(shares_prompts, qkv);
+    forward(unshared + operands + ahead);
+    save(operands);
+    backward(operands + back);
+    linear(block.attention_out, qkv + matrix(queries, kPlace) + when(shares_prompts, matrix(queries)), {},
+           /*is_input_saved=*/!shares_prompts);
+  }
+
+  // On a GPU, attention under a cap, or in float32 under a window, holds two tiles of scores.
+  Cost score_tiles(const AttentionRule& rule) const {
+    constexpr int64_t kTileQueries = 512;
+    if (rule.cap == 0 && (rule.window == 0 || dtype_ == at::kBFloat16)) return {};
+    const int64_t length = std::max(job_.data.train.longest, job_.data.eval.longest);
+    const int64_t keys = rule.window > 0 ? std::min(rule.window + kTileQueries, length) : length;
+    return kOnce * 2 * math_.element * real(spec_.attention.heads * std::min(length, kTileQueries)) *
+           real(keys);
+  }
+
+  void mlp(const MlpModules& modules, const Cost& beside) {
+    const Cost wide = linear(modules.in, beside, beside);
+    const Cost inner = matrix(real(modules.out.front().in));
+    forward(beside + wide + inner);
+    save(wide);
+    backward(beside + inner + wide);
+    linear(modules.out, beside + inner, beside);
+  }
+
+  // The routing cannot be known, so this is the worst: all tokens pick the same experts, with the most
+  // adapters.
+  void experts(const BlockModules& block) {
+    const double picks = real(spec_.experts.per_token);
+    linear(block.router, {});
+    save(kToken *
+         (2 * kFloat * real(spec_.experts.count) + 48 * picks));  // Probabilities; indices and weights.
+    const auto parameters = [&](const MlpModules& expert) {
+      int64_t count = count_parameters(job_.adapter, expert.out.front().path);
+      for (const Module& layer : expert.in) count += count_parameters(job_.adapter, layer.path);
+      return count;
+    };
+    const MlpModules& heaviest = *std::ranges::max_element(block.mlps, {}, parameters);
+    // One pick's rows are the linear layer's own to count. The others' wait as inputs or outputs, and on the
+    // way back as their gradients.
+    for (int64_t pick = 0; pick < spec_.experts.per_token; ++pick) mlp(heaviest, hidden_ * (2 * picks - 1));
+    forward(hidden_ * (3 * picks + 1));
+    save(hidden_ * picks);
+    backward(hidden_ * picks);
+  }
+
+  const JobShape& job_;
+  const ModelSpec& spec_;
+  Arithmetic math_;
+  at::ScalarType dtype_;
+  UnitLayout layout_;
+  bool drops_;
+  Cost hidden_;
+  Cost locals_;  // What block_forward() itself holds by now.
+};
+
+// Follows Sweep::embed(), score() and backward_head().
+void count_tables(const JobShape& job, const Arithmetic& math, TokenCosts& costs) {
   const ModelSpec& spec = job.model.spec;
-  const AdapterSpec& adapter = job.adapter;
-  const BlockModules block = BlockModules::of(spec, layer);
+  const double element = math.element;
   const double hidden = real(spec.hidden);
-  const double queries = real(spec.attention.heads * spec.attention.head_size);
-  BlockCounts counts;
-  const double qkv = count_linears(block.qkv, 1, false, adapter, counts);
-  count_linears(block.attention_out, 1, true, adapter, counts);
-  const double experts = count_linears(block.router, 1, false, adapter, counts);
-  const double picks = experts > 0 ? real(spec.experts.per_token) : 1;
-  const double share = picks / real(std::ssize(block.mlps));
-  double mlp_in = 0;
-  for (const MlpModules& mlp : block.mlps) {
-    mlp_in = count_linears(mlp.in, share, false, adapter, counts);
-    count_linears(mlp.out, share, false, adapter, counts);
-  }
-  const double inner = real(block.mlps.front().out.front().in);
-  const double norms = 2 + real(std::ssize(block.attention_out_norm) + std::ssize(block.mlp_out_norm));
+  const double slice = real(job.model.head.front().tokens);
+  const double narrow = math.is_narrow() ? 1 : 0;
 
-  counts.saved += norms * hidden;                                  // Each norm's input.
-  counts.saved += block.qk_norms.empty() ? 0 : qkv;                // Likewise.
-  counts.saved += picks * mlp_in;                                  // The activation's input.
-  counts.saved += experts > 0 ? picks * hidden + 2 * experts : 0;  // The experts' outputs, and the routing.
-  // Attention saves its input and output, and for each side of a pair, shared or not.
-  counts.saved = job.data.computed_share * counts.saved + qkv + queries;
-  const double mlp_flow = share * (mlp_in + inner) + (experts > 0 ? 3 * picks * hidden : 0);
-  counts.in_flight = 2 * hidden + std::max({counts.in_flight, mlp_flow, 2 * qkv});
-  counts.unsaved_peak = 5 * hidden + std::max(mlp_flow, 2 * qkv);
-  return counts;
-}
-
-// On a card, attention under a cap holds two tiles of scores.
-double score_tiles(const ModelSpec& spec, int64_t length) {
-  constexpr int64_t kTileQueries = 512;
-  int64_t keys = 0;
-  for (const BlockSpec& block : spec.blocks) {
-    const AttentionRule& rule = block.attention;
-    if (rule.cap > 0) keys = std::max(keys, rule.window > 0 ? std::min(rule.window, length) : length);
+  const Module embedding = Module::embedding(spec);
+  if (!job.change(embedding).tensors.empty()) {
+    const ModuleTerms terms = ModuleTerms::of(job, embedding);
+    costs.embedding = costs.hidden + kToken * kFloat * (terms.rank + (terms.dora ? hidden : 0));
+    // DoRA's norms run over slices of W + BA.
+    const Cost temporaries =
+        kToken * 3 * kFloat * hidden + when(terms.dora, kOnce * 3 * kFloat * slice * hidden);
+    costs.training_head.add(temporaries);
+    costs.scoring_head.add(temporaries);
   }
-  return 2 * real(spec.attention.heads * std::min(length, kTileQueries)) * real(keys);
+
+  const bool is_adapted = !job.change(Module::head(spec)).tensors.empty();
+  const ModuleTerms terms = ModuleTerms::of(job, Module::head(spec));
+  const bool has_rank = terms.rank > 0;
+  const double width = has_rank ? 2 * hidden : hidden;  // See AdaptedHead.
+  constexpr double kTargetBytes = 64;                   // Its ids, its three sums, its score and its weight.
+  costs.scored_head = kTarget * (element * width + kTargetBytes);
+  costs.trained_head =
+      costs.scored_head + kTarget * ((element + kFloat) * width + (has_rank ? (element + 1) * hidden : 0));
+
+  const Cost frozen = kOnce * element * slice * hidden;
+  const Cost floats = kOnce * kFloat * slice * hidden;
+  const Cost rows = frozen + when(is_adapted, kOnce * element * slice * width);
+  const Cost matmul = math.matmul(kTarget, width, slice);
+  const Cost logits = kTarget * element * slice;
+  // AdaptedHead::slice() holds W in float32, and with a rank W + BA, its difference from W, and the two
+  // joined.
+  const Cost adapting =
+      when(is_adapted, rows + floats * (has_rank ? 1 + narrow * 3 + (terms.dora ? 1 : 0) : 1));
+  for (Peak* peak : {&costs.scoring_head, &costs.training_head}) {
+    peak->add(adapting);
+    peak->add(rows + logits + matmul);
+  }
+  // The product that is added to the float32 sums is widened first.
+  costs.training_head.add(rows + logits + matmul +
+                          kTarget * width * (element + (math.widens ? 0 : narrow * kFloat)));
+  costs.training_head.add(kTarget * kFloat * width * (1 + narrow));
+  if (has_rank && job.adapter.dropout > 0)  // Dropout::reference() hashes in int64.
+    costs.training_head.add(kTarget * hidden * (element + 4 * sizeof(int64_t)));
+  if (!is_adapted) return;
+
+  // The second pass holds a slice's graph and its float32 gradient. slice_gradient() has the logits, the
+  // probabilities, and a mask with its float32 copy, or under a cap two more for the derivative.
+  const Cost graph = rows + kOnce * kFloat * slice * width + when(terms.dora, floats);
+  costs.training_head.add(graph + kOnce * slice * width * (element + narrow * kFloat) + matmul +
+                          kTarget * slice * (spec.logit_cap > 0 ? 4 * kFloat : 3 * kFloat + 1));
+  costs.training_head.add(graph + kOnce * narrow * slice * width * (element + kFloat) +
+                          floats * (terms.dora ? 6 : (has_rank ? 4 : 2)));
 }
 
 }  // namespace
 
-TokenCosts TokenCosts::of(const JobShape& job, const Config& config, const Machine& machine) {
+TokenCosts TokenCosts::of(const JobShape& job, const Config& config, const Machine& machine,
+                          bool shares_prompts) {
+  constexpr double kPlaceBytes = 160;  // A PackedBatch's vectors, and their copies as tensors.
   const ModelSpec& spec = job.model.spec;
-  const auto element = static_cast<double>(c10::elementSize(machine.dtype));
-  const double hidden = real(spec.hidden);
-  const int64_t length = std::max(job.data.longest, job.data.eval_longest);
-  TokenCosts costs{.hidden = element * hidden * job.data.computed_share,
-                   .trained_target = (2 * element + kFloat) * hidden,
-                   .scored_target = element * hidden};
+  const Arithmetic math(machine);
+  TokenCosts costs{.hidden = kToken * math.element * real(spec.hidden), .context = kPlace * kPlaceBytes};
+  for (const Rope& rope : spec.ropes)
+    costs.context += kPlace * 2 * kFloat * real(std::ssize(rope.frequencies));
 
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
-    BlockCounts counts = count_block(job, layer);
+    const BlockLedger block(job, layer, config, machine, shares_prompts);
+    Cost saved = block.saved;
+    Cost plain;
     if (config.distributed.kernels == KernelChoice::kReference) {
-      // Plain autograd saves about twice as much, and every score.
-      const double scores = real(spec.attention.heads * length) * kFloat / element;
-      counts.saved = 2 * counts.saved + scores;
-      counts.in_flight += 2 * scores;
-      counts.unsaved_peak += 3 * scores;
+      // An estimate: plain autograd saves float32 copies of about twice as much, every score, and the
+      // weights.
+      const double length = real(std::max(job.data.train.longest, job.data.eval.longest));
+      const Cost scores = kPlace * kFloat * real(spec.attention.heads) * length;
+      plain = scores * 3;
+      saved = saved * (2 * kFloat / math.element) + scores;
+      for (const WeightRows& rows : job.model.units[layer])
+        saved += kOnce * math.element * real(rows.count * rows.tensor.columns());
     }
-    costs.graphs += element * counts.saved;
-    costs.graph = std::max(costs.graph, element * counts.saved);
-    costs.backward = std::max(costs.backward, element * counts.in_flight);
-    costs.forward = std::max(costs.forward, element * counts.unsaved_peak);
-    const double widened = counts.reads_weights && element < kFloat ? kFloat * counts.largest_weight : 0;
-    costs.block_scratch = std::max(costs.block_scratch, element * counts.stacked_weights + widened);
-    if (counts.reads_weights || !config.model.base_adapters.empty())
-      costs.attach_scratch = std::max(costs.attach_scratch, 2 * kFloat * counts.largest_weight);
+    costs.graphs += saved;
+    costs.forward.add(block.unrecorded, plain);
+    costs.recomputed.add(block.recorded, plain + saved - block.saved);
+    costs.beyond_graph.add(block.recorded, plain - block.saved);
   }
-  if (machine.has_cards) costs.block_scratch += element * score_tiles(spec, length);
-
-  const double slice = real(job.model.head.front().tokens);
-  const bool trains_head = job.adapter.changes.contains(kHeadPath);
-  costs.logits = slice * (element + (trains_head ? 2 * kFloat : 0)) + 2 * kFloat * hidden;
-  costs.head_scratch = slice * hidden * (element + (trains_head ? 3 * kFloat : 0));
+  count_tables(job, math, costs);
   return costs;
 }
 

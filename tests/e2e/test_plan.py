@@ -1,11 +1,13 @@
 """`peftrun plan`, the `auto` settings that follow from it, and the refusal of a job that cannot fit."""
 
 import json
+import re
 import shutil
 
+import families
 import pytest
 import python_stack as stack
-from harness import DEVICE, Job, finish, hub_environment, launcher, only_error, start
+from harness import DEVICE, Float32Job, Job, Run, finish, hub_environment, launcher, only_error, start
 from mock_hub import MockHub
 from safetensors.torch import load_file
 
@@ -21,7 +23,6 @@ LLAMA_70B = {
     "max_position_embeddings": 131072,
     "torch_dtype": "bfloat16",
 }
-AUTO = {"train.gradient_checkpointing": "auto"}
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="it is about CPU ranks")
 
 
@@ -34,7 +35,7 @@ def large_job(tmp_path):
     """A config.json and nothing else."""
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "config.json").write_text(json.dumps(LLAMA_70B))
-    settings = {"model.dtype": "auto", "distributed.device": "auto", "data.train": tmp_path / "absent.jsonl", **AUTO}
+    settings = {"distributed.device": "auto", "data.train": tmp_path / "absent.jsonl"}
     return Job(tmp_path, tmp_path / "model", [], settings)
 
 
@@ -49,6 +50,42 @@ def test_the_plan_gives_what_training_then_does(tiny_model, tmp_path):
     assert planned["per_step"]["gathered_bytes"] == pytest.approx(run.column("gathered_bytes")[0], rel=0.02)
     assert planned["bytes_per_rank"] == sum(planned["parts"].values())
     assert plan(job, {"adapter.init_from": run.folder})["trainable_parameters"] == saved
+
+
+@on_cpu
+def test_the_plan_bounds_the_peak_of_dpo_over_an_adapter_with_prompts_that_are_not_shared(tmp_path):
+    # longrope keeps a pair's two prompts apart.
+    rope = {"rope_type": "longrope", "rope_theta": 50.0, "short_factor": [1.0] * 32, "long_factor": [2.0] * 32}
+    sizes = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 6, "num_attention_heads": 2}
+    config = families.tiny_config("phi3", **sizes, rope_parameters=rope, max_position_embeddings=512)
+    model = stack.make_model(tmp_path / "model", config=config)
+    earlier = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "sft", r=256, use_dora=True)
+    pairs = [{"prompt": "a" * (250 + row) + ":", "chosen": "yes", "rejected": "no"} for row in range(8)]
+    settings = {"train.objective": "dpo", "model.base_adapters": [earlier], "train.micro_batch_tokens": 8192}
+    job = Job(tmp_path, model, pairs, {**settings, "adapter.type": "dora"})
+    planned = plan(job)["bytes_per_rank"]
+    peak = float(re.search(r"held at most ([\d.]+) MiB", job.train().result.stdout)[1]) * 2**20
+    assert peak <= planned <= 1.15 * peak
+
+
+@pytest.mark.parametrize("epochs", [1, 10**6])
+def test_a_pair_that_shares_nothing_is_planned_for_among_longer_ones_that_share_much(tiny_model, tmp_path, epochs):
+    def activations(pairs):
+        settings = {"train.objective": "dpo", "train.batch_size": 1, "train.gradient_checkpointing": True}
+        return plan(Job(tmp_path, tiny_model, pairs, {**settings, "train.epochs": epochs}))["parts"]["activations"]
+
+    alike = {"prompt": "p" * 102, "chosen": "c", "rejected": "r"}
+    unlike = {"prompt": "p", "chosen": "c" * 100, "rejected": "r" * 100}
+    assert activations([alike] * 9 + [unlike]) >= activations([unlike]) > 1.3 * activations([alike])
+
+
+def test_a_run_with_too_many_steps_to_look_at_follows_the_same_curve(tiny_model, tmp_path):
+    settings = {"train.batch_size": 6, "train.micro_batch_tokens": 40, "train.schedule": "constant", "train.warmup": 0}
+    job = Float32Job(tmp_path, tiny_model, stack.token_rows(20), settings)
+    short = job.train()
+    assert plan(job, {"train.epochs": 10**6})["bytes_per_rank"] >= plan(job)["bytes_per_rank"]
+    endless = job.call("train", {"train.epochs": 10**6}, ["--stop-after", 4], ranks=2, code=75)
+    assert Run(job.output, endless).losses == pytest.approx(short.losses, abs=1e-4)
 
 
 def test_cards_are_planned_for_from_the_config_alone(large_job):
@@ -141,7 +178,7 @@ def test_auto_gives_up_speed_as_memory_shrinks(large_job):
 @on_cpu
 def test_ranks_of_unlike_hosts_choose_alike_and_continue_to_the_same_bytes(tiny_model, tmp_path):
     rows = [{"input_ids": list(range(row, row + 128))} for row in range(64)]
-    job = Job(tmp_path, tiny_model, rows, {"train.batch_size": 32, **AUTO})
+    job = Job(tmp_path, tiny_model, rows, {"train.batch_size": 32})
     roomy = plan(job, None, "--ranks", 2)
     assert not roomy["settings"]["gradient_checkpointing"]
     small = f"{roomy['bytes_per_rank']}B"
