@@ -1,5 +1,6 @@
 #include "train/job.hpp"
 
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -101,23 +102,25 @@ class JobCheck {
 
   // Without the weights' files, so that a job which cannot fit is refused before they are downloaded.
   JobShape shape(bool has_data) const {
-    const Checkpoint outline = outline_checkpoint(files_.model_config(), resized_);
-    JobShape shape{.model = BaseModel::divide(outline), .trains = trains_};
-    if (files_.adapter()) {
-      shape.adapter = adapters_.back().spec;
-      shape.adapter.dropout = job_.config.adapter.dropout;
-    } else if (trains_) {
-      shape.adapter = plan_new_adapter(job_.config, AdaptedModel(outline));
-    }
-    shape.adapter.tied_tables = spec_.tied_head;
-    outline_token_rows(shape.adapter, std::ssize(new_ids_), resized_);
+    JobShape shape{.frozen = AdaptedModel(outline_checkpoint(files_.model_config(), spec_)),
+                   .new_tokens = std::ssize(new_ids_),
+                   .trains = trains_};
     for (size_t i = 0; i < frozen_count(); ++i)
-      shape.frozen_parameters += count_parameters(adapters_[i].spec);
-    if (job_.config.train.objective == Objective::kDpo && files_.adapter())
-      shape.frozen_parameters += count_parameters(shape.adapter);
+      shape.frozen.add(bind_to_model(adapters_[i], shape.frozen).changes);
+    if (files_.adapter()) {
+      shape.adapter = bind_to_model(adapters_.back(), shape.frozen);
+      shape.adapter.dropout = job_.config.adapter.dropout;
+      freeze_base_tensors(shape.adapter, shape.frozen);
+    }
+    shape.frozen.resize_vocabulary(resized_.vocabulary);
+    if (trains_ && !files_.adapter()) shape.adapter = plan_new_adapter(job_.config, shape.frozen);
+    outline_token_rows(shape.adapter, shape.new_tokens, resized_);
+    shape.model = BaseModel::divide(shape.frozen.frozen_weights());
+    for (const auto& [name, content] : job_.tokenizer_files) shape.tokenizer_bytes += std::ssize(content);
+    const int64_t length = max_length(job_.config, {.max_positions = spec_.max_positions});
+    const bool is_uncut = length == std::numeric_limits<int32_t>::max();
     shape.data = has_data ? DataShape::of(job_.data, job_.config)
-                          : DataShape::of_full_rows(
-                                job_.config, max_length(job_.config, {.max_positions = spec_.max_positions}));
+                          : DataShape::of_full_rows(job_.config, is_uncut ? spec_.max_positions : length);
     return shape;
   }
 
