@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
+#include "device/memory.hpp"
 #include "formats/safetensors.hpp"
 #include "train/disk_space.hpp"
 #include "train/event_log.hpp"
@@ -96,7 +97,10 @@ class TrainingLoop {
       }
       if (step() == steps_) return {};
       const bool is_best = job_.config.output.keep_best && metrics_->history().best_step() == step();
-      if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) save();
+      if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) {
+        save();
+        release_freed_memory(job_.compute.device);  // The memory plan counts a save and a step apart.
+      }
       if (std::string reason = reason_to_stop(true, step_seconds_); !reason.empty()) return reason;
       display_.before_step(step());
       world_.lockstep(fmt::format("step {}", step() + 1), [&] { record(trainer_.take_step()); });
