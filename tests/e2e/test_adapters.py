@@ -7,7 +7,8 @@ import pytest
 import python_stack as stack
 import transformers
 from adapter_variants import BIASED, TABLES, TIED, TRAINING, VARIANTS, merged
-from harness import Job, peftrun, write_jsonl
+from harness import Float32Job as Job
+from harness import peftrun, write_jsonl
 from safetensors.torch import load_file
 
 TOLERANCE = 5e-4

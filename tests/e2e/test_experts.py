@@ -7,7 +7,8 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
-from harness import Job, edit_json, edit_tensors, peftrun
+from harness import Float32Job as Job
+from harness import edit_json, edit_tensors, peftrun
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(8)
@@ -103,8 +104,8 @@ def test_the_auxiliary_loss_is_transformers_by_example_however_a_step_is_dealt(m
         {**TRAINING, **PLAIN, "adapter.init_from": start, "data.shuffle": False, "train.router_aux_loss": 3},
     )
     for run in [
-        job.train({"train.gradient_checkpointing": False}),
-        job.train({"train.micro_batch_tokens": 8}, ranks=3),
+        job.train(),
+        job.train({"train.micro_batch_tokens": 8, "train.gradient_checkpointing": True}, ranks=3),
     ]:
         assert run.losses == pytest.approx(history["loss"], abs=5e-4)
         assert run.column("grad_norm") == pytest.approx(history["grad_norm"], rel=1e-3)

@@ -5,7 +5,8 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
-from harness import Job, only_error, peftrun, read_jsonl
+from harness import FLOAT32, only_error, peftrun, read_jsonl
+from harness import Float32Job as Job
 from preferences import DPO, START_LOSS, answer_log_probabilities, reference_log_probabilities, text_pairs
 from safetensors.torch import load_file
 
@@ -71,7 +72,7 @@ def test_dpo_after_sft_on_nf4_shards_has_the_sft_model_as_its_reference_after_a_
 
 
 def test_an_adapter_that_was_saved_ungathered_is_refused_and_ours_never_is(job, tiny_model, tmp_path):
-    run = job.train({"train.learning_rate": 1e-2, "data.eval": job.data}, ranks=3)
+    run = job.train({**FLOAT32, "train.learning_rate": 1e-2, "data.eval": job.data}, ranks=3)
     in_peft = stack.evaluate(stack.load_adapter(stack.load_base(tiny_model), run.folder), ROWS)
     assert in_peft == pytest.approx(run.column("eval_loss")[-1], abs=5e-4)
 

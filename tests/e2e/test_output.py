@@ -167,6 +167,6 @@ def test_ranks_that_see_different_data_are_refused(job):
 
 def test_ranks_that_are_given_different_settings_are_refused(job):
     command = ["peftrun", *job.arguments("train")]
-    result = finish(start([*launcher(2)[:-1], 1, *command, ":", "-n", 1, *command, "model.dtype=auto"]))
+    result = finish(start([*launcher(2)[:-1], 1, *command, ":", "-n", 1, *command, "model.dtype=float16"]))
     assert result.returncode == 2
     assert "its command line differs from rank 0's" in only_error(result)

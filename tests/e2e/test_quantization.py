@@ -10,7 +10,8 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import TRAINING
-from harness import Job, edit_json, edit_tensors, only_error, peftrun
+from harness import Float32Job as Job
+from harness import edit_json, edit_tensors, only_error, peftrun
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(8)
