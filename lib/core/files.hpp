@@ -44,6 +44,9 @@ class InputFile {
   int64_t size_ = 0;
 };
 
+// Unlike fs::exists, true for a link that leads nowhere, so that reading it reports the broken link.
+inline bool has_entry(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
+
 std::string read_file(const fs::path& path);
 
 // The file's text without a UTF-8 byte order mark. UTF-16 is converted.

@@ -1,8 +1,7 @@
 #include "core/meter.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
+#include <fstream>
 
 #include "core/live_line.hpp"
 #include "core/log.hpp"
@@ -113,9 +112,12 @@ void Meter::draw(const Reading& reading, int columns) {
 std::string memory_figure(int64_t bytes) { return "memory " + format_bytes(bytes); }
 
 int64_t peak_host_memory() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
+  // getrusage's peak survives exec, so under a large launcher it is the launcher's.
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;)
+    if (word == "VmHWM:") status >> kibibytes;
+  return kibibytes * 1024;
 }
 
 }  // namespace peftrun

@@ -30,8 +30,6 @@ bool is_as_written(const fs::path& folder, const std::string& name, const Checks
   return found->second == (found->second.starts_with(kSampled) ? quick_digest : file_digest)(folder / name);
 }
 
-bool has_entry(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
-
 fs::path unused_path(const fs::path& path) {
   fs::path unused = path;
   for (int copy = 2; has_entry(unused); ++copy) unused = fmt::format("{}.{}", path.string(), copy);

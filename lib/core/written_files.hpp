@@ -18,9 +18,6 @@ std::string quick_digest(const fs::path& path);
 // Whether the file is there, with the checksum that either digest gave it.
 bool is_as_written(const fs::path& folder, const std::string& name, const Checksums& checksums);
 
-// Unlike fs::exists, true for a link that leads nowhere.
-bool has_entry(const fs::path& path);
-
 // `path`, or if that is taken, the first free one of `path`.2, `path`.3, ...
 fs::path unused_path(const fs::path& path);
 

@@ -142,11 +142,6 @@ class Numbering {
 
 }  // namespace
 
-bool has_entry(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(fs::symlink_status(path, error));
-}
-
 std::string settings_text(Json settings) {
   // The default, an integer near 1e30, would be written back as a float.
   if (const Json length = settings.value("model_max_length", Json());

@@ -15,9 +15,6 @@
 
 namespace peftrun::text {
 
-// A dangling link counts, so that reading it reports the broken download.
-bool has_entry(const fs::path& path);
-
 // What to write as tokenizer_config.json.
 std::string settings_text(Json settings);
 

@@ -164,13 +164,13 @@ void overlay(StackedTokenizer& stack, const Layer& upper) {
 TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
   TokenizerFileSet files;
   for (const std::string& name : tokenizer_file_names()) {
-    if (text::has_entry(folder / name)) files[name] = read_small_file(folder / name);
+    if (has_entry(folder / name)) files[name] = read_small_file(folder / name);
   }
   return files;
 }
 
 bool has_whole_tokenizer(const fs::path& folder) {
-  return text::has_entry(folder / kMain) && text::has_entry(folder / kSettings);
+  return has_entry(folder / kMain) && has_entry(folder / kSettings);
 }
 
 StackedTokenizer stack_tokenizers(std::span<const fs::path> folders) {
@@ -191,7 +191,7 @@ StackedTokenizer stack_tokenizers(std::span<const fs::path> folders) {
 
 void add_base_vocabulary_files(TokenizerFileSet& files, const fs::path& base_folder, int64_t base_rows) {
   const auto is_lacking = [&](const char* name) {
-    return !files.contains(name) && text::has_entry(base_folder / name);
+    return !files.contains(name) && has_entry(base_folder / name);
   };
   if (!files.contains(kMain) || (!is_lacking(kSentencePiece) && !is_lacking(kVocabulary))) return;
   const TokenizerFileSet base_files = read_tokenizer_files(base_folder);
