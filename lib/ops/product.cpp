@@ -30,10 +30,18 @@ void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& rig
       .depth = left.size(1)});
 }
 
+// With AMX, oneDNN reads a row of the left factor on to a multiple of 32 values, and multiplies the surplus
+// by zero. Beside a part of a wider matrix that may be unwritten memory, and a NaN there spoils the row.
+Tensor without_gaps_in_reach(const Tensor& left) {
+  constexpr int64_t kAmxDepth = 32;
+  const bool reaches_gaps = left.is_cpu() && left.stride(0) > left.size(1) && left.size(1) % kAmxDepth != 0;
+  return reaches_gaps ? left.contiguous() : left;
+}
+
 }  // namespace
 
 Tensor product(const Tensor& left, const Tensor& right) {
-  if (!has_own_kernel(left)) return left.mm(right);
+  if (!has_own_kernel(left)) return without_gaps_in_reach(left).mm(right);
   const Tensor result = at::empty({left.size(0), right.size(1)}, at::kFloat);
   multiply_on_cpu(result, left, right, 1, /*accumulate=*/false);
   return result.to(left.scalar_type());
@@ -47,7 +55,7 @@ void add_product(const Tensor& total, const Tensor& left, const Tensor& right, d
     multiply_on_cpu(wide, left, right, scale, /*accumulate=*/true);
     if (!wide.is_same(total)) total.copy_(wide);
   } else {
-    total.addmm_(left, right, 1, scale);
+    total.addmm_(without_gaps_in_reach(left), right, 1, scale);
   }
 }
 

@@ -116,6 +116,23 @@ TEST_CASE("a matmul of transposed and strided factors matches float64, also when
   }
 }
 
+TEST_CASE("a matmul of parts of wider matrices takes nothing from the columns beside them") {
+  const Compute compute = on_device(GENERATE(at::kFloat, at::kBFloat16, at::kHalf));
+  const int64_t depth = GENERATE(17, 64, 176);
+  CAPTURE(dtype_name(compute.dtype), depth);
+  const auto among_nans = [&](int64_t rows, int64_t columns, uint64_t key) {
+    const Tensor values = exact_values({rows, columns}, key, compute);
+    return values.new_full({rows, columns + 48}, NAN).narrow(1, 8, columns).copy_(values);
+  };
+  const Tensor left = among_nans(141, depth, 1);
+  const Tensor right = among_nans(depth, 48, 2);
+  const Tensor expected = in_float64(left).mm(in_float64(right));
+  CHECK(relative_error(product(left, right), expected) < rounding_tolerance(compute.dtype));
+  const Tensor total = left.new_ones({141, 48});
+  add_product(total, left, right);
+  CHECK(relative_error(total, 1 + expected) < rounding_tolerance(compute.dtype));
+}
+
 TEST_CASE("an embedding's rows are gathered slice by slice") {
   const Tensor embedding = exact_values({150, 12}, 1, on_device());
   const TokenList tokens({149, 0, 64, 63, 64}, test_device());
