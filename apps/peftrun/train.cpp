@@ -36,8 +36,7 @@ void check_adapters_unchanged(const Job& job, World& world) {
     if (!file) return;
     throw RunError(
         "{}: it was replaced during the run. The result in {} is whole, but builds on the earlier adapter; "
-        "to "
-        "build on the new one, train again with --overwrite",
+        "to build on the new one, train again with --overwrite",
         file->string(), job.config.output.dir);
   });
 }

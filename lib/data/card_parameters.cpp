@@ -21,8 +21,7 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 [[noreturn]] void refuse(const Node& key) {
   throw InputError(
       "{}: the card's `{}: {}` changes the rows in a way that peftrun does not follow; save the data set "
-      "with "
-      "to_parquet, or read its files as they are with `files`",
+      "with to_parquet, or read its files as they are with `files`",
       key.place, key.name, key.quoted());
 }
 

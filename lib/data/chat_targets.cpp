@@ -76,8 +76,7 @@ std::vector<Span> ChatTargets::masked_spans(const Row& row, const RenderedChat& 
         if (part != source && span.end - span.begin != source.end - source.begin) {
           row.fail(
               fmt::format("the chat template rewrites the text of message {}, so flags for parts of it have "
-                          "no place; flag the "
-                          "whole message, or name those flags in data.ignore",
+                          "no place; flag the whole message, or name those flags in data.ignore",
                           i + 1));
         }
         spans.push_back(part == source ? span

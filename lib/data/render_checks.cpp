@@ -72,8 +72,7 @@ void check_keys(const Row& row, const EncodingRules& rules, const Conversation& 
         continue;
       row.fail(
           fmt::format("message {1} has the key '{0}', which the chat template does not read; move its text "
-                      "into the content, or "
-                      "to go without, set data.ignore: [{0}]",
+                      "into the content, or to go without, set data.ignore: [{0}]",
                       key, i + 1));
     }
   }

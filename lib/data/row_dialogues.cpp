@@ -94,8 +94,7 @@ void check_prompt_is_repeated(const Row& row, const EncodingRules& rules, const 
     if (from != side.end()) continue;
     row.fail(
         fmt::format("field {} starts with a question of its own, and lacks the text of field {}; correct the "
-                    "row, or to go "
-                    "without that, set data.ignore: [{}]",
+                    "row, or to go without that, set data.ignore: [{}]",
                     row.describe(answer), row.describe(prompt), prompt));
   }
 }
@@ -257,8 +256,7 @@ EncodedRow encode_chat_preference(const Row& row, const EncodingRules& rules) {
     if (side.conversation.is_answer(last) && side.conversation.losses[last].is_trained == false) {
       row.fail(
           fmt::format("message {} is flagged as not trained, but DPO scores each side's last answer; remove "
-                      "the row, or name the "
-                      "flag in data.ignore",
+                      "the row, or name the flag in data.ignore",
                       last + 1));
     }
     return tokenize_chat(row, rules, side.conversation, TrainOn::kLastResponse, side.first_answer);

@@ -43,12 +43,11 @@ void add_system(const Row& row, const EncodingRules& rules, Messages& messages) 
       messages.insert(messages.begin(), make_message("system", system));
   } else if (is_blank(first["content"])) {
     first["content"] = system;
-  } else if (!holds_text(first, system)) {
-    row.fail(
-        fmt::format("field {} differs from the system message that the conversation starts with; remove one, "
-                    "or to use the "
-                    "message, set data.ignore: [system]",
-                    row.describe("system")));
+  } else if (!holds_text(first, system) && !is_ignored(rules, "system")) {
+    row.fail(fmt::format(
+        "field {} differs from the system message that the conversation starts with; remove one, or to use "
+        "the message, set data.ignore: [system]",
+        row.describe("system")));
   }
 }
 

@@ -187,8 +187,7 @@ void check_unread_fields(const Row& row, const FormatSpec& format, const Encodin
   const bool is_one = lost.size() == 1;
   row.fail(
       fmt::format("{} {} would be lost, since the {} format does not read {} here; put {} in the example "
-                  "with data.columns "
-                  "or a source's `compose`, or leave {} out with {}",
+                  "with data.columns or a source's `compose`, or leave {} out with {}",
                   is_one ? "field" : "fields", quoted_list(lost), format.name, is_one ? "it" : "them",
                   is_one ? "it" : "them", is_one ? "it" : "them", ignore_setting(rules.ignore, lost)));
 }

@@ -100,8 +100,7 @@ std::string explain_missing(const std::string& missing, const std::set<std::stri
   if (missing == kAdapterWeights &&
       (files.contains("adapters.safetensors") || files.contains("adapters.npz"))) {
     return "it is an adapter in MLX's format, and peftrun reads PEFT's; merge it with `mlx_lm.fuse`, and "
-           "give "
-           "the result as the model";
+           "give the result as the model";
   }
   if (missing == kModelWeights || missing == kAdapterWeights) {
     return fmt::format(

@@ -140,8 +140,7 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
     if (!is_asked(omission.message) || (!is_call && omission.kind != Omission::Kind::kMessage)) continue;
     throw InputError(
         "{}: the template leaves out {} message {}, an answer; set tokenizer.chat_template to one that "
-        "prints "
-        "it",
+        "prints it",
         variant.source->name(), is_call ? "a tool call of" : "all of", omission.message + 1);
   }
 

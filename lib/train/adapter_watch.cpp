@@ -40,8 +40,7 @@ void AdapterWatch::require_intact() const {
       continue;
     throw RunError(
         "{}: it was written over while this run was using it, so nothing more was saved; put it back, and "
-        "the "
-        "same command resumes",
+        "the same command resumes",
         file.path.string());
   }
 }

@@ -80,8 +80,7 @@ std::optional<std::string> CheckpointFolders::damage(int64_t step) const {
   } catch (const std::runtime_error& unreadable) {
     throw RunError(
         "{} cannot be read just now, and was left as it is. Run again once it can be, or move it elsewhere "
-        "to "
-        "resume from an earlier one.\n{}",
+        "to resume from an earlier one.\n{}",
         folder(step).string(), unreadable.what());
   }
 }

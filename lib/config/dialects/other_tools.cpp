@@ -27,8 +27,7 @@ constexpr auto kTools = std::to_array<Tool>({
      "model.lora_rank as adapter.rank, and optimizer.lr as train.learning_rate"},
     {"an MLX config", "model", "fine_tune_type lora_parameters iters adapter_path steps_per_*",
      "write one of ours, with the model that was converted to MLX as model.path, data as data.train, iters "
-     "as "
-     "train.max_steps, and rank times scale of lora_parameters as adapter.alpha"},
+     "as train.max_steps, and rank times scale of lora_parameters as adapter.alpha"},
     {"an ms-swift config", "model", "train_type tuner_type rlhf_type split_dataset_ratio",
      "write one of ours, with model as model.path, dataset as data.train, lora_rank as adapter.rank, and "
      "target_modules as adapter.targets"},
