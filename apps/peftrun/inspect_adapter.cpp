@@ -3,7 +3,7 @@
 #include "adapter/repair.hpp"
 #include "commands.hpp"
 #include "core/log.hpp"
-#include "hub/hub.hpp"
+#include "merge/merge.hpp"
 
 namespace peftrun {
 
@@ -18,7 +18,7 @@ void run_inspect_adapter(const InspectOptions& options, World& world) {
                        kAdapterConfigFile);
     }
     const std::optional<ModelSpec> base =
-        options.base ? std::optional(read_model_spec(hub.fetch({*options.base, "", Content::kConfig})))
+        options.base ? std::optional(read_model_spec(hub.fetch(base_of(adapter, *options.base, hub))))
                      : std::nullopt;
     if (base) adapter.check_fit(*base);
 

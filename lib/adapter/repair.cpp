@@ -5,6 +5,7 @@
 
 #include "adapter/adapter_writer.hpp"
 #include "adapter/trained_base.hpp"
+#include "core/home_folder.hpp"
 #include "core/log.hpp"
 #include "core/small_file.hpp"
 #include "core/staged_folder.hpp"
@@ -31,7 +32,7 @@ bool apply_setting(const std::string& setting, AdapterSpec& spec, BaseName& base
   if (key == "rslora" && (value == "true" || value == "false")) {
     spec.rslora = value == "true";
   } else if (key == "base" && !value.empty()) {
-    base = {value, "", base.spec};
+    base = {abbreviate_home(value), "", base.spec};
   } else {
     throw InputError("--set {}: give alpha=NUMBER, rslora=true or false, or base=MODEL", setting);
   }

@@ -24,16 +24,12 @@ fs::path fetch_at_root(World& world, const std::function<fs::path()>& find) {
   return world.from_root(world.phase("check", [&] { return world.is_root() ? find().string() : ""; }));
 }
 
-// Also with --base, the hub model that the adapter names is taken at the commit that it names.
 Location locate(const MergeRequest& request, const StoredAdapter& adapter, Hub& hub) {
   if (!adapter.config) adapter.require_sound();
   const std::string& named = adapter.config->base;
   if (!request.base && named.empty())
     throw InputError("{}: its config names no base model; give one with --base", adapter.folder.string());
-  Location base{request.base ? *request.base : locate_base(named, adapter.folder), "", Content::kConfig};
-  if (base.path_or_id == named && !fs::is_directory(named))
-    base.revision = revision_for(adapter.config->revision, base, hub);
-  return base;
+  return base_of(adapter, request.base ? *request.base : locate_base(named, adapter.folder), hub);
 }
 
 fs::path fetch_base(const MergeRequest& request, const Location& base, Content content, Hub& hub) {
@@ -65,6 +61,13 @@ Rounding sum_over_ranks(const Rounding& mine, World& world) {
 }
 
 }  // namespace
+
+Location base_of(const StoredAdapter& adapter, const std::string& name, Hub& hub) {
+  Location base{name, "", Content::kConfig};
+  if (adapter.config && name == adapter.config->base && !fs::is_directory(name))
+    base.revision = revision_for(adapter.config->revision, base, hub);
+  return base;
+}
 
 std::string merge_adapter(const MergeRequest& request, int threads, World& world) {
   const Stopwatch stopwatch;

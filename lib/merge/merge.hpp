@@ -3,8 +3,10 @@
 #include <optional>
 #include <string>
 
+#include "adapter/stored_adapter.hpp"
 #include "comm/world.hpp"
 #include "config/config.hpp"
+#include "hub/hub.hpp"
 #include "merge/merge_target.hpp"
 
 namespace peftrun {
@@ -18,6 +20,10 @@ struct MergeRequest {
   bool overwrite = false;
   bool is_part_of_run = false;  // It is output.merged, under that run's lock.
 };
+
+// The config of the model `name`. If that is the hub model that the adapter names, it is at the adapter's
+// commit.
+Location base_of(const StoredAdapter& adapter, const std::string& name, Hub& hub);
 
 // Writes the adapter and its base as one plain Hugging Face folder, and returns a summary. It streams on the
 // CPU, adds in float32 and rounds once. The ranks on the root's host share the work, and the bytes do not

@@ -8,8 +8,9 @@
 #include "adapter/trained_base.hpp"
 #include "adapter/trained_rows.hpp"
 #include "core/folders.hpp"
+#include "formats/safetensors.hpp"
 #include "hub/hub.hpp"
-#include "text/tokenizer.hpp"
+#include "text/template_files.hpp"
 
 namespace peftrun {
 namespace {
@@ -22,14 +23,19 @@ bool is_weights_file(const std::string& name) {
   return weights.matches(name);
 }
 
-bool is_model_file(const fs::path& file) {
-  const std::string name = file.filename();
+bool is_model_file(const std::string& name) {
   return is_weights_file(name) || name == kConfigFile || name == "generation_config.json" ||
-         std::ranges::count(kProcessorFiles, name) > 0 ||
+         name == kNamedTemplatesFolder || std::ranges::count(kProcessorFiles, name) > 0 ||
          std::ranges::count(tokenizer_file_names(), name) > 0;
 }
 
 }  // namespace
+
+void check_edited_file(const fs::path& file) {
+  if (fs::is_empty(file)) throw InputError("{}: it is empty", file.string());
+  if (file.extension() == ".safetensors") open_safetensors(file);
+  if (file.extension() == ".json") read_json_object(file);
+}
 
 std::optional<MergeRecord> MergeRecord::read(const fs::path& folder) try {
   const std::optional<JsonFields> record = open_run_record(folder, kMergeRecordFile);
@@ -39,11 +45,15 @@ std::optional<MergeRecord> MergeRecord::read(const fs::path& folder) try {
   return std::nullopt;
 }
 
-bool MergeRecord::is_whole(const fs::path& folder) const {
-  return !checksums.empty() && std::ranges::all_of(checksums, [&](const auto& entry) {
-    const std::string& name = entry.first;
-    return is_weights_file(name) ? is_as_written(folder, name, checksums) : fs::exists(folder / name);
-  });
+bool MergeRecord::is_whole(const fs::path& folder) const try {
+  for (const auto& [name, checksum] : checksums) {
+    if (is_as_written(folder, name, checksums)) continue;
+    if (is_weights_file(name) || !fs::exists(folder / name)) return false;
+    check_edited_file(folder / name);
+  }
+  return !checksums.empty();
+} catch (const InputError&) {
+  return false;
 }
 
 void MergeRecord::remove_files(const fs::path& folder) const {
@@ -54,8 +64,20 @@ void MergeRecord::remove_files(const fs::path& folder) const {
   fs::remove(folder / kMergeRecordFile);
 }
 
-bool holds_model_files(const fs::path& folder) {
-  return std::ranges::any_of(entries_of(folder), is_model_file);
+std::vector<std::string> model_files_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  for (const fs::path& entry : entries_of(folder)) {
+    if (is_model_file(entry.filename())) names.push_back(entry.filename());
+  }
+  return names;
+}
+
+bool reads_from(const fs::path& input, const fs::path& folder) {
+  std::error_code absent;
+  const auto is_in_folder = [&](const fs::path& file) {
+    return fs::is_regular_file(file) && fs::equivalent(fs::canonical(file).parent_path(), folder, absent);
+  };
+  return fs::equivalent(input, folder, absent) || std::ranges::any_of(entries_of(input), is_in_folder);
 }
 
 MergedFolder::MergedFolder(const MergeRequest& request)
@@ -68,18 +90,12 @@ MergedFolder::MergedFolder(const MergeRequest& request)
   }
   // A job's lock on its output folder covers the merged/ in there.
   const fs::path above = (fs::absolute(request.output) / "..").lexically_normal();
-  if (!request.is_part_of_run && holds_model_files(folder) && has_entry(above / kRunRecordFile))
+  if (!request.is_part_of_run && !model_files_in(folder).empty() && has_entry(above / kRunRecordFile))
     lock_folder(above);
 }
 
 void MergedFolder::refuse_base(const fs::path& base_folder) const {
-  const auto is_in_output = [&](const fs::path& file) {
-    return fs::exists(file) && fs::canonical(file).parent_path() == staged_.path();
-  };
-  // The base's files may be links into the output.
-  if (fs::canonical(base_folder) != staged_.path() &&
-      std::ranges::none_of(entries_of(base_folder), is_in_output))
-    return;
+  if (!reads_from(base_folder, staged_.path())) return;
   throw InputError("{}: it holds the base model, which a merge never replaces; choose another folder",
                    request_.output);
 }
@@ -95,9 +111,7 @@ void MergedFolder::make_way(const std::string& adapter) const {
   // Nobody asked a run to replace the merge of another adapter.
   if (earlier && (!request_.is_part_of_run || earlier->adapter == adapter)) earlier->remove_files(folder);
   set_aside(folder, kConfigFile);
-  for (const fs::path& entry : entries_of(folder)) {
-    if (is_model_file(entry)) set_aside(folder, entry.filename());
-  }
+  for (const std::string& name : model_files_in(folder)) set_aside(folder, name);
 }
 
 void MergedFolder::commit(const fs::path& adapter_weights) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/staged_folder.hpp"
 #include "core/written_files.hpp"
@@ -24,8 +25,14 @@ struct MergeRecord {
   void remove_files(const fs::path& folder) const;
 };
 
-// Whether a loader would take any file in the folder for part of a model.
-bool holds_model_files(const fs::path& folder);
+// Users edit the small files, so one that has changed need only be readable. Throws InputError.
+void check_edited_file(const fs::path& file);
+
+// The names in the folder that a loader would take for part of a model or its tokenizer.
+std::vector<std::string> model_files_in(const fs::path& folder);
+
+// Whether the folder `input` is `folder`, or has links to files in it.
+bool reads_from(const fs::path& input, const fs::path& folder);
 
 class MergedFolder {
  public:

@@ -13,7 +13,6 @@ namespace {
 
 constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr const char* kSettingsFile = "tokenizer_config.json";
-constexpr const char* kNamedTemplatesFolder = "additional_chat_templates";
 constexpr const char* kKey = "chat_template";
 
 // One template, a list of {name, template}, or a map from names.

@@ -8,6 +8,8 @@
 
 namespace peftrun {
 
+constexpr const char* kNamedTemplatesFolder = "additional_chat_templates";
+
 struct TemplateSource {
   std::string origin;  // For messages: a file's path, or a setting.
   std::string text;

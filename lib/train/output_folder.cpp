@@ -76,18 +76,16 @@ void OutputFolder::refuse_other_run(const StoredRun& run) const {
 
 void OutputFolder::refuse_inputs() const {
   const std::string chat_template = job_.config.tokenizer.chat_template.value_or("");
-  for (const std::string& name : own_files()) {
+  for (const std::string& name : claimed_files()) {
     std::error_code absent;
     if (!fs::equivalent(chat_template, path_ / name, absent)) continue;
     throw InputError("{}: tokenizer.chat_template is a file that the run would replace; copy it elsewhere",
                      chat_template);
   }
+  std::set<fs::path> written = entries_of(checkpoints_.path());
+  written.insert({path_, path_ / kMergedFolder});
   for (const fs::path& input : job_.input_folders) {
-    const auto is_same = [&](const fs::path& read, const fs::path& written) {
-      return fs::exists(input) && fs::exists(written) && fs::equivalent(read, written);
-    };
-    if (!is_same(input, path_) && !is_same(input, path_ / kMergedFolder) &&
-        !is_same(input / "..", checkpoints_.path()))
+    if (std::ranges::none_of(written, [&](const fs::path& folder) { return reads_from(input, folder); }))
       continue;
     throw InputError(
         "{}: the run reads its model, tokenizer or first adapter from there, and would replace them; choose "
@@ -135,21 +133,22 @@ void OutputFolder::choose_checkpoint(const StoredRun& run) {
 }
 
 void OutputFolder::refuse_foreign_files() const {
-  std::vector<std::string> foreign = finished_ ? std::vector<std::string>() : own_files();
+  std::vector<std::string> foreign = finished_ ? std::vector<std::string>() : claimed_files();
   std::erase_if(foreign, [&](const std::string& name) {
     return !earlier_.is_users(name) ||
            (is_same_run_ && name == kModelCardFile && has_entry(path_ / kRunRecordFile));
   });
-  if (job_.config.output.merged && holds_model_files(path_ / kMergedFolder) && !earlier_.owns_merge() &&
+  if (job_.config.output.merged && !model_files_in(path_ / kMergedFolder).empty() && !earlier_.owns_merge() &&
       !(finished_ && earlier_.has_merge_of_adapter(/*must_be_whole=*/false)))
     foreign.emplace_back(kMergedFolder);
   if (!had_run_ && !checkpoints_.steps().empty()) foreign.emplace_back(kCheckpointsFolder);
   if (foreign.empty()) return;
-  throw InputError("{}: it holds {}, which peftrun did not write{} and would replace; move {} elsewhere{}",
-                   path_.string(), join(foreign),
-                   had_run_ ? " for this run, or which has changed since," : "",
-                   foreign.size() == 1 ? "it" : "them",
-                   is_same_run_ ? "" : ", choose another output.dir, or pass --overwrite");
+  throw InputError(
+      "{}: it holds {}, which peftrun did not write{} and which would be replaced or be loaded with the "
+      "adapter; move {} elsewhere{}",
+      path_.string(), join(foreign), had_run_ ? " for this run, or which has changed since," : "",
+      foreign.size() == 1 ? "it" : "them",
+      is_same_run_ ? "" : ", choose another output.dir, or pass --overwrite");
 }
 
 std::optional<fs::path> OutputFolder::checkpoint_to_continue() const {
@@ -160,6 +159,16 @@ std::vector<std::string> OutputFolder::own_files() const {
   std::vector<std::string> names{kAdapterWeightsFile, kAdapterConfigFile};
   for (const auto& [name, content] : job_.tokenizer_files) names.push_back(name);
   names.insert(names.end(), {kLossChartFile, kModelCardFile, kMetricsFile});
+  return names;
+}
+
+// Loaders would take another model's or tokenizer's files for part of the result, so those must go too.
+std::vector<std::string> OutputFolder::claimed_files() const {
+  std::vector<std::string> names = own_files();
+  for (const std::string& name : model_files_in(path_)) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  if (has_entry(path_ / kMergeRecordFile)) names.emplace_back(kMergeRecordFile);
   return names;
 }
 
@@ -185,7 +194,11 @@ void OutputFolder::begin() {
   }
   // Staged first: a disk that takes no file must not cost the earlier run.
   StagedFile record(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/false));
-  if (extended_from_) earlier_.keep_copy(*extended_from_);
+  // A merge that this run will not make again stays with its adapter, or where the user has moved it.
+  const bool merges = job_.config.output.merged;
+  const bool is_merge_elsewhere = fs::is_symlink(path_ / kMergedFolder);
+  if (extended_from_)
+    earlier_.keep_copy(*extended_from_, checkpoints_.folder(*extended_from_), !merges && !is_merge_elsewhere);
   for (const int64_t step : damaged_steps_) checkpoints_.set_aside(step);
   if (!step_to_continue_) {
     for (const std::string& name : earlier_.recorded().names) {
@@ -195,7 +208,7 @@ void OutputFolder::begin() {
       had_run_ ? checkpoints_.remove(step) : checkpoints_.set_aside(step);
   }
   if (!earlier_.is_own(kMetricsFile)) set_aside(path_, kMetricsFile);
-  earlier_.remove_own_merge();
+  if (merges || (!step_to_continue_ && !is_merge_elsewhere)) earlier_.remove_own_merge();
   earlier_.remove_events();
   record.commit();
   earlier_ = ResultFiles(path_, files_);
@@ -258,7 +271,9 @@ void OutputFolder::save(const AdapterSpec& adapter, const History& history) {
   files_.checksums = checksums;
   // The record vouches for the files before they appear, so that a kill leaves none that seems the user's.
   StagedFile vouching(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/false));
-  for (const auto& [name, checksum] : checksums) earlier_.clear(name);
+  for (const std::string& name : claimed_files()) {
+    if (name != kMetricsFile && !stays(name)) earlier_.clear(name);
+  }
   vouching.commit();
   for (StagedFile& file : files) file.commit();
   (*files_.checksums)[kMetricsFile] = file_digest(metrics_file());

@@ -51,6 +51,7 @@ class OutputFolder {
   void refuse_foreign_files() const;
   bool stays(const std::string& name) const;
   std::vector<std::string> own_files() const;
+  std::vector<std::string> claimed_files() const;
   std::vector<StagedFile> stage_loadable(const fs::path& folder, const AdapterSpec& adapter) const;
 
   const Job& job_;

@@ -6,21 +6,11 @@
 #include "adapter/adapter_writer.hpp"
 #include "core/log.hpp"
 #include "core/staged_folder.hpp"
-#include "formats/safetensors.hpp"
 #include "merge/merged_folder.hpp"
 #include "train/loss_chart.hpp"
 #include "train/metrics.hpp"
 
 namespace peftrun {
-namespace {
-
-// Users edit the small files, so those need only be readable.
-void check_readable(const fs::path& file) {
-  if (file.extension() == ".safetensors") open_safetensors(file);
-  if (file.extension() == ".json") read_json_object(file);
-}
-
-}  // namespace
 
 std::string merge_record_name() { return fs::path(kMergedFolder) / kMergeRecordFile; }
 
@@ -63,7 +53,7 @@ bool ResultFiles::check_adapter() const {
     }
     if (is_own(name)) continue;
     try {
-      check_readable(file);
+      check_edited_file(file);
       if (name == kAdapterWeightsFile && recorded_.checksums)
         throw InputError("{}: it does not match its checksum", file.string());
     } catch (const InputError& damage) {
@@ -72,23 +62,31 @@ bool ResultFiles::check_adapter() const {
           "saves it again from the last checkpoint.\n{}",
           file.string(), damage.what());
     }
+    if (recorded_.checksums)
+      log::warn("{} was edited after the run saved it, and is used as it is now", file.string());
   }
   return is_complete;
 }
 
-void ResultFiles::keep_copy(int64_t step) const {
-  if (!fs::exists(folder_ / kAdapterWeightsFile)) return;
+void ResultFiles::keep_copy(int64_t step, const fs::path& checkpoint, bool with_merge) const {
+  const auto source = [&](const std::string& name) {
+    return (has_entry(folder_ / name) ? folder_ : checkpoint) / name;
+  };
+  if (!fs::exists(source(kAdapterWeightsFile))) return;
   const fs::path path = unused_path(folder_ / fmt::format("finished-at-step-{}", step));
   StagedFolder copy(path, /*overwrite=*/false);
   copy.begin();
   std::vector<std::string> names = recorded_.names;
   names.emplace_back(kRunRecordFile);
   for (const std::string& name : names) {
-    if (fs::is_regular_file(folder_ / name))
-      StagedFile(copy.temporary_path() / name, read_file(folder_ / name)).commit();
+    if (fs::is_regular_file(source(name)))
+      StagedFile(copy.temporary_path() / name, read_file(source(name))).commit();
   }
   copy.commit();
-  log::info("the adapter that was finished at step {} is kept in {}", step, path.string());
+  const bool moves_merge = with_merge && owns_merge();
+  if (moves_merge) fs::rename(folder_ / kMergedFolder, path / kMergedFolder);
+  log::info("the adapter that was finished at step {} is kept in {}{}", step, path.string(),
+            moves_merge ? ", with its merge" : "");
 }
 
 void ResultFiles::clear(const std::string& name) const {
@@ -100,6 +98,7 @@ void ResultFiles::remove_own_merge() const {
   const fs::path merged = folder_ / kMergedFolder;
   const std::optional<MergeRecord> record = owns_merge() ? MergeRecord::read(merged) : std::nullopt;
   if (!record) return;
+  log::info("removing the merge of the earlier adapter from {}", merged.string());
   record->remove_files(merged);
   if (!fs::is_symlink(merged) && fs::is_empty(merged)) fs::remove(merged);
 }

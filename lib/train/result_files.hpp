@@ -32,8 +32,9 @@ class ResultFiles {
   // For a finished run: false if a file of its adapter is gone. Throws InputError if one is damaged.
   bool check_adapter() const;
 
-  // Copies a finished run's files to finished-at-step-N.
-  void keep_copy(int64_t step) const;
+  // Copies a finished run's files to finished-at-step-N, and those that are gone from that step's checkpoint.
+  // `with_merge` moves its own merge there too.
+  void keep_copy(int64_t step, const fs::path& checkpoint, bool with_merge) const;
 
   // Removes the file if it is the run's own, and sets any other aside.
   void clear(const std::string& name) const;

@@ -63,9 +63,9 @@ bool is_about(const std::string& line, std::span<const char* const> keys) {
 }
 
 std::string describe_content(const std::string& what) {
-  const bool is_of_adapters = what == "adapter" || what == "adapter_files";
-  return is_of_adapters ? "the content of model.base_adapters or adapter.init_from"
-                        : "the content of the " + what;
+  if (what.starts_with("adapter")) return "the content of model.base_adapters or adapter.init_from";
+  if (what == "base_config") return "the content of the base's config.json";
+  return "the content of the " + what;
 }
 
 RunFiles read_files(const JsonFields& record) {

@@ -59,6 +59,47 @@ def test_a_finished_run_that_is_made_longer_keeps_its_adapter_and_an_edited_card
     assert "holds tokenizer_config.json" in only_error(job.call("train", {"train.epochs": 3}, code=2))
 
 
+def test_a_longer_run_keeps_the_earlier_result_whole_and_its_merge(job, tmp_path):
+    job.call("train", {"output.merged": True})
+    first, first_merge = contents(job.output), contents(job.output / "merged")
+    for name in [WEIGHTS, "adapter_config.json"]:
+        (job.output / name).unlink()
+    job.call("train", {"train.epochs": 2})
+    assert contents(job.output / "finished-at-step-2") == first
+    assert contents(job.output / "finished-at-step-2" / "merged") == first_merge
+
+    job.call("train", {"train.epochs": 2, "output.merged": True})
+    moved = (job.output / "merged").rename(tmp_path / "moved")
+    (job.output / "merged").symlink_to(moved)
+    second_merge = contents(moved)
+    job.call("train", flags=["--overwrite"])
+    assert contents(moved) == second_merge
+
+
+def test_files_that_a_loader_would_take_for_the_results_make_way(job, tmp_path):
+    strays = ["special_tokens_map.json", "generation_config.json", "model.safetensors", "additional_chat_templates"]
+    merged = tmp_path / "merged"
+    for folder in [job.output, merged]:
+        (folder / strays[-1]).mkdir(parents=True)
+        for name in [*strays[:-1], f"{strays[-1]}/tool_use.jinja", "notes.txt"]:
+            (folder / name).write_text("{}")
+    message = only_error(job.call("train", code=2))
+    assert all(name in message for name in strays) and "notes.txt" not in message
+    job.call("train", flags=["--overwrite"])
+    peftrun("merge", job.output, "--output", merged, "--overwrite")
+    for folder in [job.output, merged]:
+        assert sorted(os.listdir(folder / "replaced")) == sorted(strays)
+
+
+def test_a_run_does_not_replace_a_base_that_it_reads_through_links(job, tmp_path):
+    job.call("train", {"output.merged": True})
+    links = tmp_path / "links"
+    links.mkdir()
+    for file in (job.output / "merged").iterdir():
+        (links / file.name).symlink_to(file)
+    assert "would replace" in only_error(job.call("train", {"model.path": links}, ["--overwrite"], code=2))
+
+
 def test_a_record_without_checksums_gives_no_right_to_remove(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "kept")
     before = contents(folder / "finished")
@@ -87,6 +128,7 @@ def test_a_finished_run_with_a_damaged_result_says_so_and_can_save_it_again(job)
         (WEIGHTS, whole[WEIGHTS][:-9]),
         (WEIGHTS, whole[WEIGHTS][:-1] + b"?"),
         ("tokenizer.json", b"{"),
+        ("tokenizer_config.json", b""),
     ]:
         (job.output / name).write_bytes(damaged)
         assert f"Move {job.output / name}" in only_error(job.call("train", merging, code=2))
@@ -95,9 +137,13 @@ def test_a_finished_run_with_a_damaged_result_says_so_and_can_save_it_again(job)
     assert "step-2" in job.call("train", merging).stderr
     assert contents(job.output)[WEIGHTS] == whole[WEIGHTS]
 
-    os.truncate(next((job.output / "merged").glob("*.safetensors")), 100)
-    job.call("train", merging)
-    assert contents(job.output / "merged") == merged
+    for pattern in ["*.safetensors", "config.json"]:
+        os.truncate(next((job.output / "merged").glob(pattern)), 100)
+        job.call("train", merging)
+        assert contents(job.output / "merged") == merged
+
+    edit_json(job.output / "adapter_config.json", lora_alpha=1)
+    assert "adapter_config.json was edited" in job.call("train").stderr
 
 
 def test_a_merge_respects_a_lock_and_keeps_the_folder_itself(job, tiny_model, tmp_path):
