@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "data/python_literal.hpp"
+#include "data/row.hpp"
 
 namespace peftrun {
 namespace {
@@ -111,7 +112,8 @@ std::string CsvRows::json_value(const Column& column, const CsvRecord& record) c
   const bool is_list = is_list_field(column.field);
   if (is_list && is_blank(cell)) return "null";
   if (!(is_list && cell.starts_with('[')) && !holds_messages(column.field, cell)) return *text;
-  if (std::optional<std::string> json = literal_as_json(cell)) return *std::move(json);
+  if (std::optional<std::string> json = literal_as_json(cell))
+    return is_list || is_conversation(parse_json(*json, records_.text().path())) ? *std::move(json) : *text;
   if (column.field != "labels")
     refuse("holds a list that is cut off or broken; write it with json.dumps, or use Parquet");
   return *text;  // Beside text, `labels` is often a column of class names, which nothing reads.

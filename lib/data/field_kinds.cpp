@@ -20,7 +20,7 @@ constexpr std::string_view kMetadataNouns =
     "repository name title author username annotator labeler rater reviewer creator owner contributor "
     "publisher license licence copyright date time timestamp datetime year month day created updated "
     "modified added published at by version revision branch language lang locale country region category "
-    "categories subcategory subcategories type kind genre topic subtopic subject theme tag keyword level "
+    "categories subcategory subcategories type kind genre topic subtopic theme tag keyword level "
     "difficulty quality grade complexity rating score rank status model generator provider ext extension "
     "encoding meta metadata stat statistics signal attribute provenance flag group cluster batch fold "
     "stage subreddit platform channel moderation doi isbn pmid qid docid number no seed tier priority "
@@ -29,7 +29,7 @@ constexpr std::string_view kMetadataNouns =
 constexpr std::string_view kLabelNouns =
     "source src origin corpus collection set dump config file label class task skill ability abilities "
     "intent field area discipline audience sentiment method strategy style format mode info annotation "
-    "teacher engine commit feedback vote verdict";
+    "subject teacher engine commit feedback vote verdict";
 constexpr std::string_view kMetadataPrefixes = "meta metadata is has num date id index warc unnamed";
 // Whole names, in their loose form. OpenAI's rows keep the request's options beside the messages.
 constexpr std::string_view kMetadataNames =
@@ -40,6 +40,7 @@ constexpr std::string_view kMetadataNames =
 constexpr std::string_view kContentNouns =
     "answer solution target output result response completion prompt question input context text system "
     "choice option mask span";
+constexpr std::string_view kAnswerNouns = "answer solution target output response completion";
 constexpr std::string_view kReasoningWords =
     "reasoning thinking think thought thoughts cot rationale scratchpad";
 
@@ -52,10 +53,12 @@ constexpr std::string_view kMediaPlaces = "url uri link path file filename name"
 // third are often scales, on which a number marks nothing.
 constexpr std::string_view kApprovals =
     "label labels ktotag ktolabel desirable isdesirable good isgood correct iscorrect accepted isaccepted "
-    "approved preferred ispreferred ischosen thumbsup liked passed issafe reward train trainable loss";
+    "approved preferred ispreferred ischosen thumbsup liked passed resolved solved issafe reward train "
+    "trainable loss";
 constexpr std::string_view kObjections =
     "undesirable isundesirable bad isbad isrejected isnegative incorrect isincorrect thumbsdown";
-constexpr std::string_view kJudgements = "rating score feedback vote verdict quality correctness preference";
+constexpr std::string_view kJudgements =
+    "rating score feedback vote verdict quality correctness preference status";
 constexpr std::string_view kBadWords =
     "false no bad negative rejected reject undesirable incorrect wrong fail failed thumbsdown down dislike";
 constexpr std::string_view kWeights = "weight sampleweight exampleweight rowweight lossweight";
@@ -129,12 +132,24 @@ bool is_wordless(const Json& leaf) {
          std::ranges::count(text, ' ') < 2;
 }
 
+// It ends as one, or has more words in lower case than a name would.
+bool is_sentence(std::string_view text, int64_t spaces) {
+  if (text.ends_with("。") || text.ends_with("？") || text.ends_with("！")) return true;
+  int plain_words = 0;
+  for (size_t i = 1; i < text.size(); ++i) {
+    const bool is_capital = text[i] >= 'A' && text[i] <= 'Z';
+    if (text[i - 1] == ' ' && is_letter(text[i]) && !is_capital) ++plain_words;
+  }
+  return plain_words >= 4 ||
+         (spaces >= 3 && std::string_view(".?!").find(text.back()) != std::string_view::npos);
+}
+
 bool is_label(const Json& leaf) {
   if (!leaf.is_string()) return true;
   const auto& text = leaf.get_ref<const std::string&>();
   const int64_t spaces = std::ranges::count(text, ' ');
   if (text.size() > 200 || spaces >= 12) return is_wordless(leaf);
-  return spaces < 3 || std::string_view(".?!").find(text.back()) == std::string_view::npos;
+  return !is_sentence(text, spaces);
 }
 
 bool is_media(const std::vector<std::string>& words, const Json& value) {
@@ -187,7 +202,8 @@ FieldKind classify_beside_tokens(std::string_view name, const std::vector<std::s
   return is_numeric_list && !is_known ? FieldKind::kContent : FieldKind::kMetadata;
 }
 
-// A table's cell, as the list that it spells.
+}  // namespace
+
 Json list_in(const Json& value) {
   if (!value.is_string() || !value.get_ref<const std::string&>().starts_with('[')) return nullptr;
   const std::optional<std::string> json = literal_as_json(value.get_ref<const std::string&>());
@@ -195,7 +211,7 @@ Json list_in(const Json& value) {
                                                                                        : Json();
 }
 
-}  // namespace
+bool names_an_answer(std::string_view name) { return is_noun_of(kAnswerNouns, words_of(name).back()); }
 
 FieldKind classify_field(std::string_view name, const Json& value, RowFormat format) {
   using enum FieldKind;

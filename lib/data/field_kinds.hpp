@@ -17,6 +17,11 @@ enum class FieldKind {
   kContent,  // Whatever may be part of the example.
 };
 
+// A table's cell, as the list that it spells; null if it spells none.
+Json list_in(const Json& value);
+
+bool names_an_answer(std::string_view name);
+
 // What a field is that the row's format does not read, by the words of its name and the shape of its value.
 FieldKind classify_field(std::string_view name, const Json& value, RowFormat format);
 

@@ -111,7 +111,8 @@ FoundFiles files_below(const fs::path& folder) {
 std::optional<fs::path> find_dangling_link(const fs::path& path) {
   fs::path start;
   for (const fs::path& segment : path) {
-    if (is_dangling(start /= segment)) return start;
+    start /= segment;
+    if (is_dangling(start)) return start;
   }
   return std::nullopt;
 }

@@ -67,8 +67,9 @@ Prompt encode_row(const std::string& file, const RawRow& raw, const Columns& col
         "the row is a conversation, which takes a chat template; leave out --raw, or if the model has none, "
         "set tokenizer.chat_template to a file or to a name such as chatml");
   } else {
-    prompt.ids =
-        tokenize_opening(row, encoding, field == "instruction" ? alpaca_prompt(row) : row.text(field));
+    if (rules.text_is_instruction) row.set("instruction", row.text(field));
+    const bool is_instruction = field == "instruction" || rules.text_is_instruction;
+    prompt.ids = tokenize_opening(row, encoding, is_instruction ? alpaca_prompt(row) : row.text(field));
   }
   if (prompt.ids.empty()) row.fail("the prompt has no tokens; give it some text");
   return prompt;

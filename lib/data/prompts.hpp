@@ -18,7 +18,8 @@ struct Prompt {
 struct PromptRules {
   EncodingRules encoding;  // Without a chat template, a text stands as it is.
   std::optional<std::string> system;
-  bool keeps_text = false;  // Only conversations take the template.
+  bool keeps_text = false;           // Only conversations take the template.
+  bool text_is_instruction = false;  // A text that takes no template goes behind Alpaca's preamble.
 };
 
 Prompt encode_prompt(const std::string& text, const std::string& place, const PromptRules& rules);

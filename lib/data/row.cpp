@@ -17,19 +17,8 @@ constexpr size_t kMaxFieldsListed = 20;
 
 constexpr std::array kStructuredFields{"messages",  "conversations",        "history",   "tools", "functions",
                                        "documents", "chat_template_kwargs", "input_ids", "labels"};
-constexpr std::array kTextOrMessagesFields{"prompt", "completion", "chosen", "rejected", "text"};
-
-// An answer may well be JSON, so text counts only if it is plainly a conversation, or one of its turns.
-bool is_conversation(const Json& value) {
-  const auto is_message = [](const Json& item) {
-    return (item.contains("role") && (item.contains("content") || item.contains("tool_calls"))) ||
-           (item.contains("from") && item.contains("value"));
-  };
-  if (value.is_array()) return !value.empty() && std::ranges::all_of(value, is_message);
-  if (!is_message(value)) return false;
-  const Json role = value.value("role", value.value("from", Json()));
-  return role.is_string() && is_word_of("user human assistant gpt", role.get<std::string>());
-}
+constexpr std::array kTextOrMessagesFields{"prompt",   "completion", "chosen",
+                                           "rejected", "text",       "conversation"};
 
 // Finds how an object spells one of its numbers: a double forgets that it was 1.50, or had twenty digits.
 class NumberSpelling final : public Json::json_sax_t {
@@ -78,6 +67,22 @@ std::string describe_value(const Json& value) {
 }
 
 }  // namespace
+
+bool is_conversation(const Json& value) {
+  const auto is_message = [](const Json& item) {
+    return (item.contains("role") && (item.contains("content") || item.contains("tool_calls"))) ||
+           (item.contains("from") && item.contains("value"));
+  };
+  const auto has_role = [](const Json& message, std::string_view roles) {
+    const Json& role = message[message.contains("role") ? "role" : "from"];
+    return role.is_string() && is_word_of(roles, loose_name(role.get_ref<const std::string&>()));
+  };
+  if (!value.is_array()) return is_message(value) && has_role(value, "user human assistant gpt");
+  return std::ranges::all_of(value, is_message) && std::ranges::any_of(value, [&](const Json& message) {
+           return has_role(message,
+                           "system user human assistant gpt chatgpt model bot functioncall toolcall");
+         });
+}
 
 Row::Row(const std::string& file, const RawRow& raw, const Columns& columns)
     : file_(&file), raw_(&raw), columns_(&columns) {

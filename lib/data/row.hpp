@@ -14,6 +14,9 @@
 
 namespace peftrun {
 
+// An answer may well be JSON, so text counts as messages only if it is plainly a conversation, or one turn.
+bool is_conversation(const Json& value);
+
 // One parsed row, whose fields are asked for by our names. Its arguments must outlive it. Errors are
 // InputError with the file and the line. Lists and messages that a table holds as text are parsed too.
 class Row {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.hpp"
+#include "data/field_kinds.hpp"
 #include "data/field_names.hpp"
 #include "data/row.hpp"
 #include "data/row_dialogues.hpp"
@@ -51,7 +52,8 @@ bool starts_with_system_message(const Json* messages) {
 void rename_system(Row& row, const EncodingRules& rules, std::set<std::string>& added) {
   if (row.columns().contains("system") || is_named_in(rules.ignore, "system")) return;
   for (const char* field : kSystemFields) {
-    const bool is_vacant = !row.has("system") || *row.find("system") == "";
+    const bool is_vacant =
+        !row.has("system") || (row.find("system")->is_string() && text_of(row, "system").empty());
     if (!is_vacant || !is_free(row, field) || (text_of(row, field).empty() && rules.chat_template == nullptr))
       continue;
     row.set("system", text_of(row, field));
@@ -60,10 +62,13 @@ void rename_system(Row& row, const EncodingRules& rules, std::set<std::string>& 
 }
 
 // The paragraphs of the context fields that hold a text, or a list of them.
-std::string gather_context(const Row& row, TextPool& known, std::set<std::string>& added) {
+std::string gather_context(Row& row, TextPool& known, std::set<std::string>& added) {
   std::string context;
   for (const char* field : kContextFields) {
     if (!row.has(field) || !is_free(row, field)) continue;
+    if (const Json list = list_in(*row.find(field));
+        list.is_array() && std::ranges::all_of(list, &Json::is_string))
+      row.set(field, list);
     const Json& value = *row.find(field);
     if (value.is_object() || !std::ranges::all_of(value, &Json::is_string) || known.holds(value)) continue;
     for (const Json& passage : value) add_paragraph(context, passage.get_ref<const std::string&>());

@@ -10,12 +10,17 @@
 #include "data/row_messages.hpp"
 #include "data/row_tokens.hpp"
 #include "data/tokenized_rows.hpp"
+#include "text/unicode.hpp"
 
 namespace peftrun {
 namespace {
 
 EncodedRow encode_text(const Row& row, const EncodingRules& rules) {
-  return tokenize_text(row, rules, row.text("text"), 0);
+  const std::string text = row.text("text");
+  EncodedRow encoded = tokenize_text(row, rules, text, 0);
+  // A blank row would teach the model to stop at once. Without targets it is dropped, and counted.
+  if (text::skip_white_space(text, 0) == text.size()) std::ranges::fill(encoded.labels, kIgnoreLabel);
+  return encoded;
 }
 
 EncodedRow encode_completion(const Row& row, const EncodingRules& rules) {
@@ -112,8 +117,8 @@ const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, co
   if (spec == nullptr) {
     row.fail(
         fmt::format("the row has {}, but no text, messages, instruction and output, prompt and completion, "
-                    "or input_ids; name its fields with "
-                    "data.columns: {{prompt: FIELD, completion: FIELD}} or {{text: FIELD}}",
+                    "or input_ids; name its fields with data.columns: {{prompt: FIELD, completion: FIELD}}, "
+                    "{{messages: FIELD}} or {{text: FIELD}}",
                     row.describe_fields()));
   }
   if (needs_pairs == (spec->format == RowFormat::kPreference)) return *spec;
@@ -130,10 +135,12 @@ Columns with_usual_names(RowFormat wanted, const EncodingRules& rules, const Row
   const auto is_whole = [&](const FormatSpec& spec) { return std::ranges::all_of(spec.fields, is_there); };
   const bool has_format = wanted == RowFormat::kAuto ? std::ranges::any_of(formats(), is_whole)
                                                      : wanted != RowFormat::kAlpaca || row.has("output");
-  const std::string question = row.has("instruction") ? "instruction" : "question";
-  if (has_format || !columns.empty() || rules.objective != Objective::kSft || ignores_others(rules.ignore) ||
-      !row.has(question) || !row.has("response"))
+  if (has_format || !columns.empty() || rules.objective != Objective::kSft || ignores_others(rules.ignore))
     return columns;
+  if (wanted == RowFormat::kAuto && holds_messages(row, "conversation"))
+    return {{"messages", "conversation"}};
+  const std::string question = row.has("instruction") ? "instruction" : "question";
+  if (!row.has(question) || !row.has("response")) return columns;
   if (question != "instruction") columns["instruction"] = question;
   columns["output"] = "response";
   return columns;

@@ -86,12 +86,7 @@ bool holds_messages(const Row& row, const std::string& field) {
   if (value == nullptr || !value->is_string()) return value != nullptr && value->is_structured();
   const std::string_view spelled = value->get_ref<const std::string&>();
   if (!spelled.substr(text::skip_white_space(spelled, 0)).starts_with('[')) return false;
-  // An answer may well be JSON, so text counts only if it is plainly a conversation.
-  const OrderedJson list = unwrapped(value->get<std::string>(), row);
-  return list.is_array() && !list.empty() && std::ranges::all_of(list, [](const OrderedJson& item) {
-           return (item.contains("role") && (item.contains("content") || item.contains("tool_calls"))) ||
-                  (item.contains("from") && item.contains("value"));
-         });
+  return is_conversation(Json(unwrapped(value->get<std::string>(), row)));
 }
 
 OrderedJson read_tools(const Row& row, const EncodingRules& rules) {

@@ -22,7 +22,7 @@ constexpr std::array kLossMasks{
 // An empty cell of a table counts as absent.
 bool has_list(const Row& row, const char* field) {
   const Json* value = row.find(field);
-  return value != nullptr && *value != "";
+  return value != nullptr && (!value->is_string() || !value->get_ref<const std::string&>().empty());
 }
 
 void check_length(const Row& row, const char* field, size_t entries, size_t tokens, const char* each) {

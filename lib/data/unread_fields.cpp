@@ -44,6 +44,9 @@ class FieldCheck {
     for (const auto& [name, value] : row.fields()) {
       if (is_used(name)) used_.add(value);
     }
+    for (const char* field : {"messages", "conversations", "output", "completion", "chosen", "rejected"}) {
+      if (format.reads(field) && row.has(field)) add_answers(*row.find(field));
+    }
   }
 
   bool is_used(const std::string& name) const {
@@ -69,7 +72,7 @@ class FieldCheck {
              "remove such rows, or make pairs of them for DPO. If it means something else");
     }
     if (kind == FieldKind::kWeight &&
-        !(rules_.objective == Objective::kDpo && ignores_others(rules_.ignore))) {
+        (rules_.objective != Objective::kDpo || !ignores_others(rules_.ignore))) {
       refuse(fmt::format("is {}, but rows cannot be weighted", value.dump()),
              "remove or repeat such rows, or give their file a `fraction`. To train on all alike");
     }
@@ -86,10 +89,40 @@ class FieldCheck {
     if (is_moot(loose)) return false;
     // Any long text has the digits of a mask.
     if (value.is_array() && !value.front().is_string() && !value.front().is_structured()) return true;
+    if (names_an_answer(name) && value.is_primitive()) return !is_in_an_answer(value);
     return !is_repeated(value) && !is_rendering(loose, value);
   }
 
  private:
+  // A question often has the words of its answer, and does not teach it for that.
+  bool is_in_an_answer(const Json& value) {
+    if (format_.format == RowFormat::kText)
+      return ends_text(value.is_string() ? value.get<std::string>() : value.dump());
+    return answers_.holds(value);
+  }
+
+  // But for punctuation and markup such as </s>.
+  bool ends_text(const std::string& answer) {
+    if (!text_) text_ = loose_name(row_.text("text"));
+    constexpr size_t kLongestEnding = 32;
+    const std::string wanted = loose_name(answer);
+    const std::string_view tail = std::string_view(*text_).substr(
+        text_->size() - std::min(text_->size(), wanted.size() + kLongestEnding));
+    const size_t at = tail.rfind(wanted);
+    if (at == std::string_view::npos) return false;
+    const size_t next = tail.find_first_not_of(".!\"')*$}", at + wanted.size());
+    return next == std::string_view::npos || tail[next] == '<' || tail[next] == '[';
+  }
+
+  void add_answers(const Json& value) {
+    if (!value.is_array()) return answers_.add(value);
+    for (const Json& message : value) {
+      const Json role = message.is_object() ? message.value("role", message.value("from", Json())) : Json();
+      if (!role.is_string() || !is_word_of("user human system", loose_name(role.get<std::string>())))
+        answers_.add(message);
+    }
+  }
+
   // A class such as "negative" may be both the label and the answer.
   bool is_the_answer(const Json& value) const {
     return value.is_string() && is_word_of("negative no", loose_name(value.get<std::string>())) &&
@@ -124,6 +157,8 @@ class FieldCheck {
   const FormatSpec& format_;
   const EncodingRules& rules_;
   TextPool used_;
+  TextPool answers_;
+  std::optional<std::string> text_;  // A `text` row's, in its loose form.
 };
 
 }  // namespace

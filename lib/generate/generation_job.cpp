@@ -98,15 +98,17 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
                                    const TrainedRows& rows, const TextTools& text, const ModelSpec& spec) {
   const bool asks_for_chat =
       request.chat || request.system || config.origins.contains("tokenizer.chat_template");
-  const PromptRules rules{.encoding = {.tokenizer = text.tokenizer,
-                                       .chat_template = request.raw ? nullptr : text.chat_template,
-                                       .vocabulary = spec.vocabulary,
-                                       .empty_system = config.data.empty_system && !request.system &&
-                                                       has_system_turn(text.chat_template),
-                                       .reasoning = config.data.reasoning,
-                                       .ignore = config.data.ignore},
-                          .system = request.system,
-                          .keeps_text = !asks_for_chat && !rows.chat_template.value_or(true)};
+  const PromptRules rules{
+      .encoding = {.tokenizer = text.tokenizer,
+                   .chat_template = request.raw ? nullptr : text.chat_template,
+                   .vocabulary = spec.vocabulary,
+                   .empty_system =
+                       config.data.empty_system && !request.system && has_system_turn(text.chat_template),
+                   .reasoning = config.data.reasoning,
+                   .ignore = config.data.ignore},
+      .system = request.system,
+      .keeps_text = !asks_for_chat && !rows.chat_template.value_or(true),
+      .text_is_instruction = !request.raw && rows.format == "alpaca" && rows.chat_template == false};
   if (!request.raw && text.chat_template == nullptr) {
     if (request.system) {
       throw InputError(
@@ -114,6 +116,11 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
           "tokenizer.chat_template");
     }
     if (request.chat) throw InputError("--chat: the model has no chat template; set tokenizer.chat_template");
+  }
+  if (rules.text_is_instruction && !asks_for_chat) {
+    log::info(
+        "training put instructions behind Alpaca's preamble, so a text goes there too; --raw leaves it out");
+  } else if (!request.raw && text.chat_template == nullptr) {
     log::info("there is no chat template, so the prompt stands as it is");
   } else if (!request.raw && rules.keeps_text) {
     log::info("training used {} rows without the chat template, so a text stands as it is; --chat applies it",

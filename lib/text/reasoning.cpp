@@ -27,18 +27,49 @@ constexpr Tags kTags[]{
     {"<|channel>thought", "<channel|>"},
 };
 
+// Whether the tag at `at` is spoken of: in quotes, or as a word within a sentence.
+bool is_mention(std::string_view answer, size_t at, std::string_view tag) {
+  const std::string_view after = answer.substr(at + tag.size());
+  if (at == 0 || after.empty()) return false;
+  const auto is_among = [](char letter, std::string_view letters) {
+    return letters.find(letter) != kNowhere;
+  };
+  const auto is_lower_case = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  if (is_among(answer[at - 1], "`'\"")) return after.front() == answer[at - 1];
+  return at > 1 && answer[at - 1] == ' ' && is_lower_case(answer[at - 2]) &&
+         (is_among(after.front(), ",.;:)") ||
+          (after.size() > 1 && after[0] == ' ' && is_lower_case(after[1])));
+}
+
+size_t find_tag(std::string_view answer, std::string_view tag, size_t from) {
+  size_t at = answer.find(tag, from);
+  while (at != kNowhere && is_mention(answer, at, tag)) at = answer.find(tag, at + 1);
+  return at;
+}
+
+// An open block must end somewhere, so what looks like a mention serves if nothing else does.
+size_t find_end(std::string_view answer, const Tags& tags, size_t open) {
+  const size_t next = open == kNowhere ? kNowhere : find_tag(answer, tags.open, open + 1);
+  const size_t close = find_tag(answer.substr(0, next), tags.close, open);
+  return close != kNowhere ? close : answer.find(tags.close, open);
+}
+
 std::vector<Span> find_blocks(std::string_view answer, const Tags& tags) {
   std::vector<Span> blocks;
-  size_t close = answer.find(tags.close);
-  size_t open = answer.find(tags.open);
+  size_t open = find_tag(answer, tags.open, 0);
+  size_t close = find_tag(answer, tags.close, 0);
+  if (open > close) {
+    open = 0;
+  } else {
+    close = find_end(answer, tags, open);
+  }
   if (close == kNowhere && open == skip_white_space(answer, 0)) return {{0, answer.size()}};
-  if (open > close) open = 0;
   while (close != kNowhere) {
     const size_t end = skip_white_space(answer, close + tags.close.size());
     const bool is_first = blocks.empty() && open == skip_white_space(answer, 0);
     blocks.push_back({is_first ? 0 : open, end});
-    open = answer.find(tags.open, end);
-    close = answer.find(tags.close, open);
+    open = find_tag(answer, tags.open, end);
+    close = find_end(answer, tags, open);
   }
   return blocks;
 }

@@ -19,7 +19,8 @@ bool is_reasoning_key(std::string_view key);
 size_t leading_reasoning_tag(std::string_view text);
 
 // Each block with its tags and the white space after it, in order. The first may lack its opening tag, which
-// a prompt held, or its closing tag, where generation was cut off.
+// a prompt held, or its closing tag, where generation was cut off. A tag that the answer only speaks of is
+// text.
 std::vector<Span> find_reasoning(std::string_view answer);
 
 std::string without_reasoning(std::string_view answer);

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kSampleSteps = jinja::kMaxSteps / 50;
 
 constexpr std::string_view kFunction = "sample_function";
-constexpr std::string_view kArguments = R"({"a":  "b"})";
+constexpr std::string_view kArguments = R"({"key":  "sample_value"})";
 
 OrderedJson message(const char* role, const OrderedJson& content) {
   return {{"role", role}, {"content", content}};
@@ -76,8 +76,11 @@ TemplateProbes TemplateProbes::run(const jinja::Template& source, const jinja::E
   needs.wrapped_tools = source.mentions("tools") && !prints(sample_tools(false), kFunction) &&
                         prints(sample_tools(true), kFunction);
   // OpenAI's rows give a call's arguments as JSON text, which most templates would quote a second time.
-  probes.parses_arguments =
-      !prints(sample_call(needs.null_beside_calls ? OrderedJson() : OrderedJson("")), kArguments);
+  // Gemma 4's prints the text as it is, but its model knows only the notation that it gives to an object.
+  const Conversation call = sample_call(needs.null_beside_calls ? OrderedJson() : OrderedJson(""));
+  const bool has_own_notation =
+      prints(call, "sample_value", true) && !prints(call, R"("key":)", true) && !prints(call, "'key':", true);
+  probes.parses_arguments = has_own_notation || !prints(call, kArguments);
   return probes;
 }
 

@@ -219,8 +219,8 @@ def test_axolotls_prompt_formats(chat_model, tmp_path):
         ({"type": own}, {"the q": "Q", "system": "T", "a": "A"}),
         (spelled, {"talk": [{"who": "me", "says": "Q"}, {"who": "it", "says": "A"}]}),
         (
-            {"type": "chat_template", **shared},
-            {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]},
+            {"type": "chat_template", "message_field_training": "train", **shared},
+            {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A", "train": True}]},
         ),
         (
             {"type": "chat_template", "drop_system_message": True},

@@ -34,6 +34,14 @@ def test_generate_puts_a_prompt_as_the_training_rows_were(chat_model, tmp_path, 
         assert prompt_tokens(adapter, "--chat") == templated
 
 
+def test_generate_puts_a_prompt_behind_the_preamble_that_instructions_had(tiny_model, tmp_path):
+    job = Job(tmp_path, tiny_model, [{"instruction": "Hi", "output": "Two."}], {"data.max_length": 256})
+    (row,) = json.loads(job.call("preview", flags=["--json"]).stdout)["rows"]
+    adapter = job.train().folder
+    assert prompt_tokens(adapter) == row["labels"].count(-100)
+    assert prompt_tokens(adapter, "--raw") == len(AutoTokenizer.from_pretrained(tiny_model)("Hi")["input_ids"])
+
+
 def test_dpo_from_a_chat_adapter_uses_its_template(chat_model, tmp_path):
     job = Job(tmp_path, chat_model, [{"messages": [user("One?"), answer("Two.")]}])
     tuned = job.train().folder
@@ -70,6 +78,7 @@ def test_later_commands_take_the_base_at_the_commit_that_was_trained_on(job, tin
         assert job.evaluate({"model.path": job.output}, env=elsewhere) == pytest.approx(expected, abs=1e-4)
         peftrun("merge", job.output, "--output", tmp_path / "merged", env=elsewhere)
         assert json.loads((tmp_path / "merged" / "config.json").read_text())["rms_norm_eps"] != 0.5
+        assert first in peftrun("inspect-adapter", job.output, "--base", "org/tiny", env=elsewhere).stderr
 
         job.call("train", by_id, ["--overwrite"], env=env)
         assert json.loads((job.output / "peftrun.json").read_text())["base"]["commit"] == second

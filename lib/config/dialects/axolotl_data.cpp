@@ -12,7 +12,9 @@ namespace {
 constexpr Lacking kEntryLacking{
     "roles_to_train=assistant|gpt train_on_eos=turn train_on_eot=turn field_thinking=reasoning_content "
     "template_thinking_key=reasoning_content field_system=system field_human=human field_model=gpt weight=1 "
-    "message_field_training* split_thinking input_transform input_format logprobs_field"};
+    "message_field_training=train|training|trainable "
+    "message_field_training_detail=train_detail|train_details|training_detail|training_details "
+    "split_thinking input_transform input_format logprobs_field"};
 
 void translate_tokenizer(Keys& keys, Objective objective, Translation& out) {
   out.copy("tokenizer.path", keys.take("tokenizer_config"));
@@ -48,9 +50,10 @@ bool has_splits(const Keys& entry) {
   if (!path || entry.peek("data_files data_dir")) return false;
   std::error_code absent;
   const std::filesystem::path name = path->text();
-  return std::filesystem::is_directory(name, absent) ||
-         !(std::filesystem::exists(name, absent) || path->text().find('*') != std::string::npos ||
-           is_listed(name.extension().string(), ".json* .ndjson .csv .tsv .txt .parquet .gz"));
+  const bool names_files = std::filesystem::exists(name, absent) ||
+                           path->text().find('*') != std::string::npos ||
+                           is_listed(name.extension().string(), ".json* .ndjson .csv .tsv .txt .parquet .gz");
+  return std::filesystem::is_directory(name, absent) || !names_files;
 }
 
 OrderedJson read_datasets(Keys& keys, const Value& list, Objective objective, AxolotlTemplates& templates) {

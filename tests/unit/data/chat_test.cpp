@@ -194,6 +194,18 @@ TEST_CASE_METHOD(Chat, "tools and their calls keep the order of their keys, in e
   CHECK_THAT(error(json(row)), ContainsSubstring("leaves out a tool call"));
 }
 
+TEST_CASE_METHOD(Chat, "arguments in JSON text get the template's own notation, where it has one") {
+  const std::string row =
+      asked(R"({'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': '{\'x\':\'v\'}'}]})");
+  const auto with = [&](const std::string& for_object) {
+    return shown(row, {printing("{{ m.content }}{% for c in m.tool_calls %}{% set a = c.function.arguments %}"
+                                "{{ c.function.name }}{{ a if a is string else " +
+                                for_object + " }}{% endfor %}")});
+  };
+  CHECK(with("a | items | first | join('=')") == "u:q</s>a:«fx=v</s>»");
+  CHECK(with("a | tojson") == R"(u:q</s>a:«f{"x":"v"}</s>»)");
+}
+
 TEST_CASE_METHOD(Chat, "alpaca rows") {
   CHECK(
       shown("{'instruction': 'q', 'input': 'i', 'output': 'r', 'history': [['o', 'p']], 'text': 'q i r'}") ==

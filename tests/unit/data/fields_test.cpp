@@ -108,6 +108,10 @@ TEST_CASE_METHOD(Fields, "what may be content is refused in any row, with the se
       {"answer", "42"},
       {"choices", "['Rain', 'Snow']"},
       {"source", "'It rained all night long.'"},
+      {"source", "'It rained all night long'"},
+      {"source", "'下了一夜的雨。'"},
+      {"subject", "'My street is wet, please explain.'"},
+      {"final_answer", "'why'"},
       {"text", "'Rain fell on the hills.'"},
       {"context", "{'page': 'It poured.'}"},
       {"loss_mask", "[0, 1]"},
@@ -119,6 +123,39 @@ TEST_CASE_METHOD(Fields, "what may be content is refused in any row, with the se
                                 ContainsSubstring(fmt::format("data.ignore: [{}]", name)));
   CHECK(shown(rows, {fmt::format("data.ignore=[{}]", name)}) == kShown);
   CHECK(shown(rows, {kAll}) == kShown);
+}
+
+TEST_CASE_METHOD(Fields, "an answer beside a text is a repeat only where the text ends with it") {
+  CHECK(shown("{'text': 'Wet or dry? Wet.</s>', 'answer': 'wet'}") == "<s>«Wet or dry? Wet.</s>»");
+  CHECK_THAT(refusal("{'text': 'Wet or dry?', 'answer': 'wet'}"),
+             ContainsSubstring("'answer' would be lost"));
+  CHECK_THAT(refusal("{'text': 'Wet or dry?', 'answer': 'dry'}"),
+             ContainsSubstring("'answer' would be lost"));
+}
+
+TEST_CASE_METHOD(Fields, "a blank text is no example") {
+  CHECK(load(json("{'text': ''}\n{'text': 'a'}\n{'text': ' \\n'}\n")).train.size() == 1);
+}
+
+TEST_CASE_METHOD(Fields, "fields are known by what they hold") {
+  CHECK(shown("{'conversation': " + kTurns + "}") == kShown);
+  CHECK(shown_as_is(R"({"prompt": "q", "completion": "[{\"from\": \"A\", \"value\": 5}]"})") ==
+        R"(<s>q«[{"from": "A", "value": 5}]</s>»)");
+  CHECK(shown_as_is(R"({"prompt": "q", "completion": "r", "contexts": "['a', 'b']"})") ==
+        "<s>a\n\nb\n\nq«r</s>»");
+}
+
+TEST_CASE_METHOD(Fields, "dropping reasoning spares an answer that speaks of its tags") {
+  const auto [given, kept] = GENERATE(values<Case>({
+      {"It ends with </think>, always", "It ends with </think>, always"},
+      {"Split at `</think>` first", "Split at `</think>` first"},
+      {"Put it in <think> and </think> tags", "Put it in <think> and </think> tags"},
+      {"<think>I close with </think> later</think>\\nOk", "Ok"},
+      {"<think> let me see </think> ok", "ok"},
+      {"Hm. </think> Use `<think>`", "Use `<think>`"},
+  }));
+  CHECK(shown(fmt::format("{{'prompt': 'q', 'completion': '{}'}}", given), {"data.reasoning=drop"}) ==
+        fmt::format("<s>q«{}</s>»", kept));
 }
 
 TEST_CASE_METHOD(Fields, "other settings that settle a field") {
@@ -147,6 +184,8 @@ TEST_CASE_METHOD(Fields, "bad answers, weights and media are refused unless they
       {"is_correct", "'0'", "marks the answer as bad"},
       {"reward", "-1.0", "marks the answer as bad"},
       {"feedback", "'thumbs_down'", "marks the answer as bad"},
+      {"resolved", "false", "marks the answer as bad"},
+      {"status", "'rejected'", "marks the answer as bad"},
       {"rejected", "true", "marks the answer as bad"},
       {"weight", "0", "cannot be weighted"},
       {"sample_weight", "'2.5'", "cannot be weighted"},
