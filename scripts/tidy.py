@@ -8,12 +8,16 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^\s*#\s*(?:include|define HWY_TARGET_INCLUDE)\s+["<]([^">]+)[">]', re.MULTILINE)
+# Libraries whose headers mean the same wherever they stand in a file.
+PLAIN_HEADER = re.compile(r"^#include (<(?:\w+|(?:ATen|catch2|fmt|nlohmann)/[\w/.]+)>)", re.MULTILINE)
 
 
 @dataclass
@@ -78,11 +82,25 @@ def content_key(unit: Unit, clang_tidy: Path) -> str:
     return digest.hexdigest()
 
 
-def passes(unit: Unit, clang_tidy: Path, cache: Path) -> bool:
+def precompile(units: list[Unit], clang: Path, header: Path) -> list[str]:
+    """Parsing libraries is most of clang-tidy's time. Returns flags that load those which these units often use."""
+    if len(units) < 4:
+        return []
+    uses = Counter(
+        name
+        for unit in units
+        for name in {name for file in project_files(unit) for name in PLAIN_HEADER.findall(file.read_text())}
+    )
+    header.write_text("".join(f"#include {name}\n" for name in sorted(uses) if 5 * uses[name] >= len(units)))
+    output = str(header.with_suffix(".pch"))
+    flags = [*units[0].flags, "-xc++-header", "-fpch-instantiate-templates", "-w"]
+    subprocess.run([str(clang), *flags, str(header), "-o", output], check=True)
+    return ["-include-pch", output]
+
+
+def passes(unit: Unit, more_flags: list[str], clang_tidy: Path, cache: Path) -> bool:
     stamp = cache / content_key(unit, clang_tidy)
-    if stamp.exists():
-        return True
-    command = [str(clang_tidy), "--quiet", str(unit.source), "--", *unit.flags]
+    command = [str(clang_tidy), "--quiet", str(unit.source), "--", *unit.flags, *more_flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.touch()
@@ -91,18 +109,36 @@ def passes(unit: Unit, clang_tidy: Path, cache: Path) -> bool:
     return result.returncode == 0
 
 
+def count_failures(units: list[Unit], clang: Path, clang_tidy: Path, cache: Path) -> int:
+    groups: dict[tuple[str, ...], list[Unit]] = defaultdict(list)
+    for unit in units:
+        if not (cache / content_key(unit, clang_tidy)).exists():
+            groups[tuple(unit.flags)].append(unit)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        headers = {
+            flags: pool.submit(precompile, group, clang, Path(scratch, f"{index}.hpp"))
+            for index, (flags, group) in enumerate(groups.items())
+        }
+        checks = [
+            pool.submit(passes, unit, headers[flags].result(), clang_tidy, cache)
+            for flags, group in groups.items()
+            for unit in group
+        ]
+        return sum(not check.result() for check in checks)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clang", type=Path, required=True)
     parser.add_argument("--clang-tidy", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("builds", type=Path, nargs="+")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     units = find_units(options.builds)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda unit: passes(unit, options.clang_tidy, options.cache), units))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
-    return 0 if results and all(results) else 1
+    failures = count_failures(units, options.clang, options.clang_tidy, options.cache)
+    print(f"clang-tidy: {len(units) - failures} of {len(units)} files are clean")
+    return 0 if units and failures == 0 else 1
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ TEST_CASE_METHOD(Fields, "metadata, empty fields and repeats need no setting") {
       "'prompt': ' why?', 'category': 'Open QA'",
       "'prompt': 'why is that', 'prompt_id': 'f00d'",
       "'id': 'a b', 'source': 'Our Set 2.1', 'dataset': 'x', 'num_turns': 2, 'difficulty': 'very easy'",
-      "'custom_instruction': false, 'model_name': 'm', 'avatarUrl': 'a.png', 'hash': [1, 2], 'views': 7, "
+      "'custom_instruction': false, 'model_name': 'm', 'avatarUrl': 'a.png', 'hash': [1, 2], 'views': 7",
       "'title': 'Why is the street wet today?', 'system_prompt': null, 'topic': 'Weather'",
       "'Unnamed: 0': '3', '__index_level_0__': 3, 'metadata': {'note': 'Any text at all.'}, 'tags': ['a b']",
       "'fetched': '2021-03-04 05:06:07', 'page': 'https://example.org/a', 'embedding': [0.5, 1]",

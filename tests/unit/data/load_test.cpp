@@ -56,8 +56,8 @@ TEST_CASE_METHOD(Job, "every loss mask must allow a token") {
 TEST_CASE_METHOD(Job, "padding is removed, and packed sequences are examples of their own") {
   const auto examples_of = [&](const std::string& fields) {
     const Dataset rows = load(R"({"input_ids": [1, 5, 6, 7, 1, 1], )" + fields + "}").train;
-    std::vector<Ids> all;
-    for (int64_t i = 0; i < rows.size(); ++i) all.push_back(ids(rows, i));
+    std::vector<Ids> all(rows.size());
+    for (int64_t i = 0; i < rows.size(); ++i) all[i] = ids(rows, i);
     return all;
   };
   using Examples = std::vector<Ids>;
