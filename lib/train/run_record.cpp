@@ -63,6 +63,7 @@ bool is_about(const std::string& line, std::span<const char* const> keys) {
 }
 
 std::string describe_content(const std::string& what) {
+  if (what == "adapter_config") return "the adapter_config.json of model.base_adapters or adapter.init_from";
   if (what.starts_with("adapter")) return "the content of model.base_adapters or adapter.init_from";
   if (what == "base_config") return "the content of the base's config.json";
   return "the content of the " + what;

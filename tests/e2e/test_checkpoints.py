@@ -149,7 +149,7 @@ def test_a_changed_config_of_the_base_or_of_a_frozen_adapter_is_named(job, tiny_
     edit_json(model / "config.json", rms_norm_eps=0.1)
     edit_json(adapter / "adapter_config.json", lora_alpha=99)
     message = only_error(job.call("train", settings, code=2))
-    assert "base_config" in message and "adapter_config" in message
+    assert "base's config.json" in message and "adapter_config.json" in message
 
 
 def test_moved_checkpoints_keep_their_date_and_cost_no_file_of_the_users(job, tmp_path):

@@ -140,9 +140,11 @@ def test_trained_tokenizer_equals_auto_tokenizer(name, tmp_path):
 
 
 def download(model):
-    files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"]
+    """File by file, since some mirrors cannot list a commit."""
     try:
-        return Path(huggingface_hub.snapshot_download(model, allow_patterns=files))
+        for name in ["tokenizer.json", "tokenizer_config.json", "config.json"]:
+            file = huggingface_hub.hf_hub_download(model, name)
+        return Path(file).parent
     except OSError as error:
         pytest.skip(f"cannot download {model}: {error}")
 
