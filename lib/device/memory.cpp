@@ -5,6 +5,8 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <malloc.h>
 
+#include <cstdlib>
+
 #include "core/meter.hpp"
 #include "core/units.hpp"
 #include "device/gpu.hpp"
@@ -47,6 +49,10 @@ void keep_freed_memory() {
   // By default these two grow to 32 and 64 MiB, and MPI's freed buffers stay resident.
   ::mallopt(M_MMAP_THRESHOLD, 4 * kMiB);
   ::mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
+  // oneDNN and LibTorch's wrapper of it each keep the code for 1024 shapes of matmul, at 0.3 MiB a shape.
+  // Batches and experts keep bringing new ones.
+  ::setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "48", /*overwrite=*/0);
+  ::setenv("LRU_CACHE_CAPACITY", "48", /*overwrite=*/0);
 }
 
 void release_freed_memory(at::Device device) {

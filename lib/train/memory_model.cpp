@@ -170,9 +170,10 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
 
   // DPO's reference goes forward beside the policy, and is gone before the way back.
   const double twin = has_reference_ ? 1 : 0;
+  const double without_graph = has_reference_ || plan.recompute ? costs.forward.at(batch) : 0;
   held.working =
       std::max({(plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
-                twin * hidden + std::max(costs.forward.at(batch), costs.beyond_graph.at(batch)),
+                twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
                 (costs.trained_head + costs.scored_head * twin).at(sweep) + costs.training_head.at(batch)});
   return held;
 }

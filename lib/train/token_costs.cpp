@@ -30,10 +30,9 @@ struct Arithmetic {
   bool is_narrow() const { return element < kFloat; }
 
   // What a matmul among [rows, in], [rows, out] and [out, in] takes beyond those three, whichever is its
-  // result. oneDNN may repack the weight.
+  // result. oneDNN repacks only a panel at a time.
   Cost matmul(const Cost& rows, double in, double out) const {
-    if (widens) return (rows * (in + out) + kOnce * in * out) * kFloat;
-    return when(on_cpu && is_narrow(), kOnce * element * in * out);
+    return when(widens, (rows * (in + out) + kOnce * in * out) * kFloat);
   }
 };
 
@@ -218,7 +217,12 @@ class BlockLedger {
     // One pick's rows are the linear layer's own to count. The others' wait as inputs or outputs, and on the
     // way back as their gradients.
     for (int64_t pick = 0; pick < spec_.experts.per_token; ++pick) mlp(heaviest, hidden_ * (2 * picks - 1));
-    forward(hidden_ * (3 * picks + 1));
+    // The mix has the inputs, which an adapter has saved anyway, the outputs, their joined copy and its sum.
+    const bool saves_inputs = std::ranges::any_of(
+        heaviest.in, [&](const Module& layer) { return ModuleTerms::of(job_, layer).rank > 0; });
+    const Cost mixing = locals_ + hidden_ * (2 * picks + 1);
+    unrecorded.add(mixing + hidden_ * picks);
+    recorded.add(saved + mixing + when(!saves_inputs, hidden_ * picks));
     save(hidden_ * picks);
     backward(hidden_ * picks);
   }
@@ -287,8 +291,10 @@ void count_tables(const JobShape& job, const Arithmetic& math, TokenCosts& costs
   const Cost graph = rows + kOnce * kFloat * slice * width + when(terms.dora, floats);
   costs.training_head.add(graph + kOnce * slice * width * (element + narrow * kFloat) + matmul +
                           kTarget * slice * (spec.logit_cap > 0 ? 4 * kFloat : 3 * kFloat + 1));
+  // On the way back LoRA negates the gradient, sums two of them, and copies the sum for any new rows.
+  // DoRA also multiplies it by the gain, and by the rows.
   costs.training_head.add(graph + kOnce * narrow * slice * width * (element + kFloat) +
-                          floats * (terms.dora ? 6 : (has_rank ? 4 : 2)));
+                          floats * (terms.dora ? 5 : (has_rank ? 3 : 2)));
 }
 
 }  // namespace
