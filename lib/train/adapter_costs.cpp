@@ -73,8 +73,11 @@ void count_saving(const JobShape& job, const Modules& modules, AdapterCosts& cos
     const bool is_scaled = is_rebuilt && (terms.dora || terms.frozen_dora);
     temporaries = std::max(temporaries, largest * (is_scaled ? 2.5 : 1.75));
     if (!is_chain || !is_linear || terms.saved || is_rebuilt) continue;
-    costs.combining = std::max(costs.combining, whole * copies_to_combine(terms, any_dora));
-    if (terms.rank + terms.frozen_rank > 0) costs.combined += kFloat * rank * real(module.in + module.out);
+    // The factors are scaled, divided by the gain and joined, and those copies leave holes among the kept
+    // ones.
+    const double factors = kFloat * rank * real(module.in + module.out);
+    costs.combining = std::max(costs.combining, whole * copies_to_combine(terms, any_dora) + 4 * factors);
+    if (terms.rank + terms.frozen_rank > 0) costs.combined += factors;
   }
   costs.writing += temporaries;
 }
