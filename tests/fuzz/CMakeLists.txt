@@ -37,7 +37,7 @@ parser_library(tokenizer LINK unicode PkgConfig::PCRE2
                      text/pre_tokenizer text/regex text/tokenizer text/tokenizer_files)
 parser_library(rows LINK unicode ZLIB::ZLIB ${CMAKE_DL_LIBS}
                FILES data/*_stream data/*_rows data/csv_records data/data_file data/field_names data/raw_row data/row
-                     data/table_layout)
+                     data/python_literal data/read_options data/table_layout)
 parser_library(config LINK core yaml-cpp::yaml-cpp FILES config/* config/dialects/*)
 target_compile_options(config PRIVATE -O0)  # Its tables are slow to optimize, and yaml-cpp takes the time.
 parser_library(formats LINK core torch
