@@ -68,14 +68,16 @@ std::string describe_value(const Json& value) {
 
 }  // namespace
 
+bool has_role(const Json& message, std::string_view roles) {
+  const auto role = message.find(message.contains("role") ? "role" : "from");
+  return role != message.end() && role->is_string() &&
+         is_word_of(roles, loose_name(role->get_ref<const std::string&>()));
+}
+
 bool is_conversation(const Json& value) {
   const auto is_message = [](const Json& item) {
     return (item.contains("role") && (item.contains("content") || item.contains("tool_calls"))) ||
            (item.contains("from") && item.contains("value"));
-  };
-  const auto has_role = [](const Json& message, std::string_view roles) {
-    const Json& role = message[message.contains("role") ? "role" : "from"];
-    return role.is_string() && is_word_of(roles, loose_name(role.get_ref<const std::string&>()));
   };
   if (!value.is_array()) return is_message(value) && has_role(value, "user human assistant gpt");
   return std::ranges::all_of(value, is_message) && std::ranges::any_of(value, [&](const Json& message) {

@@ -14,6 +14,9 @@
 
 namespace peftrun {
 
+// Whether it is a message whose `role`, or else `from`, is one of the words in `roles`, loosely spelled.
+bool has_role(const Json& message, std::string_view roles);
+
 // An answer may well be JSON, so text counts as messages only if it is plainly a conversation, or one turn.
 bool is_conversation(const Json& value);
 

@@ -41,10 +41,8 @@ bool is_free(const Row& row, const std::string& field) {
 }
 
 bool starts_with_system_message(const Json* messages) {
-  if (messages == nullptr || !messages->is_array() || messages->empty() || !messages->front().is_object())
-    return false;
-  const Json role = messages->front().value("role", messages->front().value("from", Json()));
-  return role.is_string() && loose_name(role.get<std::string>()) == "system";
+  return messages != nullptr && messages->is_array() && !messages->empty() &&
+         has_role(messages->front(), "system");
 }
 
 // Gives the row a `system`, if it has one under another name. An empty one matters too: all the pairs of a
@@ -82,10 +80,10 @@ std::string gather_context(Row& row, TextPool& known, std::set<std::string>& add
 OrderedJson* first_question(OrderedJson& messages) {
   for (OrderedJson& message : messages) {
     if (!message.is_object()) break;
-    const bool has_role = message.contains("role");
-    const OrderedJson role = message.value(has_role ? "role" : "from", OrderedJson());
+    const bool has_role_key = message.contains("role");
+    const OrderedJson role = message.value(has_role_key ? "role" : "from", OrderedJson());
     if (!role.is_string() || !is_word_of("user human", loose_name(role.get<std::string>()))) continue;
-    const auto content = message.find(has_role ? "content" : "value");
+    const auto content = message.find(has_role_key ? "content" : "value");
     return content != message.end() && content->is_string() ? &*content : nullptr;
   }
   return nullptr;

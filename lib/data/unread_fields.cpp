@@ -117,9 +117,7 @@ class FieldCheck {
   void add_answers(const Json& value) {
     if (!value.is_array()) return answers_.add(value);
     for (const Json& message : value) {
-      const Json role = message.is_object() ? message.value("role", message.value("from", Json())) : Json();
-      if (!role.is_string() || !is_word_of("user human system", loose_name(role.get<std::string>())))
-        answers_.add(message);
+      if (!has_role(message, "user human system")) answers_.add(message);
     }
   }
 

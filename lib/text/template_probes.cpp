@@ -78,8 +78,9 @@ TemplateProbes TemplateProbes::run(const jinja::Template& source, const jinja::E
   // OpenAI's rows give a call's arguments as JSON text, which most templates would quote a second time.
   // Gemma 4's prints the text as it is, but its model knows only the notation that it gives to an object.
   const Conversation call = sample_call(needs.null_beside_calls ? OrderedJson() : OrderedJson(""));
-  const bool has_own_notation =
-      prints(call, "sample_value", true) && !prints(call, R"("key":)", true) && !prints(call, "'key':", true);
+  const std::string from_object = text_of(call, /*parses_arguments=*/true);
+  const auto has = [&](std::string_view part) { return from_object.find(part) != std::string::npos; };
+  const bool has_own_notation = has("sample_value") && !has(R"("key":)") && !has("'key':");
   probes.parses_arguments = has_own_notation || !prints(call, kArguments);
   return probes;
 }

@@ -159,8 +159,8 @@ def test_a_merge_respects_a_lock_and_keeps_the_folder_itself(job, tiny_model, tm
     output = shutil.copytree(tiny_model, tmp_path / "model")
     output.chmod(0o2750)
     (output / "latest").symlink_to("nowhere")
-    (output / "config.json").rename(tmp_path / "shared.json")
-    (output / "config.json").symlink_to("../shared.json")
+    (output / "config.json").rename(tmp_path / "linked.json")
+    (output / "config.json").symlink_to("../linked.json")
     (tmp_path / "link").symlink_to(output)
     inode = output.stat().st_ino
     for _ in range(2):
