@@ -1,50 +1,11 @@
-#include <catch2/catch_test_macros.hpp>
+// How conversations become tokens and targets.
 #include <catch2/generators/catch_generators.hpp>
-#include <nlohmann/json.hpp>
 
+#include "chat_fixture.hpp"
 #include "data/preview.hpp"
-#include "load_fixture.hpp"
 
 namespace peftrun {
 namespace {
-
-// A token for each character. Like Llama's it adds BOS, and like Phi-3's its <|assistant|> takes white space.
-std::string character_tokenizer() {
-  Json tokenizer = Json::parse(kTokenizer);
-  Json& vocabulary = tokenizer["model"]["vocab"] = {{"<s>", 0}, {"</s>", 1}, {"\n", 2}};
-  for (char letter = ' '; letter <= '~'; ++letter) vocabulary[std::string(1, letter)] = letter - ' ' + 3;
-  tokenizer["model"]["merges"] = Json::array();
-  tokenizer["decoder"] = {{"type", "Fuse"}};
-  size_t id = vocabulary.size();
-  for (const std::string marker : {"<|im_end|>", "<|assistant|>"}) {
-    tokenizer["added_tokens"].push_back({{"id", id++},
-                                         {"content", marker},
-                                         {"special", true},
-                                         {"normalized", false},
-                                         {"rstrip", marker == "<|assistant|>"}});
-  }
-  return tokenizer.dump();
-}
-
-constexpr const char* kShort =
-    "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}</s>{% endfor %}{{ 'a:' if "
-    "add_generation_prompt }}";
-constexpr const char* kDpo = "train.objective=dpo";
-
-// Rows are written with ' for ".
-std::string json(std::string row) {
-  std::ranges::replace(row, '\'', '"');
-  return row;
-}
-
-std::string turns(const Strings& contents) {
-  Json list = Json::array();
-  for (const std::string& content : contents)
-    list.push_back({{"role", list.size() % 2 == 0 ? "user" : "assistant"}, {"content", content}});
-  return list.dump();
-}
-
-std::string chat(const Strings& contents) { return "{'messages': " + turns(contents) + "}"; }
 
 // A row of a question and the given messages.
 std::string asked(const std::string& messages, const std::string& fields = "") {
@@ -53,43 +14,9 @@ std::string asked(const std::string& messages, const std::string& fields = "") {
 
 // A template like kShort, which prints `body` for each message `m`.
 std::string printing(const std::string& body, const std::string& start = "") {
-  const std::string text = start + "{% for m in messages %}{{ m.role[0] }}:" + body +
-                           "</s>{% endfor %}{{ 'a:' if add_generation_prompt }}";
-  return "tokenizer.chat_template=" + Json(text).dump();
+  return with_template(start + "{% for m in messages %}{{ m.role[0] }}:" + body +
+                       "</s>{% endfor %}{{ 'a:' if add_generation_prompt }}");
 }
-
-std::string with_template(const std::string& text) { return "tokenizer.chat_template=" + Json(text).dump(); }
-
-struct Chat : Job {
-  Chat() {
-    tokenizer_json = character_tokenizer();
-    limits.max_positions = 0;
-    set_template(kShort);
-  }
-
-  void set_template(const Json& value) {
-    tokenizer_config = Json{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"chat_template", value}}.dump();
-  }
-
-  // Each sequence of the first row, with « and » around its targets, and | between a pair's two.
-  std::string shown(const std::string& row, const Strings& overrides = {}) const {
-    const Dataset rows = load(json(row), overrides).train;
-    const Tokenizer tokenizer = Tokenizer::load(folder.path());
-    std::string text;
-    for (const Example& sequence : rows[0].sequences()) {
-      if (!text.empty()) text += "|";
-      bool was_target = false;
-      for (size_t i = 0; i < sequence.labels.size(); ++i) {
-        const bool is_target = sequence.labels[i] != kSkip;
-        if (is_target) REQUIRE(sequence.labels[i] == sequence.input_ids[i]);
-        if (is_target != std::exchange(was_target, is_target)) text += is_target ? "«" : "»";
-        text += tokenizer.decode(sequence.input_ids.subspan(i, 1), false);
-      }
-      if (was_target) text += "»";
-    }
-    return text;
-  }
-};
 
 TEST_CASE_METHOD(Chat, "there is one BOS, or none, whoever adds it") {
   CHECK(shown(chat({"q", "r"})) == "<s>u:q</s>a:«r</s>»");
@@ -538,70 +465,6 @@ TEST_CASE_METHOD(Chat, "a message's own BOS or end token is not doubled") {
       with_template("{% for m in messages %}{{ m.role[0] }}: {{ m.content }}\n{% endfor %}");
   CHECK(shown(chat({"<s>q", "r</s>", "s", "t"}), {plain}) == "u: <s>q\na:« r</s>\n»u: s\na:« t\n»");
   CHECK_THAT(log(), ContainsSubstring("closes with no token"));
-}
-
-TEST_CASE_METHOD(Chat, "the template's file wins, and the one that is used goes out") {
-  const std::string row = chat({"q", "r"});
-  const auto in_settings = [&] {
-    return Json::parse(saved_files.at("tokenizer_config.json")).value("chat_template", Json());
-  };
-  load(json(row));
-  CHECK(saved_files.at("tokenizer_config.json") == tokenizer_config);
-  CHECK(saved_files.at("chat_template.jinja") == kShort);
-
-  const std::string other = std::string("F") + kShort;
-  file("chat_template.jinja", "\xef\xbb\xbf" + other);
-  CHECK(shown(row).starts_with("F<s>"));
-  CHECK((saved_files.at("chat_template.jinja") == other && in_settings() == other));
-
-  CHECK(shown(row, {"tokenizer.chat_template=" + file("mine.jinja", "M" + other)}).starts_with("MF<s>"));
-  CHECK((saved_files.at("chat_template.jinja") == "M" + other && in_settings() == "M" + other));
-
-  load(json("{'text': 'a'}"), {"tokenizer.chat_template=none"});
-  CHECK((!saved_files.contains("chat_template.jinja") && in_settings().is_null()));
-  CHECK_THAT(error(json(row), {"tokenizer.chat_template=lama3"}), ContainsSubstring("did you mean llama3?"));
-}
-
-TEST_CASE_METHOD(Chat, "rows with tools take the template named tool_use") {
-  const std::string for_tools = std::string("{{ tools }}") + kShort;
-  const bool in_files = GENERATE(false, true);
-  const Json list{{{"name", "default"}, {"template", kShort}},
-                  {{"name", "tool_use"}, {"template", for_tools}}};
-  set_template(in_files ? Json() : list);
-  if (in_files) {
-    fs::create_directory(folder.path() / "additional_chat_templates");
-    file("additional_chat_templates/tool_use.jinja", for_tools);
-    file("chat_template.jinja", kShort);
-  }
-  CHECK(shown(chat({"q", "r"})).starts_with("<s>"));
-  CHECK(shown("{'tools': [{'a': 1}], 'messages': " + turns({"q", "r"}) + "}").starts_with("[{'a': 1}]<s>"));
-  CHECK(Json::parse(saved_files.at("tokenizer_config.json")).at("chat_template") == list);
-  CHECK(!saved_files.contains("chat_template.jinja"));
-  CHECK(shown(chat({"q", "r"}), {"tokenizer.chat_template=tool_use"}).starts_with("None<s>"));
-}
-
-TEST_CASE_METHOD(Chat, "a broken template of the tokenizer's stops only the rows that need it") {
-  set_template("\n{% extends 'a' %}");
-  CHECK(load(json("{'text': 'a'}")).train.size() == 1);
-  CHECK_THAT(error(json(chat({"q", "r"}))),
-             ContainsSubstring("tokenizer_config.json: chat_template:2: 'extends'"));
-  CHECK_THAT(error(json("{'text': 'a'}"), {with_template("{{ a b }}")}),
-             ContainsSubstring("tokenizer.chat_template:1: "));
-}
-
-TEST_CASE_METHOD(Chat, "a template's arguments and date reach it, and the cache's key") {
-  cache = folder.path() / "cache";
-  set_template(std::string("{{ [a, b, c] if a is defined }}{{ strftime_now('%a %d %b %Y') }}") + kShort);
-  const std::string row = chat({"q", "r"});
-  CHECK(shown(row).starts_with("Fri 07 Mar 2025<s>"));
-  CHECK(shown(row, {"tokenizer.template_date=2024-02-29"}).starts_with("Thu 29 Feb 2024<s>"));
-  const std::string arguments =
-      "tokenizer.template_args={a: false, b: ['1', 1, 1.0, x, ''], c: {z: , y: 'no'}, typo: 1}";
-  CHECK(shown(row, {arguments}).starts_with("[False, ['1', 1, 1.0, 'x', ''], {'z': None, 'y': 'no'}]Fri"));
-  CHECK_THAT(log(), ContainsSubstring("'typo' has no effect"));
-  CHECK(shown("{'chat_template_kwargs': {'b': 2}, 'messages': " + turns({"q", "r"}) + "}", {arguments})
-            .starts_with("[False, 2, "));
-  CHECK(shown(row, {with_template(kShort)}).starts_with("<s>"));
 }
 
 TEST_CASE_METHOD(Chat, "a preview marks the targets and counts the lengths") {

@@ -3,14 +3,13 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
 
+#include "character_fixture.hpp"
 #include "data/prompts.hpp"
 #include "data/python_literal.hpp"
-#include "load_fixture.hpp"
 
 namespace peftrun {
 namespace {
 
-constexpr const char* kDpo = "train.objective=dpo";
 constexpr const char* kAll = "data.ignore=['*']";
 constexpr const char* kNoTemplate = "tokenizer.chat_template=none";
 const std::string kTurns = "[{'role': 'user', 'content': 'Why?'}, {'role': 'assistant', 'content': 'Rain'}]";
@@ -19,21 +18,9 @@ const std::string kOtherTurns =
 const std::string kChat = "{'messages': " + kTurns;
 const std::string kShown = "<s>user:Why?</s>\nassistant:«Rain</s>»\n";
 
-// Rows are written with ' for ".
-std::string json(std::string row) {
-  std::ranges::replace(row, '\'', '"');
-  return row;
-}
-
-// A token for each character, and a template that puts a newline after each EOS.
-struct Fields : Job {
+// Its template puts a newline after each EOS.
+struct Fields : CharacterJob {
   Fields() {
-    Json tokenizer = Json::parse(kTokenizer);
-    Json& vocabulary = tokenizer["model"]["vocab"] = {{"<s>", 0}, {"</s>", 1}, {"\n", 2}};
-    for (char letter = ' '; letter <= '~'; ++letter) vocabulary[std::string(1, letter)] = letter - ' ' + 3;
-    tokenizer["model"]["merges"] = Json::array();
-    tokenizer["decoder"] = {{"type", "Fuse"}};
-    tokenizer_json = tokenizer.dump();
     tokenizer_config =
         Json{{"bos_token", "<s>"},
              {"eos_token", "</s>"},
@@ -41,25 +28,11 @@ struct Fields : Job {
               "<s>{% for m in messages %}{{ m.role }}:{{ m.content }}</s>{{ '\\n' }}{% endfor %}"
               "{{ 'assistant:' if add_generation_prompt }}"}}
             .dump();
-    limits.max_positions = 0;
   }
 
-  // Each sequence of the last example, with « and » around its targets, and | between a pair's two.
   std::string shown_as_is(const std::string& rows, const Strings& overrides = {}) const {
     const Dataset examples = load(rows, overrides).train;
-    const Tokenizer tokenizer = Tokenizer::load(folder.path());
-    std::string text;
-    for (const Example& sequence : examples[examples.size() - 1].sequences()) {
-      if (!text.empty()) text += "|";
-      bool was_target = false;
-      for (size_t i = 0; i < sequence.labels.size(); ++i) {
-        const bool is_target = sequence.labels[i] != kSkip;
-        if (is_target != std::exchange(was_target, is_target)) text += is_target ? "«" : "»";
-        text += tokenizer.decode(sequence.input_ids.subspan(i, 1), false);
-      }
-      if (was_target) text += "»";
-    }
-    return text;
+    return marked(examples, examples.size() - 1);
   }
 
   std::string shown(const std::string& rows, const Strings& overrides = {}) const {
