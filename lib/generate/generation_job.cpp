@@ -117,7 +117,7 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
     }
     if (request.chat) throw InputError("--chat: the model has no chat template; set tokenizer.chat_template");
   }
-  if (rules.text_is_instruction && !asks_for_chat) {
+  if (rules.text_is_instruction && (rules.keeps_text || text.chat_template == nullptr)) {
     log::info(
         "training put instructions behind Alpaca's preamble, so a text goes there too; --raw leaves it out");
   } else if (!request.raw && text.chat_template == nullptr) {

@@ -40,6 +40,9 @@ def test_generate_puts_a_prompt_behind_the_preamble_that_instructions_had(tiny_m
     adapter = job.train().folder
     assert prompt_tokens(adapter) == row["labels"].count(-100)
     assert prompt_tokens(adapter, "--raw") == len(AutoTokenizer.from_pretrained(tiny_model)("Hi")["input_ids"])
+    result = peftrun("generate", adapter, "tokenizer.chat_template=none", "--prompt", "Hi", "--max-tokens", 1, "--json")
+    assert json.loads(result.stdout)["results"][0]["prompt_tokens"] == row["labels"].count(-100)
+    assert "behind Alpaca's preamble" in result.stderr
 
 
 def test_dpo_from_a_chat_adapter_uses_its_template(chat_model, tmp_path):
