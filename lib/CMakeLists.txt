@@ -44,7 +44,8 @@ peftrun_library(doctor TORCH PUBLIC peftrun_train peftrun_kernels_check)
 
 # What device/gpu.hpp and comm/nccl_collectives.hpp declare. Every program links these objects.
 if(PEFTRUN_CUDA)
-  add_library(peftrun_gpu OBJECT device/cuda/gpu.cpp device/cuda/streams.cpp comm/cuda/nccl_collectives.cpp)
+  add_library(peftrun_gpu OBJECT device/cuda/gpu.cpp device/cuda/streams.cpp device/cuda/torch_settings.cpp
+                                 comm/cuda/nccl_collectives.cpp)
   target_link_libraries(peftrun_gpu PUBLIC peftrun_kernels_cuda NCCL::nccl)
 else()
   add_library(peftrun_gpu OBJECT device/no_cuda.cpp comm/no_nccl.cpp)

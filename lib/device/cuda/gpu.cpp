@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/units.hpp"
 #include "device/cuda/streams.hpp"
+#include "device/cuda/torch_settings.hpp"
 #include "kernels/cuda/backend.hpp"
 
 namespace peftrun {
@@ -113,9 +114,8 @@ void open_gpu(int index) {
   // Made current first, so that nothing creates a context on another rank's card.
   cuda::check(cudaSetDevice(index), "cudaSetDevice");
   at::globalContext().lazyInitDevice(at::kCUDA);
-  // An adapter's gradient is a sum over all tokens, which cuBLAS would split and add up in 16 bits.
-  at::globalContext().setAllowBF16ReductionCuBLAS(false);
-  at::globalContext().setAllowFP16ReductionCuBLAS(false);
+  cuda::use_expandable_segments();
+  cuda::keep_gemm_precision();
   opened_gpu() = std::make_unique<CudaGpu>(static_cast<c10::DeviceIndex>(index));
 }
 
