@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "emulator/ptx/address.hpp"
+#include "emulator/ptx/module.hpp"
+#include "emulator/ptx/warp.hpp"
+
+namespace emulator::ptx {
+
+class Variables;
+
+// Shared and local memory start with this in every byte, which is a NaN in every float format.
+constexpr std::byte kPoison{0xff};
+
+struct Access {
+  Space space = Space::kGeneric;
+  uint32_t bytes = 0;
+  uint32_t alignment = 1;
+  bool writes = false;
+};
+
+// Everything that one launch can address. Each access is checked, and a bad one throws a LaneFault.
+class Memory {
+ public:
+  using Pointers = std::array<std::byte*, kLanes>;
+
+  Memory(const GlobalMemory& global, Variables& variables, std::span<const std::byte> arguments,
+         const Program& program, size_t dynamic_shared_bytes);
+
+  void poison_shared();
+
+  // The bytes behind one lane's address.
+  std::byte* locate(Warp& warp, int lane, uint64_t address, const Access& access);
+  // The same for an operand `[register+offset]`. Only the pointers of `lanes` are valid.
+  Pointers locate_all(Warp& warp, Mask lanes, const Operand& address, const Access& access);
+
+ private:
+  // The extent that `address` is meant for, which may not hold it. Local memory is given as lane 0's.
+  Extent find(Warp& warp, uint64_t address, const Access& access);
+  Extent find_global(uint64_t address);
+
+  const GlobalMemory& global_;
+  Variables& variables_;
+  std::vector<std::byte> arguments_;
+  std::vector<std::vector<std::byte>> shared_;  // By slot
+  std::array<Extent, 8> recent_;                // A kernel seldom uses more allocations.
+  size_t next_evicted_ = 0;
+};
+
+}  // namespace emulator::ptx
