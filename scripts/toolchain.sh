@@ -22,6 +22,27 @@ fi
 [[ $flavour == cpu || $flavour == cuda ]] || die "PEFTRUN_BUILD is '$flavour'; use cpu or cuda"
 build_dir=${PEFTRUN_BUILD_DIR:-$root/build/$flavour}
 
+# Prints the NVIDIA driver's major version, such as 580, or nothing. WSL has no file for it.
+driver_version() {
+  { cat /proc/driver/nvidia/version || nvidia-smi --query-gpu=driver_version --format=csv,noheader || true; } 2>/dev/null |
+    sed -nE '1s/^(.* )?([0-9]{3,})\.[0-9].*/\2/p'
+}
+
+# Prints the name in scripts/env of the $flavour build's environment.
+build_environment() {
+  [[ $flavour == cuda ]] || { echo cpu && return; }
+  local version=${PEFTRUN_CUDA_VERSION:-} driver
+  if [[ -z $version ]]; then
+    driver=$(driver_version)
+    version=$((${driver:-580} < 580 ? 12 : 13))
+  fi
+  case $version in
+    12 | 12.9) echo cuda12 ;;
+    13 | 13.0) echo cuda ;;
+    *) die "PEFTRUN_CUDA_VERSION is '$version'; use 13, or 12 for an NVIDIA driver below 580" ;;
+  esac
+}
+
 # Prints the path of a conda-compatible installer, and fetches micromamba where there is none.
 installer() {
   local name
@@ -99,8 +120,9 @@ choose_cmake_options() {
 
 # Builds the given targets where they are stale, and sets $prefix to the environment that they run in.
 build() {
-  prefix=$(environment "$flavour") || exit
-  local options
+  local name options
+  name=$(build_environment) || exit
+  prefix=$(environment "$name") || exit
   choose_cmake_options
   options+=(-G Ninja -DCMAKE_PREFIX_PATH="$prefix")
   if [[ $flavour == cuda ]]; then

@@ -1,0 +1,31 @@
+# cuda.yaml for NVIDIA drivers from 525 to 579, which CUDA 13 does not run on.
+channels: [conda-forge]
+dependencies:
+  - libtorch=2.10.0=cuda129_mkl*
+  - cuda-version=12.9
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-nvrtc-dev
+  - cuda-nvtx-dev
+  - libcublas-dev
+  - libcusolver-dev
+  - libcusparse-dev
+  - nccl=2
+  - openmpi=5.0
+  - gxx_linux-64=14
+  - cmake>=3.25,<5
+  - ninja=1
+  - ccache=4
+  - pkg-config
+  - cli11=2
+  - yaml-cpp=0.8
+  - spdlog=1
+  - catch2=3
+  - nlohmann_json=3
+  - libhwy=1
+  - pcre2=10
+  - libutf8proc=2
+  - libcurl=8
+  - openssl=3
+  - zlib=1
+  - libparquet=24
