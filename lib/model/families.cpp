@@ -55,7 +55,8 @@ std::vector<Family> family_table() {
                        "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": false,
                        "decoder_sparse_step": 1, "mlp_only_layers": []})",
        .keys = {{"num_local_experts", "num_experts"}},
-       .qk_norm = true},
+       .qk_norm = true,
+       .overflows_float16 = true},
 
       gemma({.model_type = "gemma2",
              .defaults = R"({"max_position_embeddings": 8192, "num_key_value_heads": 4, "head_dim": 256,
