@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "comm/nccl_remedy.hpp"
 #include "comm/watchdog.hpp"
 #include "device/cuda/streams.hpp"
 
@@ -14,8 +15,8 @@ namespace {
 
 void check_nccl(ncclResult_t status, const char* call) {
   if (status == ncclSuccess) return;
-  throw RunError("{} failed: {} ({}); run again with NCCL_DEBUG=WARN to see why", call,
-                 ncclGetErrorString(status), ncclGetLastError(nullptr));
+  const std::string warning = ncclGetLastError(nullptr);
+  throw RunError("{} failed: {} ({}); {}", call, ncclGetErrorString(status), warning, nccl_remedy(warning));
 }
 
 ncclDataType_t sum_type(const Tensor& tensor) {
@@ -85,17 +86,23 @@ class NcclCollectives final : public Collectives {
     });
   }
 
+  // Each part is broadcast, and dropped by all but its owner. That uses the ring of the other collectives.
+  // Sends would connect every pair of ranks, and NCCL keeps those buffers, gigabytes on a large job, for
+  // good.
   Pending scatter(const Tensor& part, const Tensor& whole, int root) override {
-    if (rank() == root) check_parts(whole, part);
-    return start("a scatter", {part, whole}, [&] {
-      check_nccl(ncclGroupStart(), "ncclGroupStart");
-      for (int peer = 0; rank() == root && peer < size(); ++peer) {
-        check_nccl(
-            ncclSend(address(whole) + peer * part.nbytes(), part.nbytes(), ncclUint8, peer, comm_, stream_),
-            "ncclSend");
+    const bool is_root = rank() == root;
+    if (is_root) check_parts(whole, part);
+    const Tensor dropped = !is_root && size() > 2 ? part.new_empty(part.sizes()) : Tensor();
+    return start("a scatter", {part, whole, dropped}, [&] {
+      const auto part_of = [&](int owner) { return whole.view({size(), part.numel()})[owner]; };
+      if (is_root) part.view(-1).copy_(part_of(root), /*non_blocking=*/true);
+      for (int owner = 0; owner < size(); ++owner) {
+        if (owner == root) continue;
+        const Tensor& received = owner == rank() ? part : dropped;
+        char* bytes = address(is_root ? part_of(owner) : received);
+        check_nccl(ncclBroadcast(bytes, bytes, part.nbytes(), ncclUint8, root, comm_, stream_),
+                   "ncclBroadcast");
       }
-      check_nccl(ncclRecv(address(part), part.nbytes(), ncclUint8, root, comm_, stream_), "ncclRecv");
-      check_nccl(ncclGroupEnd(), "ncclGroupEnd");
     });
   }
 
