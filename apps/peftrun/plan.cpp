@@ -33,7 +33,7 @@ constexpr auto kParts = std::to_array<Part>({
     {"runtime", "the program, the data and the allocator's holes", &Footprint::runtime},
 });
 
-// What the options leave open is as on this host, unless the plan is for cards that it lacks.
+// What the options leave open is as on this host, unless the plan is for GPUs that it lacks.
 Machine machine_for(const Config& config, const PlanOptions& options, int ranks) {
   Machine machine{.ranks = ranks, .ranks_a_host = options.ranks_a_host.value_or(ranks)};
   if (machine.ranks_a_host > ranks)
@@ -46,18 +46,24 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
       options.host_memory ? parse_size(*options.host_memory, "--host-memory") : stated_host_bytes();
 
   const DeviceChoice device = config.distributed.device;
-  const std::vector<GpuInfo> cards =
-      device == DeviceChoice::kCpu ? std::vector<GpuInfo>() : survey_gpus().visible;
-  machine.has_cards =
-      device == DeviceChoice::kAuto ? options.memory || !cards.empty() : device == DeviceChoice::kCuda;
-  const bool is_here = !machine.has_cards || (!cards.empty() && !options.memory);
+  const GpuSurvey survey = device == DeviceChoice::kCpu || options.memory ? GpuSurvey() : survey_gpus();
+  const std::vector<GpuInfo>& gpus = survey.visible;
+  machine.has_cards = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
+                                                    : device == DeviceChoice::kCuda;
+  const bool is_here = !machine.has_cards || !gpus.empty();
   if (is_here && !machine.host_bytes) machine.host_bytes = host_capacity();
   if (machine.has_cards && !machine.rank_bytes) {
-    if (cards.empty())
-      throw InputError("this host shows no GPU to plan for; give a card's size, such as --memory 24GiB");
-    machine.rank_bytes = std::ranges::min(cards, {}, &GpuInfo::memory_bytes).memory_bytes;
+    if (gpus.empty()) {
+      throw InputError(
+          "{}, but {}; or give the size of the GPUs to plan for, such as --memory 24GiB, or pass "
+          "distributed.device=cpu",
+          survey.why_expected.value_or("the plan is for this host's GPUs"), survey.why_none);
+    }
+    // Those that the job's ranks would take.
+    for (int index = 0; index < std::min<int64_t>(std::ssize(gpus), machine.ranks_a_host); ++index)
+      machine.add_gpu(gpus[index].memory_bytes, bytes_held_by_others(index));
   }
-  const bool lacks_bfloat16 = is_here && !std::ranges::all_of(cards, computes_bfloat16);
+  const bool lacks_bfloat16 = is_here && !std::ranges::all_of(gpus, computes_bfloat16);
   machine.dtype = dtype_for(config.model.dtype, machine.has_cards, !lacks_bfloat16);
   return machine;
 }
@@ -105,6 +111,7 @@ void Report::print_json() const {
                            {"bytes_per_rank", total},
                            {"parts", parts},
                            {"memory", or_null(machine.rank_bytes)},
+                           {"memory_held_by_others", machine.held_bytes},
                            {"bytes_per_host", whole_bytes(choice.footprint.host)},
                            {"host_memory", or_null(machine.host_bytes)},
                            {"steps", or_null(steps)},
@@ -154,7 +161,7 @@ void Report::print_text() const {
                    traffic.sweeps == 1 ? "" : "s", size(traffic.gathered), size(traffic.adapter),
                    traffic.offload > 0 ? ", and offload copies " + size(traffic.offload) : ""));
   line("A host", size(footprint.host) + of_limit(machine.host_bytes));
-  line("A rank", size(footprint.total()) + of_limit(machine.rank_bytes));
+  line("A rank", size(footprint.total()) + of_limit(machine.rank_bytes) + describe_held_memory(machine));
   for (const Part& part : kParts)
     fmt::print("  {:<15}{:>10}  {}\n", part.name, size(footprint.*part.bytes), part.meaning);
 
@@ -170,8 +177,10 @@ void Report::print_text() const {
 }  // namespace
 
 void run_plan(const Config& config, const PlanOptions& options, World& world) {
-  Machine machine = world.phase(
-      "check", [&] { return machine_for(config, options, options.ranks.value_or(world.size())); });
+  // Only the root plans. Several ranks that looked at one GPU would count each other's contexts.
+  Machine machine = world.phase("check", [&] {
+    return world.is_root() ? machine_for(config, options, options.ranks.value_or(world.size())) : Machine();
+  });
   const JobOutline job = outline_job(config, world);
   if (!world.is_root()) return;
   machine.dtype = compute_type_for(job.config, job.shape.model.spec, machine.dtype);

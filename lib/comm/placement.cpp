@@ -3,11 +3,11 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "core/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "device/missing_gpu.hpp"
 #include "kernels/cpu/backend.hpp"
 
 namespace peftrun {
@@ -16,18 +16,12 @@ namespace {
 constexpr int kOldestCapability = 75;
 constexpr int kBFloat16Capability = 80;
 
-// A GPU that the user would expect `auto` to take, though CUDA does not offer it.
-bool has_unused_gpu() {
-  std::error_code ignored;
-  return std::filesystem::exists("/proc/driver/nvidia/version", ignored) &&
-         std::getenv("CUDA_VISIBLE_DEVICES") == nullptr;
-}
-
-at::Device take_gpu(World& world, const GpuSurvey& survey) {
+at::Device take_gpu(World& world, const GpuSurvey& survey, std::string_view cpu_option) {
   const int index = world.phase("check", [&] {
     if (survey.visible.empty()) {
-      throw InputError("the job needs a GPU for each rank, but {}; or set distributed.device=cpu",
-                       survey.why_none);
+      throw InputError("{}, but {}; or to compute on the CPU, pass {}",
+                       survey.why_expected.value_or("the job needs a GPU for each rank"), survey.why_none,
+                       cpu_option);
     }
     return gpu_index(static_cast<int>(survey.visible.size()), world.index_on_host(),
                      static_cast<int>(world.host_ranks().size()));
@@ -37,9 +31,8 @@ at::Device take_gpu(World& world, const GpuSurvey& survey) {
   world.phase("check", [&] {
     check_distinct_gpus(uuids);
     if (info.capability < kOldestCapability) {
-      throw InputError(
-          "{} is sm_{}, and peftrun needs sm_{} or newer; use another card, or distributed.device=cpu",
-          info.name, info.capability, kOldestCapability);
+      throw InputError("{} is sm_{}, and peftrun needs sm_{} or newer; use another GPU, or {}", info.name,
+                       info.capability, kOldestCapability, cpu_option);
     }
     open_gpu(index);
   });
@@ -80,15 +73,17 @@ void check_distinct_gpus(std::span<const std::string> uuids) {
   }
 }
 
-Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels) {
+Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels,
+                   std::string_view cpu_option) {
   const GpuSurvey survey =
       world.phase("check", [&] { return device == DeviceChoice::kCpu ? GpuSurvey() : survey_gpus(); });
-  // One rank with a GPU makes it a GPU job, so a host whose GPUs are missing is an error, not a slow member.
-  const bool any_gpu = world.smallest(survey.visible.empty() ? 1 : 0) == 0;
+  // One rank that has a GPU, or is meant to, makes it a GPU job. A host whose GPUs are missing is then an
+  // error, not a slow member.
+  const bool any_gpu = world.smallest(survey.visible.empty() && !survey.why_expected ? 1 : 0) == 0;
   Compute compute{.reference = kernels == KernelChoice::kReference};
   if (any_gpu || device == DeviceChoice::kCuda) {
-    compute.device = take_gpu(world, survey);
-  } else if (device == DeviceChoice::kAuto && has_unused_gpu()) {
+    compute.device = take_gpu(world, survey, cpu_option);
+  } else if (device == DeviceChoice::kAuto && nvidia_driver_version() && !are_gpus_hidden()) {
     log::warn("running on the CPU though this host has an NVIDIA driver: {}", survey.why_none);
   }
   compute.dtype = choose_dtype(world, compute.device, precision);

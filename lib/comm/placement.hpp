@@ -17,8 +17,10 @@ int gpu_index(int visible, int index_on_host, int ranks_on_host);
 void check_distinct_gpus(std::span<const std::string> uuids);
 
 // Settles this rank's device and compute type, the same kind on every rank, and opens its GPU if it takes
-// one. All ranks must call it.
-Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels);
+// one. A job that is meant to have GPUs and finds none is refused; `cpu_option` is how this command's user
+// asks for the CPU. All ranks must call it.
+Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels,
+                   std::string_view cpu_option = "distributed.device=cpu");
 
 bool computes_bfloat16(const GpuInfo& card);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,14 +24,20 @@ struct GpuInfo {
 
 struct GpuSurvey {
   std::vector<GpuInfo> visible;
-  std::string why_none;  // With its remedy, when `visible` is empty.
+  std::string why_none;                     // With its remedy, when `visible` is empty.
+  std::optional<std::string> why_expected;  // Set if there is none, though the job is meant to have one.
 };
+
+// Tells whether a GPU has reached a point in its queue of work.
+using Marker = std::function<bool()>;
 
 // The GPU that this process computes on.
 class Gpu {
  public:
   virtual ~Gpu() = default;
   virtual const GpuInfo& info() const = 0;
+  // As bytes_held_by_others() was when the GPU was opened.
+  virtual int64_t held_bytes() const = 0;
   virtual const kernels::Backend& kernels() const = 0;
   virtual kernels::Memory& kernel_memory() = 0;
   // Page-locked host bytes of exactly this size; LibTorch's pool would round it up to a power of two.
@@ -37,6 +45,8 @@ class Gpu {
   // Copies between the host and the device on a stream of its own.
   virtual Pending start_copy(const Tensor& destination, const Tensor& source) = 0;
   virtual void synchronize() = 0;
+  // Behind the compute queued so far. Any thread may call it, and ask the result.
+  virtual Marker queue_marker() = 0;
   virtual int64_t peak_bytes() const = 0;
   // Returns LibTorch's cached blocks to the driver.
   virtual void release_cache() = 0;
@@ -48,6 +58,10 @@ bool built_with_cuda();
 std::string cuda_versions();
 
 GpuSurvey survey_gpus();
+
+// The memory that other programs hold on a visible GPU; 0 on an idle one. It takes a CUDA context there for a
+// moment, and is for a process that opens no GPU.
+int64_t bytes_held_by_others(int index);
 
 // Makes a visible GPU this process's own, as CUDA's current device is. Call it once.
 void open_gpu(int index);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/cores.hpp"
+#include "comm/gpu_watchdog.hpp"
 #include "comm/placement.hpp"
 #include "core/log.hpp"
 #include "device/gpu.hpp"
@@ -59,8 +60,10 @@ CheckResult check_training(const Compute& compute, const std::vector<double>& ex
 DoctorReport examine(DeviceChoice device_choice, World& world,
                      const std::function<void(const std::string&)>& show) {
   claim_cores(world);
-  const Compute fastest = place_rank(world, device_choice, Precision::kAuto, KernelChoice::kFast);
+  const Compute fastest =
+      place_rank(world, device_choice, Precision::kAuto, KernelChoice::kFast, "--device cpu");
   const at::Device device = fastest.device;
+  const auto watchdog = watch_gpu(world, device, kTimeoutSeconds);
   const std::vector<at::ScalarType> types = compute_types(device, world);
   DoctorReport report{.device = device.is_cuda() ? "cuda" : "cpu",
                       .built_with_cuda = built_with_cuda(),

@@ -6,8 +6,12 @@
 
 namespace peftrun {
 
-GatherWindow::GatherWindow(const ShardedBase& base, Collectives& group, const Compute& compute)
-    : base_(base), group_(group), in_place_(group.size() == 1 && !base.offloaded_) {
+GatherWindow::GatherWindow(const ShardedBase& base, Collectives& group, const Compute& compute,
+                           std::function<void()> on_acquire)
+    : base_(base),
+      group_(group),
+      on_acquire_(std::move(on_acquire)),
+      in_place_(group.size() == 1 && !base.offloaded_) {
   if (in_place_) return;
   for (Buffer& buffer : buffers_)
     buffer.bytes = at::empty({base.largest_shard() * group.size()}, compute.options(at::kByte));
@@ -21,6 +25,7 @@ Lease GatherWindow::acquire(int unit) {
   ensure(leased_unit_ == kNone, "one unit is leased at a time");
   ensure(!route_.empty() && route_.front() == unit, "units are acquired in the planned order");
   route_.pop_front();
+  if (on_acquire_) on_acquire_();
   if (in_place_) {
     leased_bytes_ = base_.shard(unit);
   } else {

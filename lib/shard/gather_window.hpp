@@ -2,6 +2,7 @@
 
 #include <array>
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "ops/weight_source.hpp"
@@ -15,8 +16,9 @@ class Lease;
 // the other. All ranks of the group must follow the same route.
 class GatherWindow final : private WeightSource {
  public:
-  // The base and the group must outlive it.
-  GatherWindow(const ShardedBase& base, Collectives& group, const Compute& compute);
+  // The base and the group must outlive it. `on_acquire` is called as the compute moves on to each unit.
+  GatherWindow(const ShardedBase& base, Collectives& group, const Compute& compute,
+               std::function<void()> on_acquire = {});
 
   // Adds to the units that will be acquired, in order. Fixing the order ahead is what allows the prefetch.
   void plan(const std::vector<int>& route);
@@ -43,6 +45,7 @@ class GatherWindow final : private WeightSource {
 
   const ShardedBase& base_;
   Collectives& group_;
+  std::function<void()> on_acquire_;
   bool in_place_;  // The shard is the whole unit, and on the device: there is nothing to gather.
   std::array<Buffer, 2> buffers_;
   const Buffer* last_used_ = nullptr;

@@ -19,6 +19,7 @@ void LoadedModel::load(const Connect& connect_group) {
   const Stopwatch stopwatch;
   world_.lockstep("load", [&] {
     const double timeout = job_.config.distributed.timeout_seconds;
+    gpu_watchdog_ = watch_gpu(world_, compute.device, timeout);
     everyone_ = connect_group(world_, Group::of_all(world_), compute.device, timeout);
     const bool is_everyone = std::ssize(job_.shard_group.ranks) == world_.size();
     shard_group_ = is_everyone ? everyone_ : connect_group(world_, job_.shard_group, compute.device, timeout);
@@ -26,7 +27,9 @@ void LoadedModel::load(const Connect& connect_group) {
     base_ = ShardedBase::load(job_.model, Storage::from(job_.config.model, compute.dtype), compute,
                               job_.memory.offload_weights, *shard_group_, world_);
     release_freed_memory(compute.device);
-    window_.emplace(*base_, *shard_group_, compute);
+    window_.emplace(*base_, *shard_group_, compute, [this] {
+      if (gpu_watchdog_) gpu_watchdog_->mark();
+    });
   });
   log::info("loaded {:.1f}M parameters as {} in {}; each rank keeps {}{}",
             static_cast<double>(job_.model.parameters()) / 1e6, format_bytes(base_->whole_bytes()),
@@ -85,6 +88,7 @@ void LoadedModel::unload() {
     shard_group_.reset();
     everyone_.reset();
     release_freed_memory(job_.compute.device);
+    gpu_watchdog_.reset();
   });
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "adapter/adapter.hpp"
+#include "comm/gpu_watchdog.hpp"
 #include "train/engine.hpp"
 #include "train/job.hpp"
 
@@ -42,6 +43,7 @@ class LoadedModel {
 
   const Job& job_;
   World& world_;
+  std::unique_ptr<GpuWatchdog> gpu_watchdog_;  // Before the rest, since freeing them waits for the GPU.
   std::shared_ptr<Collectives> everyone_;
   std::shared_ptr<Collectives> shard_group_;
   std::optional<ShardedBase> base_;

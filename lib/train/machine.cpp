@@ -57,6 +57,12 @@ bool is_parquet_reader_loaded() {
 std::optional<int64_t> stated_rank_bytes() { return size_in("PEFTRUN_MEMORY"); }
 std::optional<int64_t> stated_host_bytes() { return size_in("PEFTRUN_HOST_MEMORY"); }
 
+void Machine::add_gpu(int64_t total_bytes, int64_t held_by_others) {
+  if (rank_bytes && *rank_bytes <= total_bytes - held_by_others) return;
+  rank_bytes = total_bytes - held_by_others;
+  held_bytes = held_by_others;
+}
+
 Machine Machine::of_job(const Compute& compute, const Group& shard_group, World& world) {
   Machine machine{.has_cards = compute.device.is_cuda(),
                   .dtype = compute.dtype,
@@ -65,16 +71,19 @@ Machine Machine::of_job(const Compute& compute, const Group& shard_group, World&
                   .threads = -world.smallest(-at::get_num_threads()),
                   .has_parquet_reader = world.smallest(is_parquet_reader_loaded() ? 0 : 1) == 0};
   const std::string mine = world.phase("check", [&] {
-    return fmt::format("{} {} {}",
-                       stated_rank_bytes().value_or(machine.has_cards ? gpu().info().memory_bytes : 0),
-                       stated_host_bytes().value_or(host_capacity()), world.host_ranks().size());
+    const std::optional<int64_t> stated = stated_rank_bytes();
+    const bool asks_gpu = machine.has_cards && !stated;
+    return fmt::format("{} {} {} {}", asks_gpu ? gpu().info().memory_bytes : stated.value_or(0),
+                       asks_gpu ? gpu().held_bytes() : 0, stated_host_bytes().value_or(host_capacity()),
+                       world.host_ranks().size());
   });
   for (const std::string& theirs : world.exchange(mine)) {
     int64_t rank_bytes = 0;
+    int64_t held_bytes = 0;
     int64_t host_bytes = 0;
     int ranks_a_host = 1;
-    std::istringstream(theirs) >> rank_bytes >> host_bytes >> ranks_a_host;
-    if (rank_bytes > 0) machine.rank_bytes = std::min(rank_bytes, machine.rank_bytes.value_or(rank_bytes));
+    std::istringstream(theirs) >> rank_bytes >> held_bytes >> host_bytes >> ranks_a_host;
+    if (rank_bytes > 0) machine.add_gpu(rank_bytes, held_bytes);
     if (machine.host_bytes && *machine.host_bytes / machine.ranks_a_host <= host_bytes / ranks_a_host)
       continue;
     machine.host_bytes = host_bytes;

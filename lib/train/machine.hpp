@@ -9,8 +9,8 @@
 
 namespace peftrun {
 
-// What a job runs on, as far as memory goes. Sizes are capacities, never what happens to be free, so the same
-// command makes the same choices each time.
+// What a job runs on, as far as memory goes. A host's size is its capacity, since its free memory changes
+// by the second. A GPU's is what other programs leave of it, since it has no swap or cache to give way.
 struct Machine {
   bool has_cards = false;
   at::ScalarType dtype = at::kFloat;
@@ -19,10 +19,14 @@ struct Machine {
   int shard_ranks = 1;  // That share one copy of the base.
   int threads = 1;      // Of a rank, on the host.
   bool has_parquet_reader = false;
-  std::optional<int64_t> rank_bytes;  // Of a card. CPU ranks have no limit of their own unless one is given.
+  std::optional<int64_t> rank_bytes;  // Of a GPU. CPU ranks have no limit of their own unless one is given.
   std::optional<int64_t> host_bytes;  // For all of a host's ranks together; unset if it is not known.
+  int64_t held_bytes = 0;             // By other programs on that GPU, and not among `rank_bytes`.
 
-  // The job's smallest card, host and shard group, the same on every rank. All ranks must call it.
+  // Takes a GPU's figures if it has less free memory than those before it.
+  void add_gpu(int64_t total_bytes, int64_t held_by_others);
+
+  // The job's smallest GPU, host and shard group, the same on every rank. All ranks must call it.
   static Machine of_job(const Compute& compute, const Group& shard_group, World& world);
 };
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <ranges>
+#include <utility>
 
 #include "core/log.hpp"
 #include "core/strings.hpp"
@@ -149,6 +150,11 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
   const auto try_setting = [&](const char* setting, const std::function<void(Config&)>& edit) {
     helps(fmt::format("set {}", setting), [&](JobShape&, Config& other, Machine&) { edit(other); });
   };
+  if (machine.held_bytes > 0) {
+    helps(
+        "end the other programs on the GPU, which nvidia-smi lists",
+        [](JobShape&, Config&, Machine& other) { *other.rank_bytes += std::exchange(other.held_bytes, 0); });
+  }
   try_setting("train.gradient_checkpointing=true",
               [](Config& other) { other.train.gradient_checkpointing = true; });
   try_setting("train.micro_batch_tokens=auto", [](Config& other) { other.train.micro_batch_tokens.reset(); });
@@ -183,10 +189,17 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
   return ways;
 }
 
+std::string describe_held_memory(const Machine& machine) {
+  if (machine.held_bytes == 0) return {};
+  return fmt::format(" free (other programs hold the rest of its {})",
+                     format_bytes(machine.rank_bytes.value_or(0) + machine.held_bytes));
+}
+
 std::string describe_need(const Footprint& footprint, const Machine& machine) {
   if (share_of(footprint.total(), machine.rank_bytes) > share_of(footprint.host, machine.host_bytes)) {
-    return fmt::format("a rank needs about {}, and {} has {}", format_bytes(whole_bytes(footprint.total())),
-                       machine.has_cards ? "its card" : "it", format_bytes(machine.rank_bytes.value_or(0)));
+    return fmt::format("a rank needs about {}, and {} has {}{}", format_bytes(whole_bytes(footprint.total())),
+                       machine.has_cards ? "its GPU" : "it", format_bytes(machine.rank_bytes.value_or(0)),
+                       describe_held_memory(machine));
   }
   return fmt::format("a host needs about {} for its {} rank{}, and has {}",
                      format_bytes(whole_bytes(footprint.host)), machine.ranks_a_host,

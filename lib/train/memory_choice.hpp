@@ -24,7 +24,10 @@ struct MemoryChoice {
 // Changes of which any one makes the job fit. There may be none.
 std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, const Machine& machine);
 
-// "a rank needs about 30.1 GiB, and its card has 24.0 GiB", or the same of the host if that is fuller.
+// " free (other programs hold the rest of its 24.0 GiB)", to follow a GPU's size; empty for an idle GPU.
+std::string describe_held_memory(const Machine& machine);
+
+// "a rank needs about 30.1 GiB, and its GPU has 24.0 GiB", or the same of the host if that is fuller.
 std::string describe_need(const Footprint& footprint, const Machine& machine);
 
 // For when no one change is enough.

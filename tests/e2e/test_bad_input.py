@@ -6,7 +6,7 @@ import shutil
 import pytest
 import python_stack as stack
 import torch
-from harness import LFS_POINTER, edit_json, edit_tensors, only_error, peftrun, write_jsonl
+from harness import GPUS, LFS_POINTER, edit_json, edit_tensors, only_error, peftrun, write_jsonl
 
 
 def cut(path, share):
@@ -158,3 +158,14 @@ def test_a_launcher_that_mpi_does_not_know_is_refused(job):
 def test_cuda_without_a_gpu_is_refused(job):
     message = job.refusal({"distributed.device": "cuda"}, ranks=2, env={"CUDA_VISIBLE_DEVICES": ""})
     assert_mentions(message, "GPU", "distributed.device=cpu")
+
+
+@pytest.mark.skipif(GPUS > 0, reason="needs a host where no GPU is found")
+def test_a_job_that_was_given_gpus_never_runs_on_the_cpu_unasked(job):
+    given = {"SLURM_JOB_GPUS": "0,1", "CUDA_VISIBLE_DEVICES": "GPU-absent"}
+    auto = {"distributed.device": "auto"}
+    assert_mentions(job.refusal(auto, ranks=2, env=given), "SLURM_JOB_GPUS=0,1", "CUDA", "distributed.device=cpu")
+    assert_mentions(only_error(job.call("plan", auto, code=2, env=given)), "SLURM_JOB_GPUS=0,1", "--memory")
+    assert_mentions(only_error(peftrun("doctor", code=2, env=given)), "SLURM_JOB_GPUS=0,1", "--device cpu")
+    assert "on CPU" in job.call("eval", auto, env={**given, "CUDA_VISIBLE_DEVICES": ""}).stderr
+    assert "on CPU" in job.call("eval", {"distributed.device": "cpu"}, env=given).stderr
