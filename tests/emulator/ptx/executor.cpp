@@ -31,9 +31,9 @@ std::string to_string(Dim3 index) {
 }
 
 void fill_xyz(Warp& warp, FixedRow first, Dim3 value) {
-  warp.rows[first] = broadcast(value.x);
-  warp.rows[first + 1] = broadcast(value.y);
-  warp.rows[first + 2] = broadcast(value.z);
+  fill(warp.rows[first], value.x);
+  fill(warp.rows[first + 1], value.y);
+  fill(warp.rows[first + 2], value.z);
 }
 
 }  // namespace
@@ -100,8 +100,8 @@ Warp Executor::new_warp() const {
   warp.rows.resize(program_.rows + 1);  // Any operand's high row can be read.
   warp.local.resize(size_t{kLanes} * program_.local_bytes);
   for (const Constant& constant : program_.constants) {
-    warp.rows[constant.row] = broadcast(static_cast<uint32_t>(constant.value));
-    warp.rows[constant.row + 1] = broadcast(constant.value >> 32);
+    fill(warp.rows[constant.row], static_cast<uint32_t>(constant.value));
+    fill(warp.rows[constant.row + 1], constant.value >> 32);
   }
   for (int lane = 0; lane < kLanes; ++lane) {
     const Mask own = Mask{1} << lane;

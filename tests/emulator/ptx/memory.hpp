@@ -36,6 +36,13 @@ class Memory {
   std::byte* locate(Warp& warp, int lane, uint64_t address, const Access& access);
   // The same for an operand `[register+offset]`. Only the pointers of `lanes` are valid.
   Pointers locate_all(Warp& warp, Mask lanes, const Operand& address, const Access& access);
+  // A shortcut for a read of the kernel's parameters, aligned to its size. Null for any other access.
+  const std::byte* find_argument(uint64_t address, uint32_t bytes) const {
+    const uint64_t offset = address - start_of(Window::kParameters);
+    const bool is_valid =
+        offset < arguments_.size() && bytes <= arguments_.size() - offset && (offset & (bytes - 1)) == 0;
+    return is_valid ? &arguments_[offset] : nullptr;
+  }
 
  private:
   // The extent that `address` is meant for, which may not hold it. Local memory is given as lane 0's.

@@ -69,23 +69,26 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+// Whether all 32 lanes hold the same 64-bit value.
+bool is_uniform(Warp& warp, const Operand& operand) {
+  if (operand.content == Content::kConstant) return true;
+  const Row& low = warp.low(operand);
+  const Row& high = warp.high(operand);
+  uint32_t differences = 0;
+  for (int lane = 0; lane < kLanes; ++lane) differences |= (low[lane] ^ low[0]) | (high[lane] ^ high[0]);
+  return differences == 0;
+}
+
 // Most of a small kernel's loads are of its parameters, at one address for all lanes. Those are read once.
 void load_parameter(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Operand& address = instruction.last_operand();
-  const int first = first_lane(lanes);
-  const uint64_t base = warp.get(address, first);
-  Row is_same;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    is_same[lane] = ((warp.low(address)[lane] ^ static_cast<uint32_t>(base)) |
-                     (warp.high(address)[lane] ^ static_cast<uint32_t>(base >> 32))) == 0;
-  }
-  if (window_of(base) != Window::kParameters || (lanes & ~mask_of(is_same)) != 0) {
+  const std::byte* place =
+      warp.memory->find_argument(warp.get(address, 0) + address.offset, access_of(instruction, false).bytes);
+  if (place == nullptr || !is_uniform(warp, address)) {
     instruction.unmodified(warp, instruction, lanes);
     return;
   }
   const Type type = instruction.type;
-  const std::byte* place =
-      warp.memory->locate(warp, first, base + address.offset, access_of(instruction, false));
   for (size_t element = 0; element + 1 < instruction.operand_count; ++element, place += type.bytes()) {
     const Operand& to = instruction.operands[element];
     const uint64_t bits = type.bits == 64   ? read_as<uint64_t>(place)
@@ -93,8 +96,8 @@ void load_parameter(Warp& warp, const Instruction& instruction, Mask lanes) {
                           : type.bits == 16 ? read_as<uint16_t>(place)
                                             : read_as<uint8_t>(place);
     const uint64_t value = extend(bits, type);
-    assign(warp.low(to), broadcast(static_cast<uint32_t>(value)), lanes);
-    if (to.wide) assign(warp.high(to), broadcast(value >> 32), lanes);
+    fill(warp.low(to), static_cast<uint32_t>(value), lanes);
+    if (to.wide) fill(warp.high(to), value >> 32, lanes);
   }
 }
 
@@ -123,7 +126,7 @@ Operation decode_copy(Mnemonic& mnemonic, const Instruction& instruction) {
   if (mnemonic.take("wait_group")) return {do_nothing, 1};
   if (!mnemonic.take("global") || take_space(mnemonic) != Space::kShared) return {};
   // A predicate in place of the source's size would mean the opposite.
-  if (instruction.operand_count == 4 && instruction.last_operand().is_predicate) return {};
+  if (instruction.operand_count == 4 && instruction.last_operand().content == Content::kPredicate) return {};
   return {copy_to_shared, instruction.operand_count == 3 ? 3U : 4U};
 }
 

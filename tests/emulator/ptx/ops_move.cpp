@@ -9,7 +9,17 @@ Operation copy(Type type) {
   return lanewise([](uint32_t a) { return a; });
 }
 
-uint32_t select(uint32_t a, uint32_t b, uint32_t predicate) { return b ^ ((a ^ b) & (0 - (predicate & 1))); }
+// `selp d, a, b, predicate`, on each of the values' rows.
+template <int kRows>
+void select(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Operand* operands = instruction.operands;
+  const Mask takes_a = lanes_where(warp, operands[3]);
+  for (int row = 0; row < kRows; ++row) {
+    Row chosen = warp.rows[operands[2].row + row];
+    assign(chosen, warp.rows[operands[1].row + row], takes_a);
+    assign(warp.rows[operands[0].row + row], chosen, lanes);
+  }
+}
 
 // `mov.b32 d, {a, b}`: the first part is the lowest.
 void pack(Warp& warp, const Instruction& instruction, Mask lanes) {
@@ -77,13 +87,8 @@ Operation decode_move(Mnemonic& mnemonic, Instruction& instruction) {
   if (!mnemonic.type()) return {};
   if (opcode == "mov") return decode_mov(instruction);
   if (opcode == "cvta") return decode_cvta(mnemonic);
-  if (opcode != "selp") return {};
-  if (mnemonic.type().bits < 64) {
-    return lanewise([](uint32_t a, uint32_t b, uint32_t predicate) { return select(a, b, predicate); });
-  }
-  return lanewise([](Halves a, Halves b, uint32_t predicate) {
-    return Halves{select(a.low, b.low, predicate), select(a.high, b.high, predicate)};
-  });
+  if (opcode == "selp") return {mnemonic.type().bits == 64 ? select<2> : select<1>, 4};
+  return {};
 }
 
 }  // namespace emulator::ptx

@@ -84,13 +84,13 @@ void reduce(Warp& warp, const Instruction& instruction, Mask lanes) {
     for_each_lane(others, [&](int lane) {
       total = combine(total, value_of(lane), static_cast<Reduction>(instruction.option));
     });
-    assign(warp.low(instruction.operands[0]), broadcast(static_cast<uint32_t>(total)), own | others);
+    fill(warp.low(instruction.operands[0]), static_cast<uint32_t>(total), own | others);
     lanes &= ~(own | others);
   }
 }
 
 void active_mask(Warp& warp, const Instruction& instruction, Mask lanes) {
-  assign(warp.low(instruction.operands[0]), broadcast(lanes), lanes);
+  fill(warp.low(instruction.operands[0]), lanes, lanes);
 }
 
 }  // namespace

@@ -162,7 +162,7 @@ class Parser {
     if (found == branch_tables_.end()) throw Fault("the PTX uses a table of labels before it defines it");
     Lexer table = found->second;
     table.next();
-    const Symbol matches = symbols_.new_register();
+    const Symbol matches = symbols_.new_predicate();
     uint64_t position = 0;
     do {
       begin_statement("setp.eq.u32");

@@ -21,6 +21,8 @@ enum FixedRow : uint32_t {
   kFixedRows = 24,
 };
 
+enum class Content : uint8_t { kData, kPredicate, kConstant };
+
 // Every operand is a register: a literal or a variable's address is one that holds a constant. A vector
 // `{a, b}` or a pair `a|b` is several operands of one group.
 struct Operand {
@@ -28,7 +30,7 @@ struct Operand {
   uint32_t row = 0;
   uint8_t group = 0;  // How many top-level commas come before it
   bool wide = false;
-  bool is_predicate = false;
+  Content content = Content::kData;
   bool negated = false;
 };
 

@@ -155,7 +155,7 @@ void Scheduler::pass_block_barrier(std::span<Warp> warps) const {
     for (Path& path : warp.paths) {
       const Instruction& barrier = code_[path.position];
       if (barrier.option != kNoReduction) {
-        assign(warp.low(barrier.operands[0]), broadcast(results[barrier.option]), path.lanes);
+        fill(warp.low(barrier.operands[0]), results[barrier.option], path.lanes);
       }
       path = {path.position + 1, path.lanes};
     }

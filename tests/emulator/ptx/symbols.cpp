@@ -21,7 +21,8 @@ void Symbols::forget_since(Mark mark) {
 }
 
 void Symbols::declare_registers(std::string_view name, uint32_t count, Type type) {
-  names_.push_back({name, count, {program_.rows, true, type.bits == 64, type.kind == Kind::kPredicate}});
+  const Content content = type.kind == Kind::kPredicate ? Content::kPredicate : Content::kData;
+  names_.push_back({name, count, {program_.rows, content, type.bits == 64}});
   program_.rows += std::max(count, 1U);
 }
 
@@ -64,10 +65,10 @@ std::optional<Symbol> Symbols::find(std::string_view name) {
 }
 
 std::optional<Symbol> Symbols::find_in_module(std::string_view name) {
-  if (name == "_") return Symbol{kSink, true, true};
+  if (name == "_") return Symbol{kSink, Content::kData, true};
   if (name == "WARP_SZ") return Symbol{32};
   for (uint32_t row = 0; row < std::size(kSpecialRegisters); ++row) {
-    if (name == kSpecialRegisters[row]) return Symbol{row, true, false};
+    if (name == kSpecialRegisters[row]) return Symbol{row, Content::kData, false};
   }
   std::optional<Lexer> lexer = source_.variable(name);
   if (!lexer) return std::nullopt;
@@ -77,13 +78,12 @@ std::optional<Symbol> Symbols::find_in_module(std::string_view name) {
 }
 
 Operand Symbols::operand_for(Symbol symbol) {
-  if (symbol.is_register) {
-    return {
-        .row = static_cast<uint32_t>(symbol.value), .wide = symbol.wide, .is_predicate = symbol.is_predicate};
+  if (symbol.is_register()) {
+    return {.row = static_cast<uint32_t>(symbol.value), .wide = symbol.wide, .content = symbol.content};
   }
   const auto [entry, is_new] = constants_.try_emplace(symbol.value, program_.rows);
   if (is_new) program_.constants.push_back({program_.rows++, symbol.value});
-  return {.row = entry->second, .wide = true};
+  return {.row = entry->second, .wide = true, .content = Content::kConstant};
 }
 
 }  // namespace emulator::ptx

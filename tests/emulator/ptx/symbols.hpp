@@ -13,9 +13,10 @@ namespace emulator::ptx {
 // What a name stands for: a register, or a constant such as a variable's address.
 struct Symbol {
   uint64_t value = 0;  // The register's number, or the constant
-  bool is_register = false;
+  Content content = Content::kConstant;
   bool wide = true;
-  bool is_predicate = false;
+
+  bool is_register() const { return content != Content::kConstant; }
 };
 
 // The names that a kernel's statements can use. Declaring one makes room for it in the program.
@@ -38,7 +39,7 @@ class Symbols {
   void declare_registers(std::string_view name, uint32_t count, Type type);
   // In shared or local memory. The parameters of a call are local too.
   void declare_variable(const Declaration& declaration);
-  Symbol new_register() { return {program_.rows++, true, false}; }
+  Symbol new_predicate() { return {program_.rows++, Content::kPredicate, false}; }
 
   std::optional<Symbol> find(std::string_view name);
   Operand operand_for(Symbol symbol);

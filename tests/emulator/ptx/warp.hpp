@@ -80,10 +80,14 @@ inline void assign(Row& to, const Row& from, Mask lanes) {
   }
 }
 
-inline Row broadcast(uint32_t word) {
-  Row row;
-  for (uint32_t& each : row) each = word;
-  return row;
+inline void fill(Row& to, uint32_t word, Mask lanes = kAllLanes) {
+  if (lanes == kAllLanes) {
+    for (uint32_t& each : to) each = word;
+    return;
+  }
+  Row words;
+  for (uint32_t& each : words) each = word;
+  merge(&to, &words, 1, lanes);
 }
 
 template <class Visit>
