@@ -19,11 +19,6 @@ struct Attended {
   std::function<void(const Tensor& output_grad, const Qkv& grads)> backward;  // Fills `grads`.
 };
 
-enum class GpuAttention { kFlash, kMemoryEfficient };
-
-// `capability` is 90 for sm_90.
-GpuAttention choose_gpu_attention(int capability, at::ScalarType dtype, int64_t head_size);
-
 Attended attend(const Qkv& inputs, const Sequences& sequences, const AttentionRule& rule);
 
 }  // namespace peftrun

@@ -8,7 +8,6 @@
 namespace peftrun {
 namespace {
 
-constexpr int64_t kTileQueries = 512;
 constexpr int64_t kKeyMultiple = 8;  // Keeps a row of scores aligned for 16-byte accesses.
 
 // Tokens of the micro-batch: queries [first_query, end) and keys [first_key, end).

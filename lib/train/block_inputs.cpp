@@ -6,25 +6,34 @@
 
 namespace peftrun {
 
+Tensor OffloadArena::take(int64_t count, const Compute& compute) {
+  if (compute.device.is_cpu()) return at::empty({count}, compute.options());
+  const int64_t bytes = count * static_cast<int64_t>(c10::elementSize(compute.dtype));
+  if (!pinned_.defined() || pinned_.numel() < bytes) {
+    if (pinned_.defined()) synchronize(compute.device);  // The last sweep's copies may still be queued.
+    pinned_.reset();
+    pinned_ = host_bytes(bytes, compute.device);
+  }
+  return pinned_.narrow(0, 0, bytes).view(compute.dtype);
+}
+
 void BlockInputs::push(const Tensor& input) {
-  if (offload_ && !entries_.empty()) {
+  if (on_host_.defined() && !entries_.empty()) {
     entries_.back().copy.wait();
     entries_.back().on_device.reset();
   }
   Entry& entry = entries_.emplace_back(Entry{.on_device = input});
-  if (!offload_) return;
-  entry.on_host = at::empty(input.sizes(), input.options().device(at::kCPU).pinned_memory(input.is_cuda()));
-  entry.copy = start_copy(entry.on_host, input);
+  if (on_host_.defined()) entry.copy = start_copy(on_host_[std::ssize(entries_) - 1], input);
 }
 
 Tensor BlockInputs::pop() {
   entries_.back().copy.wait();
   Tensor input = entries_.back().on_device;
   entries_.pop_back();
-  if (offload_ && !entries_.empty()) {
+  if (on_host_.defined() && !entries_.empty()) {
     Entry& next = entries_.back();
-    next.on_device = at::empty(next.on_host.sizes(), input.options());
-    next.copy = start_copy(next.on_device, next.on_host);
+    next.on_device = at::empty(input.sizes(), input.options());
+    next.copy = start_copy(next.on_device, on_host_[std::ssize(entries_) - 1]);
   }
   return input;
 }

@@ -107,6 +107,7 @@ Scores Engine::backpropagate(const Dataset& dataset, std::span<const int64_t> ex
   const Tensor router_sum = at::zeros({1}, context_.compute.options(at::kDouble));
   const Visit train = [&](const Batches& batches, int64_t /*sweep*/, int64_t /*sweeps*/) {
     Sweep sweep(context_for(loss), batches, /*trains=*/true);
+    if (context_.memory.offload_inputs) sweep.offload_inputs(offload_arena_);
     if (router_weight > 0) sweep.watch_routers();
     Tensors weights = loss.add(batches, sweep.forward());
     for (Tensor& slopes : weights) slopes = slopes.mul_(loss_scale / count).unsqueeze(1);

@@ -20,8 +20,9 @@ bool can_share_prompts(const ModelSpec& spec, double router_weight);
 // `kept` belongs to the data set.
 class Engine {
  public:
-  Engine(const SweepContext& context, const DpoConfig& dpo, Collectives& everyone)
-      : context_(context), dpo_(dpo), everyone_(everyone) {}
+  Engine(const SweepContext& context, const DpoConfig& dpo, Collectives& everyone,
+         OffloadArena& offload_arena)
+      : context_(context), dpo_(dpo), everyone_(everyone), offload_arena_(offload_arena) {}
 
   // With dropout off.
   Scores evaluate(const Dataset& dataset, ReferenceScores& kept);
@@ -50,6 +51,7 @@ class Engine {
   SweepContext context_;
   DpoConfig dpo_;
   Collectives& everyone_;
+  OffloadArena& offload_arena_;
 };
 
 }  // namespace peftrun

@@ -36,7 +36,7 @@ class LoadedModel {
   SweepContext sweep_context() {
     return {job_.model, *policy_, reference_.get(), *window_, job_.compute, job_.memory};
   }
-  Engine engine() { return {sweep_context(), job_.config.dpo, *everyone_}; }
+  Engine engine() { return {sweep_context(), job_.config.dpo, *everyone_, offload_arena_}; }
 
  private:
   void for_each_block(const char* phase, const std::function<void(int layer, const WeightSource&)>& visit);
@@ -50,6 +50,7 @@ class LoadedModel {
   std::optional<GatherWindow> window_;
   std::unique_ptr<Network> policy_;
   std::unique_ptr<Network> reference_;
+  OffloadArena offload_arena_;
 };
 
 }  // namespace peftrun

@@ -159,8 +159,7 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
   Held held{.kept = (layers + 1) * hidden};
   if (!plan.recompute) held.kept += hidden + costs.graphs.at(sweep) + costs.graphs.fixed * real(batches - 1);
   if (plan.offload_inputs && machine_.has_cards) {
-    // LibTorch's pinned pool rounds a block up to a power of two.
-    held.offloaded = layers * real(batches) * std::exp2(std::ceil(std::log2(costs.hidden.at(batch))));
+    held.offloaded = layers * hidden;
     held.kept = 2 * hidden;
   }
   if (plan.offload_inputs)

@@ -34,8 +34,7 @@ Sweep::Sweep(const SweepContext& context, const std::vector<PackedBatch>& batche
                         .tokens = TokenList(batch.input_ids, device),
                         .targets = TokenList(batch.target_ids, device),
                         .target_rows = upload(batch.target_rows, device),
-                        .context = context.policy.decoder.context(batch.boundaries, batch.positions, keys),
-                        .inputs = BlockInputs(context.memory.offload_inputs)});
+                        .context = context.policy.decoder.context(batch.boundaries, batch.positions, keys)});
     if (batch.token_at_place.empty()) continue;
     batches_.back().context.token_at_place = upload(batch.token_at_place, device);
     batches_.back().context.place_of_token = upload(batch.place_of_token, device);
@@ -48,6 +47,20 @@ Sweep::Sweep(const SweepContext& context, const std::vector<PackedBatch>& batche
     twin.trains = false;
     twin.context.token_keys = Tensor();
     batches_.push_back(std::move(twin));
+  }
+}
+
+void Sweep::offload_inputs(OffloadArena& arena) {
+  const int64_t hidden = context_.model.spec.hidden;
+  int64_t tokens = 0;
+  for (const MicroBatch& batch : batches_) tokens += batch.trains ? batch.tokens.size() : 0;
+  if (tokens == 0) return;
+  Tensor rest = arena.take(layers_ * tokens * hidden, context_.compute);
+  for (MicroBatch& batch : batches_) {
+    if (!batch.trains) continue;
+    const int64_t count = layers_ * batch.tokens.size() * hidden;
+    batch.inputs = BlockInputs(rest.slice(0, 0, count).view({layers_, -1, hidden}));
+    rest = rest.slice(0, count);
   }
 }
 

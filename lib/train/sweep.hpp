@@ -45,6 +45,9 @@ class Sweep {
  public:
   Sweep(const SweepContext& context, const std::vector<PackedBatch>& batches, bool trains);
 
+  // Has the inputs that recomputation starts from wait in the arena. Call it before forward().
+  void offload_inputs(OffloadArena& arena);
+
   // Each micro-batch's targets' log-probabilities, float32 [targets]: under the policy, and then likewise
   // under any reference.
   Tensors forward();

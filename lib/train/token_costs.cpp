@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/products.hpp"
 #include "shard/unit_layout.hpp"
+#include "train/attention_costs.hpp"
 
 namespace peftrun {
 namespace {
@@ -166,30 +167,17 @@ class BlockLedger {
       backward(qkv * 2 + matrix(queries + keys));
     }
 
-    const Cost operands = matrix(all + queries, kPlace) + kPlace * kFloat * real(heads);
-    // A CPU works in float32, and has gradients of k and v for each query head. So do a GPU's kernels, the
-    // largest of which also repeats k and v, and sums q's gradient in float32.
-    const Cost widened = when(math_.is_narrow(), kPlace * kFloat * (all + queries));
-    const Cost ahead = math_.on_cpu ? widened : matrix(3 * queries, kPlace) + score_tiles(rule);
-    const Cost back = math_.on_cpu ? kPlace * kFloat * (3 * queries + keys) + widened +
-                                         when(math_.is_narrow(), kPlace * kFloat * queries)
-                                   : kPlace * queries * (7 * math_.element + kFloat) + score_tiles(rule);
+    const int64_t longest = std::max(job_.data.train.longest, job_.data.eval.longest);
+    const auto [log_sums, ahead, back] = math_.on_cpu
+                                             ? AttentionCosts::on_cpu(spec_.attention, dtype_)
+                                             : AttentionCosts::on_gpu(spec_.attention, rule, dtype_, longest);
+    const Cost operands = matrix(all + queries, kPlace) + log_sums;
     const Cost unshared = when(shares_prompts, qkv);
     forward(unshared + operands + ahead);
     save(operands);
     backward(operands + back);
     linear(block.attention_out, qkv + matrix(queries, kPlace) + when(shares_prompts, matrix(queries)), {},
            /*is_input_saved=*/!shares_prompts);
-  }
-
-  // On a GPU, attention under a cap, or in float32 under a window, holds two tiles of scores.
-  Cost score_tiles(const AttentionRule& rule) const {
-    constexpr int64_t kTileQueries = 512;
-    if (rule.cap == 0 && (rule.window == 0 || dtype_ == at::kBFloat16)) return {};
-    const int64_t length = std::max(job_.data.train.longest, job_.data.eval.longest);
-    const int64_t keys = rule.window > 0 ? std::min(rule.window + kTileQueries, length) : length;
-    return kOnce * 2 * math_.element * real(spec_.attention.heads * std::min(length, kTileQueries)) *
-           real(keys);
   }
 
   void mlp(const MlpModules& modules, const Cost& beside) {

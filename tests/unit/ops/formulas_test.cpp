@@ -226,14 +226,4 @@ TEST_CASE("the tiled attention of GPUs matches the CPU's kernel, over several ti
     CHECK(relative_error(tiled[i], expected[i]) < rounding_tolerance(dtype));
 }
 
-TEST_CASE("flash attention is chosen only where a card has it") {
-  CHECK(choose_gpu_attention(90, at::kBFloat16, 128) == GpuAttention::kFlash);
-  CHECK(choose_gpu_attention(80, at::kHalf, 256) == GpuAttention::kFlash);
-  CHECK(choose_gpu_attention(120, at::kBFloat16, 64) == GpuAttention::kFlash);
-  CHECK(choose_gpu_attention(86, at::kHalf, 256) == GpuAttention::kMemoryEfficient);
-  CHECK(choose_gpu_attention(75, at::kHalf, 128) == GpuAttention::kMemoryEfficient);
-  CHECK(choose_gpu_attention(90, at::kFloat, 128) == GpuAttention::kMemoryEfficient);
-  CHECK(choose_gpu_attention(90, at::kBFloat16, 100) == GpuAttention::kMemoryEfficient);
-}
-
 }  // namespace peftrun
