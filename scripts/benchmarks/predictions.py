@@ -12,7 +12,7 @@ import workbench
 from workbench import Shape
 
 LLAMA_8B = workbench.SHAPES["llama-3.1-8b"]
-LLAMA_70B = Shape(8192, 28672, 80, 64, 8, 128256, tied=False)
+LLAMA_70B = workbench.SHAPES["llama-3.1-70b"]
 LLAMA_405B = Shape(16384, 53248, 126, 128, 8, 128256, tied=False)
 LLAMA_2_70B = dataclasses.replace(LLAMA_70B, vocabulary=32000)
 PEFT_EXAMPLE = {"adapter.rank": 8, "adapter.dropout": 0.1, "train.batch_size": 8, "train.micro_batch_tokens": 4096}

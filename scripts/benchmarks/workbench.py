@@ -46,6 +46,8 @@ SHAPES = {
     "tiny": Shape(64, 128, 2, 4, 2, 49152, tied=True),  # For trying a script out.
     "smollm2-135m": Shape(576, 1536, 30, 9, 3, 49152, tied=True),
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256, tied=False),
+    "llama-3.1-70b": Shape(8192, 28672, 80, 64, 8, 128256, tied=False),
+    "mixtral-8x7b": Shape(4096, 14336, 32, 32, 8, 32000, tied=False, experts=8),
     "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, qwen3_head_size=128),
 }
 
@@ -97,6 +99,17 @@ def block_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
     return block
 
 
+def weight_parts(shape: Shape) -> list[dict[str, tuple[int, ...]]]:
+    """The sizes by name of the weights outside the blocks, and then of each block's."""
+    tables = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
+    outside: dict[str, tuple[int, ...]] = {f"{table}.weight": (shape.vocabulary, shape.hidden) for table in tables}
+    block = block_weights(shape).items()
+    return [
+        {"model.norm.weight": (shape.hidden,), **outside},
+        *({f"model.layers.{layer}.{name}.weight": size for name, size in block} for layer in range(shape.layers)),
+    ]
+
+
 def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
     """Random bfloat16 weights, which `device` draws, in a file for each block."""
     import torch
@@ -104,18 +117,10 @@ def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
 
     write_config(folder, shape)
     torch.manual_seed(0)
-    hidden, block = shape.hidden, block_weights(shape)
-    tables = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
-    files: list[Mapping[str, tuple[int, ...]]] = [
-        {"model.norm": (hidden,), **dict.fromkeys(tables, (shape.vocabulary, hidden))},
-        *({f"model.layers.{layer}.{name}": size for name, size in block.items()} for layer in range(shape.layers)),
-    ]
     index = {}
-    for number, sizes in enumerate(files):
+    for number, sizes in enumerate(weight_parts(shape)):
         tensors = {
-            f"{name}.weight": (torch.ones(size) if len(size) == 1 else 0.02 * torch.randn(size, device=device))
-            .bfloat16()
-            .cpu()
+            name: (torch.ones(size) if len(size) == 1 else 0.02 * torch.randn(size, device=device)).bfloat16().cpu()
             for name, size in sizes.items()
         }
         save_file(tensors, folder / f"part-{number}.safetensors", {"format": "pt"})

@@ -1,9 +1,12 @@
 import functools
+import os
 import shutil
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "parity_cases", "python_stack")
+# These need scripts/test-emulated.
+collect_ignore = [] if "EMULATOR_GPUS" in os.environ else ["emulated"]
 
 
 @pytest.fixture(scope="session", autouse=True)
