@@ -15,6 +15,7 @@ std::FILE* open_trace() {
   const std::string path = fmt::format("{}/rank-{}.jsonl", settings().trace_folder, settings().rank);
   std::FILE* file = std::fopen(path.c_str(), "we");
   if (file == nullptr) fail("cannot write {}; give a folder that exists", path);
+  std::setvbuf(file, nullptr, _IOLBF, BUFSIZ);  // The process may end without flushing.
   return file;
 }
 
@@ -32,9 +33,6 @@ void trace_with(const char* event, fmt::string_view fields, fmt::format_args arg
   std::fputs(line.c_str(), trace_file());
 }
 
-void trace_host_wait(const char* call) {
-  trace("host_wait", R"("call":"{}")", call);
-  if (is_traced()) std::fflush(trace_file());  // The wait may never end.
-}
+void trace_host_wait(const char* call) { trace("host_wait", R"("call":"{}")", call); }
 
 }  // namespace emulator
