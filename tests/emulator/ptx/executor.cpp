@@ -88,7 +88,7 @@ void Executor::start(Warp& warp, const Launch& launch, Dim3 block, uint32_t firs
   fill_xyz(warp, kBlockIndex, block);
   fill_xyz(warp, kBlockSize, launch.block);
   fill_xyz(warp, kGridSize, launch.grid);
-  std::fill(warp.local.begin(), warp.local.end(), kPoison);
+  poison(warp.local);
   const uint32_t threads = std::min<uint32_t>(volume(launch.block) - first_thread, kLanes);
   warp.first_thread = first_thread;
   warp.alive = kAllLanes >> (kLanes - threads);

@@ -41,7 +41,7 @@ uint16_t narrow(double value, Kind format, Rounding rounding) {
   return magnitude > std::abs(single) ? nearest - 1 : nearest;
 }
 
-Row widen_row(const Row& words, int shift, Kind format) {
+Row widen_row(const Row& words, uint32_t shift, Kind format) {
   Row floats;
   if (format == Kind::kBFloat) {
     for (int lane = 0; lane < kLanes; ++lane) floats[lane] = words[lane] >> shift << 16;

@@ -11,7 +11,7 @@ float widen(uint32_t bits, Kind format);
 uint16_t narrow(double value, Kind format, Rounding rounding = Rounding::kNearest);
 
 // Float32 values of the low (`shift` 0) or the high (`shift` 16) half of each word.
-Row widen_row(const Row& words, int shift, Kind format);
+Row widen_row(const Row& words, uint32_t shift, Kind format);
 // Rounds float32 values to nearest, into the low half of each word. The high half is zero.
 Row narrow_row(const Row& floats, Kind format);
 

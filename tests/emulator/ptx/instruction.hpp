@@ -51,7 +51,7 @@ struct Instruction {
   const Operand& last_operand() const { return operands[operand_count - 1]; }
 
   // The size of a vector operand, or 1 for a plain one.
-  size_t group_size(int group) const {
+  size_t group_size(uint8_t group) const {
     size_t size = 0;
     for (const Operand& operand : std::span(operands, operand_count)) size += operand.group == group ? 1 : 0;
     return size;

@@ -50,7 +50,8 @@ std::string_view Lexer::next() {
   const char* start = skip_blanks();
   if (*start == '\0') ends_early();
   cursor_ = end_of_word(start);
-  if (cursor_ == start && *cursor_++ == '"') skip_past_any("\"");
+  if (cursor_ == start) ++cursor_;
+  if (*start == '"') skip_past_any("\"");
   return {start, cursor_};
 }
 
@@ -97,7 +98,8 @@ uint64_t literal_bits(std::string_view token, bool negative, bool as_float32) {
   if (prefix == 'f' || prefix == 'F') return digits(2, 16) ^ (negative ? 0x80000000 : 0);
   const bool is_double = prefix == 'd' || prefix == 'D';
   if (is_double || token.find('.') != std::string_view::npos) {
-    const double size = is_double ? std::bit_cast<double>(digits(2, 16)) : std::strtod(&token[0], nullptr);
+    const double size =
+        is_double ? std::bit_cast<double>(digits(2, 16)) : std::strtod(std::string(token).c_str(), nullptr);
     const double value = negative ? -size : size;
     return as_float32 ? std::bit_cast<uint32_t>(static_cast<float>(value)) : std::bit_cast<uint64_t>(value);
   }

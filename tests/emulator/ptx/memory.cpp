@@ -67,7 +67,7 @@ Memory::Memory(const GlobalMemory& global, Variables& variables, std::span<const
 }
 
 void Memory::poison_shared() {
-  for (std::vector<std::byte>& slot : shared_) std::fill(slot.begin(), slot.end(), kPoison);
+  for (std::vector<std::byte>& slot : shared_) poison(slot);
 }
 
 Extent Memory::find_global(uint64_t address) {

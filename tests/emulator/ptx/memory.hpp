@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -12,8 +13,10 @@ namespace emulator::ptx {
 
 class Variables;
 
-// Shared and local memory start with this in every byte, which is a NaN in every float format.
-constexpr std::byte kPoison{0xff};
+// Shared and local memory start with all bits set, which is a NaN in every float format.
+inline void poison(std::span<std::byte> bytes) {
+  if (!bytes.empty()) std::memset(bytes.data(), 0xff, bytes.size());
+}
 
 struct Access {
   Space space = Space::kGeneric;

@@ -8,7 +8,8 @@
 #include <string>
 #include <string_view>
 
-// All that the rest of the emulator knows of the PTX interpreter, which in turn knows nothing of CUDA's runtime.
+// All that the rest of the emulator knows of the PTX interpreter, which in turn knows nothing of CUDA's
+// runtime.
 namespace emulator::ptx {
 
 // What a GPU would not survive, or what the interpreter lacks. The message names the kernel.
@@ -56,7 +57,8 @@ class Kernel {
   // In order. Asking does not decode the kernel's body.
   virtual std::span<const Parameter> parameters() const = 0;
   // Runs the whole grid on the calling thread. One kernel runs at a time.
-  virtual void run(const Launch& launch, std::span<const std::byte> arguments, const GlobalMemory& memory) = 0;
+  virtual void run(const Launch& launch, std::span<const std::byte> arguments,
+                   const GlobalMemory& memory) = 0;
 };
 
 // The kernels of one translation unit.

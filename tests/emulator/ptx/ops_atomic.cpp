@@ -37,7 +37,7 @@ uint64_t sum(uint64_t a, uint64_t b, const Instruction& instruction) {
     return to_bits(instruction.space == Space::kShared ? x + y : flushed(flushed(x) + flushed(y)));
   }
   uint64_t result = 0;
-  for (int shift = 0; shift < type.bits; shift += 16) {
+  for (uint32_t shift = 0; shift < type.bits; shift += 16) {
     const double exact = double{widen(a >> shift, type.kind)} + widen(b >> shift, type.kind);
     result |= uint64_t{narrow(exact, type.kind)} << shift;
   }

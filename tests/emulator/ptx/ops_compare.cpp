@@ -36,7 +36,7 @@ void compare_float16(Warp& warp, const Instruction& instruction, Mask lanes) {
   const uint32_t if_true = true_value(instruction.type, source);
   const uint32_t outcomes = instruction.option;
   Row results{};
-  for (int shift = 0; shift < source.bits; shift += 16) {
+  for (uint32_t shift = 0; shift < source.bits; shift += 16) {
     const Row a = widen_row(warp.low(instruction.operands[1]), shift, source.kind);
     const Row b = widen_row(warp.low(instruction.operands[2]), shift, source.kind);
     for (int lane = 0; lane < kLanes; ++lane) {

@@ -29,7 +29,7 @@ void compute(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Type type = instruction.type;
   for_each_lane(lanes, [&](int lane) {
     uint32_t result = 0;
-    for (int shift = 0; shift < type.bits; shift += 16) {
+    for (uint32_t shift = 0; shift < type.bits; shift += 16) {
       std::array<double, 3> inputs{};
       for (size_t i = 0; i < function.inputs; ++i) {
         inputs[i] = widen(warp.low(instruction.operands[1 + i])[lane] >> shift, type.kind);

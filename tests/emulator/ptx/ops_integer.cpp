@@ -78,7 +78,7 @@ void with_carry(Warp& warp, const Instruction& instruction, Mask lanes) {
 Operation decode_carry(Mnemonic& mnemonic, Instruction& instruction, bool carries_out) {
   const std::string_view opcode = mnemonic.opcode();
   uint32_t& option = instruction.option;
-  option = carries_out ? kCarryOut : CarryOption{};
+  if (carries_out) option |= kCarryOut;
   if (opcode.ends_with('c')) option |= kCarryIn;
   if (opcode.starts_with("sub")) option |= kSubtracts;
   if (!opcode.starts_with("mad")) return {with_carry, 3};

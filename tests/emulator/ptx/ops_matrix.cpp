@@ -42,7 +42,7 @@ void load_tiles(Warp& warp, const Instruction& instruction, Mask lanes) {
 
 // The first or the second element of each word of a tile, as float32.
 Row elements_of(const Row& words, size_t which, Kind format) {
-  if (format != Kind::kTensorFloat) return widen_row(words, 16 * static_cast<int>(which), format);
+  if (format != Kind::kTensorFloat) return widen_row(words, 16 * which, format);
   Row floats;
   for (int lane = 0; lane < kLanes; ++lane) floats[lane] = words[lane] & ~0x1fffU;
   return floats;
@@ -87,7 +87,7 @@ void multiply_accumulate(Warp& warp, const Instruction& instruction, Mask lanes)
     }
   }
   for (size_t step = 0; step < steps; ++step) {
-    for (size_t which = 0; which < (format == Kind::kTensorFloat ? 1 : 2); ++which) {
+    for (size_t which = 0; which < (format == Kind::kTensorFloat ? 1U : 2U); ++which) {
       const Row left[2] = {elements_of(warp.low(a[2 * step]), which, format),
                            elements_of(warp.low(a[2 * step + 1]), which, format)};
       accumulate(sums, left, elements_of(warp.low(b[step]), which, format));

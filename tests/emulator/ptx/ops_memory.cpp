@@ -22,7 +22,9 @@ Access access_of(const Instruction& instruction, bool writes) {
 // T has 32 bits or fewer: a 64-bit value moves as two words.
 template <class T>
 void gather(Row& words, const Memory::Pointers& places, size_t offset, Mask lanes) {
-  const auto read = [&](int lane) { words[lane] = static_cast<uint32_t>(read_as<T>(places[lane] + offset)); };
+  const auto read = [&](int lane) {
+    words[lane] = static_cast<uint32_t>(int64_t{read_as<T>(places[lane] + offset)});
+  };
   if (lanes != kAllLanes) return for_each_lane(lanes, read);
 #pragma GCC unroll 8
   for (int lane = 0; lane < kLanes; ++lane) read(lane);

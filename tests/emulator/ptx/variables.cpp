@@ -14,7 +14,7 @@ std::vector<std::byte> initial_bytes(const Declaration& declaration, Lexer lexer
       if (lexer.accept(',') || lexer.accept('{') || lexer.accept('}')) continue;
       const bool negative = lexer.accept('-');
       const uint64_t value = literal_bits(lexer.next(), negative, declaration.element == kFloat32);
-      for (int shift = 0; shift < declaration.element.bits; shift += 8) {
+      for (uint32_t shift = 0; shift < declaration.element.bits; shift += 8) {
         bytes.push_back(static_cast<std::byte>(value >> shift));
       }
     }
