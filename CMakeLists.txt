@@ -5,6 +5,7 @@ option(PEFTRUN_CUDA "Build the CUDA kernels and the NCCL back end (needs a CUDA 
 option(PEFTRUN_HUB "Download models and data sets from the Hugging Face Hub (needs libcurl)" ON)
 option(PEFTRUN_PARQUET "Read Parquet files (needs Apache Arrow)" ON)
 option(PEFTRUN_TESTS "Build the tests (needs Catch2 3)" ON)
+option(PEFTRUN_EMULATOR "Offer the GPU emulator as a target of the tests (needs CUDA 13 and zstd)" OFF)
 option(PEFTRUN_WERROR "Treat compiler warnings as errors" OFF)
 set(PEFTRUN_CPU_BUILD "" CACHE PATH "A CPU build of these sources to take libraries from, so that only CUDA files compile")
 

@@ -128,6 +128,7 @@ build() {
   if [[ $flavour == cuda ]]; then
     options+=(-DPEFTRUN_CPU_BUILD="${PEFTRUN_CPU_BUILD:-}" ${CUDAARCHS:+-DCMAKE_CUDA_ARCHITECTURES="$CUDAARCHS"})
   fi
+  [[ $name != cuda ]] || options+=(-DPEFTRUN_EMULATOR=ON)
   mkdir -p "$build_dir"
   (
     flock 9

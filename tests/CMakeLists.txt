@@ -55,7 +55,6 @@ file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 target_link_libraries(fuzz_targets PRIVATE peftrun_data peftrun_formats)
 
-# The emulator defines the calls of CUDA 13. scripts/emulate builds it.
-if(PEFTRUN_CUDA AND CUDAToolkit_VERSION_MAJOR EQUAL 13)
+if(PEFTRUN_EMULATOR)
   add_subdirectory(emulator EXCLUDE_FROM_ALL)
 endif()

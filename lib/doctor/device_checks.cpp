@@ -15,15 +15,24 @@
 #include "kernels/cpu/backend.hpp"
 #include "ops/attention.hpp"
 #include "ops/autograd.hpp"
+#include "ops/gpu_attention.hpp"
 #include "ops/product.hpp"
 
 namespace peftrun {
 namespace {
 
-// The output and the input's gradient, for examples whose lengths straddle the kernels' tiles.
+// Their lengths straddle the kernels' tiles. With `is_crowded` there are more than one call on a GPU takes.
+Sequences trial_examples(bool is_crowded, at::Device device) {
+  std::vector<int32_t> boundaries{0, 2, 133, 197, 234};
+  for (int example = 0; is_crowded && example < kMostAttentionPadding / kAttentionTile; ++example)
+    boundaries.push_back(boundaries.back() + 1 + example % 3);
+  return Sequences::from_boundaries(std::move(boundaries), device);
+}
+
+// The output and the input's gradient.
 Tensors run_attention(const AttentionShape& shape, const AttentionRule& rule, const Compute& compute,
                       at::ScalarType rounding) {
-  const Sequences sequences = Sequences::from_boundaries({0, 2, 133, 197, 234}, compute.device);
+  const Sequences sequences = trial_examples(/*is_crowded=*/shape.head_size <= 16, compute.device);
   const int64_t tokens = sequences.boundaries.back();
   const auto values = [&](int64_t heads) {
     return keyed_values({tokens, heads * shape.head_size}, heads).mul_(2).to(rounding).to(compute.options());
@@ -52,6 +61,7 @@ CheckResult check_attention(const Compute& compute) {
   const auto plain = [](double head_size) { return AttentionRule{1 / std::sqrt(head_size)}; };
   using Trial = std::pair<AttentionShape, AttentionRule>;
   for (const auto& [shape, rule] : {Trial{{4, 2, 10}, plain(10)},
+                                    {{2, 1, 16}, plain(16)},
                                     {{3, 3, 64}, plain(64)},
                                     {{4, 1, 128}, plain(128)},
                                     {{2, 1, 256}, plain(256)},

@@ -23,15 +23,21 @@ constexpr double kParquetReader = 24 * kMiB;
 constexpr double kCudaLibraries = 225 * kMiB;  // Which a CUDA build loads on CPU ranks too.
 constexpr double kMpiRuntime = 5 * kMiB;
 constexpr double kTokenizerGrowth = 20;  // Times its files' size, while they are parsed and edited.
-// These are allowances: oneDNN's generated code, CUDA's context and cuBLAS, NCCL's buffers, the holes in
-// LibTorch's cache, and a module's names and handles in all the tables that list it.
+// These are allowances: oneDNN's generated code, CUDA's context and cuBLAS, NCCL's buffers, and a module's
+// names and handles in all the tables that list it.
 constexpr double kOneDnnRuntime = 32 * kMiB;
 constexpr double kCardRuntime = 1024 * kMiB;
 constexpr double kNcclRuntime = 512 * kMiB;
 constexpr double kCardsHostRuntime = 1536 * kMiB;
-constexpr double kCardHoles = 0.1;
 constexpr double kModuleBytes = 12288;
 constexpr double kMallocKeepsBytes = 16 * kMiB;  // See keep_freed_memory().
+
+// What LibTorch's expandable segments hold beyond the tensors, as recorded on the emulator and rounded up:
+// cuBLAS's workspace and part-filled pages, and holes as shares of the tensors that are kept and that come
+// and go.
+constexpr double kGpuPages = 128 * kMiB;
+constexpr double kHolesAmongKept = 0.08;
+constexpr double kHolesAmongWorking = 0.4;
 
 constexpr int kMostMergeThreads = 8;
 
@@ -259,7 +265,9 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   if (on_card) {
     const double transient = std::max(on_any_rank, adapters.combining);
     sum.working = transient - peak.kept;
-    sum.runtime = kCardRuntime + (ranks > 1 ? kNcclRuntime : 0) + kCardHoles * transient;
+    // Loading and the update come when nothing is kept, and take few, large tensors.
+    const double holes = kHolesAmongKept * (transient - peak.working) + kHolesAmongWorking * peak.working;
+    sum.runtime = kCardRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
     sum.host = machine_.ranks_a_host * (kCardsHostRuntime + descriptions_) +
                std::max(machine_.ranks_a_host * pinned + saving, machine_.ranks_a_host * unloaded);

@@ -6,6 +6,7 @@ import math
 import os
 import struct
 import subprocess
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,12 +41,17 @@ class Trace:
 
     @staticmethod
     def read(path: Path) -> "Trace":
-        events = workbench.read_jsonl(path)
+        whole_lines = path.read_text().split("\n")[:-1]  # A killed process may leave part of one.
+        events = [json.loads(line) for line in whole_lines]
         names = {event["id"]: event["name"] for event in events if event["event"] == "kernel"}
         for event in events:
             if event["event"] == "launch":
                 event["kernel"] = names[event["kernel"]]
-        return Trace(events)
+        # LibTorch follows a copy that waits with a wait of its own. The host stops once.
+        pairs = itertools.pairwise([*events, {}])
+        return Trace(
+            [now for now, then in pairs if now.get("call") != "cudaMemcpyAsync" or then.get("event") != "host_wait"]
+        )
 
     def of(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event["event"] in kinds]
@@ -67,11 +73,9 @@ class Trace:
 
     def waits_among_blocks(self) -> list[Event]:
         """The host's waits from the first attention kernel to the last."""
-        attention = self.launches(*ATTENTION_KERNELS)
-        first, last = (
-            index for index, event in enumerate(self.events) if event is attention[0] or event is attention[-1]
-        )
-        return Trace(self.events[first:last]).of("host_wait")
+        attention = {id(event) for event in self.launches(*ATTENTION_KERNELS)}
+        places = [place for place, event in enumerate(self.events) if id(event) in attention]
+        return Trace(self.events[places[0] : places[-1]]).of("host_wait")
 
 
 @dataclass(frozen=True)
@@ -89,32 +93,13 @@ class RecordedJob:
     memory: int | None = None  # In bytes, where it is not the GPU's own.
     settings: Mapping[str, object] = field(default_factory=dict)
 
-    def record(self, scratch: Path, measures_traffic: bool = False) -> Recording:
-        """It needs the PATH of scripts/emulate."""
-        settings = {
-            "model.path": write_sparse_model(scratch / "model", self.shape),
-            "data.train": workbench.write_jsonl(scratch / "rows.jsonl", [{"input_ids": [1] * n} for n in self.lengths]),
-            "distributed.device": "cuda",
-            **self.settings,
-        }
-        arguments = workbench.job_arguments(scratch / "output", settings)
-        environment = {
-            **os.environ,
-            "EMULATOR_DRY": "1",
-            "EMULATOR_ORDER": "early",
-            "EMULATOR_GPU": self.gpu,
-            "EMULATOR_GPUS": str(self.gpus),
-            "EMULATOR_MEMORY": str(self.memory or ""),
-            "EMULATOR_TRAFFIC": str(int(measures_traffic)),
-            "EMULATOR_TRACE": str(scratch),
-            "PEFTRUN_HOST_MEMORY": "1024GiB",  # Pinned memory is never touched.
-            "PEFTRUN_CACHE": str(scratch / "cache"),
-        }
+    def record(self, scratch: Path) -> Recording:
+        """The whole run. This and record_step() need the PATH of scripts/emulate."""
+        arguments, environment = self._prepare(scratch)
 
         def run(*command: object) -> str:
-            result = subprocess.run(
-                list(map(str, command)), env=environment, capture_output=True, text=True, check=False
-            )
+            words = list(map(str, command))
+            result = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 raise RuntimeError(f"the recorded job ended with exit code {result.returncode}:\n{result.stderr}")
             return result.stdout
@@ -122,3 +107,38 @@ class RecordedJob:
         plan = json.loads(run("peftrun", "plan", *arguments, "--ranks", self.gpus, "--json"))
         run(*(["mpirun", "--oversubscribe", "-n", self.gpus] if self.gpus > 1 else []), "peftrun", "train", *arguments)
         return Recording(plan, [Trace.read(scratch / f"rank-{rank}.jsonl") for rank in range(self.gpus)])
+
+    def record_step(self, scratch: Path) -> Trace:
+        """The second step on one GPU, with each launch's bytes. The run is killed then, before it saves gigabytes."""
+        arguments, environment = self._prepare(scratch)
+        command = list(map(str, ["peftrun", "train", *arguments, "train.max_steps=1000"]))
+        metrics, log = scratch / "output/metrics.jsonl", scratch / "log"
+        environment["EMULATOR_TRAFFIC"] = "1"
+        with log.open("w") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as run:
+            while not metrics.exists() or metrics.read_text().count("\n") < 2:
+                if run.poll() is not None:
+                    raise RuntimeError(f"the recorded job ended with exit code {run.returncode}:\n{log.read_text()}")
+                time.sleep(0.05)
+            run.kill()
+        return Trace.read(scratch / "rank-0.jsonl").steps()[1]
+
+    def _prepare(self, scratch: Path) -> tuple[list[object], dict[str, str]]:
+        """Writes the job's files, and gives its arguments and environment."""
+        rows = [{"input_ids": [1] * length} for length in self.lengths]
+        settings = {
+            "model.path": write_sparse_model(scratch / "model", self.shape),
+            "data.train": workbench.write_jsonl(scratch / "rows.jsonl", rows),
+            "distributed.device": "cuda",
+            **self.settings,
+        }
+        return workbench.job_arguments(scratch / "output", settings), {
+            **os.environ,
+            "EMULATOR_DRY": "1",
+            "EMULATOR_ORDER": "early",
+            "EMULATOR_GPU": self.gpu,
+            "EMULATOR_GPUS": str(self.gpus),
+            "EMULATOR_MEMORY": str(self.memory or ""),
+            "EMULATOR_TRACE": str(scratch),
+            "PEFTRUN_HOST_MEMORY": "1024GiB",  # Pinned memory is never touched.
+            "PEFTRUN_CACHE": str(scratch / "cache"),
+        }

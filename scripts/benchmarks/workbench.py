@@ -31,15 +31,15 @@ class Shape:
     tied: bool
     experts: int = 0  # With any, `intermediate` is an expert's width.
     experts_per_token: int = 2
-    qwen3_head_size: int = 0  # With one, a model with experts is a Qwen3, and else a Mixtral.
+    stated_head_size: int = 0  # With one, a model with experts is a Qwen3, and else a Mixtral.
 
     @property
     def model_type(self) -> str:
-        return "llama" if not self.experts else "qwen3_moe" if self.qwen3_head_size else "mixtral"
+        return "llama" if not self.experts else "qwen3_moe" if self.stated_head_size else "mixtral"
 
     @property
     def head_size(self) -> int:
-        return self.qwen3_head_size or self.hidden // self.heads
+        return self.stated_head_size or self.hidden // self.heads
 
 
 SHAPES = {
@@ -48,7 +48,7 @@ SHAPES = {
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256, tied=False),
     "llama-3.1-70b": Shape(8192, 28672, 80, 64, 8, 128256, tied=False),
     "mixtral-8x7b": Shape(4096, 14336, 32, 32, 8, 32000, tied=False, experts=8),
-    "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, qwen3_head_size=128),
+    "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, stated_head_size=128),
 }
 
 

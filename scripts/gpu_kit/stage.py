@@ -42,7 +42,7 @@ SIZES = {
     ),
     "cpu": Sizes(
         ("A tiny Llama", Shape(128, 256, 2, 4, 2, 1024, tied=False)),
-        ("A tiny Qwen3 with experts", Shape(64, 64, 2, 4, 2, 1024, tied=False, experts=8, qwen3_head_size=32)),
+        ("A tiny Qwen3 with experts", Shape(64, 64, 2, 4, 2, 1024, tied=False, experts=8, stated_head_size=32)),
         length=128,
         small_memory="1GiB",
     ),

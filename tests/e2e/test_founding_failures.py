@@ -20,10 +20,10 @@ def test_one_curve_equal_to_pefts_on_nf4_shards_that_ranks_do_not_divide(referen
     case.check(case.job.train(ranks=ranks))
 
 
-@pytest.mark.parametrize(("experts", "width"), [(8, 33), (3, 8)])
-def test_int8_experts_with_dora_train_on_three_ranks_as_on_one_while_some_get_no_token(tmp_path, experts, width):
+@pytest.mark.parametrize(("experts", "width", "ranks"), [(8, 33, 2), (8, 33, 3), (3, 8, 3)])
+def test_int8_experts_with_dora_train_on_many_ranks_as_on_one_while_some_get_no_token(tmp_path, experts, width, ranks):
     model = families.make_model(tmp_path / "model", "mixtral", num_local_experts=experts, intermediate_size=width)
-    rows = [{"input_ids": [7, 8 + row % 2]} for row in range(6)]  # A rank's two tokens cannot reach eight experts.
+    rows = [{"input_ids": [7, 8 + row % 2]} for row in range(6)]  # A rank's few tokens cannot reach eight experts.
     settings = {
         "model.quantization": "int8",
         "adapter.type": "dora",
@@ -36,7 +36,7 @@ def test_int8_experts_with_dora_train_on_three_ranks_as_on_one_while_some_get_no
         rows,
         {**TRAINING, **settings, "train.learning_rate": 1e-3, "data.eval": tmp_path / "train.jsonl"},
     )
-    alone, together = job.train(), job.train(ranks=3)
+    alone, together = job.train(), job.train(ranks=ranks)
     assert together.losses == pytest.approx(alone.losses, abs=1e-4)
     assert together.column("grad_norm") == pytest.approx(alone.column("grad_norm"), rel=1e-3)
 
@@ -71,8 +71,9 @@ def test_dpo_after_sft_on_nf4_shards_has_the_sft_model_as_its_reference_after_a_
             assert reference_log_probabilities(line) == pytest.approx(tuned, abs=2e-3)
 
 
-def test_an_adapter_that_was_saved_ungathered_is_refused_and_ours_never_is(job, tiny_model, tmp_path):
-    run = job.train({**FLOAT32, "train.learning_rate": 1e-2, "data.eval": job.data}, ranks=3)
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_an_adapter_that_was_saved_ungathered_is_refused_and_ours_never_is(job, tiny_model, tmp_path, ranks):
+    run = job.train({**FLOAT32, "train.learning_rate": 1e-2, "data.eval": job.data}, ranks=ranks)
     in_peft = stack.evaluate(stack.load_adapter(stack.load_base(tiny_model), run.folder), ROWS)
     assert in_peft == pytest.approx(run.column("eval_loss")[-1], abs=5e-4)
 
@@ -80,7 +81,7 @@ def test_an_adapter_that_was_saved_ungathered_is_refused_and_ours_never_is(job, 
     name = "base_model.model.model.layers.0.mlp.up_proj.lora_B.weight"
     torch.save({**tensors, name: torch.empty(0)}, run.folder / "adapter_model.bin")
     (run.folder / "adapter_model.safetensors").unlink()
-    message = only_error(peftrun("merge", run.folder, "--output", tmp_path / "merged", ranks=3, code=2))
+    message = only_error(peftrun("merge", run.folder, "--output", tmp_path / "merged", ranks=ranks, code=2))
     assert all(part in message for part in [name, "[0]", "[76, 16]", "not gathered"])
 
 

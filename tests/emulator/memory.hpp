@@ -38,7 +38,8 @@ class Memory final : public ptx::GlobalMemory {
   void open(void* begin, size_t bytes);
   size_t close(const void* begin);
 
-  ptx::Extent find(uint64_t address) const override;
+  ptx::Extent find(uint64_t address) const;
+  ptx::Extent find(uint64_t address, bool /*writes*/) const override { return find(address); }
   // Fails, naming `user`, unless they lie within one open allocation.
   std::span<std::byte> bytes(const void* begin, size_t count, const char* user) const;
 

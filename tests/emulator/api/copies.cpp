@@ -70,7 +70,11 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, size_t count,
   } else {
     stream.enqueue([=] { copy(destination, to, source, from, count); });
   }
-  return to == Place::kPageable ? cudaStreamSynchronize(handle) : cudaSuccess;
+  if (to == Place::kPageable) {
+    trace_host_wait("cudaMemcpyAsync");
+    stream.mark().reach();
+  }
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemcpy(void* destination, const void* source, size_t count, cudaMemcpyKind kind) {

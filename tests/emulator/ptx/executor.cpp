@@ -49,6 +49,7 @@ void Executor::run(const Launch& launch, Memory& memory) {
     xyz[1][thread % kLanes] = index.y;
     xyz[2][thread % kLanes] = index.z;
   }
+  if (launch.only_block) return run_block(launch, *launch.only_block, memory);
   for (uint32_t z = 0; z < launch.grid.z; ++z) {
     for (uint32_t y = 0; y < launch.grid.y; ++y) {
       for (uint32_t x = 0; x < launch.grid.x; ++x) run_block(launch, {x, y, z}, memory);

@@ -70,11 +70,12 @@ void Memory::poison_shared() {
   for (std::vector<std::byte>& slot : shared_) poison(slot);
 }
 
-Extent Memory::find_global(uint64_t address) {
-  for (const Extent& extent : recent_) {
+Extent Memory::find_global(uint64_t address, bool writes) {
+  auto& recent = recent_[writes ? 1 : 0];
+  for (const Extent& extent : recent) {
     if (address - extent.begin < extent.end - extent.begin) return extent;
   }
-  return recent_[next_evicted_++ % recent_.size()] = global_.find(address);
+  return recent[next_evicted_++ % recent.size()] = global_.find(address, writes);
 }
 
 Extent Memory::find(Warp& warp, uint64_t address, const Access& access) {
@@ -82,7 +83,7 @@ Extent Memory::find(Warp& warp, uint64_t address, const Access& access) {
   if (!can_reach(access, window)) return {};
   switch (window) {
     case Window::kGlobal:
-      return find_global(address);
+      return find_global(address, access.writes);
     case Window::kShared: {
       const uint64_t slot = (address - start_of(window)) >> kSharedSlotShift;
       if (slot >= shared_.size()) return {};

@@ -50,13 +50,13 @@ class Memory {
  private:
   // The extent that `address` is meant for, which may not hold it. Local memory is given as lane 0's.
   Extent find(Warp& warp, uint64_t address, const Access& access);
-  Extent find_global(uint64_t address);
+  Extent find_global(uint64_t address, bool writes);
 
   const GlobalMemory& global_;
   Variables& variables_;
   std::vector<std::byte> arguments_;
-  std::vector<std::vector<std::byte>> shared_;  // By slot
-  std::array<Extent, 8> recent_;                // A kernel seldom uses more allocations.
+  std::vector<std::vector<std::byte>> shared_;   // By slot
+  std::array<std::array<Extent, 8>, 2> recent_;  // Read, and written. A kernel seldom uses more allocations.
   size_t next_evicted_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -30,7 +31,7 @@ class GlobalMemory {
  public:
   virtual ~GlobalMemory() = default;
   // The allocation that holds `address`, or an empty extent.
-  virtual Extent find(uint64_t address) const = 0;
+  virtual Extent find(uint64_t address, bool writes) const = 0;
 };
 
 struct Dim3 {
@@ -43,6 +44,7 @@ struct Launch {
   Dim3 grid;
   Dim3 block;
   size_t dynamic_shared_bytes = 0;
+  std::optional<Dim3> only_block;  // For a sample of the grid.
 };
 
 // A parameter's place among a kernel's argument bytes.

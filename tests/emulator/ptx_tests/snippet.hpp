@@ -15,7 +15,7 @@ class Buffer final : public GlobalMemory {
   explicit Buffer(std::span<uint32_t> words)
       : extent_{kAddress, kAddress + words.size_bytes(), std::as_writable_bytes(words).data()} {}
 
-  Extent find(uint64_t address) const override {
+  Extent find(uint64_t address, bool /*writes*/) const override {
     return address >= extent_.begin && address < extent_.end ? extent_ : Extent{};
   }
 

@@ -1,0 +1,93 @@
+"""Jobs whose kernels are all executed, against the same jobs on the CPU."""
+
+import json
+
+import families
+import pytest
+import python_stack as stack
+import torch
+from adapter_variants import TRAINING
+from emulation import ON_CPU, emulator, read_trace
+from harness import Job, Run, contents, peftrun, write_jsonl
+from safetensors.torch import load_file
+
+FLASH, MEMORY_EFFICIENT, TILED = "flash_bwd_dq_dk_dv", "fmha_cutlassB", "attention_weights"
+FLOAT32 = {"model.dtype": "float32"}
+TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+DORA = {**TRAINING, "adapter.type": "dora", "adapter.dropout": 0.1}
+
+
+def assert_same_curve(run, expected, tolerance):
+    assert expected.losses[0] - expected.losses[-1] > 0.1
+    assert run.losses == pytest.approx(expected.losses, abs=tolerance)
+    assert run.column("grad_norm") == pytest.approx(
+        expected.column("grad_norm"), rel=10 * TOLERANCES["float32"] + tolerance
+    )
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dtype", "family", "head_size", "kernel"),
+    [
+        ("h100", "bfloat16", "llama", 16, FLASH),
+        ("rtx3090", "float16", "mistral", 16, FLASH),
+        ("rtx5090", "bfloat16", "llama", 256, FLASH),
+        ("a100", "float32", "llama", 16, MEMORY_EFFICIENT),
+        ("t4", "float16", "llama", 14, MEMORY_EFFICIENT),
+        ("h100", "float32", "gemma2", 16, TILED),
+    ],
+)
+def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtype, family, head_size, kernel):
+    sizes = {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": head_size}
+    model = families.make_model(tmp_path / "model", family, **sizes)
+    # Too many examples for one call of an attention kernel.
+    rows = stack.token_rows(34 if head_size < 256 else 3, longest=8) + stack.token_rows(1, longest=100)
+    job = Job(tmp_path, model, rows, {**DORA, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": dtype}, env=emulator(gpu, trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    step = read_trace(tmp_path).steps()[-1]
+    assert [name for name in (FLASH, MEMORY_EFFICIENT, TILED) if step.launches(name)] == [kernel]
+    assert dtype in {gemm["type"] for gemm in step.of("gemm")}
+
+
+@pytest.fixture
+def sharded(tiny_model, tmp_path):
+    """Several micro-batches to a rank, with everything that runs beside the compute."""
+    settings = {"distributed.offload": "both", "train.micro_batch_tokens": 32, "train.batch_size": 6, "train.epochs": 3}
+    return Job(tmp_path, tiny_model, stack.token_rows(6), {**DORA, **FLOAT32, **settings})
+
+
+def test_offload_equals_the_cpu_and_a_late_order_changes_no_byte(sharded):
+    early = sharded.train(ranks=2, env=emulator())
+    assert_same_curve(early, sharded.train(ON_CPU), TOLERANCES["float32"])
+    for order in ("late", "late-compute"):
+        late = sharded.train(ranks=2, env=emulator(order=order))
+        assert late.losses == early.losses
+        assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
+
+
+def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
+    settings = {"output.merged": True, "distributed.offload": "none", "model.quantization": "none"}
+    expected = sharded.train({**settings, **ON_CPU})
+    sharded.call("train", settings, ["--stop-after", 1], ranks=2, code=75, env=emulator(order="late"))
+    run = Run(sharded.output, sharded.call("train", settings, ranks=2, env=emulator(order="late")))
+    assert_same_curve(run, expected, TOLERANCES["float32"])
+
+    peftrun("merge", run.folder, "--output", run.folder / "merged-again", ranks=2)
+    wanted = load_file(expected.folder / "merged/model.safetensors")
+    for folder in ("merged", "merged-again"):
+        torch.testing.assert_close(load_file(run.folder / folder / "model.safetensors"), wanted, atol=5e-4, rtol=0)
+
+
+@pytest.mark.parametrize("sampling", [[], ["--temperature", 1, "--top-p", 0.9]])
+def test_generate_gives_the_cpus_tokens(tiny_model, tmp_path, sampling):
+    adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "adapter", use_dora=True)
+    prompts = write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": list(range(7, end))} for end in (8, 20, 41)])
+
+    def tokens(device, **options):
+        arguments = [adapter, f"distributed.device={device}", "model.dtype=float32", "--prompts", prompts, *sampling]
+        output = peftrun("generate", *arguments, "--max-tokens", 5, "--json", **options).stdout
+        return [result["token_ids"] for result in json.loads(output)["results"]]
+
+    expected = tokens("cpu")
+    assert sum(map(len, expected)) > 10
+    assert tokens("cuda", ranks=2, env=emulator(order="late")) == expected

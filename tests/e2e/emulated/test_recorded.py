@@ -1,0 +1,55 @@
+"""Large jobs, recorded: their memory against the plan, their host waits, and the estimate of their speed."""
+
+import dataclasses
+import shutil
+
+import pytest
+import recorded
+from recording import RecordedJob
+from speed_model import RATES, Estimate
+from workbench import SHAPES
+
+SHORT_8B = dataclasses.replace(SHAPES["llama-3.1-8b"], layers=3)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    yield tmp_path
+    shutil.rmtree(tmp_path)  # A large model's adapter and checkpoint take gigabytes.
+
+
+@pytest.mark.parametrize("rows", recorded.ROWS)
+@pytest.mark.parametrize("machine", recorded.MACHINES)
+def test_the_plan_bounds_the_allocator_and_no_block_waits_for_the_host(scratch, machine, rows):
+    job = recorded.job_of(machine, rows)
+    recording = job.record(scratch)
+    assert recording.plan["fits"]
+    assert 0 <= recorded.Comparison.of(recording).above <= recorded.MOST_ABOVE
+    assert sum(trace.peak("pinned") for trace in recording.traces) < recording.plan["bytes_per_host"]
+    for rank, trace in enumerate(recording.traces):
+        assert trace.of("out_of_memory") == []
+        assert [event["device"] for event in trace.of("context")] == [rank]
+        assert len(trace.steps()) == 2
+        for step in trace.steps():
+            # A router's picks are read on the host, which then launches each expert.
+            assert len(step.waits_among_blocks()) == len(step.launches("gatherTopK"))
+            assert bool(step.launches("gatherTopK")) == bool(job.shape.experts)
+
+
+def test_offloaded_inputs_are_pinned_at_their_own_size(scratch):
+    settings = {"distributed.offload": "activations", "train.batch_size": 1, "data.shuffle": False}
+    (trace,) = RecordedJob(SHORT_8B, [900, 1100, 1000], "t4", settings=settings).record(scratch).traces
+    assert trace.peak("pinned") == pytest.approx(3 * 1100 * 4096 * 2, rel=0.02)
+
+
+def test_the_estimate_counts_a_steps_work(scratch):
+    step = RecordedJob(SHORT_8B, [512] * 4, "h100", settings={"train.batch_size": 4}).record_step(scratch)
+    estimate = Estimate(step, RATES["h100"], 512, SHORT_8B.head_size)
+    tokens, hidden, inner = 2048, 4096, 14336
+    weights = 3 * (hidden * (2 * hidden + 2 * 1024) + 3 * hidden * inner) + hidden * 128256
+    assert estimate.total("GEMM").flops == pytest.approx(4 * tokens * weights, rel=0.01)
+    assert estimate.by_kernel["attention forward"].flops == 3 * 2 * tokens * 512 * hidden
+    assert estimate.by_kernel["activate"].bytes == pytest.approx(3 * tokens * 3 * inner * 2, rel=0.01)
+    assert estimate.total().launches == len(step.of("launch", "gemm"))
+    assert estimate.host_waits == 3
+    assert 1 < estimate.seconds * RATES["h100"].narrow_flops / estimate.total("GEMM").flops < 2
