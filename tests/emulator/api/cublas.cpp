@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "emulator/fail.hpp"
 #include "emulator/gemm.hpp"
@@ -45,6 +46,12 @@ cublasStatus_t enqueue(const Gemm& gemm, cudaStream_t handle) {
         name_of(gemm.c.type), gemm.beta != 0, gemm.is_tf32, std::ranges::all_of(operands, is_aligned));
   stream.enqueue([gemm] { run(gemm); });
   return CUBLAS_STATUS_SUCCESS;
+}
+
+// The environment overrules the handle.
+bool allows_tf32(int math) {
+  const char* chosen = std::getenv("NVIDIA_TF32_OVERRIDE");
+  return chosen != nullptr ? *chosen == '1' : math == CUBLAS_TF32_TENSOR_OP_MATH;
 }
 
 }  // namespace
@@ -112,7 +119,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                   .batches = batches,
                   .alpha = *static_cast<const float*>(alpha),
                   .beta = *static_cast<const float*>(beta),
-                  .is_tf32 = a_type == CUDA_R_32F && math == CUBLAS_TF32_TENSOR_OP_MATH},
+                  .is_tf32 = a_type == CUDA_R_32F && allows_tf32(math)},
                  handle->stream);
 }
 
