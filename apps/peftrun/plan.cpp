@@ -50,6 +50,7 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
   const std::vector<GpuInfo>& gpus = survey.visible;
   machine.has_cards = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
                                                     : device == DeviceChoice::kCuda;
+  machine.has_expandable_segments = survey.expects_expandable_segments;
   const bool is_here = !machine.has_cards || !gpus.empty();
   if (is_here && !machine.host_bytes) machine.host_bytes = host_capacity();
   if (machine.has_cards && !machine.rank_bytes) {

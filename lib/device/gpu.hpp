@@ -24,6 +24,7 @@ struct GpuInfo {
 
 struct GpuSurvey {
   std::vector<GpuInfo> visible;
+  bool expects_expandable_segments = true;  // Once one is opened.
   std::string why_none;                     // With its remedy, when `visible` is empty.
   std::optional<std::string> why_expected;  // Set if there is none, though the job is meant to have one.
 };
@@ -38,6 +39,7 @@ class Gpu {
   virtual const GpuInfo& info() const = 0;
   // As bytes_held_by_others() was when the GPU was opened.
   virtual int64_t held_bytes() const = 0;
+  virtual bool has_expandable_segments() const = 0;
   virtual const kernels::Backend& kernels() const = 0;
   virtual kernels::Memory& kernel_memory() = 0;
   // Page-locked host bytes of exactly this size; LibTorch's pool would round it up to a power of two.

@@ -70,6 +70,8 @@ Machine Machine::of_job(const Compute& compute, const Group& shard_group, World&
                   .shard_ranks = world.smallest(static_cast<int>(shard_group.ranks.size())),
                   .threads = -world.smallest(-at::get_num_threads()),
                   .has_parquet_reader = world.smallest(is_parquet_reader_loaded() ? 0 : 1) == 0};
+  if (machine.has_cards)
+    machine.has_expandable_segments = world.smallest(gpu().has_expandable_segments() ? 1 : 0) == 1;
   const std::string mine = world.phase("check", [&] {
     const std::optional<int64_t> stated = stated_rank_bytes();
     const bool asks_gpu = machine.has_cards && !stated;

@@ -19,9 +19,10 @@ struct Machine {
   int shard_ranks = 1;  // That share one copy of the base.
   int threads = 1;      // Of a rank, on the host.
   bool has_parquet_reader = false;
-  std::optional<int64_t> rank_bytes;  // Of a GPU. CPU ranks have no limit of their own unless one is given.
-  std::optional<int64_t> host_bytes;  // For all of a host's ranks together; unset if it is not known.
-  int64_t held_bytes = 0;             // By other programs on that GPU, and not among `rank_bytes`.
+  bool has_expandable_segments = true;  // In the allocators of all GPUs.
+  std::optional<int64_t> rank_bytes;    // Of a GPU. CPU ranks have no limit of their own unless one is given.
+  std::optional<int64_t> host_bytes;    // For all of a host's ranks together; unset if it is not known.
+  int64_t held_bytes = 0;               // By other programs on that GPU, and not among `rank_bytes`.
 
   // Takes a GPU's figures if it has less free memory than those before it.
   void add_gpu(int64_t total_bytes, int64_t held_by_others);

@@ -38,6 +38,7 @@ constexpr double kMallocKeepsBytes = 16 * kMiB;  // See keep_freed_memory().
 constexpr double kGpuPages = 128 * kMiB;
 constexpr double kHolesAmongKept = 0.08;
 constexpr double kHolesAmongWorking = 0.4;
+constexpr double kHolesOfPlainSegments = 4;  // Times those.
 
 constexpr int kMostMergeThreads = 8;
 
@@ -266,7 +267,8 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
     const double transient = std::max(on_any_rank, adapters.combining);
     sum.working = transient - peak.kept;
     // Loading and the update come when nothing is kept, and take few, large tensors.
-    const double holes = kHolesAmongKept * (transient - peak.working) + kHolesAmongWorking * peak.working;
+    const double holes = (kHolesAmongKept * (transient - peak.working) + kHolesAmongWorking * peak.working) *
+                         (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
     sum.runtime = kCardRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
     sum.host = machine_.ranks_a_host * (kCardsHostRuntime + descriptions_) +

@@ -63,13 +63,13 @@ class Trace:
         return [event for event in self.of("launch") if any(part in event["kernel"] for part in parts_of_name)]
 
     def steps(self) -> list["Trace"]:
-        """A step ends by synchronizing the device. The first one here has the loading before it."""
+        """Those that update the adapter. A step ends by synchronizing the device."""
         steps = [Trace([])]
         for event in self.events:
             steps[-1].events.append(event)
             if event.get("call") == "cudaDeviceSynchronize":
                 steps.append(Trace([]))
-        return [step for step in steps[:-1] if step.launches(*ATTENTION_KERNELS)]
+        return [step for step in steps if step.launches("FusedAdam")]
 
     def waits_among_blocks(self) -> list[Event]:
         """The host's waits from the first attention kernel to the last."""

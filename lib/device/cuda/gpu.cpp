@@ -53,16 +53,18 @@ int64_t enter_gpu(int index) {
 class CudaGpu final : public Gpu {
  public:
   // The device must be current, and LibTorch's CUDA state set up.
-  CudaGpu(c10::DeviceIndex index, int64_t held_bytes)
+  CudaGpu(c10::DeviceIndex index, int64_t held_bytes, bool has_expandable_segments)
       : index_(index),
         info_(describe(index)),
         held_bytes_(held_bytes),
+        has_expandable_segments_(has_expandable_segments),
         copy_stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index)),
         kernels_(kernels::make_cuda_backend(c10::cuda::getDefaultCUDAStream(index).stream())),
         kernel_memory_(kernels::make_cuda_memory(c10::cuda::getDefaultCUDAStream(index).stream())) {}
 
   const GpuInfo& info() const override { return info_; }
   int64_t held_bytes() const override { return held_bytes_; }
+  bool has_expandable_segments() const override { return has_expandable_segments_; }
   const kernels::Backend& kernels() const override { return *kernels_; }
   kernels::Memory& kernel_memory() override { return *kernel_memory_; }
 
@@ -107,6 +109,7 @@ class CudaGpu final : public Gpu {
   c10::DeviceIndex index_;
   GpuInfo info_;
   int64_t held_bytes_;
+  bool has_expandable_segments_;
   c10::cuda::CUDAStream copy_stream_;
   std::unique_ptr<kernels::Backend> kernels_;
   std::unique_ptr<kernels::Memory> kernel_memory_;
@@ -142,7 +145,7 @@ GpuSurvey survey_gpus() {
                               cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
     return {.why_none = failure.explain(), .why_expected = reason_to_expect_gpu(failure.has_driver())};
   }
-  GpuSurvey survey;
+  GpuSurvey survey{.expects_expandable_segments = cuda::expects_expandable_segments()};
   for (int index = 0; index < count; ++index) survey.visible.push_back(describe(index));
   return survey;
 }
@@ -163,9 +166,9 @@ void open_gpu(int index) {
   // Made current first, so that nothing creates a context on another rank's GPU.
   const int64_t held_bytes = enter_gpu(index);
   at::globalContext().lazyInitDevice(at::kCUDA);
-  cuda::use_expandable_segments();
+  const bool expands = cuda::use_expandable_segments();
   cuda::keep_gemm_precision();
-  opened_gpu() = std::make_unique<CudaGpu>(static_cast<c10::DeviceIndex>(index), held_bytes);
+  opened_gpu() = std::make_unique<CudaGpu>(static_cast<c10::DeviceIndex>(index), held_bytes, expands);
 }
 
 Gpu& gpu() {

@@ -29,19 +29,23 @@ bool is_wsl() {
   return std::filesystem::exists("/dev/dxg", ignored);
 }
 
-void warn_of_holes(std::string_view cause) {
-  log::warn(
-      "LibTorch's expandable segments are off ({}), so the job may take more GPU memory than planned; if it "
-      "runs out, set PEFTRUN_MEMORY below the GPU's size",
-      cause);
+bool stays_off(std::string_view cause) {
+  log::info("LibTorch's expandable segments are off ({}), so the memory plan allows for larger holes", cause);
+  return false;
 }
 
 }  // namespace
 
-void use_expandable_segments() {
-  if (has_user_chosen_segments()) return;
-  // There the first mappings may succeed and later ones fail, so no trial would tell.
-  if (is_wsl()) return warn_of_holes("WSL does not map GPU memory reliably");
+// On WSL the first mappings may succeed and later ones fail, so no trial would tell.
+bool expects_expandable_segments() {
+  if (has_user_chosen_segments())
+    return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
+  return !is_wsl();
+}
+
+bool use_expandable_segments() {
+  if (has_user_chosen_segments()) return expects_expandable_segments();
+  if (is_wsl()) return stays_off("WSL does not map GPU memory reliably");
 
   // LibTorch has parsed the environment by now. Each call resets the options that it does not name, so the
   // user's are repeated.
@@ -55,8 +59,9 @@ void use_expandable_segments() {
     c10::cuda::CUDACachingAllocator::raw_delete(c10::cuda::CUDACachingAllocator::raw_alloc(1));
   } catch (const c10::Error& error) {
     set("False");
-    warn_of_holes(error.what_without_backtrace());
+    return stays_off(error.what_without_backtrace());
   }
+  return true;
 }
 
 void keep_gemm_precision() {

@@ -9,7 +9,6 @@ import torch
 from adapter_variants import TRAINING
 from emulation import ON_CPU, emulator, read_trace
 from harness import Job, Run, contents, peftrun, write_jsonl
-from safetensors.torch import load_file
 
 FLASH, MEMORY_EFFICIENT, TILED = "flash_bwd_dq_dk_dv", "fmha_cutlassB", "attention_weights"
 FLOAT32 = {"model.dtype": "float32"}
@@ -20,9 +19,7 @@ DORA = {**TRAINING, "adapter.type": "dora", "adapter.dropout": 0.1}
 def assert_same_curve(run, expected, tolerance):
     assert expected.losses[0] - expected.losses[-1] > 0.1
     assert run.losses == pytest.approx(expected.losses, abs=tolerance)
-    assert run.column("grad_norm") == pytest.approx(
-        expected.column("grad_norm"), rel=10 * TOLERANCES["float32"] + tolerance
-    )
+    assert run.column("grad_norm") == pytest.approx(expected.column("grad_norm"), rel=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -73,9 +70,9 @@ def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
     assert_same_curve(run, expected, TOLERANCES["float32"])
 
     peftrun("merge", run.folder, "--output", run.folder / "merged-again", ranks=2)
-    wanted = load_file(expected.folder / "merged/model.safetensors")
+    wanted = stack.load_merged(expected.folder / "merged").state_dict()
     for folder in ("merged", "merged-again"):
-        torch.testing.assert_close(load_file(run.folder / folder / "model.safetensors"), wanted, atol=5e-4, rtol=0)
+        torch.testing.assert_close(stack.load_merged(run.folder / folder).state_dict(), wanted, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("sampling", [[], ["--temperature", 1, "--top-p", 0.9]])

@@ -110,8 +110,7 @@ def test_the_plan_only_looks_at_the_gpus_that_the_job_would_take(job, tmp_path):
     assert read_trace(tmp_path).events == [{"event": "context", "device": index} for index in (0, 1)]
 
 
-def test_three_gpus_load_and_resume_by_broadcasts(job, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.GPUS", 3)
+def test_three_gpus_load_and_resume_by_broadcasts(job, tmp_path):
     settings = {"model.dtype": "float32", "train.schedule": "constant", "train.warmup": 0, "train.max_steps": 3}
     expected = job.train({**settings, **ON_CPU}).losses
     job.call("train", {**settings, **ON_CPU}, ["--stop-after", 1], code=75)

@@ -1,6 +1,7 @@
 """Large jobs, recorded: their memory against the plan, their host waits, and the estimate of their speed."""
 
 import dataclasses
+import random
 import shutil
 
 import pytest
@@ -34,6 +35,15 @@ def test_the_plan_bounds_the_allocator_and_no_block_waits_for_the_host(scratch, 
             # A router's picks are read on the host, which then launches each expert.
             assert len(step.waits_among_blocks()) == len(step.launches("gatherTopK"))
             assert bool(step.launches("gatherTopK")) == bool(job.shape.experts)
+
+
+@pytest.mark.parametrize("options", ["", "expandable_segments:False"])
+def test_the_plan_bounds_the_holes_that_many_ragged_steps_leave(scratch, monkeypatch, options):
+    monkeypatch.setenv("PYTORCH_ALLOC_CONF", options)
+    draw = random.Random(0)
+    lengths = [2 + min(2046, int(draw.lognormvariate(5.7, 0.9))) for _ in range(16 * 14)]
+    job = RecordedJob(dataclasses.replace(SHORT_8B, layers=16), lengths, "h100", settings={"adapter.rank": 4})
+    assert 0 <= recorded.Comparison.of(job.record(scratch)).above <= recorded.MOST_ABOVE
 
 
 def test_offloaded_inputs_are_pinned_at_their_own_size(scratch):
