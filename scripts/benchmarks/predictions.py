@@ -31,8 +31,8 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     titles = [
         "Model",
-        "Cards",
-        "A card",
+        "GPUs",
+        "A GPU",
         "The host",
         "Micro-batch",
         "Recomputes",
@@ -41,7 +41,7 @@ def main() -> None:
         "Gathered a step",
     ]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-    for title, shape, cards, gigabytes, settings in JOBS:
+    for title, shape, gpus, gigabytes, settings in JOBS:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             job = {
@@ -49,11 +49,11 @@ def main() -> None:
                 "data.train": workbench.write_rows(scratch / "rows.jsonl", 16, 2048, shape.vocabulary),
                 **settings,
             }
-            plan = workbench.plan(scratch / "output", job, "--ranks", cards, "--memory", f"{gigabytes}GB")
+            plan = workbench.plan(scratch / "output", job, "--ranks", gpus, "--memory", f"{gigabytes}GB")
         chosen, step = plan["settings"], plan["per_step"]
         cells = [
             title,
-            f"{cards} × {gigabytes} GB",
+            f"{gpus} × {gigabytes} GB",
             f"{plan['bytes_per_rank'] / 1e9:.1f} GB{'' if plan['fits'] else ', too much'}",
             f"{plan['bytes_per_host'] / 1e9:.0f} GB",
             chosen["micro_batch_tokens"],
