@@ -9,6 +9,7 @@
 #include "core/strings.hpp"
 #include "core/units.hpp"
 #include "data/batch_plan.hpp"
+#include "device/allocator_options.hpp"
 #include "device/gpu.hpp"
 #include "train/job.hpp"
 #include "train/memory_choice.hpp"
@@ -50,7 +51,7 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
   const std::vector<GpuInfo>& gpus = survey.visible;
   machine.has_cards = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
                                                     : device == DeviceChoice::kCuda;
-  machine.has_expandable_segments = survey.expects_expandable_segments;
+  machine.has_expandable_segments = expects_expandable_segments();
   const bool is_here = !machine.has_cards || !gpus.empty();
   if (is_here && !machine.host_bytes) machine.host_bytes = host_capacity();
   if (machine.has_cards && !machine.rank_bytes) {

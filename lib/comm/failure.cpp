@@ -42,7 +42,9 @@ Error current_failure(std::string_view phase) {
   } catch (const std::bad_alloc& error) {
     return out_of_memory(error.what());
   } catch (const c10::OutOfMemoryError& error) {
-    return out_of_memory(error.what_without_backtrace());
+    // LibTorch ends by advising expandable segments, which peftrun turns on by itself.
+    const std::string cause = error.what_without_backtrace();
+    return out_of_memory(cause.substr(0, cause.find(" If reserved but unallocated")).c_str());
   } catch (const c10::Error& error) {
     // The host's allocator, pinned memory and cuBLAS report it as a plain error.
     const std::string_view cause = error.what_without_backtrace();

@@ -24,7 +24,6 @@ struct GpuInfo {
 
 struct GpuSurvey {
   std::vector<GpuInfo> visible;
-  bool expects_expandable_segments = true;  // Once one is opened.
   std::string why_none;                     // With its remedy, when `visible` is empty.
   std::optional<std::string> why_expected;  // Set if there is none, though the job is meant to have one.
 };

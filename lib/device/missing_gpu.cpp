@@ -41,13 +41,14 @@ bool are_gpus_hidden() {
 }
 
 std::optional<std::string> reason_to_expect_gpu(bool has_driver) {
-  if (are_gpus_hidden()) return std::nullopt;
   for (const char* variable : {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"}) {
     if (const auto indices = environment_variable(variable))
       return fmt::format("Slurm gave this job GPUs ({}={})", variable, *indices);
   }
   if (const auto count = environment_variable("SLURM_GPUS_ON_NODE"); count && *count != "0")
     return fmt::format("Slurm gave this job GPUs (SLURM_GPUS_ON_NODE={})", *count);
+  // Only after Slurm's word, since exporting a variable that is not set also hides them.
+  if (are_gpus_hidden()) return std::nullopt;
   // Some versions of Slurm write this word for a job that has no GPU.
   if (const auto list = environment_variable(kVisibleDevices); list && *list != "NoDevFiles")
     return fmt::format("this job was given GPUs ({}={})", kVisibleDevices, *list);

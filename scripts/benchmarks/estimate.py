@@ -5,11 +5,12 @@ The work: NF4, and LoRA of rank 16 on all linear layers, unless settings say oth
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 
 import workbench
-from recording import RecordedJob
+from recording import RecordedJob, RecordingError
 from speed_model import RATES, Estimate, Work
 
 SMALLEST_SHARE = 0.005  # Of the time, for a row of its own.
@@ -37,7 +38,7 @@ def print_estimate(estimate: Estimate, tokens: int, gemm_rate: float) -> None:
 
 
 def setting(text: str) -> tuple[str, object]:
-    key, _, value = text.partition("=")
+    key, value = text.split("=", 1)
     try:
         return key, json.loads(value)
     except json.JSONDecodeError:
@@ -52,11 +53,12 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=2048)
     parser.add_argument("--set", type=setting, action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
+    if options.rows < 1 or options.length < 2:
+        parser.error("give at least one row, of at least two tokens")
     rates = RATES[options.gpu]
     for name in options.names:
         shape = workbench.SHAPES[name]
-        settings = {"train.batch_size": options.rows, **dict(options.set)}
-        job = RecordedJob(shape, [options.length] * options.rows, options.gpu, settings=settings)
+        job = RecordedJob(shape, [options.length] * options.rows, options.gpu, settings=dict(options.set))
         with tempfile.TemporaryDirectory() as scratch:
             step = job.record_step(Path(scratch))
         print(f"{name} on an emulated {options.gpu}, {options.rows} × {options.length:,} tokens a step\n")
@@ -65,4 +67,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except RecordingError as error:
+        sys.exit(str(error))

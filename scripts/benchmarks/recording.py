@@ -19,6 +19,10 @@ Event = dict[str, Any]  # A line of the emulator's trace.
 ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass")
 
 
+class RecordingError(Exception):
+    pass
+
+
 def write_sparse_model(folder: Path, shape: Shape) -> Path:
     """Its bfloat16 weights are a hole in the file, so they take no disk."""
     workbench.write_config(folder, shape)
@@ -101,7 +105,7 @@ class RecordedJob:
             words = list(map(str, command))
             result = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
             if result.returncode != 0:
-                raise RuntimeError(f"the recorded job ended with exit code {result.returncode}:\n{result.stderr}")
+                raise RecordingError(f"the recorded job ended with exit code {result.returncode}:\n{result.stderr}")
             return result.stdout
 
         plan = json.loads(run("peftrun", "plan", *arguments, "--ranks", self.gpus, "--json"))
@@ -109,17 +113,24 @@ class RecordedJob:
         return Recording(plan, [Trace.read(scratch / f"rank-{rank}.jsonl") for rank in range(self.gpus)])
 
     def record_step(self, scratch: Path) -> Trace:
-        """The second step on one GPU, with each launch's bytes. The run is killed then, before it saves gigabytes."""
+        """The second step on one GPU, of all the examples, with each launch's bytes. The run is killed then,
+        before it saves gigabytes."""
         arguments, environment = self._prepare(scratch)
-        command = list(map(str, ["peftrun", "train", *arguments, "train.max_steps=1000"]))
+        ours = {"train.batch_size": len(self.lengths), "train.max_steps": 1000, "data.max_length": max(self.lengths)}
+        if clashes := self.settings.keys() & {*ours, "distributed.device", "data.train", "data.eval"}:
+            raise RecordingError(f"a recorded step chooses {', '.join(sorted(clashes))} itself; leave that out")
+        command = list(map(str, ["peftrun", "train", *arguments, *(f"{key}={value}" for key, value in ours.items())]))
         metrics, log = scratch / "output/metrics.jsonl", scratch / "log"
         environment["EMULATOR_TRAFFIC"] = "1"
         with log.open("w") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as run:
             while not metrics.exists() or metrics.read_text().count("\n") < 2:
                 if run.poll() is not None:
-                    raise RuntimeError(f"the recorded job ended with exit code {run.returncode}:\n{log.read_text()}")
+                    raise RecordingError(f"the recorded job ended with exit code {run.returncode}:\n{log.read_text()}")
                 time.sleep(0.05)
             run.kill()
+        tokens = json.loads(metrics.read_text().splitlines()[1])["tokens"]
+        if tokens != sum(self.lengths):
+            raise RecordingError(f"the recorded step has {tokens} tokens, and its examples have {sum(self.lengths)}")
         return Trace.read(scratch / "rank-0.jsonl").steps()[1]
 
     def _prepare(self, scratch: Path) -> tuple[list[object], dict[str, str]]:

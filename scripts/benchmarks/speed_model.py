@@ -120,7 +120,7 @@ class Estimate:
         # bytes do not hold: the forward pass moves four matrices of 16 bits, and the backward pass eight.
         elements = event["grid"][1] * event["grid"][2] * self._length * self._head_size
         flops = 2 * elements * self._length * (2.5 if is_backward else 1)
-        rate = ATTENTION_SHARE * self._rates.narrow_flops
+        rate = ATTENTION_SHARE * (self._rates.float32_flops if "_f32_" in name else self._rates.narrow_flops)
         return f"attention {'backward' if is_backward else 'forward'}", self._work(
             elements * (16 if is_backward else 8), flops, rate
         )

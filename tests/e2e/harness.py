@@ -18,6 +18,9 @@ GPUS = int(os.environ.get("PEFTRUN_TEST_GPUS", "0"))
 HANG_SECONDS = int(os.environ.get("PEFTRUN_TEST_HANG_SECONDS", "300"))
 # For a test that holds results to float32's rounding. `auto` is float32 on every CPU, and has 16 bits on a GPU.
 FLOAT32 = {} if DEVICE == "cpu" else {"model.dtype": "float32"}
+needs_the_program_file = pytest.mark.skipif(
+    "EMULATOR_GPUS" in os.environ, reason="the peftrun on PATH is the emulator's launcher"
+)
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 1234\n"
 
 

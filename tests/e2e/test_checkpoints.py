@@ -9,7 +9,9 @@ import pytest
 import python_stack as stack
 from harness import (
     DEVICE,
+    FLOAT32,
     ROOT,
+    Float32Job,
     Job,
     Run,
     contents,
@@ -52,9 +54,9 @@ def assert_same_curve(folder, expected):
 def test_a_continued_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(tiny_model, tmp_path, objective):
     earlier = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "earlier", use_dora=True)
     if objective == "sft":
-        job = Job(tmp_path, tiny_model, stack.token_rows(12), {**LONG, **SFT, "model.base_adapters": [earlier]})
+        job = Float32Job(tmp_path, tiny_model, stack.token_rows(12), {**LONG, **SFT, "model.base_adapters": [earlier]})
     else:
-        job = Job(tmp_path, tiny_model, text_pairs(12), {**LONG, **DPO, "adapter.init_from": earlier})
+        job = Float32Job(tmp_path, tiny_model, text_pairs(12), {**LONG, **DPO, "adapter.init_from": earlier})
     unbroken = job.train(ranks=2).folder
     stopped = job.call("train", flags=["--stop-after", 2], ranks=2, code=75)
     assert stopped.stdout.count("Stopped after step 2 of 6") == 1
@@ -71,7 +73,7 @@ def test_a_continued_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(ti
 
 
 def test_kept_reference_scores_are_restored_and_a_checkpoint_may_lack_them(tiny_model, tmp_path):
-    job = Job(tmp_path, tiny_model, text_pairs(12), {**LONG, **DPO})
+    job = Float32Job(tmp_path, tiny_model, text_pairs(12), {**LONG, **DPO})
     unbroken = job.train().folder
     job.call("train", flags=["--stop-after", 3], code=75)
 
@@ -177,7 +179,7 @@ def test_the_best_checkpoint_is_kept_and_loads_in_peft(job, tiny_model, tmp_path
     held_out = stack.token_rows(2) + stack.token_rows(2, seed=1)
     settings = {"data.eval": write_jsonl(tmp_path / "eval.jsonl", held_out), "train.eval_every": 1}
     settings |= {"train.max_steps": 24, "train.learning_rate": 2e-2, "train.schedule": "constant"}
-    run = job.train({**settings, "output.keep": 1, "output.keep_best": True, "output.save_every": "0.001s"})
+    run = job.train({**settings, **FLOAT32, "output.keep": 1, "output.keep_best": True, "output.save_every": "0.001s"})
     losses = run.column("eval_loss")
     best = losses.index(min(losses))
     assert 0 < best < 24

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Job, finish, hub_environment, launcher, only_error, read_jsonl, start
+from harness import ROOT, Job, finish, hub_environment, launcher, needs_the_program_file, only_error, read_jsonl, start
 from mock_hub import Fault, MockHub
 
 
@@ -53,6 +53,7 @@ def test_a_rank_that_stirs_after_the_others_began_to_wait_is_still_named(job):
     assert "has done no work" in message
 
 
+@needs_the_program_file
 def test_a_merge_onto_a_dead_disk_is_a_hang(job):
     dead_disk = {"LD_PRELOAD": str(Path(shutil.which("peftrun")).with_name("libdead_disk.so"))}
     message = only_error(job.call("train", {"distributed.timeout": "2s", "output.merged": True}, code=1, env=dead_disk))
@@ -77,6 +78,7 @@ def test_out_of_memory_says_what_to_change(job, phase, advice):
     assert advice in message
 
 
+@needs_the_program_file
 def test_ranks_of_different_builds_are_refused(job, tmp_path):
     other = shutil.copy(shutil.which("peftrun"), tmp_path)
     with open(other, "ab") as file:

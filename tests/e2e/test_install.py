@@ -7,9 +7,10 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import yaml
-from harness import DEVICE, ROOT, finish, launcher, start
+from harness import DEVICE, ROOT, finish, launcher, needs_the_program_file, start
 
 
+@needs_the_program_file
 def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tiny_model, tmp_path):
     build = Path(shutil.which("peftrun")).parents[1]
     cmake = re.search(r"^CMAKE_COMMAND:INTERNAL=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
@@ -41,6 +42,7 @@ def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tin
     assert (tmp_path / "outputs" / "quickstart" / "adapter_model.safetensors").exists()
 
 
+@needs_the_program_file
 def test_libstdcxx_is_loaded_before_libtorch_whose_copy_of_it_may_be_partial():
     loaded = re.findall(r"\t(lib(?:stdc|torch))", finish(start(["ldd", shutil.which("peftrun")])).stdout)
     assert loaded[:2] == ["libstdc", "libtorch"]

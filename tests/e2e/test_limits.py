@@ -6,6 +6,7 @@ With -s, each case prints its processor time.
 import gzip
 import io
 import json
+import os
 import resource
 import shutil
 import struct
@@ -131,9 +132,13 @@ def chat_job(tmp_path):
     return Job(tmp_path, tmp_path / "model", [{"messages": CHAT}], {"distributed.device": "cpu"})
 
 
+CUDA_LIBRARIES = 5 * 10**8  # Their writable data, which a CUDA build maps before it starts.
+
+
 def train_in_one_gigabyte(job):
     # Each thread's stack counts too, so the cap would depend on the number of cores.
-    return finish(start(["prlimit", f"--data={10**9}", "peftrun", *job.arguments("train")], {"OMP_NUM_THREADS": "1"}))
+    cap = 10**9 + (CUDA_LIBRARIES if os.environ["PEFTRUN_BUILD"] == "cuda" else 0)
+    return finish(start(["prlimit", f"--data={cap}", "peftrun", *job.arguments("train")], {"OMP_NUM_THREADS": "1"}))
 
 
 def test_the_job_itself_trains_within_the_cap(chat_job):

@@ -31,6 +31,7 @@ set_target_properties(emulator_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 
 add_library(planted_faults MODULE planted_faults.cpp)
 target_include_directories(planted_faults SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+target_link_libraries(planted_faults PRIVATE fmt::fmt)
 add_dependencies(emulator emulator_nvml planted_faults)
 
 foreach(program IN ITEMS peftrun probe_quant test_kernels_cuda test_ops)

@@ -5,11 +5,15 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <thread>
+
+#include "emulator/fail.hpp"
 
 namespace {
 
@@ -19,6 +23,16 @@ bool is_set_to(const char* variable, std::string_view value) {
 }
 
 bool is_planted(std::string_view fault) { return is_set_to("EMULATOR_FAULT", fault); }
+
+// A test of a fault that was never planted could pass for nothing.
+[[gnu::constructor]] void refuse_an_unknown_fault() {
+  const auto faults = {
+      "compute-does-not-wait", "transfer-does-not-wait", "overrun",           "hung-norm",  "slow-norm",
+      "skipped-collective",    "no-peer-access",         "no-virtual-memory", "old-driver", "unknown-call"};
+  if (std::ranges::any_of(faults, is_planted)) return;
+  std::fputs("emulator: EMULATOR_FAULT names none of the faults in planted_faults.cpp\n", stderr);
+  std::_Exit(emulator::kFaultExitCode);
+}
 
 template <typename Function>
 Function* emulated(Function& /*ours*/, const char* name) {
@@ -108,10 +122,8 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
-// hang: the first step's GPU work never ends.
-// unknown-call: there the program makes a call that the emulator lacks.
+// unknown-call: at a step's end, the program makes a call that the emulator lacks.
 cudaError_t cudaDeviceSynchronize() {
-  if (is_planted("hang")) queue_endless_work();
   if (is_planted("unknown-call")) cudaStreamBeginCapture(nullptr, cudaStreamCaptureModeGlobal);
   return emulated(cudaDeviceSynchronize, __func__)();
 }

@@ -145,7 +145,7 @@ GpuSurvey survey_gpus() {
                               cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
     return {.why_none = failure.explain(), .why_expected = reason_to_expect_gpu(failure.has_driver())};
   }
-  GpuSurvey survey{.expects_expandable_segments = cuda::expects_expandable_segments()};
+  GpuSurvey survey;
   for (int index = 0; index < count; ++index) survey.visible.push_back(describe(index));
   return survey;
 }

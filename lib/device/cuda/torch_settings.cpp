@@ -4,30 +4,14 @@
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <filesystem>
 
 #include "core/log.hpp"
 #include "core/strings.hpp"
+#include "device/allocator_options.hpp"
 
 namespace peftrun::cuda {
 namespace {
-
-bool has_user_chosen_segments() {
-  return std::ranges::any_of(std::array{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"},
-                             [](const char* variable) {
-                               const std::string options = environment_variable(variable).value_or("");
-                               return options.find("expandable_segments") != std::string::npos ||
-                                      options.find("cudaMallocAsync") != std::string::npos;
-                             });
-}
-
-bool is_wsl() {
-  std::error_code ignored;
-  return std::filesystem::exists("/dev/dxg", ignored);
-}
 
 bool stays_off(std::string_view cause) {
   log::info("LibTorch's expandable segments are off ({}), so the memory plan allows for larger holes", cause);
@@ -36,23 +20,30 @@ bool stays_off(std::string_view cause) {
 
 }  // namespace
 
-// On WSL the first mappings may succeed and later ones fail, so no trial would tell.
-bool expects_expandable_segments() {
-  if (has_user_chosen_segments())
-    return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
-  return !is_wsl();
-}
-
 bool use_expandable_segments() {
-  if (has_user_chosen_segments()) return expects_expandable_segments();
-  if (is_wsl()) return stays_off("WSL does not map GPU memory reliably");
-
-  // LibTorch has parsed the environment by now. Each call resets the options that it does not name, so the
-  // user's are repeated.
-  const std::string users = c10::CachingAllocator::getAllocatorSettings();
-  const auto set = [&](const char* value) {
-    c10::CachingAllocator::setAllocatorSettings(fmt::format("expandable_segments:{},{}", value, users));
+  const AllocatorOptions users = AllocatorOptions::from_environment();
+  const std::string unplanned = join(users.unplanned, " and ");
+  if (users.expandable_segments) {
+    if (!unplanned.empty())
+      log::warn("the memory plan does not count the allocator's {}, so the job may take more than planned",
+                unplanned);
+    return *users.expandable_segments;
+  }
+  if (!unplanned.empty()) {
+    log::warn(
+        "leaving out the allocator's {}, with which the job could take more GPU memory than planned; to keep "
+        "that, "
+        "add expandable_segments:False to the same variable",
+        unplanned);
+  }
+  // LibTorch has parsed the environment by now. Each call resets just those options.
+  const auto set = [](const char* value) {
+    c10::CachingAllocator::setAllocatorSettings(fmt::format("expandable_segments:{}", value));
   };
+  if (!expects_expandable_segments()) {
+    set("False");
+    return stays_off("WSL does not map GPU memory reliably");
+  }
   set("True");
   try {
     // A GPU without virtual memory management, such as some vGPUs, fails at the first allocation.

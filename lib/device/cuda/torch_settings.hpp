@@ -8,8 +8,6 @@ namespace peftrun::cuda {
 // request, batches of varying length leave holes that no later tensor fits. The user's own choice stands.
 // Returns whether they are on.
 bool use_expandable_segments();
-// What that will return, as far as is known without a GPU.
-bool expects_expandable_segments();
 
 // Has cuBLAS keep float32's precision, in its operands and in its sums, whatever the environment asks for.
 void keep_gemm_precision();

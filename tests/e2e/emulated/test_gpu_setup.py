@@ -49,13 +49,33 @@ def job_without_weights(folder, config):
 
 
 def test_segments_expand_unless_the_user_says_otherwise(job):
-    # cuBLAS gets 33 MiB, which is two pages; or three, once the user's option has rounded it up to 48.
-    workspace = {"CUBLAS_WORKSPACE_CONFIG": ":33792:1"}
-    for options, pages in [({}, 2), ({"PYTORCH_CUDA_ALLOC_CONF": "roundup_power2_divisions:2"}, 3)]:
-        trace, _ = record(job, {**workspace, **options})
-        assert has_expandable_segments(trace)
-        assert trace.peak("reserved") == (2 + 20 * pages) * MIB
+    assert has_expandable_segments(record(job)[0])
     assert not has_expandable_segments(record(job, {"PYTORCH_ALLOC_CONF": "expandable_segments:False"})[0])
+
+
+@pytest.mark.parametrize(
+    ("choice", "pages", "warning"),
+    [("", 2, "leaving out the allocator's"), (",expandable_segments:True", 3, "plan does not count the allocator's")],
+)
+def test_options_that_the_plan_does_not_count_apply_only_beside_a_choice_of_segments(job, choice, pages, warning):
+    # cuBLAS gets 33 MiB, which is two pages; or three, once the user's option has rounded it up to 48.
+    options = f"max_split_size_mb:128,roundup_power2_divisions:2{choice}"
+    trace, log = record(job, {"CUBLAS_WORKSPACE_CONFIG": ":33792:1", "PYTORCH_CUDA_ALLOC_CONF": options})
+    assert trace.peak("reserved") == (2 + 20 * pages) * MIB
+    assert f"{warning} max_split_size_mb and roundup_power2_divisions" in log
+
+
+def test_a_plan_for_a_stated_size_counts_the_holes_of_plain_segments_too(job):
+    env = emulator() | {"PYTORCH_ALLOC_CONF": "expandable_segments:False"}
+    stated, here = plan(job, flags=["--memory", "80GiB"], env=env), plan(job, env=env)
+    assert stated["bytes_per_rank"] == here["bytes_per_rank"] > plan(job, env=emulator())["bytes_per_rank"]
+
+
+def test_a_gpu_that_runs_out_of_memory_gets_our_advice_alone(job):
+    env = emulator(memory=GIB // 2 + 4 * MIB, dry=True) | {"PEFTRUN_MEMORY": "80GiB"}
+    message = only_error(job.call("train", code=1, env=env))
+    assert "CUDA out of memory" in message
+    assert "expandable_segments" not in message
 
 
 def test_a_gpu_without_virtual_memory_keeps_plain_segments(job):

@@ -40,6 +40,10 @@ def test_a_mismatched_collective_is_caught(job):
     assert set(re.findall(r"nccl\w+", message)) == {"ncclReduceScatter", "ncclAllGather"}
 
 
+def test_a_misspelt_fault_is_refused(job):
+    assert "names none of the faults" in report(job, env=emulator(fault="overun"))
+
+
 def test_a_call_that_the_emulator_lacks_is_named(job):
     assert report(job, env=emulator(fault="unknown-call", dry=True)).startswith(
         "cudaStreamBeginCapture is not emulated"

@@ -53,12 +53,12 @@ def test_offloaded_inputs_are_pinned_at_their_own_size(scratch):
 
 
 def test_the_estimate_counts_a_steps_work(scratch):
-    step = RecordedJob(SHORT_8B, [512] * 4, "h100", settings={"train.batch_size": 4}).record_step(scratch)
-    estimate = Estimate(step, RATES["h100"], 512, SHORT_8B.head_size)
-    tokens, hidden, inner = 2048, 4096, 14336
+    step = RecordedJob(SHORT_8B, [3000], "h100").record_step(scratch)
+    estimate = Estimate(step, RATES["h100"], 3000, SHORT_8B.head_size)
+    tokens, hidden, inner = 3000, 4096, 14336
     weights = 3 * (hidden * (2 * hidden + 2 * 1024) + 3 * hidden * inner) + hidden * 128256
     assert estimate.total("GEMM").flops == pytest.approx(4 * tokens * weights, rel=0.01)
-    assert estimate.by_kernel["attention forward"].flops == 3 * 2 * tokens * 512 * hidden
+    assert estimate.by_kernel["attention forward"].flops == 3 * 2 * tokens * tokens * hidden
     assert estimate.by_kernel["activate"].bytes == pytest.approx(3 * tokens * 3 * inner * 2, rel=0.01)
     assert estimate.total().launches == len(step.of("launch", "gemm"))
     assert estimate.host_waits == 3

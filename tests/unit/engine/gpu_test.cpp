@@ -53,7 +53,7 @@ std::string reason_with(const std::map<std::string, std::string>& variables, boo
 
 }  // namespace
 
-TEST_CASE("a GPU is expected where the job was given one, or there is a driver, unless all are hidden") {
+TEST_CASE("a GPU is expected where the job was given one, or there is a driver and none is hidden") {
   CHECK(reason_with({}, false) == "none");
   CHECK(reason_with({}, true) == "this host has an NVIDIA driver");
   CHECK(reason_with({{"SLURM_JOB_GPUS", "0"}}, false) == "Slurm gave this job GPUs (SLURM_JOB_GPUS=0)");
@@ -62,8 +62,11 @@ TEST_CASE("a GPU is expected where the job was given one, or there is a driver, 
   CHECK_THAT(reason_with({{"CUDA_VISIBLE_DEVICES", "0"}}, false),
              ContainsSubstring("CUDA_VISIBLE_DEVICES=0"));
   CHECK(reason_with({{"SLURM_GPUS_ON_NODE", "0"}, {"CUDA_VISIBLE_DEVICES", "NoDevFiles"}}, false) == "none");
-  for (const char* hidden : {"", "-1", "none"})
-    CHECK(reason_with({{"SLURM_JOB_GPUS", "0"}, {"CUDA_VISIBLE_DEVICES", hidden}}, true) == "none");
+  for (const char* hidden : {"", "-1", "none"}) {
+    CHECK(reason_with({{"CUDA_VISIBLE_DEVICES", hidden}}, true) == "none");
+    CHECK_THAT(reason_with({{"SLURM_JOB_GPUS", "0"}, {"CUDA_VISIBLE_DEVICES", hidden}}, true),
+               ContainsSubstring("Slurm"));
+  }
 }
 
 TEST_CASE("the driver's version is read from either kind of kernel module") {
