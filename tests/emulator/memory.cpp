@@ -96,8 +96,11 @@ ptx::Extent Memory::find(uint64_t address) const {
 }
 
 std::span<std::byte> Memory::bytes(const void* begin, size_t count, const char* user) const {
-  if (count > 0 && address_of(begin) + count > find(address_of(begin)).end)
-    fail("out-of-bounds access of {} bytes at {} by {}", count, begin, user);
+  const ptx::Extent allocation = find(address_of(begin));
+  if (count > 0 && address_of(begin) + count > allocation.end) {
+    fail("out-of-bounds access of {} bytes at {} by {}{}", count, begin, user,
+         allocation.bytes == nullptr ? ": in its stream's order, no tensor is there yet or any more" : "");
+  }
   return {contents(begin), count};
 }
 

@@ -52,9 +52,10 @@ def test_offloaded_inputs_are_pinned_at_their_own_size(scratch):
     assert trace.peak("pinned") == pytest.approx(3 * 1100 * 4096 * 2, rel=0.02)
 
 
-def test_the_estimate_counts_a_steps_work(scratch):
-    step = RecordedJob(SHORT_8B, [3000], "h100").record_step(scratch)
-    estimate = Estimate(step, RATES["h100"], 3000, SHORT_8B.head_size)
+@pytest.mark.parametrize("gpu", ["h100", "t4"])
+def test_the_estimate_counts_a_steps_work(scratch, gpu):
+    step = RecordedJob(SHORT_8B, [3000], gpu, settings={"train.gradient_checkpointing": False}).record_step(scratch)
+    estimate = Estimate(step, RATES[gpu], 3000, SHORT_8B.head_size)
     tokens, hidden, inner = 3000, 4096, 14336
     weights = 3 * (hidden * (2 * hidden + 2 * 1024) + 3 * hidden * inner) + hidden * 128256
     assert estimate.total("GEMM").flops == pytest.approx(4 * tokens * weights, rel=0.01)
@@ -62,4 +63,4 @@ def test_the_estimate_counts_a_steps_work(scratch):
     assert estimate.by_kernel["activate"].bytes == pytest.approx(3 * tokens * 3 * inner * 2, rel=0.01)
     assert estimate.total().launches == len(step.of("launch", "gemm"))
     assert estimate.host_waits == 3
-    assert 1 < estimate.seconds * RATES["h100"].narrow_flops / estimate.total("GEMM").flops < 2
+    assert 1 < estimate.seconds * RATES[gpu].narrow_flops / estimate.total("GEMM").flops < 2

@@ -66,6 +66,8 @@ std::vector<uint64_t> shape_of(const Kernel& kernel, const ptx::Launch& launch,
 }  // namespace
 
 int64_t sample_traffic(Kernel& kernel, const ptx::Launch& launch, void* const* arguments) {
+  // Those of sm_75 have no PTX, and an estimate takes attention's bytes from its shape.
+  if (std::strstr(kernel.mangled_name(), "fmha_cutlass") != nullptr) return 0;
   static auto& sampled = *new std::map<std::vector<uint64_t>, int64_t>;
   const std::vector<std::byte> copied = kernel.copy_arguments(arguments);
   const auto [entry, is_new] = sampled.try_emplace(shape_of(kernel, launch, copied));
