@@ -6,13 +6,13 @@ unset PEFTRUN_BUILD_DIR
 # shellcheck source=scripts/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
 
-# Builds the emulator, peftrun and the given targets. The CUDA build compiles only its own files, for one architecture with
+# Builds the emulator and the given targets. The CUDA build compiles only its own files, for one architecture with
 # its PTX, and takes the rest from the CPU build.
 build_emulated() {
   build peftrun
   local cpu_build=$build_dir
   flavour=cuda build_dir=$root/build/cuda-ci
-  CUDAARCHS=90 PEFTRUN_CPU_BUILD=$cpu_build build peftrun emulator "$@"
+  CUDAARCHS=90 PEFTRUN_CPU_BUILD=$cpu_build build emulator "$@"
 }
 
 enter_emulator() {

@@ -26,7 +26,8 @@ AttendedGroup attend_flash(const Qkv& in, const Tensor& bounds, int64_t longest,
   // How many keys a query sees before and after its own.
   const std::optional<int64_t> left = window > 0 ? std::optional(window - 1) : std::nullopt;
   const std::optional<int64_t> right = window > 0 ? std::optional<int64_t>(0) : std::nullopt;
-  const auto [attended, log_sum, random_state, unused, debug_mask] =
+  Tensor attended, log_sum, random_state, unused;
+  std::tie(attended, log_sum, random_state, unused, std::ignore) =
       at::_flash_attention_forward(in.q, in.k, in.v, bounds, bounds, longest, longest, 0,
                                    /*is_causal=*/true, /*return_debug_mask=*/false, scale, left, right);
   return {attended, [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {
@@ -51,7 +52,8 @@ AttendedGroup attend_memory_efficient(const Qkv& in, const Tensor& bounds, int64
     return (padding > 0 ? at::constant_pad_nd(repeated, {0, padding}) : repeated).contiguous().unsqueeze(0);
   };
   const auto unpad = [=](const Tensor& x) { return x.squeeze(0).narrow(2, 0, head_size); };
-  const auto [attended, log_sum, seed, offset, longest_query, longest_key] = at::_efficient_attention_forward(
+  Tensor attended, log_sum, seed, offset;
+  std::tie(attended, log_sum, seed, offset, std::ignore, std::ignore) = at::_efficient_attention_forward(
       widen(in.q), widen(in.k), widen(in.v), std::nullopt, bounds, bounds, longest, longest, 0,
       kCausalFromTopLeft, /*compute_log_sumexp=*/true, scale);
   return {unpad(attended), [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <utility>
 
 #include "emulator/fail.hpp"
 #include "emulator/settings.hpp"
@@ -50,7 +51,7 @@ int64_t Memory::free_bytes() const {
 }
 
 bool Memory::take(size_t bytes) {
-  if (bytes > static_cast<size_t>(free_bytes())) {
+  if (std::cmp_greater(bytes, free_bytes())) {
     trace("out_of_memory", R"("bytes":{})", bytes);
     return false;
   }
