@@ -155,12 +155,12 @@ def test_a_hung_gpu_ends_a_lone_rank(job, tiny_model, command):
 
 
 def test_the_work_queued_at_once_may_take_longer_than_the_timeout(tmp_path):
-    # In the late order the whole pass is queued before any of it runs. It takes 3 s, and a block 0.3 s.
-    model = stack.make_model(tmp_path / "model", num_hidden_layers=10)
-    job = Job(tmp_path, model, stack.token_rows(1), {"distributed.timeout": "2s"})
+    # In the late order the whole pass is queued before any of it runs. It takes 9 s, and a block 0.3 s.
+    model = stack.make_model(tmp_path / "model", num_hidden_layers=30)
+    job = Job(tmp_path, model, stack.token_rows(1), {"distributed.timeout": "6s"})
     start = time.monotonic()
     job.evaluate(env=emulator(order="late", fault="slow-norm"))
-    assert time.monotonic() - start > 3
+    assert time.monotonic() - start > 9
 
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("t4", "float32"), ("a100", "bfloat16")])
