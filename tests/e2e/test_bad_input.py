@@ -167,5 +167,6 @@ def test_a_job_that_was_given_gpus_never_runs_on_the_cpu_unasked(job):
     assert_mentions(job.refusal(auto, ranks=2, env=given), "SLURM_JOB_GPUS=0,1", "CUDA", "distributed.device=cpu")
     assert_mentions(only_error(job.call("plan", auto, code=2, env=given)), "SLURM_JOB_GPUS=0,1", "--memory")
     assert_mentions(only_error(peftrun("doctor", code=2, env=given)), "SLURM_JOB_GPUS=0,1", "--device cpu")
-    assert "on CPU" in job.call("eval", auto, env={**given, "CUDA_VISIBLE_DEVICES": ""}).stderr
+    assert_mentions(job.refusal(auto, env={**given, "CUDA_VISIBLE_DEVICES": ""}), "SLURM_JOB_GPUS=0,1")
+    assert "on CPU" in job.call("eval", auto, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
     assert "on CPU" in job.call("eval", {"distributed.device": "cpu"}, env=given).stderr
