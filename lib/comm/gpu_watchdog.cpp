@@ -1,27 +1,14 @@
 #include "comm/gpu_watchdog.hpp"
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <iterator>
 
+#include "comm/stoppable_sleep.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 
 namespace peftrun {
-namespace {
-
-// False if the thread was stopped.
-bool sleep(double seconds, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
-                                         [] { return false; });
-  return !stop.stop_requested();
-}
-
-}  // namespace
 
 GpuWatchdog::GpuWatchdog(double timeout_seconds, std::function<Marker()> queue_marker,
                          std::function<void(const Error&)> fail)
@@ -40,7 +27,7 @@ void GpuWatchdog::mark() {
 
 void GpuWatchdog::probe(const std::stop_token& stop) {
   std::deque<Marker> ahead;
-  while (sleep(interval_seconds_, stop)) {
+  while (sleep_unless_stopped(interval_seconds_, stop)) {
     try {
       {
         const std::scoped_lock lock(mutex_);
@@ -59,7 +46,7 @@ void GpuWatchdog::probe(const std::stop_token& stop) {
 void GpuWatchdog::judge(const std::stop_token& stop) {
   for (double stalled = 0; stalled < timeout_seconds_;) {
     const Stopwatch stopwatch;
-    if (!sleep(interval_seconds_, stop)) return;
+    if (!sleep_unless_stopped(interval_seconds_, stop)) return;
     // Time in which this process stood still, as in a suspended job, does not count.
     const double passed = std::min(stopwatch.seconds(), 2 * interval_seconds_);
     stalled = has_advanced_.exchange(false) ? 0 : stalled + passed;

@@ -11,6 +11,7 @@
 
 #include "comm/failure.hpp"
 #include "comm/monitor.hpp"
+#include "comm/stoppable_sleep.hpp"
 #include "core/file_digest.hpp"
 #include "core/log.hpp"
 #include "core/strings.hpp"
@@ -40,11 +41,7 @@ class Deadline {
  public:
   Deadline(double seconds, const char* what)
       : thread_([=](const std::stop_token& stop) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
-                                                 [] { return false; });
-          if (stop.stop_requested()) return;
+          if (!sleep_unless_stopped(seconds, stop)) return;
           log::error(
               fmt::format("on {}: MPI did not {} within {}, so a rank is stopped or cut off; check that the "
                           "hosts reach each other",

@@ -38,9 +38,8 @@ int64_t enter_gpu(int index) {
   if (status == cudaSuccess) status = cudaMemGetInfo(&free_bytes, &total_bytes);
   if (status == cudaErrorMemoryAllocation || status == cudaErrorDevicesUnavailable) {
     throw InputError(
-        "cannot open GPU {}: {}, so other programs hold it; end those that nvidia-smi lists, or choose "
-        "another "
-        "with CUDA_VISIBLE_DEVICES",
+        "cannot open GPU {}: {}, so other programs hold it; end those that nvidia-smi lists, or "
+        "choose another with CUDA_VISIBLE_DEVICES",
         index, cudaGetErrorString(status));
   }
   cuda::check(status, "opening the GPU");

@@ -32,8 +32,7 @@ bool use_expandable_segments() {
   if (!unplanned.empty()) {
     log::warn(
         "leaving out the allocator's {}, with which the job could take more GPU memory than planned; to keep "
-        "that, "
-        "add expandable_segments:False to the same variable",
+        "that, add expandable_segments:False to the same variable",
         unplanned);
   }
   // LibTorch has parsed the environment by now. Each call resets just those options.
