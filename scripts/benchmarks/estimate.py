@@ -5,12 +5,11 @@ The work: NF4, and LoRA of rank 16 on all linear layers, unless settings say oth
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 
 import workbench
-from recording import RecordedJob, RecordingError
+from recording import RecordedJob
 from speed_model import RATES, Estimate, Work
 
 SMALLEST_SHARE = 0.005  # Of the time, for a row of its own.
@@ -67,7 +66,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except RecordingError as error:
-        sys.exit(str(error))
+    main()

@@ -6,6 +6,7 @@ import math
 import os
 import struct
 import subprocess
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,10 +18,6 @@ from workbench import Shape
 
 Event = dict[str, Any]  # A line of the emulator's trace.
 ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass")
-
-
-class RecordingError(Exception):
-    pass
 
 
 def write_sparse_model(folder: Path, shape: Shape) -> Path:
@@ -100,17 +97,10 @@ class RecordedJob:
     def record(self, scratch: Path) -> Recording:
         """The whole run. This and record_step() need the PATH of scripts/emulate."""
         arguments, environment = self._prepare(scratch)
-
-        def run(*command: object) -> str:
-            words = list(map(str, command))
-            result = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                raise RecordingError(f"the recorded job ended with exit code {result.returncode}:\n{result.stderr}")
-            return result.stdout
-
-        plan = json.loads(run("peftrun", "plan", *arguments, "--ranks", self.gpus, "--json"))
-        run(*(["mpirun", "--oversubscribe", "-n", self.gpus] if self.gpus > 1 else []), "peftrun", "train", *arguments)
-        return Recording(plan, [Trace.read(scratch / f"rank-{rank}.jsonl") for rank in range(self.gpus)])
+        planned = workbench.run(["peftrun", "plan", *arguments, "--ranks", self.gpus, "--json"], env=environment)
+        workbench.run(["peftrun", "train", *arguments], self.gpus, env=environment)
+        traces = [Trace.read(scratch / f"rank-{rank}.jsonl") for rank in range(self.gpus)]
+        return Recording(json.loads(planned.stdout), traces)
 
     def record_step(self, scratch: Path) -> Trace:
         """The second step on one GPU, of all the examples, with each launch's bytes. The run is killed then,
@@ -118,19 +108,19 @@ class RecordedJob:
         arguments, environment = self._prepare(scratch)
         ours = {"train.batch_size": len(self.lengths), "train.max_steps": 1000, "data.max_length": max(self.lengths)}
         if clashes := self.settings.keys() & {*ours, "distributed.device", "data.train", "data.eval"}:
-            raise RecordingError(f"a recorded step chooses {', '.join(sorted(clashes))} itself; leave that out")
+            sys.exit(f"a recorded step chooses {', '.join(sorted(clashes))} itself; leave that out")
         command = list(map(str, ["peftrun", "train", *arguments, *(f"{key}={value}" for key, value in ours.items())]))
         metrics, log = scratch / "output/metrics.jsonl", scratch / "log"
         environment["EMULATOR_TRAFFIC"] = "1"
         with log.open("w") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as run:
             while not metrics.exists() or metrics.read_text().count("\n") < 2:
                 if run.poll() is not None:
-                    raise RecordingError(f"the recorded job ended with exit code {run.returncode}:\n{log.read_text()}")
+                    sys.exit(f"the recorded job ended with exit code {run.returncode}:\n{log.read_text()}")
                 time.sleep(0.05)
             run.kill()
         tokens = json.loads(metrics.read_text().splitlines()[1])["tokens"]
         if tokens != sum(self.lengths):
-            raise RecordingError(f"the recorded step has {tokens} tokens, and its examples have {sum(self.lengths)}")
+            sys.exit(f"the recorded step has {tokens} tokens, and its examples have {sum(self.lengths)}")
         return Trace.read(scratch / "rank-0.jsonl").steps()[1]
 
     def _prepare(self, scratch: Path) -> tuple[list[object], dict[str, str]]:

@@ -149,13 +149,15 @@ class Finished:
     peak_bytes: int  # Of the rank that held the most.
 
 
-def run(command: Sequence[object], ranks: int = 1, launcher: Sequence[str] = ()) -> Finished:
+def run(
+    command: Sequence[object], ranks: int = 1, launcher: Sequence[str] = (), env: Mapping[str, str] | None = None
+) -> Finished:
     """A launcher takes the place of `ranks`."""
     if ranks > 1 and not launcher:
         launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)]
     with tempfile.NamedTemporaryFile("r") as peaks:
         words = [*launcher, sys.executable, "-S", "-c", METER, peaks.name, *map(str, command)]
-        result = subprocess.run(words, capture_output=True, text=True, check=False)
+        result = subprocess.run(words, env=env, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             sys.exit(f"{command[0]} failed with exit code {result.returncode}:\n{result.stderr}")
         return Finished(result.stdout, 1024 * max(map(int, peaks)))

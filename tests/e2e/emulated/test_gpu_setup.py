@@ -1,5 +1,6 @@
 """How a job meets its GPUs: the driver, the allocator, the environment, other programs, NCCL, and a GPU that hangs."""
 
+import dataclasses
 import itertools
 import json
 import time
@@ -8,19 +9,11 @@ import pytest
 import python_stack as stack
 from emulation import ON_CPU, emulator, read_trace
 from harness import Job, only_error, peftrun, read_jsonl
+from workbench import SHAPES, write_config
 
 MIB = 2**20
 GIB = 2**30
 AUTO = {"distributed.device": "auto"}
-LLAMA_8B = {
-    "model_type": "llama",
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-}
 
 
 def record(job, variables=None, overrides=None, **settings):
@@ -42,10 +35,8 @@ def plan(job, overrides=None, flags=(), **options):
     return json.loads(job.call("plan", overrides, [*flags, "--json"], **options).stdout)
 
 
-def job_without_weights(folder, config):
-    (folder / "model").mkdir()
-    (folder / "model" / "config.json").write_text(json.dumps(config))
-    return Job(folder, folder / "model", stack.token_rows(4), AUTO)
+def job_without_weights(folder, shape):
+    return Job(folder, write_config(folder / "model", shape), stack.token_rows(4), AUTO)
 
 
 def test_segments_expand_unless_the_user_says_otherwise(job):
@@ -108,7 +99,7 @@ def test_an_old_driver_stops_every_command_that_would_use_the_gpu(job, tiny_mode
 
 
 def test_an_idle_gpu_counts_whole_and_a_shared_one_by_what_is_free(tmp_path):
-    job = job_without_weights(tmp_path, LLAMA_8B)
+    job = job_without_weights(tmp_path, SHAPES["llama-3.1-8b"])
     fixed = {"distributed.offload": "none", "train.micro_batch_tokens": 128, "train.gradient_checkpointing": True}
     size = plan(job, fixed, ["--memory", "80GiB"])["bytes_per_rank"] + MIB
     idle = plan(job, fixed, env=emulator(memory=size))
@@ -165,5 +156,5 @@ def test_the_work_queued_at_once_may_take_longer_than_the_timeout(tmp_path):
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("t4", "float32"), ("a100", "bfloat16")])
 def test_qwen3_moe_never_chooses_float16(tmp_path, gpu, dtype):
-    job = job_without_weights(tmp_path, {**LLAMA_8B, "model_type": "qwen3_moe", "num_hidden_layers": 1})
+    job = job_without_weights(tmp_path, dataclasses.replace(SHAPES["qwen3-30b-a3b"], layers=1))
     assert plan(job, env=emulator(gpu))["dtype"] == dtype
