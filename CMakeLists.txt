@@ -6,6 +6,7 @@ option(PEFTRUN_HUB "Download models and data sets from the Hugging Face Hub (nee
 option(PEFTRUN_PARQUET "Read Parquet files (needs Apache Arrow)" ON)
 option(PEFTRUN_TESTS "Build the tests (needs Catch2 3)" ON)
 option(PEFTRUN_EMULATOR "Offer the GPU emulator as a target of the tests (needs CUDA 13 and zstd)" OFF)
+option(PEFTRUN_UNITY "Compile each folder as one file, which halves a full build" ON)
 option(PEFTRUN_WERROR "Treat compiler warnings as errors" OFF)
 set(PEFTRUN_CPU_BUILD "" CACHE PATH "A CPU build of these sources to take libraries from, so that only CUDA files compile")
 
@@ -18,6 +19,7 @@ if(PEFTRUN_CUDA)
 endif()
 include(scripts/cmake/dependencies.cmake)
 include(scripts/cmake/library.cmake)
+include(scripts/cmake/registry.cmake)
 
 enable_testing()
 add_subdirectory(kernels)

@@ -5,26 +5,31 @@ peftrun_library(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threa
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE core/built_with.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_BUILT_WITH="${peftrun_built_with}")
 
-peftrun_library(config PUBLIC peftrun_core PRIVATE yaml-cpp::yaml-cpp FOLDERS dialects)
+peftrun_library(config PUBLIC peftrun_core PRIVATE yaml-cpp::yaml-cpp)
+peftrun_registry(config/objectives peftrun::config::objectives config/objectives.hpp ObjectiveInfo)
 if(PEFTRUN_HUB)
-  peftrun_library(hub PUBLIC peftrun_core PRIVATE CURL::libcurl EXCLUDE hub/http_absent.cpp)
+  peftrun_library(hub PUBLIC peftrun_core PRIVATE CURL::libcurl EXCLUDE http_absent)
 else()
-  peftrun_library(hub PUBLIC peftrun_core EXCLUDE hub/http_curl.cpp)
+  peftrun_library(hub PUBLIC peftrun_core EXCLUDE http_curl)
 endif()
-peftrun_library(text PUBLIC peftrun_core PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC FOLDERS jinja)
+if(NOT PEFTRUN_CPU_BUILD)  # No job spends its time in these.
+  target_compile_options(peftrun_config PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(peftrun_hub PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
+peftrun_library(text PUBLIC peftrun_core PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
-peftrun_library(data PUBLIC peftrun_config peftrun_text PRIVATE peftrun_hub ZLIB::ZLIB ${CMAKE_DL_LIBS})
+peftrun_library(data PUBLIC peftrun_config peftrun_text PRIVATE peftrun_hub ZLIB::ZLIB ${CMAKE_DL_LIBS} EXCLUDE /parquet/)
 if(PEFTRUN_PARQUET)
   # A module beside the programs, so that only a job that reads Parquet pays for loading Arrow.
-  add_library(peftrun_parquet MODULE data/parquet/parquet_file.cpp)
+  add_library(peftrun_parquet MODULE data/readers/parquet/parquet_file.cpp)
   target_include_directories(peftrun_parquet PRIVATE .)
   target_link_libraries(peftrun_parquet PRIVATE Parquet::parquet_shared)
   set_target_properties(peftrun_parquet PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endif()
-peftrun_library(device TORCH PUBLIC peftrun_core peftrun_kernels_cpu EXCLUDE device/no_cuda.cpp)
+peftrun_library(device TORCH PUBLIC peftrun_core peftrun_kernels_cpu EXCLUDE no_cuda)
 
 peftrun_library(formats TORCH PUBLIC peftrun_device)
-peftrun_library(comm TORCH PUBLIC peftrun_device peftrun_config MPI::MPI_C EXCLUDE comm/no_nccl.cpp)
+peftrun_library(comm TORCH PUBLIC peftrun_device peftrun_config MPI::MPI_C EXCLUDE no_nccl)
 
 peftrun_library(quant TORCH PUBLIC peftrun_device)
 

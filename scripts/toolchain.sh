@@ -124,7 +124,7 @@ build() {
   name=$(build_environment) || exit
   prefix=$(environment "$name") || exit
   choose_cmake_options
-  options+=(-G Ninja -DCMAKE_PREFIX_PATH="$prefix")
+  options+=(-G Ninja -DPEFTRUN_UNITY="${PEFTRUN_UNITY:-ON}" -DCMAKE_PREFIX_PATH="$prefix")
   if [[ $flavour == cuda ]]; then
     options+=(-DPEFTRUN_CPU_BUILD="${PEFTRUN_CPU_BUILD:-}" ${CUDAARCHS:+-DCMAKE_CUDA_ARCHITECTURES="$CUDAARCHS"})
   fi

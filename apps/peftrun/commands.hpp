@@ -6,6 +6,7 @@
 
 #include "comm/world.hpp"
 #include "config/config.hpp"
+#include "config/values/devices.hpp"
 #include "generate/request.hpp"
 #include "merge/merge.hpp"
 

@@ -2,8 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "config/sections/adapter.hpp"
+#include "core/console/log.hpp"
 #include "core/json.hpp"
-#include "core/log.hpp"
 #include "train/dpo_loss.hpp"
 #include "train/loaded_model.hpp"
 
@@ -30,7 +31,7 @@ Result measure(const Job& job, Result (*score)(Engine, const Dataset&), World& w
 // A saved adapter holds the ones that it was trained on top of, so it and its reference may need different
 // frozen weights. They are loaded one after the other.
 Scores measure_preferences(const Config& config, Job& job, World& world) {
-  Job start = check_job(config, Purpose::kEvaluate, config.adapter.init_from, world);
+  Job start = check_job(config, Purpose::kEvaluate, config.adapter->init_from, world);
   if (start.fingerprints.at("eval_data") != job.fingerprints.at("eval_data")) {
     throw AgreedFailure(
         ExitCode::kBadInput,
@@ -48,7 +49,9 @@ Scores measure_preferences(const Config& config, Job& job, World& world) {
   for (int64_t i = 0; i < pairs.size(); ++i) {
     for (const Example& side : pairs[i].sequences()) lengths.push_back(static_cast<double>(side.targets()));
   }
-  return dpo_scores(dpo_terms(config.dpo, policy, reference, upload(lengths, at::kCPU).view({-1, 2})).sums,
+  return dpo_scores(dpo_terms(config.objectives.get<DpoConfig>(), policy, reference,
+                              upload(lengths, at::kCPU).view({-1, 2}))
+                        .sums,
                     pairs.size());
 }
 

@@ -7,11 +7,12 @@
 
 #include "comm/forwarded_output.hpp"
 #include "commands.hpp"
-#include "core/log.hpp"
-#include "core/meter.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
+#include "core/console/meter.hpp"
+#include "core/console/terminal.hpp"
 #include "core/stopwatch.hpp"
 #include "core/strings.hpp"
-#include "core/terminal.hpp"
 #include "core/units.hpp"
 #include "train/loaded_model.hpp"
 
@@ -85,7 +86,7 @@ void run_generate(const GenerateOptions& options, World& world) {
   LoadedModel model(job.job, world);
   model.load();
   model.attach();
-  log_sampling(job.generation.sampling, job.job.config.train.seed);
+  log_sampling(job.generation.sampling, job.job.config.train->seed);
   const bool is_forwarded = world.is_root() && world.has_launcher();
   if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;

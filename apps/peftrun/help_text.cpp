@@ -13,13 +13,13 @@
 namespace peftrun {
 namespace {
 
-struct Example {
+struct UsageExample {
   std::string_view command;
   std::string_view purpose;
   std::string_view line;
 };
 
-constexpr auto kExamples = std::to_array<Example>({
+constexpr auto kExamples = std::to_array<UsageExample>({
     {"", "See the rows as the model will, before any weights load", "peftrun preview job.yaml"},
     {"", "Train on two GPUs, into outputs/job", "mpirun -n 2 peftrun train job.yaml"},
     {"", "Try the result", "peftrun generate outputs/job --prompt 'Hello'"},
@@ -81,7 +81,7 @@ std::string installed_files() {
 
 std::string examples_of(std::string_view command) {
   std::string text = "\nEXAMPLES:\n";
-  for (const Example& example : kExamples) {
+  for (const UsageExample& example : kExamples) {
     if (example.command == command) text += fmt::format("  # {}\n  {}\n", example.purpose, example.line);
   }
   if (command.empty() || command == "train") text.append(kSmallestConfig).append(installed_files());

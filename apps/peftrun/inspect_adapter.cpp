@@ -1,8 +1,8 @@
-#include "adapter/inspection.hpp"
-#include "adapter/other_formats.hpp"
-#include "adapter/repair.hpp"
+#include "adapter/inspect/inspection.hpp"
+#include "adapter/inspect/repair.hpp"
+#include "adapter/peft/other_formats.hpp"
 #include "commands.hpp"
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "merge/merge.hpp"
 
 namespace peftrun {

@@ -1,10 +1,11 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "comm/signals.hpp"
+#include "comm/liveness/signals.hpp"
 #include "command_line.hpp"
 #include "config/load.hpp"
-#include "core/log.hpp"
+#include "config/sections/distributed.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "device/memory.hpp"
 #include "train/earlier_start.hpp"
@@ -32,7 +33,7 @@ void run(int count, const char* const* arguments, World& world) {
   const Config config = with_global_batch(loaded, ranks, world);
   announce_batch(config, ranks);
   if (line.command == Command::kTrain || line.command == Command::kEval)
-    world.expect_progress(config.distributed.timeout_seconds);
+    world.expect_progress(config.distributed->timeout_seconds);
   if (line.command == Command::kPreview) return run_preview(config, line.preview, world);
   if (line.command == Command::kPlan) return run_plan(config, line.plan, world);
   if (line.command == Command::kTrain) return run_train(config, loaded, line.train, world);

@@ -1,4 +1,4 @@
-#include "comm/cores.hpp"
+#include "comm/placement/cores.hpp"
 #include "commands.hpp"
 #include "core/strings.hpp"
 

@@ -2,13 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
-#include "comm/placement.hpp"
+#include "comm/placement/placement.hpp"
 #include "commands.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/json.hpp"
-#include "core/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
-#include "data/batch_plan.hpp"
+#include "data/batching/batch_plan.hpp"
 #include "device/allocator_options.hpp"
 #include "device/gpu.hpp"
 #include "train/job.hpp"
@@ -46,7 +50,7 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
   machine.host_bytes =
       options.host_memory ? parse_size(*options.host_memory, "--host-memory") : stated_host_bytes();
 
-  const DeviceChoice device = config.distributed.device;
+  const DeviceChoice device = config.distributed->device;
   const GpuSurvey survey = device == DeviceChoice::kCpu || options.memory ? GpuSurvey() : survey_gpus();
   const std::vector<GpuInfo>& gpus = survey.visible;
   machine.has_cards = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
@@ -66,7 +70,7 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
       machine.add_gpu(gpus[index].memory_bytes, bytes_held_by_others(index));
   }
   const bool lacks_bfloat16 = is_here && !std::ranges::all_of(gpus, computes_bfloat16);
-  machine.dtype = dtype_for(config.model.dtype, machine.has_cards, !lacks_bfloat16);
+  machine.dtype = dtype_for(config.model->dtype, machine.has_cards, !lacks_bfloat16);
   return machine;
 }
 
@@ -145,7 +149,7 @@ void Report::print_text() const {
   const auto& [plan, footprint, traffic, fullness] = choice;
 
   line("Model", fmt::format("{:.1f}M parameters, {}", millions(job.shape.model.parameters()),
-                            name_of(job.config.model.quantization)));
+                            name_of(job.config.model->quantization)));
   line("Adapter", fmt::format("{}: {:.2f}M trainable parameters", job.shape.adapter.describe(),
                               millions(count_parameters(job.shape.adapter))));
   line("Ranks",
@@ -190,9 +194,10 @@ void run_plan(const Config& config, const PlanOptions& options, World& world) {
   machine.has_parquet_reader = is_parquet_reader_loaded();
   if (job.data_problem) log::warn("planning without the data: {}", *job.data_problem);
 
-  Report report{job, machine, MemoryChoice::make(job.shape, job.config, machine), job.config.train.max_steps};
+  Report report{job, machine, MemoryChoice::make(job.shape, job.config, machine),
+                job.config.train->max_steps};
   if (!job.data_problem)
-    report.steps = BatchPlan(job.data.train, job.config.train, job.config.data.shuffle).steps();
+    report.steps = BatchPlan(job.data.train, *job.config.train, job.config.data->shuffle).steps();
   if (!report.choice.fits()) report.advice = ways_to_fit(job.shape, job.config, machine);
   if (!report.choice.fits() && report.advice.empty()) report.advice = {kGeneralAdvice};
   options.json ? report.print_json() : report.print_text();

@@ -1,16 +1,18 @@
 #include "commands.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/distributed.hpp"
 #include "core/strings.hpp"
-#include "data/token_cache.hpp"
+#include "data/cache/token_cache.hpp"
 #include "train/job.hpp"
 
 namespace peftrun {
 
 void run_prepare(Config config, World& world) {
   // The node with the network is seldom the one with the GPUs, and neither cache depends on them.
-  config.distributed.device = DeviceChoice::kCpu;
-  config.distributed.shard_over = {};
-  config.distributed.offload = Offload::kAuto;
-  const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world, Venue::kElsewhere);
+  config.distributed->device = DeviceChoice::kCpu;
+  config.distributed->shard_over = {};
+  config.distributed->offload = Offload::kAuto;
+  const Job job = check_job(config, Purpose::kTrain, config.adapter->init_from, world, Venue::kElsewhere);
   if (!job.data.is_cached) {
     throw AgreedFailure(
         ExitCode::kFailed,

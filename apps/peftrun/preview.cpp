@@ -4,7 +4,7 @@
 
 #include "comm/forwarded_output.hpp"
 #include "commands.hpp"
-#include "core/terminal.hpp"
+#include "core/console/terminal.hpp"
 #include "train/job.hpp"
 
 namespace peftrun {

@@ -2,10 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "comm/signals.hpp"
+#include "comm/liveness/signals.hpp"
 #include "commands.hpp"
 #include "config/device_batch.hpp"
-#include "core/log.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/output.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "merge/merge.hpp"
 #include "train/earlier_start.hpp"
@@ -18,9 +20,9 @@ namespace {
 // From the saved files, so the adapter is safe whatever becomes of the merge.
 void merge_output(const Job& job, const std::optional<OutputFolder>& output, World& world) {
   const Config& config = job.config;
-  const MergeRequest request{.adapter = config.output.dir,
+  const MergeRequest request{.adapter = config.output->dir,
                              .base = job.weights_folder,
-                             .output = fs::path(config.output.dir) / kMergedFolder,
+                             .output = fs::path(config.output->dir) / kMergedFolder,
                              .overwrite = true,
                              .is_part_of_run = true};
   const std::string summary = merge_adapter(request, at::get_num_threads(), world);
@@ -37,7 +39,7 @@ void check_adapters_unchanged(const Job& job, World& world) {
     throw RunError(
         "{}: it was replaced during the run. The result in {} is whole, but builds on the earlier adapter; "
         "to build on the new one, train again with --overwrite",
-        file->string(), job.config.output.dir);
+        file->string(), job.config.output->dir);
   });
 }
 
@@ -70,7 +72,7 @@ void train_and_save(const Job& job, std::optional<OutputFolder>& output, const S
   }
   model.unload();
   if (world.is_root()) fmt::print("{}", run_summary(job, history));
-  if (!job.config.output.merged) return;
+  if (!job.config.output->merged) return;
   if (const std::string reason = stop.reason(1, /*is_step=*/false, 0, world); !reason.empty())
     stop_with(fmt::format("Stopped before the merge: {}.", reason), world);
 }
@@ -80,7 +82,7 @@ void run_job(const Config& config, const Config& loaded, const std::string& comm
   // A finished run has at most its merge left, which needs none of training's memory.
   const bool seems_finished = world.root_says(world.phase(
       "check", [&] { return world.is_root() && !overwrite && recorded_value(config, "/finished") == true; }));
-  Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world,
+  Job job = check_job(config, Purpose::kTrain, config.adapter->init_from, world,
                       seems_finished ? Venue::kElsewhere : Venue::kHere, commit);
   std::optional<OutputFolder> output;
   world.phase("check", [&] {
@@ -97,11 +99,11 @@ void run_job(const Config& config, const Config& loaded, const std::string& comm
     announce_batch(afresh, world.size());
     return run_job(afresh, loaded, "", overwrite, stop, world);
   }
-  bool needs_merge = config.output.merged;
+  bool needs_merge = config.output->merged;
   if (world.root_says(output && output->holds_finished_run())) {
     if (world.is_root())
       fmt::print("This run is already finished, in {}. Pass --overwrite to repeat it.\n",
-                 escape_controls(config.output.dir));
+                 escape_controls(config.output->dir));
     if (world.root_says(
             world.phase("check", [&] { return needs_merge && output && output->holds_whole_merge(); })))
       needs_merge = false;

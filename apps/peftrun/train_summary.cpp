@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/sections/output.hpp"
 #include "core/markup.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
@@ -17,13 +18,13 @@ namespace {
 std::optional<std::string> prompt_from_data(const Job& job) {
   constexpr size_t kLongest = 200;
   if (job.rows.chat_template.value_or(false) ||
-      !fs::exists(fs::path(job.config.output.dir) / "tokenizer.json"))
+      !fs::exists(fs::path(job.config.output->dir) / "tokenizer.json"))
     return std::nullopt;
   const Example row = (job.data.eval.empty() ? job.data.train : job.data.eval)[0].sequences().front();
   size_t length = 1;
   while (length < row.labels.size() && row.labels[length] == kIgnoreLabel) ++length;
   if (length == 1 || length > kLongest) return std::nullopt;
-  const std::string prompt = Tokenizer::load(job.config.output.dir, job.weights_folder)
+  const std::string prompt = Tokenizer::load(job.config.output->dir, job.weights_folder)
                                  .decode(row.input_ids.first(length), /*skip_special_tokens=*/true);
   const bool is_usable = !prompt.empty() && prompt.size() <= kLongest && !prompt.starts_with('-');
   return is_usable ? std::optional(prompt) : std::nullopt;
@@ -48,11 +49,11 @@ std::string run_summary(const Job& job, const History& history) {
                     scores ? fmt::format("reward accuracy {:.3f}", scores->reward_accuracy)
                            : fmt::format("perplexity {:.2f} -> {:.2f}", std::exp(before), std::exp(after)));
   }
-  return text + fmt::format("The adapter is in {}.\n", escape_controls(job.config.output.dir));
+  return text + fmt::format("The adapter is in {}.\n", escape_controls(job.config.output->dir));
 }
 
 std::string next_commands(const Job& job) {
-  const fs::path folder = job.config.output.dir;
+  const fs::path folder = job.config.output->dir;
   const std::string adapter = shell_path(folder.string());
   std::string text = "\nNext:\n";
   if (job.tokenizer_files.contains("tokenizer.json")) {
@@ -63,7 +64,7 @@ std::string next_commands(const Job& job) {
   }
   // Beside the run's folder, where no later run removes it.
   const fs::path merged = (folder / "").lexically_normal().parent_path().concat("-merged");
-  if (!job.config.output.merged && !fs::exists(merged))
+  if (!job.config.output->merged && !fs::exists(merged))
     text += fmt::format("  peftrun merge {} --output {}\n", adapter, shell_path(merged.string()));
   if (fs::exists(folder / kEventsFolder))
     text += fmt::format("  tensorboard --logdir {}\n", shell_path((folder / kEventsFolder).string()));

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "adapter/lora.hpp"
-#include "adapter/tensor_keys.hpp"
+#include "adapter/peft/tensor_keys.hpp"
 
 namespace peftrun {
 namespace {

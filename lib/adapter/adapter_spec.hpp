@@ -3,7 +3,7 @@
 #include <string>
 
 #include "adapter/change.hpp"
-#include "config/config.hpp"
+#include "config/values/adapters.hpp"
 
 namespace peftrun {
 

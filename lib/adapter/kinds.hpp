@@ -4,7 +4,8 @@
 #include <string_view>
 
 #include "adapter/change.hpp"
-#include "config/config.hpp"
+#include "config/fwd.hpp"
+#include "config/values/adapters.hpp"
 #include "ops/adapters.hpp"
 
 namespace peftrun {

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "adapter/frozen_update.hpp"
+#include "config/sections/adapter.hpp"
 #include "core/random.hpp"
 #include "ops/dropout.hpp"
 #include "ops/product.hpp"

@@ -4,6 +4,7 @@
 #include <ATen/TensorOperators.h>
 
 #include "adapter/kinds.hpp"
+#include "config/sections/adapter.hpp"
 #include "ops/scale_columns.hpp"
 
 namespace peftrun {

@@ -10,10 +10,10 @@
 #include <numeric>
 
 #include "comm/failure.hpp"
-#include "comm/monitor.hpp"
-#include "comm/stoppable_sleep.hpp"
+#include "comm/liveness/monitor.hpp"
+#include "comm/liveness/stoppable_sleep.hpp"
+#include "core/console/log.hpp"
 #include "core/file_digest.hpp"
-#include "core/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 

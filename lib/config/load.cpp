@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/other_tools.hpp"
+#include "config/objectives.hpp"
 #include "config/overrides.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/train.hpp"
 #include "config/settings.hpp"
 #include "config/unknown_key.hpp"
+#include "core/console/log.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
-#include "core/log.hpp"
 
 namespace peftrun {
 namespace config {
@@ -143,10 +148,10 @@ void read_foreign(Node root, const fs::path& file, std::span<const std::string> 
         std::erase_if(root.children, [&](const Node& entry) { return entry.name == name; });
     }
   }
-  std::optional<Objective> objective;
+  std::optional<std::string> objective;
   if (const auto found = given.find("train.objective"); found != given.end() && !found->second.is_empty()) {
     read_given({*found}, loaded);
-    objective = loaded.train.objective;
+    objective = loaded.train->objective;
   }
 
   Translation translation = translate(root, file, objective);
@@ -164,25 +169,16 @@ void read_foreign(Node root, const fs::path& file, std::span<const std::string> 
 }
 
 void check_objective(const Config& config) {
-  const DpoConfig& dpo = config.dpo;
-  if (config.train.objective != Objective::kDpo) {
-    const DpoConfig usual = default_config().dpo;
-    if (dpo.beta != usual.beta || dpo.loss != usual.loss || dpo.label_smoothing != usual.label_smoothing)
-      log::warn("the dpo section has no effect, since train.objective is not dpo");
-    return;
-  }
-  if (dpo.label_smoothing >= 0.5) {
-    throw InputError(
-        "{}: at {} the rejected answers would count as much as the chosen, or more; give less than 0.5",
-        describe_key(config, "dpo.label_smoothing"), dpo.label_smoothing);
-  }
-  if (dpo.label_smoothing > 0 && dpo.loss != DpoLoss::kSigmoid) {
-    throw InputError("{}: only the sigmoid loss is smoothed; remove it, or set dpo.loss to sigmoid",
-                     describe_key(config, "dpo.label_smoothing"));
-  }
-  if (learns_prompts(config.data.train_on)) {
-    throw InputError("{}: DPO scores only the last answer of each side; remove the setting",
-                     describe_key(config, "data.train_on"));
+  const Config defaults;
+  const auto is_changed = [&](const Setting& setting) {
+    return setting.binding.write(config) != setting.binding.write(defaults);
+  };
+  for (const ObjectiveInfo& info : all_objectives()) {
+    if (info.name == config.train->objective) {
+      if (info.check != nullptr) info.check(config);
+    } else if (info.settings != nullptr && std::ranges::any_of(info.settings(), is_changed)) {
+      log::warn("the {0} section has no effect, since train.objective is not {0}", info.name);
+    }
   }
 }
 
@@ -193,17 +189,17 @@ void check_together(const Config& config, const fs::path& file) {
                        config.origins.empty() ? ", but the file sets nothing" : "", setting.binding.allowed);
     }
   }
-  const EvalData& eval = config.data.eval;
-  if (config.output.keep_best && eval.sources.empty() && !eval.share && !eval.count) {
+  const EvalData& eval = config.data->eval;
+  if (config.output->keep_best && eval.sources.empty() && !eval.share && !eval.count) {
     throw InputError(
         "{}: without data.eval there is no evaluation loss to go by; set data.eval, such as to 5%",
-        describe_key(config, "output.keep_best"));
+        describe_key(config.origins, "output.keep_best"));
   }
-  if (config.train.batch_tokens && config.origins.contains("train.batch_size")) {
+  if (config.train->batch_tokens && config.origins.contains("train.batch_size")) {
     throw InputError(
         "{}: it cannot be set together with train.batch_size ({}); remove one, or unset it with an "
         "override such as `train.batch_size=`",
-        describe_key(config, "train.batch_tokens"), config.origins.at("train.batch_size"));
+        describe_key(config.origins, "train.batch_tokens"), config.origins.at("train.batch_size"));
   }
 }
 
@@ -213,15 +209,15 @@ void check_together(const Config& config, const fs::path& file) {
 Config load_config(const fs::path& file, std::span<const std::string> overrides) {
   const config::Node root = config::read_root(file);
   config::refuse_other_tools(root, file);
-  Config loaded = config::default_config();
-  loaded.output.dir = "outputs" / file.stem();
+  Config loaded;
+  loaded.output->dir = "outputs" / file.stem();
   if (config::is_foreign(root, overrides)) {
     config::read_foreign(root, file, overrides, loaded);
   } else {
     config::read_native(root, overrides, loaded);
   }
   if (!loaded.origins.contains("train.learning_rate"))
-    loaded.train.learning_rate = config::default_learning_rate(loaded.train.objective);
+    loaded.train->learning_rate = default_learning_rate(loaded.train->objective);
   config::check_together(loaded, file);
   config::check_objective(loaded);
   return loaded;
@@ -230,14 +226,9 @@ Config load_config(const fs::path& file, std::span<const std::string> overrides)
 Config config_from_overrides(std::span<const std::string> overrides) {
   config::Given given;
   for (const std::string& assignment : overrides) config::add_override(assignment, given);
-  Config loaded = config::default_config();
+  Config loaded;
   config::read_given(given, loaded);
   return loaded;
-}
-
-std::string describe_key(const Config& config, std::string_view key) {
-  const auto origin = config.origins.find(std::string(key));
-  return origin == config.origins.end() ? std::string(key) : fmt::format("{}: {}", origin->second, key);
 }
 
 }  // namespace peftrun

@@ -25,8 +25,4 @@ OrderedJson to_json(const Config& config);
 // `saved`, an earlier to_json(). A key that `saved` lacks counts as its default.
 std::vector<std::string> result_differences(const Json& saved, const Config& now);
 
-// The start of an error message about a setting: "config.yaml:12: adapter.targets", or the bare key if the
-// user did not set it.
-std::string describe_key(const Config& config, std::string_view key);
-
 }  // namespace peftrun

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "config/load.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/train.hpp"
 #include "config/settings.hpp"
 #include "core/strings.hpp"
 
@@ -47,7 +49,7 @@ std::string flow_text(const OrderedJson& value) {
 }
 
 OrderedJson value_of(const Setting& setting, const Config& config) {
-  if (setting.key == "train.batch_size" && config.train.batch_tokens) return nullptr;
+  if (setting.key == "train.batch_size" && config.train->batch_tokens) return nullptr;
   return setting.binding.write(config);
 }
 
@@ -55,7 +57,7 @@ OrderedJson value_of(const Setting& setting, const Config& config) {
 bool comes_from_adapter(const Setting& setting, const Config& config) {
   constexpr std::array kKeys{"adapter.type",   "adapter.rank",    "adapter.alpha",
                              "adapter.rslora", "adapter.targets", "adapter.modules_to_save"};
-  return config.adapter.init_from && std::ranges::find(kKeys, setting.key) != kKeys.end() &&
+  return config.adapter->init_from && std::ranges::find(kKeys, setting.key) != kKeys.end() &&
          !config.origins.contains(std::string(setting.key));
 }
 
@@ -99,7 +101,7 @@ OrderedJson to_json(const Config& config) {
 }
 
 std::vector<std::string> result_differences(const Json& saved, const Config& now) {
-  const Config defaults = config::default_config();
+  const Config defaults;
   std::vector<std::string> lines;
   for (const Setting& setting : settings()) {
     if (setting.effect != config::Effect::kChangesResult) continue;

@@ -1,7 +1,7 @@
 // Writes the settings table out as a JSON Schema, for editors.
 #include "config/load.hpp"
 #include "config/settings.hpp"
-#include "config/types.hpp"
+#include "config/types/types.hpp"
 
 namespace peftrun::config {
 namespace {
@@ -21,7 +21,7 @@ std::string spelled(const OrderedJson& value, size_t depth) {
 }  // namespace
 
 std::string settings_schema() {
-  const OrderedJson defaults = to_json(default_config());
+  const OrderedJson defaults = to_json(Config());
   OrderedJson sections;
   OrderedJson required = OrderedJson::array();
   for (const Setting& setting : settings()) {
@@ -30,7 +30,7 @@ std::string settings_schema() {
 
     const bool is_required = setting.fallback == kRequired;
     const std::string& schema = setting.binding.schema;
-    OrderedJson entry{{"description", std::string(setting.help) + " Give " + setting.binding.allowed + "."}};
+    OrderedJson entry{{"description", setting.help + " Give " + setting.binding.allowed + "."}};
     if (is_required) {
       section["type"] = "object";
       section["required"].push_back(setting.name());

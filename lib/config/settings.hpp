@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "config/config.hpp"
-#include "config/value.hpp"
+#include "config/yaml/value.hpp"
 #include "core/json.hpp"
 
 // The settings table: the one source of parsing, defaults, validation, printing and the reference page.
@@ -29,7 +29,7 @@ struct Setting {
   std::string_view key;
   std::string_view fallback;  // The default as YAML; empty for unset.
   Binding binding;
-  std::string_view help;
+  std::string help;
   Effect effect = Effect::kChangesResult;
 
   std::string section() const { return std::string(key.substr(0, key.find('.'))); }
@@ -43,15 +43,6 @@ struct Setting {
 std::span<const Setting> settings();
 
 const Setting* find_setting(std::string_view key);
-
-// What `auto` stands for.
-double default_learning_rate(Objective objective);
-
-// train.router_aux_loss holds this for `auto`, until the model's config is read.
-constexpr double kModelsRouterLoss = -1;
-
-// Every default. The required settings are empty.
-Config default_config();
 
 // The Markdown tables of docs/config.md.
 std::string settings_reference();

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "config/value.hpp"
+#include "config/yaml/value.hpp"
 
 namespace peftrun {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <cerrno>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 
 namespace peftrun {
 namespace {

@@ -1,7 +1,7 @@
 #include "core/written_files.hpp"
 
+#include "core/console/log.hpp"
 #include "core/file_digest.hpp"
-#include "core/log.hpp"
 #include "core/sha256.hpp"
 #include "core/units.hpp"
 

@@ -2,8 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "config/load.hpp"
-#include "core/log.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "core/console/log.hpp"
+#include "core/json.hpp"
 
 namespace peftrun {
 namespace {
@@ -27,11 +28,10 @@ void warn_of_misfit(const std::string& setting, const ChatTemplate& chat, const 
 
 }  // namespace
 
-std::optional<ChatTemplate> load_chat_template(const Config& config, const Tokenizer& tokenizer,
-                                               const fs::path& folder, const std::string& today,
-                                               TokenizerFileSet& files) {
-  const TokenizerConfig& settings = config.tokenizer;
-  const std::string setting = describe_key(config, "tokenizer.chat_template");
+std::optional<ChatTemplate> load_chat_template(const TokenizerConfig& settings, const Origins& origins,
+                                               const Tokenizer& tokenizer, const fs::path& folder,
+                                               const std::string& today, TokenizerFileSet& files) {
+  const std::string setting = describe_key(origins, "tokenizer.chat_template");
   const TemplateSources sources = choose_templates(settings.chat_template, setting, folder, files);
   std::optional<ChatTemplate> chat;
   if (!sources.empty()) {
@@ -45,7 +45,7 @@ std::optional<ChatTemplate> load_chat_template(const Config& config, const Token
   const Json arguments = Json::parse(settings.template_args);
   for (const auto& [name, value] : arguments.items()) {
     if (chat && chat->mentions(name)) continue;
-    log::warn("{}: '{}' has no effect, since {}", describe_key(config, "tokenizer.template_args"), name,
+    log::warn("{}: '{}' has no effect, since {}", describe_key(origins, "tokenizer.template_args"), name,
               chat ? "the chat template does not read it" : "there is no chat template");
   }
   return chat;

@@ -3,18 +3,19 @@
 #include <optional>
 #include <string>
 
-#include "config/config.hpp"
-#include "text/chat_template.hpp"
-#include "text/tokenizer.hpp"
+#include "config/fwd.hpp"
+#include "config/origins.hpp"
+#include "text/chat/chat_template.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 
 // The chat template that the config asks for, if there is one. `files` are those of the tokenizer in
 // `folder`, and are changed to carry it. `today` stands in for an unset tokenizer.template_date. Warns of
 // settings that will not do what they seem to. Throws InputError.
-std::optional<ChatTemplate> load_chat_template(const Config& config, const Tokenizer& tokenizer,
-                                               const fs::path& folder, const std::string& today,
-                                               TokenizerFileSet& files);
+std::optional<ChatTemplate> load_chat_template(const TokenizerConfig& settings, const Origins& origins,
+                                               const Tokenizer& tokenizer, const fs::path& folder,
+                                               const std::string& today, TokenizerFileSet& files);
 
 // The token that closes an answer, if the template closes it with one of the tokenizer's added tokens.
 std::optional<int32_t> turn_end_token(const ChatTemplate& chat, const Tokenizer& tokenizer);

@@ -5,9 +5,9 @@
 #include <map>
 #include <set>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
-#include "data/sampler.hpp"
+#include "data/sources/sampler.hpp"
 
 namespace peftrun {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "data/cache/token_file.hpp"
 #include "data/load.hpp"
-#include "data/source.hpp"
-#include "data/token_file.hpp"
+#include "data/sources/source.hpp"
 
 namespace peftrun {
 

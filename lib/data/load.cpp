@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "config/load.hpp"
-#include "config/no_max_length.hpp"
+#include "config/sections/data.hpp"
+#include "config/values/rows.hpp"
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "core/random.hpp"
 #include "core/strings.hpp"
-#include "data/cache_eviction.hpp"
+#include "data/cache/cache_eviction.hpp"
+#include "data/cache/token_cache.hpp"
 #include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
-#include "data/row_context.hpp"
-#include "data/token_cache.hpp"
+#include "data/formats/row_context.hpp"
 #include "hub/hub.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/chat_template.hpp"
 
 namespace peftrun {
 namespace {
@@ -23,8 +23,8 @@ namespace {
 // The sources of data.train or data.eval.
 class Part {
  public:
-  Part(const Config& config, std::string_view key, Team& team, Hub& hub)
-      : config_(config), key_(key), setting_(describe_key(config, key)), team_(team), hub_(hub) {}
+  Part(const DataRequest& request, std::string_view key, Team& team, Hub& hub)
+      : request_(request), key_(key), setting_(describe_key(request.origins, key)), team_(team), hub_(hub) {}
 
   bool is_cached() const { return is_cached_; }
   bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
@@ -36,12 +36,12 @@ class Part {
   void open(std::span<const DataSource> entries, const SourceRules& rules) {
     for (const DataSource& entry : entries) {
       const SourceFiles files = find_files(entry);
-      const uint64_t sample_key = derive_key(derive_key(config_.train.seed, key_), sources_.size());
-      team_.together([&] { sources_.emplace_back(entry, files, config_.data, rules, sample_key); });
+      const uint64_t sample_key = derive_key(derive_key(request_.seed, key_), sources_.size());
+      team_.together([&] { sources_.emplace_back(entry, files, request_.data, rules, sample_key); });
       const auto is_completion = [](const Source::File& file) {
         return file.format->format == RowFormat::kCompletion;
       };
-      if (config_.tokenizer.chat_template.value_or("none") != "none" && entry.compose.empty() &&
+      if (request_.chose_template && entry.compose.empty() &&
           std::ranges::any_of(sources_.back().files(), is_completion)) {
         log::warn(
             "{}: completion rows do not go through tokenizer.chat_template; to make turns of them, set "
@@ -83,7 +83,7 @@ class Part {
     return SourceFiles::parse(team_.exchange(found)[team_.leader()]);
   }
 
-  const Config& config_;
+  const DataRequest& request_;
   std::string_view key_;
   std::string setting_;
   Team& team_;
@@ -94,17 +94,17 @@ class Part {
 
 // Holds out the rows with the lowest keys. A key follows from the row's place in the files, so dropping other
 // rows, with another max_length or tokenizer, hardly changes the choice. A row's examples stay together.
-Datasets hold_out(const Corpus& corpus, const Config& config) {
-  const EvalData& eval = config.data.eval;
+Datasets hold_out(const Corpus& corpus, const DataRequest& request) {
+  const EvalData& eval = request.data.eval;
   const int64_t size = corpus.usable_rows();
   const int64_t count =
       eval.count ? *eval.count : std::max<int64_t>(1, std::llround(*eval.share * static_cast<double>(size)));
   if (count >= size) {
     throw InputError(
         "{}: holding out {} of {} leaves nothing to train on; hold out fewer, or give an evaluation file",
-        describe_key(config, "data.eval"), count, counted(size, "usable row"));
+        describe_key(request.origins, "data.eval"), count, counted(size, "usable row"));
   }
-  const uint64_t seed = derive_key(config.train.seed, "hold-out");
+  const uint64_t seed = derive_key(request.seed, "hold-out");
   const auto key_of = [&](int64_t row_number) { return derive_key(seed, row_number); };  // No two are equal.
   std::vector<uint64_t> keys(corpus.size());
   std::ranges::transform(corpus.row_numbers(), keys.begin(), key_of);
@@ -139,20 +139,20 @@ void report(std::string_view name, const Dataset& dataset) {
 
 }  // namespace
 
-int64_t max_length(const Config& config, const ModelLimits& limits) {
+int64_t max_length(const DataConfig& config, const ModelLimits& limits) {
   constexpr int64_t kDefault = 2048;
-  return config.data.max_length.value_or(limits.max_positions > 0 ? std::min(kDefault, limits.max_positions)
-                                                                  : kDefault);
+  return config.max_length.value_or(limits.max_positions > 0 ? std::min(kDefault, limits.max_positions)
+                                                             : kDefault);
 }
 
-Datasets load_datasets(const Config& config, const TextTools& text, const ModelLimits& limits,
+Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options) {
-  const DataConfig& data = config.data;
+  const DataConfig& data = request.data;
   const EncodingRules rules{.tokenizer = text.tokenizer,
                             .chat_template = text.chat_template,
                             .vocabulary = limits.vocabulary,
                             .train_on = data.train_on,
-                            .objective = config.train.objective,
+                            .examples = request.examples,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
                             .reasoning = data.reasoning,
                             .ignore = data.ignore,
@@ -160,11 +160,11 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
                             .turn_markers = text.chat_template != nullptr ? turn_markers(*text.chat_template)
                                                                           : std::vector<std::string>()};
   const bool is_uncut = data.max_length == kNoMaxLength;
-  if (limits.max_positions > 0 && !is_uncut && max_length(config, limits) > limits.max_positions) {
-    log::warn("{}: {} is above the model's limit of {} positions", describe_key(config, "data.max_length"),
-              *config.data.max_length, limits.max_positions);
+  if (limits.max_positions > 0 && !is_uncut && max_length(data, limits) > limits.max_positions) {
+    log::warn("{}: {} is above the model's limit of {} positions",
+              describe_key(request.origins, "data.max_length"), *data.max_length, limits.max_positions);
   }
-  const SourceRules source_rules{rules, max_length(config, limits), data.too_long};
+  const SourceRules source_rules{rules, max_length(data, limits), data.too_long};
   Hub hub;
   Team alone;
   Team& team = options.team != nullptr ? *options.team : alone;
@@ -172,8 +172,8 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   team.together([&] { limit = cache_limit(); });
 
   // Every file is opened first: a mistake in the last should not wait for the others to be tokenized.
-  Part train_part(config, "data.train", team, hub);
-  Part eval_part(config, "data.eval", team, hub);
+  Part train_part(request, "data.train", team, hub);
+  Part eval_part(request, "data.eval", team, hub);
   if (purpose == Purpose::kTrain || data.eval.sources.empty()) train_part.open(data.train, source_rules);
   eval_part.open(data.eval.sources, source_rules);
 
@@ -185,7 +185,7 @@ Datasets load_datasets(const Config& config, const TextTools& text, const ModelL
   Datasets datasets;
   team.together([&] {
     datasets =
-        data.eval.share || data.eval.count ? hold_out(train, config) : Datasets{whole(train), whole(eval)};
+        data.eval.share || data.eval.count ? hold_out(train, request) : Datasets{whole(train), whole(eval)};
   });
   if (purpose == Purpose::kEvaluate) {
     datasets = {.eval = std::move(datasets.eval.empty() ? datasets.train : datasets.eval)};

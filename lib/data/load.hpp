@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string>
 
-#include "config/config.hpp"
 #include "data/dataset.hpp"
+#include "data/request.hpp"
 
 namespace peftrun {
 
@@ -27,7 +27,7 @@ struct ModelLimits {
 };
 
 // data.max_length, with `auto` resolved.
-int64_t max_length(const Config& config, const ModelLimits& limits);
+int64_t max_length(const DataConfig& config, const ModelLimits& limits);
 
 enum class Purpose {
   kTrain,     // Fills `train`, and `eval` where data.eval is set.
@@ -60,7 +60,7 @@ struct LoadOptions {
 // Neither the result nor the first
 // error depends on the options. All of a team's ranks must call it, outside a phase. Throws InputError, or
 // RunError if the network or the disk fails.
-Datasets load_datasets(const Config& config, const TextTools& text, const ModelLimits& limits,
+Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options = {});
 
 }  // namespace peftrun

@@ -8,7 +8,7 @@
 
 #include "core/json.hpp"
 #include "core/strings.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 namespace {

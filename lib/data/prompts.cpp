@@ -1,13 +1,13 @@
 #include "data/prompts.hpp"
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
-#include "data/data_file.hpp"
-#include "data/row.hpp"
-#include "data/row_context.hpp"
-#include "data/row_dialogues.hpp"
-#include "data/row_tokens.hpp"
-#include "data/text_stream.hpp"
+#include "data/formats/chat/row_dialogues.hpp"
+#include "data/formats/row.hpp"
+#include "data/formats/row_context.hpp"
+#include "data/formats/row_tokens.hpp"
+#include "data/readers/data_file.hpp"
+#include "data/readers/text_stream.hpp"
 
 namespace peftrun {
 namespace {

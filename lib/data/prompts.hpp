@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/row_formats.hpp"
+#include "data/formats/row_formats.hpp"
 
 // What generation starts from. It is tokenized as the same text is in a training row. Errors are InputError.
 namespace peftrun {

@@ -7,7 +7,7 @@
 
 #include <cstdlib>
 
-#include "core/meter.hpp"
+#include "core/console/meter.hpp"
 #include "core/units.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "comm/cores.hpp"
-#include "comm/gpu_watchdog.hpp"
-#include "comm/placement.hpp"
-#include "core/log.hpp"
+#include "comm/liveness/gpu_watchdog.hpp"
+#include "comm/placement/cores.hpp"
+#include "comm/placement/placement.hpp"
+#include "core/console/log.hpp"
 #include "device/gpu.hpp"
 #include "doctor/collective_checks.hpp"
 #include "doctor/compare.hpp"

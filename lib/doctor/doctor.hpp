@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "comm/world.hpp"
-#include "config/config.hpp"
+#include "config/values/devices.hpp"
 #include "doctor/report.hpp"
 
 namespace peftrun {

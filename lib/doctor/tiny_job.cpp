@@ -1,6 +1,6 @@
 #include "doctor/tiny_job.hpp"
 
-#include "adapter/plan.hpp"
+#include "adapter/setup/plan.hpp"
 #include "config/load.hpp"
 #include "core/random.hpp"
 #include "core/scratch_folder.hpp"

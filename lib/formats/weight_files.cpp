@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/json_fields.hpp"
 #include "formats/byte_cursor.hpp"
-#include "formats/json_fields.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/torch_file.hpp"
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "config/sections/train.hpp"
 #include "core/random.hpp"
 #include "core/units.hpp"
 #include "generate/next_logits.hpp"
@@ -74,7 +75,7 @@ class Generator {
     std::vector<CachedSequence> sequences;
     for (Sequence& sequence : batch) sequences.push_back({sequence.ids, &sequence.cache});
     const Tensor logits = next_logits(context_, sequences);
-    const uint64_t seed = derive_key(job_.job.config.train.seed, "generate");
+    const uint64_t seed = derive_key(job_.job.config.train->seed, "generate");
     const auto vocabulary = static_cast<size_t>(logits.size(1));
     std::string chosen;
     for (size_t i = 0; i < batch.size(); ++i) {

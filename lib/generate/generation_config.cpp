@@ -5,9 +5,9 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
+#include "core/json_fields.hpp"
 #include "core/strings.hpp"
-#include "formats/json_fields.hpp"
 
 namespace peftrun {
 namespace {

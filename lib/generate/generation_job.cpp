@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <array>
 
-#include "adapter/trained_base.hpp"
+#include "adapter/peft/trained_base.hpp"
 #include "config/load.hpp"
 #include "config/overrides.hpp"
-#include "core/log.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "core/console/log.hpp"
 #include "core/sha256.hpp"
 #include "data/chat_setup.hpp"
 #include "train/job_files.hpp"
@@ -30,20 +34,20 @@ Config read_config(const GenerationRequest& request) {
     const std::string& key = origin.first;
     if (key == "model.path") {
       throw InputError("{}: generate takes the model as its first argument, and an adapter's with --base",
-                       describe_key(config, key));
+                       describe_key(config.origins, key));
     }
     if (std::ranges::any_of(kUsedSettings, [&](std::string_view used) { return key.starts_with(used); }))
       continue;
     throw InputError(
         "{}: it has no effect on generate; remove it. The settings that do are those of model, tokenizer and "
         "distributed, data.columns, data.ignore, data.reasoning, train.seed and train.micro_batch_tokens",
-        describe_key(config, key));
+        describe_key(config.origins, key));
   }
   const SamplingRequest& sampling = request.sampling;
   if (sampling.temperature == 0 && (sampling.top_k || sampling.top_p))
     throw InputError("--top-k and --top-p are for sampling; also give a --temperature above 0");
-  config.model.path = request.base.value_or(request.model);
-  if (request.base) config.model.base_adapters.insert(config.model.base_adapters.begin(), request.model);
+  config.model->path = request.base.value_or(request.model);
+  if (request.base) config.model->base_adapters.insert(config.model->base_adapters.begin(), request.model);
   return config;
 }
 
@@ -51,7 +55,7 @@ JobFiles find_files(Config& config, const GenerationRequest& request, World& wor
   try {
     return {config, std::nullopt, world};
   } catch (const AgreedFailure& failure) {
-    const bool is_at_named_base = !request.base && config.model.path != request.model;
+    const bool is_at_named_base = !request.base && config.model->path != request.model;
     if (!is_at_named_base || failure.code() != ExitCode::kBadInput) throw;
     throw AgreedFailure(failure.code(),
                         fmt::format("{}\nIf the base that the adapter names has moved, give it with --base.",
@@ -63,14 +67,14 @@ JobFiles find_files(Config& config, const GenerationRequest& request, World& wor
 void follow_training(Config& config, const std::vector<fs::path>& adapters, const TrainedRows& rows) {
   const std::optional<TrainedBase> trained =
       adapters.empty() ? std::nullopt : TrainedBase::read(adapters.back());
-  ModelConfig recorded = config.model;
+  ModelConfig recorded = *config.model;
   set_quantization(recorded, trained ? trained->encoding : WeightEncoding::kDense);
   const auto is_open = [&](const char* key) { return !config.origins.contains(key); };
-  if (is_open("model.double_quant")) config.model.double_quant = recorded.double_quant;
-  if (is_open("tokenizer.template_args")) config.tokenizer.template_args = rows.template_args;
-  config.data.empty_system = rows.empty_system;
+  if (is_open("model.double_quant")) config.model->double_quant = recorded.double_quant;
+  if (is_open("tokenizer.template_args")) config.tokenizer->template_args = rows.template_args;
+  config.data->empty_system = rows.empty_system;
   if (!is_open("model.quantization")) return;
-  config.model.quantization = recorded.quantization;
+  config.model->quantization = recorded.quantization;
   if (trained) {
     log::info("the adapter was trained on a base with {}, and runs on the same", describe(trained->encoding));
   } else if (!adapters.empty()) {
@@ -103,9 +107,9 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
                    .chat_template = request.raw ? nullptr : text.chat_template,
                    .vocabulary = spec.vocabulary,
                    .empty_system =
-                       config.data.empty_system && !request.system && has_system_turn(text.chat_template),
-                   .reasoning = config.data.reasoning,
-                   .ignore = config.data.ignore},
+                       config.data->empty_system && !request.system && has_system_turn(text.chat_template),
+                   .reasoning = config.data->reasoning,
+                   .ignore = config.data->ignore},
       .system = request.system,
       .keeps_text = !asks_for_chat && !rows.chat_template.value_or(true),
       .text_is_instruction = !request.raw && rows.format == "alpaca" && rows.chat_template == false};
@@ -128,7 +132,7 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
   }
   std::vector<Prompt> prompts = request.prompt
                                     ? std::vector{encode_prompt(*request.prompt, "--prompt", rules)}
-                                    : read_prompts(*request.prompts_file, config.data.columns, rules);
+                                    : read_prompts(*request.prompts_file, config.data->columns, rules);
   check_lengths(prompts, spec, request.max_tokens);
   return prompts;
 }
@@ -144,7 +148,7 @@ std::string fingerprint(const std::vector<Prompt>& prompts, const std::set<int32
 
 GenerationJob check_generation(const GenerationRequest& request, World& world) {
   Config config = world.phase("check", [&] { return read_config(request); });
-  world.expect_progress(config.distributed.timeout_seconds);
+  world.expect_progress(config.distributed->timeout_seconds);
   JobFiles files = find_files(config, request, world);
   const TrainedRows rows = world.phase("check", [&] {
     const std::vector<fs::path>& adapters = files.base_adapters();

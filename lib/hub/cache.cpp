@@ -5,8 +5,8 @@
 #include <fstream>
 #include <utility>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {

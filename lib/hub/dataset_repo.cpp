@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "hub/download.hpp"
 #include "hub/names.hpp"
 

@@ -8,13 +8,13 @@
 #include <exception>
 #include <utility>
 
-#include "core/log.hpp"
-#include "core/meter.hpp"
+#include "core/console/log.hpp"
+#include "core/console/meter.hpp"
 #include "core/sha256.hpp"
 #include "core/units.hpp"
-#include "hub/file_lock.hpp"
+#include "hub/http/retry.hpp"
+#include "hub/locks/file_lock.hpp"
 #include "hub/names.hpp"
-#include "hub/retry.hpp"
 
 namespace peftrun::hub {
 namespace {

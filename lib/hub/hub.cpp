@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "hub/cached_copy.hpp"
 #include "hub/download.hpp"

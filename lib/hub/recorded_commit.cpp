@@ -1,7 +1,7 @@
 #include "hub/recorded_commit.hpp"
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun {

@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "core/log.hpp"
 #include "core/units.hpp"
+#include "hub/http/retry.hpp"
 #include "hub/names.hpp"
-#include "hub/retry.hpp"
 
 namespace peftrun::hub {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "hub/http.hpp"
+#include "hub/http/http.hpp"
 #include "hub/hub.hpp"
 #include "hub/tree.hpp"
 

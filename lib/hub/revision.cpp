@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
+#include "hub/http/retry.hpp"
 #include "hub/names.hpp"
-#include "hub/retry.hpp"
 
 namespace peftrun::hub {
 namespace {

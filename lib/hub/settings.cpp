@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
-#include "core/log.hpp"
 #include "core/strings.hpp"
 #include "hub/hub.hpp"
 #include "hub/names.hpp"

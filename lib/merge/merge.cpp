@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <sstream>
 
-#include "adapter/fit.hpp"
-#include "adapter/trained_base.hpp"
+#include "adapter/peft/trained_base.hpp"
+#include "adapter/setup/fit.hpp"
+#include "core/console/log.hpp"
 #include "core/home_folder.hpp"
-#include "core/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "hub/recorded_commit.hpp"

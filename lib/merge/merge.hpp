@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "adapter/stored_adapter.hpp"
+#include "adapter/peft/stored_adapter.hpp"
 #include "comm/world.hpp"
-#include "config/config.hpp"
+#include "config/values/devices.hpp"
 #include "hub/hub.hpp"
 #include "merge/merge_target.hpp"
 

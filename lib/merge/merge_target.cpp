@@ -1,7 +1,7 @@
 #include "merge/merge_target.hpp"
 
-#include "adapter/trained_base.hpp"
-#include "core/log.hpp"
+#include "adapter/peft/trained_base.hpp"
+#include "core/console/log.hpp"
 #include "model/model_spec.hpp"
 
 namespace peftrun {

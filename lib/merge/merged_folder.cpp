@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "adapter/path_regex.hpp"
-#include "adapter/peft_config.hpp"
-#include "adapter/trained_base.hpp"
-#include "adapter/trained_rows.hpp"
+#include "adapter/peft/peft_config.hpp"
+#include "adapter/peft/trained_base.hpp"
+#include "adapter/peft/trained_rows.hpp"
+#include "adapter/setup/path_regex.hpp"
 #include "core/folders.hpp"
 #include "formats/safetensors.hpp"
 #include "hub/hub.hpp"
-#include "text/template_files.hpp"
+#include "text/chat/template_files.hpp"
 
 namespace peftrun {
 namespace {

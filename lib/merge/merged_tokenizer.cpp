@@ -2,11 +2,11 @@
 
 #include <array>
 
-#include "adapter/trained_rows.hpp"
-#include "core/log.hpp"
+#include "adapter/peft/trained_rows.hpp"
+#include "core/console/log.hpp"
 #include "data/chat_setup.hpp"
 #include "model/model_spec.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "text/tokenizer/tokenizer_edits.hpp"
 
 namespace peftrun {
 namespace {

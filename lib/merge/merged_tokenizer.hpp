@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 

@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "adapter/kinds.hpp"
-#include "core/meter.hpp"
+#include "core/console/meter.hpp"
 #include "core/random.hpp"
 #include "quant/packed_weight.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "formats/weight_files.hpp"
 #include "model/expert_paths.hpp"
 

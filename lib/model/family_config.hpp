@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/json_fields.hpp"
+#include "core/json_fields.hpp"
 #include "model/families.hpp"
 
 namespace peftrun {

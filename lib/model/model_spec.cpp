@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "model/bitsandbytes.hpp"
 

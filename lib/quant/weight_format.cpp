@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "config/config.hpp"
+#include "config/values/quantization.hpp"
 #include "core/units.hpp"
 #include "kernels/api.hpp"
 #include "quant/four_bit.hpp"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/meter.hpp"
+#include "core/console/meter.hpp"
 #include "core/units.hpp"
 #include "device/memory.hpp"
 #include "quant/packed_weight.hpp"

@@ -1,5 +1,6 @@
 #include "shard/unit_layout.hpp"
 
+#include "config/sections/model.hpp"
 #include "core/units.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "config/config.hpp"
+#include "config/fwd.hpp"
 #include "model/base_model.hpp"
 #include "quant/weight_format.hpp"
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "config/config.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
 #include "core/units.hpp"
+#include "train/cost.hpp"
 
 namespace peftrun {
 namespace {
-
-constexpr double kFloat = 4;
-
-double real(int64_t count) { return static_cast<double>(count); }
 
 // The float32 copies of W that are held at once. W + BA is one, its rescaling or its squares another.
 // In Adapter::measure_base():
@@ -87,7 +87,7 @@ void count_saving(const JobShape& job, const Modules& modules, AdapterCosts& cos
 AdapterCosts AdapterCosts::of(const JobShape& job, const Config& config, const Machine& machine) {
   const ModelSpec& spec = job.model.spec;
   const Modules modules = all_modules(spec);
-  const bool has_reference = job.trains && config.train.objective == Objective::kDpo;
+  const bool has_reference = job.trains && config.train->objective == "dpo";
   const bool copies_adapter = has_reference && !job.adapter.is_new;
   const double narrow = machine.dtype == at::kFloat ? 0 : 2;
   AdapterCosts costs{.trained = kFloat * real(count_parameters(job.adapter))};
@@ -119,7 +119,7 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const Config& config, const M
       4 * kFloat * std::min(kSlabElements, std::max(largest_linear, slice)) + largest_linear * 3 / 8;
   // A merge streams small slabs, but holds a weight whole to quantize it, and twice to transpose it.
   constexpr double kMergeSlabs = 8 * kMiB;
-  const bool is_quantized = config.model.quantization != Quantization::kNone;
+  const bool is_quantized = config.model->quantization != Quantization::kNone;
   costs.merging = kMergeSlabs + (is_quantized ? costs.loading + (kFloat + 1) * largest_linear : 0) +
                   (spec.family->transposed ? 2 * kFloat * largest_linear : 0);
   return costs;

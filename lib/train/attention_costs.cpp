@@ -7,10 +7,6 @@
 namespace peftrun {
 namespace {
 
-constexpr double kFloat = 4;
-
-double real(int64_t count) { return static_cast<double>(count); }
-
 // Bytes for each place, with q's heads and with k's.
 struct Widths {
   Cost queries;

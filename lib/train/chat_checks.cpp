@@ -4,7 +4,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "data/chat_setup.hpp"
 #include "train/earlier_start.hpp"
 

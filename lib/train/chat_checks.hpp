@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "text/chat_template.hpp"
+#include "text/chat/chat_template.hpp"
 #include "train/job.hpp"
 
 namespace peftrun {

@@ -5,9 +5,9 @@
 #include <set>
 #include <sstream>
 
-#include "adapter/adapter_writer.hpp"
-#include "adapter/peft_config.hpp"
-#include "adapter/trained_base.hpp"
+#include "adapter/peft/adapter_writer.hpp"
+#include "adapter/peft/peft_config.hpp"
+#include "adapter/peft/trained_base.hpp"
 #include "core/file_digest.hpp"
 #include "core/folders.hpp"
 #include "core/staged_folder.hpp"

@@ -1,9 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 namespace peftrun {
+
+constexpr double kFloat = 4;  // Bytes.
+
+constexpr double real(int64_t count) { return static_cast<double>(count); }
 
 // Of a micro-batch or a sweep. They are real numbers, which no config can overflow.
 struct BatchSize {

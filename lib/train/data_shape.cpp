@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "data/batch_plan.hpp"
-#include "data/shared_prompts.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/train.hpp"
+#include "data/batching/batch_plan.hpp"
+#include "data/batching/shared_prompts.hpp"
 
 namespace peftrun {
 namespace {
@@ -74,7 +76,7 @@ Workload training_of(const Dataset& data, const Config& config) {
     kinds.emplace_back([](const ExampleShape& shape) { return shape.lengths.tokens() - shape.shared; },
                        shapes);
 
-  const BatchPlan plan(data, config.train, config.data.shuffle);
+  const BatchPlan plan(data, *config.train, config.data->shuffle);
   for (int64_t step = 0, weighed = 0; step < plan.steps() && weighed < std::max(kMostWeighed, data.size());
        ++step) {
     const std::vector<int64_t> examples = plan.examples(step);
@@ -124,14 +126,14 @@ DataShape DataShape::of(const Datasets& data, const Config& config) {
 }
 
 DataShape DataShape::of_full_rows(const Config& config, int64_t length) {
-  const TrainConfig& train = config.train;
-  const SequenceLengths lengths{length, train.objective == Objective::kDpo ? length : 0};
+  const TrainConfig& train = *config.train;
+  const SequenceLengths lengths{length, train.objective == "dpo" ? length : 0};
   const int64_t examples = train.batch_tokens ? *train.batch_tokens / lengths.tokens() : train.batch_size;
   const int64_t count = std::clamp<int64_t>(examples, 1, kMostAssumed);
   const Workload step{.steps = {std::vector(count, ExampleShape{lengths, 0, lengths.tokens()})},
                       .longest = lengths.tokens(),
                       .tokens = count * lengths.tokens()};
-  const EvalData& eval = config.data.eval;
+  const EvalData& eval = config.data->eval;
   return {.train = step, .eval = !eval.sources.empty() || eval.share || eval.count ? step : Workload()};
 }
 

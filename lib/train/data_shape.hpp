@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "data/batching/packing.hpp"
 #include "data/load.hpp"
-#include "data/packing.hpp"
 
 namespace peftrun {
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "adapter/adapter_writer.hpp"
+#include "adapter/peft/adapter_writer.hpp"
+#include "config/sections/output.hpp"
 #include "core/folders.hpp"
 #include "core/units.hpp"
 
@@ -37,12 +38,13 @@ OutputSizes OutputSizes::of(const Job& job) {
   OutputSizes sizes{.adapter = job.adapter.is_new ? trained + stored : std::max(trained, stored)};
   for (const auto& [name, content] : job.tokenizer_files) sizes.adapter += std::ssize(content);
   sizes.checkpoint = sizes.adapter + 3 * trained + (job.reference ? float_bytes(*job.reference) : 0);
-  if (job.config.output.merged) sizes.merged = 2 * job.model.parameters();  // In 16 bits, which is the least.
+  if (job.config.output->merged)
+    sizes.merged = 2 * job.model.parameters();  // In 16 bits, which is the least.
   return sizes;
 }
 
 void check_disk_space(const Job& job, const BatchPlan& plan, int64_t reusable) {
-  const OutputConfig& output = job.config.output;
+  const OutputConfig& output = *job.config.output;
   std::error_code unknown;
   const fs::space_info disk = fs::space(nearest_existing(output.dir), unknown);
   if (unknown || disk.capacity == 0) return;  // Some network and user-space file systems do not say.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/batch_plan.hpp"
+#include "data/batching/batch_plan.hpp"
 #include "train/job.hpp"
 
 namespace peftrun {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/config.hpp"
+#include "config/objectives/dpo.hpp"
 #include "device/compute.hpp"
 #include "train/scores.hpp"
 

@@ -2,10 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "adapter/trained_base.hpp"
+#include "adapter/peft/trained_base.hpp"
 #include "config/device_batch.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "train/checkpoint_folders.hpp"
 
 namespace peftrun {
@@ -24,8 +27,8 @@ Json value_in(const fs::path& folder, const std::string& place) {
 }  // namespace
 
 Json recorded_value(const Config& config, const std::string& place) {
-  if (Json value = value_in(config.output.dir, place); !value.is_null()) return value;
-  const CheckpointFolders checkpoints(config.output.dir);
+  if (Json value = value_in(config.output->dir, place); !value.is_null()) return value;
+  const CheckpointFolders checkpoints(config.output->dir);
   for (const int64_t step : checkpoints.steps()) {
     if (Json value = value_in(checkpoints.folder(step), place); !value.is_null()) return value;
   }
@@ -36,8 +39,8 @@ std::string recorded_commit(const Config& config, World& world) {
   return world.from_root(world.phase("check", [&] {
     const Json commit = world.is_root() ? recorded_value(config, "/base/commit") : Json();
     const bool applies = commit.is_string() &&
-                         recorded_value(config, "/config/model/path") == config.model.path &&
-                         recorded_value(config, "/config/model/revision") == config.model.revision;
+                         recorded_value(config, "/config/model/path") == config.model->path &&
+                         recorded_value(config, "/config/model/revision") == config.model->revision;
     return applies ? commit.get<std::string>() : std::string();
   }));
 }
@@ -54,7 +57,7 @@ Config with_global_batch(const Config& loaded, int64_t ranks, World& world) {
 
 void announce_batch(const Config& config, int64_t ranks) {
   if (!config.batch_ranks) return;
-  const TrainConfig& train = config.train;
+  const TrainConfig& train = *config.train;
   log::info("the batch for each device makes train.{} {} on {} rank{}{}",
             train.batch_tokens ? "batch_tokens" : "batch_size", train.batch_tokens.value_or(train.batch_size),
             *config.batch_ranks, *config.batch_ranks == 1 ? "" : "s",

@@ -7,8 +7,8 @@
 #include <limits>
 #include <numeric>
 
-#include "core/meter.hpp"
-#include "data/shared_prompts.hpp"
+#include "core/console/meter.hpp"
+#include "data/batching/shared_prompts.hpp"
 #include "model/modules.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "comm/world.hpp"
-#include "config/config.hpp"
+#include "config/values/schedule.hpp"
 #include "core/stopwatch.hpp"
 
 namespace peftrun {

@@ -4,21 +4,27 @@
 #include <utility>
 
 #include "adapter/combine.hpp"
-#include "adapter/expert_layouts.hpp"
-#include "adapter/fit.hpp"
-#include "adapter/plan.hpp"
-#include "adapter/tensor_keys.hpp"
-#include "adapter/trained_base.hpp"
-#include "comm/cores.hpp"
-#include "comm/placement.hpp"
+#include "adapter/peft/expert_layouts.hpp"
+#include "adapter/peft/tensor_keys.hpp"
+#include "adapter/peft/trained_base.hpp"
+#include "adapter/setup/fit.hpp"
+#include "adapter/setup/plan.hpp"
+#include "comm/placement/cores.hpp"
+#include "comm/placement/placement.hpp"
 #include "config/load.hpp"
-#include "config/no_max_length.hpp"
-#include "core/log.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "config/sections/train.hpp"
+#include "config/values/rows.hpp"
+#include "core/console/log.hpp"
 #include "core/sha256.hpp"
+#include "data/cache/token_cache.hpp"
 #include "data/chat_setup.hpp"
-#include "data/token_cache.hpp"
 #include "shard/unit_layout.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "text/tokenizer/tokenizer_edits.hpp"
 #include "train/chat_checks.hpp"
 #include "train/job_files.hpp"
 #include "train/memory_choice.hpp"
@@ -30,7 +36,7 @@ namespace peftrun {
 namespace {
 
 Group shard_group(const Config& config, const World& world) {
-  if (config.distributed.shard_over.kind == ShardOver::Kind::kNode) return Group::of_host(world);
+  if (config.distributed->shard_over.kind == ShardOver::Kind::kNode) return Group::of_host(world);
   return Group::of_run(world, shard_group_size(config, world.size(), world.size()));
 }
 
@@ -54,7 +60,7 @@ class JobCheck {
     job_.memory = MemoryPlan::as_configured(job_.config, job_.compute.device.is_cuda());
     for (const fs::path& folder : files_.base_adapters()) adapters_.push_back(read_adapter(folder));
     if (files_.adapter()) adapters_.push_back(read_adapter(*files_.adapter()));
-    templates_pairs_ = job_.config.train.objective == Objective::kDpo && builds_on_chat();
+    templates_pairs_ = job_.config.train->objective == "dpo" && builds_on_chat();
     drop_included_adapters();
     for (const InputAdapter& adapter : adapters_) job_.adapter_files.add(adapter.weights_file);
     if (trains_ && files_.adapter()) check_continuation(job_.config, adapters_.back().spec, spec_);
@@ -62,7 +68,7 @@ class JobCheck {
   }
 
   void read_tokenizer(const std::vector<fs::path>& folders, const std::string& today) {
-    TokenizerConfig& settings = job_.config.tokenizer;
+    TokenizerConfig& settings = *job_.config.tokenizer;
     if (!folders.empty()) {
       const StackedTokenizer stack = stack_tokenizers(folders);
       job_.input_folders.push_back(stack.folder);
@@ -70,8 +76,8 @@ class JobCheck {
                                       {settings.add_tokens, settings.bos_token, settings.eos_token});
       job_.tokenizer_files = std::move(edited_->files);
       new_ids_ = untrained(edited_->new_ids, edited_->tokenizer);
-      chat_ = load_chat_template(job_.config, edited_->tokenizer, stack.template_folder, today,
-                                 job_.tokenizer_files);
+      chat_ = load_chat_template(settings, job_.config.origins, edited_->tokenizer, stack.template_folder,
+                                 today, job_.tokenizer_files);
       if (chat_ && chat_->mentions("strftime_now") && !settings.template_date) settings.template_date = today;
     } else if (settings.chat_template.value_or("none") != "none") {
       throw InputError("{}: it has no tokenizer.json for a chat template to go with; set tokenizer.path",
@@ -86,17 +92,17 @@ class JobCheck {
   // All ranks must call it, outside a phase: they share the work.
   void read_data(World& world, int threads) {
     WorldTeam team(world);
-    job_.data = load_datasets(job_.config, text_tools(), {resized_.vocabulary, spec_.max_positions},
-                              trains_ ? Purpose::kTrain : Purpose::kEvaluate,
-                              {threads, &team, default_cache_folder()});
+    job_.data = load_datasets(
+        DataRequest::of(job_.config), text_tools(), {resized_.vocabulary, spec_.max_positions},
+        trains_ ? Purpose::kTrain : Purpose::kEvaluate, {threads, &team, default_cache_folder()});
     // Token ids go through no template, so one that is set for them can only be meant for later prompts.
-    const bool is_meant = job_.data.row_format == "tokens" && job_.config.tokenizer.chat_template;
+    const bool is_meant = job_.data.row_format == "tokens" && job_.config.tokenizer->chat_template;
     job_.rows = {
         .format = job_.data.row_format,
         .chat_template = job_.data.is_chat ||
                          (chat_ && (is_meant || is_rendered(job_.data.train, *chat_, edited_->tokenizer))),
-        .template_args = job_.config.tokenizer.template_args,
-        .empty_system = job_.config.data.empty_system};
+        .template_args = job_.config.tokenizer->template_args,
+        .empty_system = job_.config.data->empty_system};
   }
 
   // For a job that trains nothing, and so has no rows for new tokens.
@@ -120,7 +126,7 @@ class JobCheck {
       shape.frozen.add(bind_to_model(adapters_[i], shape.frozen).changes);
     if (files_.adapter()) {
       shape.adapter = bind_to_model(adapters_.back(), shape.frozen);
-      shape.adapter.dropout = job_.config.adapter.dropout;
+      shape.adapter.dropout = job_.config.adapter->dropout;
       freeze_base_tensors(shape.adapter, shape.frozen);
     }
     shape.frozen.resize_vocabulary(resized_.vocabulary);
@@ -128,7 +134,7 @@ class JobCheck {
     outline_token_rows(shape.adapter, shape.new_tokens, resized_);
     shape.model = BaseModel::divide(shape.frozen.frozen_weights());
     for (const auto& [name, content] : job_.tokenizer_files) shape.tokenizer_bytes += std::ssize(content);
-    const int64_t length = max_length(job_.config, {.max_positions = spec_.max_positions});
+    const int64_t length = max_length(*job_.config.data, {.max_positions = spec_.max_positions});
     const bool is_uncut = length == kNoMaxLength;
     shape.data = has_data ? DataShape::of(job_.data, job_.config)
                           : DataShape::of_full_rows(job_.config, is_uncut ? spec_.max_positions : length);
@@ -146,13 +152,13 @@ class JobCheck {
     job_.adapter.tied_tables = job_.frozen.sources().spec.tied_head;
     if (files_.adapter()) {
       job_.adapter = bind(adapters_.back());
-      job_.adapter.dropout = job_.config.adapter.dropout;
+      job_.adapter.dropout = job_.config.adapter->dropout;
       freeze_base_tensors(job_.adapter, job_.frozen);
     }
     job_.frozen.resize_vocabulary(resized_.vocabulary);
     if (trains_ && !files_.adapter()) job_.adapter = plan_new_adapter(job_.config, job_.frozen);
     add_token_rows(job_.adapter, new_ids_, job_.frozen, job_.config);
-    if (job_.config.train.objective == Objective::kDpo) prepare_dpo();
+    if (job_.config.train->objective == "dpo") prepare_dpo();
     job_.model = BaseModel::divide(job_.frozen.frozen_weights());
     if (trains_) announce_result();
     if (trains_ && edited_) warn_of_untrained_end(job_, edited_->tokenizer, chat_);
@@ -185,7 +191,7 @@ class JobCheck {
   // Whether what the config builds on, an adapter or a merged base, was trained in the chat template. An
   // adapter that is evaluated stands in for adapter.init_from, whose rows' form it has taken over.
   bool builds_on_chat() const {
-    const size_t count = job_.config.adapter.init_from ? adapters_.size() : frozen_count();
+    const size_t count = job_.config.adapter->init_from ? adapters_.size() : frozen_count();
     const std::optional<TrainedRows> rows =
         TrainedRows::read(count == 0 ? files_.model_config() : adapters_[count - 1].folder);
     return rows && rows->chat_template.value_or(false);
@@ -220,8 +226,8 @@ class JobCheck {
 
   AdapterSpec bind(const InputAdapter& adapter) const {
     if (const std::optional<TrainedBase>& trained = adapter.trained) {
-      trained->warn_if_not(job_.frozen.base().fingerprint, job_.config.model.path);
-      const WeightEncoding now = Storage::from(job_.config.model, job_.compute.dtype).linear_encoding;
+      trained->warn_if_not(job_.frozen.base().fingerprint, job_.config.model->path);
+      const WeightEncoding now = Storage::from(*job_.config.model, job_.compute.dtype).linear_encoding;
       if (trained->encoding != now) {
         log::warn("{} was trained on a base with {}, but this config has {}", adapter.folder.string(),
                   describe(trained->encoding), describe(now));
@@ -233,7 +239,7 @@ class JobCheck {
   void prepare_dpo() {
     if (std::exchange(job_.adapter.dropout, 0) > 0 && trains_)
       log::warn("{} is off under DPO, where it would set the model apart from its reference",
-                describe_key(job_.config, "adapter.dropout"));
+                describe_key(job_.config.origins, "adapter.dropout"));
     if (files_.adapter()) {
       job_.reference = job_.adapter;
       return;
@@ -305,7 +311,7 @@ class JobCheck {
 
 void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check,
                      const std::function<std::string()>& template_date, World& world) {
-  const std::vector<fs::path> folders = files.fetch_tokenizer(job.config.tokenizer);
+  const std::vector<fs::path> folders = files.fetch_tokenizer(*job.config.tokenizer);
   const std::string today = world.from_root(world.is_root() ? template_date() : "");
   world.phase("check", [&] { check.read_tokenizer(folders, today); });
 }
@@ -328,16 +334,16 @@ void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& worl
 }
 
 Job place_job(const Config& config, World& world) {
-  const DistributedConfig& distributed = config.distributed;
+  const DistributedConfig& distributed = *config.distributed;
   return {.config = config,
-          .compute = place_rank(world, distributed.device, config.model.dtype, distributed.kernels),
+          .compute = place_rank(world, distributed.device, config.model->dtype, distributed.kernels),
           .shard_group = world.phase("check", [&] { return shard_group(config, world); })};
 }
 
 // For reading a job's small files, which takes no GPU.
 Job job_on_cpu(const Config& config, World& world) {
   return {.config = config,
-          .compute = place_rank(world, DeviceChoice::kCpu, Precision::kFloat32, config.distributed.kernels),
+          .compute = place_rank(world, DeviceChoice::kCpu, Precision::kFloat32, config.distributed->kernels),
           .shard_group = Group::of_all(world)};
 }
 
@@ -379,8 +385,8 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
 JobData check_data(const Config& config, World& world) {
   const int threads = claim_cores(world);
   Job job = job_on_cpu(config, world);
-  job.config.distributed.offload = Offload::kAuto;
-  JobFiles files(job.config, config.adapter.init_from, world);
+  job.config.distributed->offload = Offload::kAuto;
+  JobFiles files(job.config, config.adapter->init_from, world);
   JobCheck check(job, files, Purpose::kTrain);
   check_up_to_data(job, files, check, threads, world);
   return {std::move(job.data), check.take_tokenizer()};
@@ -389,7 +395,7 @@ JobData check_data(const Config& config, World& world) {
 JobOutline outline_job(const Config& config, World& world) {
   const int threads = claim_cores(world);
   Job job = job_on_cpu(config, world);
-  JobFiles files(job.config, config.adapter.init_from, world);
+  JobFiles files(job.config, config.adapter->init_from, world);
   JobCheck check(job, files, Purpose::kTrain);
   world.phase("check", [&] { check.read_configs(); });
   std::optional<std::string> problem;
@@ -403,11 +409,12 @@ JobOutline outline_job(const Config& config, World& world) {
 }
 
 int shard_group_size(const Config& config, int ranks, int ranks_a_host) {
-  const ShardOver& over = config.distributed.shard_over;
+  const ShardOver& over = config.distributed->shard_over;
   if (over.kind != ShardOver::Kind::kRanks) return over.kind == ShardOver::Kind::kAll ? ranks : ranks_a_host;
   if (ranks % over.ranks == 0) return over.ranks;
   throw InputError("{}: {} does not divide the job's {} rank{}; use a number that does, node or all",
-                   describe_key(config, "distributed.shard_over"), over.ranks, ranks, ranks == 1 ? "" : "s");
+                   describe_key(config.origins, "distributed.shard_over"), over.ranks, ranks,
+                   ranks == 1 ? "" : "s");
 }
 
 }  // namespace peftrun

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <ranges>
 
-#include "adapter/stored_adapter.hpp"
-#include "adapter/trained_base.hpp"
-#include "core/log.hpp"
+#include "adapter/peft/stored_adapter.hpp"
+#include "adapter/peft/trained_base.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "core/console/log.hpp"
 #include "hub/recorded_commit.hpp"
-#include "text/tokenizer_stack.hpp"
+#include "text/tokenizer/tokenizer_stack.hpp"
 
 namespace peftrun {
 namespace {
@@ -49,7 +51,7 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
                    const std::string& commit)
     : world_(world) {
   constexpr int kLongestChain = 16;
-  ModelConfig& model = config.model;
+  ModelConfig& model = *config.model;
   for (const std::string& earlier : model.base_adapters)
     base_adapters_.push_back(fetch_on_each_host({earlier, "", Content::kAdapter}));
   if (adapter) adapter_ = fetch_on_each_host({*adapter, "", Content::kAdapter});

@@ -1,6 +1,6 @@
 #include "train/job_shape.hpp"
 
-#include "formats/json_fields.hpp"
+#include "core/json_fields.hpp"
 
 namespace peftrun {
 namespace {

@@ -3,8 +3,11 @@
 #include <numeric>
 
 #include "adapter/combine.hpp"
-#include "comm/placement.hpp"
-#include "core/log.hpp"
+#include "comm/placement/placement.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "device/memory.hpp"
@@ -18,13 +21,13 @@ void LoadedModel::load(const Connect& connect_group) {
             compute.reference ? " with the reference kernels" : "");
   const Stopwatch stopwatch;
   world_.lockstep("load", [&] {
-    const double timeout = job_.config.distributed.timeout_seconds;
+    const double timeout = job_.config.distributed->timeout_seconds;
     gpu_watchdog_ = watch_gpu(world_, compute.device, timeout);
     everyone_ = connect_group(world_, Group::of_all(world_), compute.device, timeout);
     const bool is_everyone = std::ssize(job_.shard_group.ranks) == world_.size();
     shard_group_ = is_everyone ? everyone_ : connect_group(world_, job_.shard_group, compute.device, timeout);
     release_freed_memory(compute.device);  // The tokenizer's, above all.
-    base_ = ShardedBase::load(job_.model, Storage::from(job_.config.model, compute.dtype), compute,
+    base_ = ShardedBase::load(job_.model, Storage::from(*job_.config.model, compute.dtype), compute,
                               job_.memory.offload_weights, *shard_group_, world_);
     release_freed_memory(compute.device);
     window_.emplace(*base_, *shard_group_, compute, [this] {
@@ -50,7 +53,7 @@ void LoadedModel::for_each_block(const char* phase,
 void LoadedModel::attach() {
   world_.phase("attach", [&] {
     const auto network = [&](const AdapterSpec& spec) {
-      return std::make_unique<Network>(spec, job_.frozen, job_.model.spec, job_.config.train.seed,
+      return std::make_unique<Network>(spec, job_.frozen, job_.model.spec, job_.config.train->seed,
                                        world_.size(), job_.compute);
     };
     policy_ = network(job_.adapter);

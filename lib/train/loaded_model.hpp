@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "adapter/adapter.hpp"
-#include "comm/gpu_watchdog.hpp"
+#include "comm/liveness/gpu_watchdog.hpp"
 #include "train/engine.hpp"
 #include "train/job.hpp"
 
@@ -36,7 +36,9 @@ class LoadedModel {
   SweepContext sweep_context() {
     return {job_.model, *policy_, reference_.get(), *window_, job_.compute, job_.memory};
   }
-  Engine engine() { return {sweep_context(), job_.config.dpo, *everyone_, offload_arena_}; }
+  Engine engine() {
+    return {sweep_context(), job_.config.objectives.get<DpoConfig>(), *everyone_, offload_arena_};
+  }
 
  private:
   void for_each_block(const char* phase, const std::function<void(int layer, const WeightSource&)>& visit);

@@ -3,8 +3,8 @@
 #include <span>
 
 #include "comm/collectives.hpp"
-#include "config/config.hpp"
-#include "data/packing.hpp"
+#include "config/objectives/dpo.hpp"
+#include "data/batching/packing.hpp"
 #include "ops/autograd.hpp"
 #include "train/reference_scores.hpp"
 #include "train/scores.hpp"

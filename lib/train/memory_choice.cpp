@@ -6,7 +6,10 @@
 #include <ranges>
 #include <utility>
 
-#include "core/log.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 
@@ -56,7 +59,7 @@ std::vector<MemoryPlan> lean_plans(const Config& config, const Machine& machine)
   MemoryPlan first = MemoryPlan::as_configured(config, machine.has_cards);
   first.micro_batches_per_training_sweep = first.micro_batches_per_scoring_sweep = 1;
   std::vector<std::pair<bool, bool>> offloads{{first.offload_weights, first.offload_inputs}};
-  if (config.distributed.offload == Offload::kAuto && machine.has_cards)
+  if (config.distributed->offload == Offload::kAuto && machine.has_cards)
     offloads.insert(offloads.end(), {{false, true}, {true, false}, {true, true}});
   std::vector<MemoryPlan> plans;
   for (const int64_t fewest : {kEfficientTokens, kFewestTokens}) {
@@ -68,7 +71,7 @@ std::vector<MemoryPlan> lean_plans(const Config& config, const Machine& machine)
       do {
         plans.push_back(plan);
         plan.micro_batch_tokens /= 2;
-      } while (!config.train.micro_batch_tokens && plan.micro_batch_tokens >= fewest);
+      } while (!config.train->micro_batch_tokens && plan.micro_batch_tokens >= fewest);
     }
   }
   return plans;
@@ -117,7 +120,7 @@ MemoryPlan choose(const Config& config, const MemoryModel& model, bool trains) {
   const MemoryPlan lean = safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
   const SpareMemory spare(model.footprint(lean), model.machine());
   // The reference kernels also save every dequantized weight.
-  if (trains && !config.train.gradient_checkpointing && config.distributed.kernels == KernelChoice::kFast) {
+  if (trains && !config.train->gradient_checkpointing && config.distributed->kernels == KernelChoice::kFast) {
     if (const std::optional<MemoryPlan> plan = without_recomputation(plans, model, spare)) return *plan;
   }
   return with_wide_sweeps(lean, model, spare);
@@ -156,21 +159,22 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
         [](JobShape&, Config&, Machine& other) { *other.rank_bytes += std::exchange(other.held_bytes, 0); });
   }
   try_setting("train.gradient_checkpointing=true",
-              [](Config& other) { other.train.gradient_checkpointing = true; });
-  try_setting("train.micro_batch_tokens=auto", [](Config& other) { other.train.micro_batch_tokens.reset(); });
-  try_setting("distributed.offload=auto", [](Config& other) { other.distributed.offload = Offload::kAuto; });
+              [](Config& other) { other.train->gradient_checkpointing = true; });
+  try_setting("train.micro_batch_tokens=auto",
+              [](Config& other) { other.train->micro_batch_tokens.reset(); });
+  try_setting("distributed.offload=auto", [](Config& other) { other.distributed->offload = Offload::kAuto; });
   try_setting("distributed.kernels=fast",
-              [](Config& other) { other.distributed.kernels = KernelChoice::kFast; });
+              [](Config& other) { other.distributed->kernels = KernelChoice::kFast; });
   helps("set distributed.shard_over=all",
         [](JobShape&, Config&, Machine& other) { other.shard_ranks = other.ranks; });
-  if (!job.model.spec.quantized && config.model.quantization != Quantization::kNf4)
+  if (!job.model.spec.quantized && config.model->quantization != Quantization::kNf4)
     try_setting("model.quantization=nf4",
-                [](Config& other) { other.model.quantization = Quantization::kNf4; });
+                [](Config& other) { other.model->quantization = Quantization::kNf4; });
   if (machine.has_cards && machine.dtype == at::kFloat)
     helps("set model.dtype=bfloat16",
           [](JobShape&, Config&, Machine& other) { other.dtype = at::kBFloat16; });
 
-  const int64_t sides = config.train.objective == Objective::kDpo ? 2 : 1;
+  const int64_t sides = config.train->objective == "dpo" ? 2 : 1;
   const auto longest = static_cast<uint64_t>(std::max(job.data.train.longest, job.data.eval.longest) / sides);
   for (auto length = static_cast<int64_t>(std::bit_ceil(longest) / 2); length >= kFewestTokens; length /= 2) {
     const Edit cut = [&](JobShape& other, Config&, Machine&) { other.data = job.data.cut_to(length, sides); };
@@ -182,7 +186,7 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
     const int ranks = times * machine.ranks;
     const Edit spread = [&](JobShape&, Config&, Machine& other) { other.shard_ranks = other.ranks = ranks; };
     const char* sharding =
-        config.distributed.shard_over.kind == ShardOver::Kind::kAll ? "" : ", sharding over all";
+        config.distributed->shard_over.kind == ShardOver::Kind::kAll ? "" : ", sharding over all";
     if (helps(fmt::format("use {} ranks, {} to a host{}", ranks, machine.ranks_a_host, sharding), spread))
       break;
   }

@@ -5,6 +5,9 @@
 #include <limits>
 #include <numeric>
 
+#include "config/sections/model.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/train.hpp"
 #include "core/units.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
@@ -14,8 +17,6 @@
 
 namespace peftrun {
 namespace {
-
-constexpr double kFloat = 4;
 
 // The program, its libraries and their buffers. These were measured, and rounded up.
 constexpr double kCpuRuntime = 165 * kMiB;
@@ -42,8 +43,6 @@ constexpr double kHolesOfPlainSegments = 4;  // Times those.
 
 constexpr int kMostMergeThreads = 8;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 BatchSize size_of(const ExampleShape& example, bool shares_prompts) {
   const int64_t places = example.lengths.tokens();
   return {real(places - (shares_prompts ? example.shared : 0)), real(places), real(example.targets),
@@ -54,7 +53,7 @@ BatchSize size_of(const ExampleShape& example, bool shares_prompts) {
 BatchSize worst_size(double places) { return {places, places, places, places / 2}; }
 
 bool shares_prompts(const JobShape& job, const Config& config, double router_weight) {
-  return config.train.objective == Objective::kDpo && can_share_prompts(job.model.spec, router_weight);
+  return config.train->objective == "dpo" && can_share_prompts(job.model.spec, router_weight);
 }
 
 }  // namespace
@@ -65,11 +64,11 @@ MemoryModel::MemoryModel(const JobShape& job, const Config& config, const Machin
     : job_(job),
       machine_(machine),
       adapters_(AdapterCosts::of(job, config, machine)),
-      training_{job.data.train, shares_prompts(job, config, config.train.router_aux_loss)},
+      training_{job.data.train, shares_prompts(job, config, config.train->router_aux_loss)},
       scoring_{job.data.eval, shares_prompts(job, config, 0)},
-      has_reference_(job.trains && config.train.objective == Objective::kDpo),
-      balances_routers_(config.train.router_aux_loss > 0),
-      merges_(job.trains && config.output.merged),
+      has_reference_(job.trains && config.train->objective == "dpo"),
+      balances_routers_(config.train->router_aux_loss > 0),
+      merges_(job.trains && config.output->merged),
       descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
                     job.data.held_bytes + adapters_.tables +
                     (machine.has_parquet_reader ? kParquetReader : 0)) {
@@ -81,7 +80,7 @@ MemoryModel::MemoryModel(const JobShape& job, const Config& config, const Machin
   std::vector<double> shards;
   shards.reserve(model.units.size());
   for (const Unit& unit : model.units) {
-    const UnitLayout layout = UnitLayout::of(unit, Storage::from(config.model, machine.dtype));
+    const UnitLayout layout = UnitLayout::of(unit, Storage::from(*config.model, machine.dtype));
     shards.push_back(real(layout.shard_bytes(machine.shard_ranks)));
   }
   shards_ = std::reduce(shards.begin(), shards.end());

@@ -3,14 +3,17 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "adapter/expert_layouts.hpp"
 #include "adapter/kinds.hpp"
+#include "adapter/peft/expert_layouts.hpp"
 #include "config/load.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
 #include "core/home_folder.hpp"
 #include "core/markup.hpp"
 #include "core/strings.hpp"
 #include "core/version.hpp"
-#include "data/source_files.hpp"
+#include "data/sources/source_files.hpp"
 #include "train/loss_chart.hpp"
 #include "train/shared_names.hpp"
 
@@ -22,15 +25,15 @@ std::string literal(const std::string& text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-bool is_dpo(const Job& job) { return job.config.train.objective == Objective::kDpo; }
+bool is_dpo(const Job& job) { return job.config.train->objective == "dpo"; }
 
 // The Hub rejects a card whose base_model or datasets are not its own ids.
 std::string front_matter(const Job& job, const AdapterSpec& saved) {
-  const std::string& base = job.config.model.path;
+  const std::string& base = job.config.model->path;
   std::string text = "---\n";
   if (!fs::is_directory(base)) text += fmt::format("base_model: {}\n", literal(base));
   std::vector<std::string> datasets;
-  for (const DataSource& source : job.config.data.train) {
+  for (const DataSource& source : job.config.data->train) {
     if (is_hub_dataset(source) && std::ranges::count(datasets, literal(source.path)) == 0)
       datasets.push_back(literal(source.path));
   }
@@ -41,7 +44,7 @@ std::string front_matter(const Job& job, const AdapterSpec& saved) {
 }
 
 std::string introduction(const Job& job, const AdapterSpec& saved) {
-  const ModelConfig& model = job.config.model;
+  const ModelConfig& model = *job.config.model;
   const bool is_quantized = model.quantization != Quantization::kNone;
   return fmt::format(
       "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
@@ -79,7 +82,7 @@ std::string quantization_argument(const ModelConfig& model) {
 }
 
 std::string python_usage(const Job& job) {
-  const ModelConfig& model = job.config.model;
+  const ModelConfig& model = *job.config.model;
   const ModelSpec& base = job.frozen.base().spec;
   const bool quantizes = model.quantization != Quantization::kNone && !base.quantized;
   std::string code =
@@ -109,12 +112,12 @@ std::string usage(const Job& job, const AdapterSpec& saved) {
 }
 
 std::string settings(const Job& job, const History& history) {
-  const TrainConfig& train = job.config.train;
+  const TrainConfig& train = *job.config.train;
   const Config config = shareable_config(job.config);
   const OrderedJson spelled = to_json(config).at("train");
   std::vector<std::string> sources;
-  sources.reserve(job.config.data.train.size());
-  for (const DataSource& source : config.data.train) sources.push_back(markdown_text(source.path));
+  sources.reserve(job.config.data->train.size());
+  for (const DataSource& source : config.data->train) sources.push_back(markdown_text(source.path));
   const char* const examples = is_dpo(job) ? "pairs" : "examples";
   return fmt::format(
       "\n## Settings\n\n| Setting | Value |\n|---|---|\n| Data | {} |\n| Training {} | {} |\n| Steps | {} |\n"

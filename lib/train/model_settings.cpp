@@ -3,23 +3,27 @@
 #include <algorithm>
 
 #include "config/load.hpp"
-#include "config/no_max_length.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
 #include "config/settings.hpp"
-#include "core/log.hpp"
-#include "formats/json_fields.hpp"
+#include "config/values/rows.hpp"
+#include "core/console/log.hpp"
+#include "core/json_fields.hpp"
 
 namespace peftrun {
 namespace {
 
 void adopt_quantization(Config& config, WeightEncoding stored) {
-  const ModelConfig model = config.model;
-  set_quantization(config.model, stored);
+  const ModelConfig model = *config.model;
+  set_quantization(*config.model, stored);
   log::info("{} is already quantized, as {}, and loads as it is", model.path, describe(stored));
   for (const auto& [key, differs] :
-       {std::pair{"model.quantization", config.model.quantization != model.quantization},
-        {"model.double_quant", config.model.double_quant != model.double_quant}}) {
+       {std::pair{"model.quantization", config.model->quantization != model.quantization},
+        {"model.double_quant", config.model->double_quant != model.double_quant}}) {
     if (differs && config.origins.contains(key))
-      log::warn("{} does not apply to a checkpoint that is already quantized", describe_key(config, key));
+      log::warn("{} does not apply to a checkpoint that is already quantized",
+                describe_key(config.origins, key));
   }
 }
 
@@ -34,8 +38,8 @@ void set_quantization(ModelConfig& model, WeightEncoding encoding) {
 
 void adopt_router_loss(Config& config, const ModelSpec& model, const fs::path& folder) {
   constexpr double kUsualWeight = 0.001;  // transformers' default.
-  double& weight = config.train.router_aux_loss;
-  if (weight != config::kModelsRouterLoss) return;
+  double& weight = config.train->router_aux_loss;
+  if (weight != kModelsRouterLoss) return;
   weight =
       model.experts.count == 0
           ? 0
@@ -44,28 +48,28 @@ void adopt_router_loss(Config& config, const ModelSpec& model, const fs::path& f
 
 void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {
   if (model.quantized) adopt_quantization(config, *model.quantized);
-  if (trains && config.train.router_aux_loss > 0 && model.experts.count == 0) {
+  if (trains && config.train->router_aux_loss > 0 && model.experts.count == 0) {
     throw InputError("{}: this {} model has no experts; remove the setting",
-                     describe_key(config, "train.router_aux_loss"), model.family->model_type);
+                     describe_key(config.origins, "train.router_aux_loss"), model.family->model_type);
   }
-  if (model.ropes.empty() && config.data.max_length == kNoMaxLength) {
+  if (model.ropes.empty() && config.data->max_length == kNoMaxLength) {
     log::info("this model has learned only {} positions, so that is data.max_length", model.max_positions);
-    config.data.max_length = model.max_positions;
+    config.data->max_length = model.max_positions;
   }
-  if (model.ropes.empty() && config.data.max_length.value_or(0) > model.max_positions) {
+  if (model.ropes.empty() && config.data->max_length.value_or(0) > model.max_positions) {
     throw InputError("{}: this model has learned only {} positions; lower it to that",
-                     describe_key(config, "data.max_length"), model.max_positions);
+                     describe_key(config.origins, "data.max_length"), model.max_positions);
   }
 }
 
 at::ScalarType compute_type_for(const Config& config, const ModelSpec& model, at::ScalarType placed) {
   if (placed != at::kHalf || !model.family->overflows_float16) return placed;
-  if (config.model.dtype == Precision::kAuto) {
+  if (config.model->dtype == Precision::kAuto) {
     log::info("{} models overflow float16, so this one computes in float32", model.family->model_type);
     return at::kFloat;
   }
   log::warn("{}: the published {} models overflow float16; use bfloat16 or float32",
-            describe_key(config, "model.dtype"), model.family->model_type);
+            describe_key(config.origins, "model.dtype"), model.family->model_type);
   return placed;
 }
 

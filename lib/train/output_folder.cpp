@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <ranges>
 
-#include "adapter/adapter_writer.hpp"
+#include "adapter/peft/adapter_writer.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/file_digest.hpp"
 #include "core/folders.hpp"
 #include "core/home_folder.hpp"
-#include "core/log.hpp"
 #include "core/strings.hpp"
 #include "formats/safetensors.hpp"
 #include "merge/merged_folder.hpp"
@@ -21,11 +25,11 @@ namespace peftrun {
 
 OutputFolder::OutputFolder(const Job& job, bool overwrite)
     : job_(job),
-      path_(job.config.output.dir),
+      path_(job.config.output->dir),
       checkpoints_(path_),
       overwrite_(overwrite),
       earlier_(path_, {}) {
-  const BatchPlan plan(job.data.train, job.config.train, job.config.data.shuffle);
+  const BatchPlan plan(job.data.train, *job.config.train, job.config.data->shuffle);
   steps_ = plan.steps();
   check_writable_folder(path_);
   if (fs::exists(path_)) {
@@ -46,7 +50,7 @@ OutputFolder::OutputFolder(const Job& job, bool overwrite)
       if (!finished_) choose_checkpoint(*run);
     }
   }
-  if (job.config.output.merged && !(finished_ && holds_whole_merge()))
+  if (job.config.output->merged && !(finished_ && holds_whole_merge()))
     check_writable_folder(path_ / kMergedFolder);
   if (!overwrite) refuse_foreign_files();
   if (finished_) return;
@@ -75,7 +79,7 @@ void OutputFolder::refuse_other_run(const StoredRun& run) const {
 }
 
 void OutputFolder::refuse_inputs() const {
-  const std::string chat_template = job_.config.tokenizer.chat_template.value_or("");
+  const std::string chat_template = job_.config.tokenizer->chat_template.value_or("");
   for (const std::string& name : claimed_files()) {
     std::error_code absent;
     if (!fs::equivalent(chat_template, path_ / name, absent)) continue;
@@ -138,8 +142,8 @@ void OutputFolder::refuse_foreign_files() const {
     return !earlier_.is_users(name) ||
            (is_same_run_ && name == kModelCardFile && has_entry(path_ / kRunRecordFile));
   });
-  if (job_.config.output.merged && !model_files_in(path_ / kMergedFolder).empty() && !earlier_.owns_merge() &&
-      !(finished_ && earlier_.has_merge_of_adapter(/*must_be_whole=*/false)))
+  if (job_.config.output->merged && !model_files_in(path_ / kMergedFolder).empty() &&
+      !earlier_.owns_merge() && !(finished_ && earlier_.has_merge_of_adapter(/*must_be_whole=*/false)))
     foreign.emplace_back(kMergedFolder);
   if (!had_run_ && !checkpoints_.steps().empty()) foreign.emplace_back(kCheckpointsFolder);
   if (foreign.empty()) return;
@@ -195,7 +199,7 @@ void OutputFolder::begin() {
   // Staged first: a disk that takes no file must not cost the earlier run.
   StagedFile record(path_ / kRunRecordFile, run_record_text(job_, steps_, files_, /*finished=*/false));
   // A merge that this run will not make again stays with its adapter, or where the user has moved it.
-  const bool merges = job_.config.output.merged;
+  const bool merges = job_.config.output->merged;
   const bool is_merge_elsewhere = fs::is_symlink(path_ / kMergedFolder);
   if (extended_from_)
     earlier_.keep_copy(*extended_from_, checkpoints_.folder(*extended_from_), !merges && !is_merge_elsewhere);
@@ -241,7 +245,7 @@ fs::path OutputFolder::save_checkpoint(const Progress& progress, const NamedTens
     for (StagedFile& file : files) file.commit();
   });
 
-  const OutputConfig& config = job_.config.output;
+  const OutputConfig& config = *job_.config.output;
   const std::vector<int64_t> steps = checkpoints_.steps();
   const std::optional<int64_t> best = history.best_step(
       [&](int64_t step) { return config.keep_best && std::ranges::count(steps, step) > 0; });

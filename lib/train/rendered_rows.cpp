@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "data/row_messages.hpp"
-#include "text/conversation.hpp"
+#include "data/formats/chat/row_messages.hpp"
+#include "text/chat/conversation.hpp"
 
 namespace peftrun {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/dataset.hpp"
-#include "text/chat_template.hpp"
-#include "text/tokenizer.hpp"
+#include "text/chat/chat_template.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "adapter/adapter_writer.hpp"
-#include "core/log.hpp"
+#include "adapter/peft/adapter_writer.hpp"
+#include "core/console/log.hpp"
 #include "core/staged_folder.hpp"
 #include "merge/merged_folder.hpp"
 #include "train/loss_chart.hpp"

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "adapter/plan.hpp"
+#include "adapter/setup/plan.hpp"
 #include "config/load.hpp"
 #include "config/overrides.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/model.hpp"
 #include "core/file_digest.hpp"
 #include "core/home_folder.hpp"
 #include "core/version.hpp"
@@ -35,8 +37,8 @@ bool is_same_path(const Json& one, const Json& other) {
 // Whether adapter.targets as it was `saved` names the layers that the job adapts.
 bool names_same_layers(const Json& saved, const Job& job) try {
   Config earlier = job.config;
-  earlier.adapter.targets =
-      config_from_overrides(std::vector{"adapter.targets=" + saved.dump()}).adapter.targets;
+  earlier.adapter->targets =
+      config_from_overrides(std::vector{"adapter.targets=" + saved.dump()}).adapter->targets;
   return plan_new_adapter(earlier, job.frozen).targets() ==
          plan_new_adapter(job.config, job.frozen).targets();
 } catch (const InputError&) {
@@ -87,7 +89,7 @@ RunFiles read_files(const JsonFields& record) {
 
 std::string run_record_text(const Job& job, int64_t steps, const RunFiles& files, bool finished) {
   const Config config = shareable_config(job.config);
-  const ModelConfig& model = config.model;
+  const ModelConfig& model = *config.model;
   OrderedJson base{{"path", model.path},
                    {"fingerprint", job.fingerprints.at("base")},
                    {"quantization", name_of(model.quantization)},
@@ -139,7 +141,7 @@ std::optional<StoredRun> read_run_record(const fs::path& folder, const Job& job,
   // The adapters' fingerprints do not say whether the last of them is trained.
   const Json::json_pointer init_from("/adapter/init_from");
   const bool had_init_from = saved.contains(init_from) && !saved[init_from].is_null();
-  if (contents.empty() && had_init_from == job.config.adapter.init_from.has_value())
+  if (contents.empty() && had_init_from == job.config.adapter->init_from.has_value())
     std::erase_if(settings, [](const std::string& line) { return is_about(line, kJudgedByContent); });
 
   constexpr std::array kLengths{"train.epochs", "train.max_steps"};

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "adapter/trained_base.hpp"
+#include "adapter/peft/trained_base.hpp"
 #include "core/written_files.hpp"
 #include "train/job.hpp"
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "config/sections/train.hpp"
+
 namespace peftrun {
 
 int64_t warmup_steps(const Warmup& warmup, int64_t steps) {

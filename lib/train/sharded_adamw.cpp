@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "config/sections/train.hpp"
+
 namespace peftrun {
 
 ShardedAdamW::ShardedAdamW(const std::vector<ParameterBlock>& blocks, const TrainConfig& config,

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "config/config.hpp"
+#include "config/sections/train.hpp"
 #include "train/gradient_shards.hpp"
 
 namespace peftrun {

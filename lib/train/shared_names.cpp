@@ -1,18 +1,23 @@
 #include "train/shared_names.hpp"
 
+#include "config/sections/adapter.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/tokenizer.hpp"
 #include "core/home_folder.hpp"
 
 namespace peftrun {
 
 Config shareable_config(Config config) {
   const auto abbreviate = [](std::string& path) { path = abbreviate_home(path); };
-  abbreviate(config.model.path);
-  abbreviate(config.output.dir);
-  for (std::string& path : config.model.base_adapters) abbreviate(path);
-  for (auto* path : {&config.tokenizer.path, &config.tokenizer.chat_template, &config.adapter.init_from}) {
+  abbreviate(config.model->path);
+  abbreviate(config.output->dir);
+  for (std::string& path : config.model->base_adapters) abbreviate(path);
+  for (auto* path : {&config.tokenizer->path, &config.tokenizer->chat_template, &config.adapter->init_from}) {
     if (*path) abbreviate(**path);
   }
-  for (auto* sources : {&config.data.train, &config.data.eval.sources}) {
+  for (auto* sources : {&config.data->train, &config.data->eval.sources}) {
     for (DataSource& source : *sources) {
       abbreviate(source.path);
       for (std::string& pattern : source.files) abbreviate(pattern);
@@ -22,12 +27,12 @@ Config shareable_config(Config config) {
 }
 
 std::string base_commit(const Job& job) {
-  return job.weights_folder == job.config.model.path ? "" : job.weights_folder.filename().string();
+  return job.weights_folder == job.config.model->path ? "" : job.weights_folder.filename().string();
 }
 
 std::string base_folder(const Job& job) {
   if (!base_commit(job).empty()) return {};
-  const fs::path whole = (fs::absolute(job.config.model.path) / "").lexically_normal().parent_path();
+  const fs::path whole = (fs::absolute(job.config.model->path) / "").lexically_normal().parent_path();
   return abbreviate_home(whole);
 }
 
@@ -35,7 +40,7 @@ std::string base_folder(const Job& job) {
 // names it, where that is in the home folder too.
 BaseName base_name(const Job& job) {
   const std::string folder = base_folder(job);
-  if (folder.empty()) return {job.config.model.path, base_commit(job), &job.model.spec};
+  if (folder.empty()) return {job.config.model->path, base_commit(job), &job.model.spec};
   const std::string here = abbreviate_home(fs::current_path());
   if (!folder.starts_with('~') || !here.starts_with('~')) return {folder, "", &job.model.spec};
   const std::string relative = fs::path(folder).lexically_relative(here);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "adapter/adapter_writer.hpp"
+#include "adapter/peft/adapter_writer.hpp"
 #include "train/job.hpp"
 
 // What a run's files say of its inputs. Users share those files, so none holds the home folder's path.

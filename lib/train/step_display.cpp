@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "device/memory.hpp"
 
 namespace peftrun {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/meter.hpp"
+#include "core/console/meter.hpp"
 #include "device/compute.hpp"
 #include "train/metrics.hpp"
 

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <ctime>
 
-#include "comm/signals.hpp"
-#include "core/log.hpp"
+#include "comm/liveness/signals.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "adapter/adapter.hpp"
-#include "data/packing.hpp"
+#include "data/batching/packing.hpp"
 #include "model/base_model.hpp"
 #include "model/decoder.hpp"
 #include "ops/autograd.hpp"

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/train.hpp"
 #include "kernels/cpu/products.hpp"
 #include "shard/unit_layout.hpp"
 #include "train/attention_costs.hpp"
@@ -9,10 +12,8 @@
 namespace peftrun {
 namespace {
 
-constexpr double kFloat = 4;
 constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
 
-double real(int64_t count) { return static_cast<double>(count); }
 Cost when(bool condition, const Cost& cost) { return condition ? cost : Cost(); }
 
 // How the device multiplies matrices, as in ops/product.cpp.
@@ -47,8 +48,8 @@ class BlockLedger {
         spec_(job.model.spec),
         math_(machine),
         dtype_(machine.dtype),
-        layout_(UnitLayout::of(job.model.units[layer], Storage::from(config.model, machine.dtype))),
-        drops_(job.trains && job.adapter.dropout > 0 && config.train.objective != Objective::kDpo),
+        layout_(UnitLayout::of(job.model.units[layer], Storage::from(*config.model, machine.dtype))),
+        drops_(job.trains && job.adapter.dropout > 0 && config.train->objective != "dpo"),
         hidden_(matrix(real(spec_.hidden))) {
     const BlockModules block = BlockModules::of(spec_, layer);
     save(kOnce * kNodeBytes * real(std::ssize(block.all())));
@@ -300,7 +301,7 @@ TokenCosts TokenCosts::of(const JobShape& job, const Config& config, const Machi
     const BlockLedger block(job, layer, config, machine, shares_prompts);
     Cost saved = block.saved;
     Cost plain;
-    if (config.distributed.kernels == KernelChoice::kReference) {
+    if (config.distributed->kernels == KernelChoice::kReference) {
       // An estimate: plain autograd saves float32 copies of about twice as much, every score, and the
       // weights.
       const double length = real(std::max(job.data.train.longest, job.data.eval.longest));

@@ -1,6 +1,6 @@
 #include "train/train_state.hpp"
 
-#include "adapter/tensor_keys.hpp"
+#include "adapter/peft/tensor_keys.hpp"
 #include "model/modules.hpp"
 
 namespace peftrun {

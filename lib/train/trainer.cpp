@@ -2,7 +2,9 @@
 
 #include <cmath>
 
-#include "core/log.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "device/memory.hpp"
@@ -13,8 +15,8 @@ namespace peftrun {
 Trainer::Trainer(const Job& job, LoadedModel& model)
     : job_(job),
       model_(model),
-      plan_(job.data.train, job.config.train, job.config.data.shuffle),
-      optimizer_(model.adapter().blocks(), job.config.train, model.everyone()),
+      plan_(job.data.train, *job.config.train, job.config.data->shuffle),
+      optimizer_(model.adapter().blocks(), *job.config.train, model.everyone()),
       reference_scores_(job.data.train),
       loss_scale_(job.compute.dtype == at::kHalf,
                   job.reference ? LossScale::kInitialForDpo : LossScale::kInitial) {}
@@ -22,7 +24,7 @@ Trainer::Trainer(const Job& job, LoadedModel& model)
 StepMetrics Trainer::take_step() {
   const int64_t step = step_++;
   const Stopwatch stopwatch;
-  const TrainConfig& config = job_.config.train;
+  const TrainConfig& config = *job_.config.train;
   const std::vector<int64_t> examples = plan_.examples(step);
   const TokenCounts counts = count_tokens(job_.data.train, examples);
   const int64_t gathered_before = model_.window().gathered_bytes();

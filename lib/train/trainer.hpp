@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/batch_plan.hpp"
+#include "data/batching/batch_plan.hpp"
 #include "train/loaded_model.hpp"
 #include "train/loss_scale.hpp"
 #include "train/metrics.hpp"

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/log.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "device/memory.hpp"
@@ -33,8 +35,8 @@ class TrainingLoop {
         eval_reference_(job.data.eval),
         steps_(trainer_.plan().steps()),
         display_(steps_, job.compute.device),
-        evaluation_(job.config.train.eval_every, trainer_.plan().steps_per_epoch()),
-        saving_(job.config.output.save_every, trainer_.plan().steps_per_epoch()),
+        evaluation_(job.config.train->eval_every, trainer_.plan().steps_per_epoch()),
+        saving_(job.config.output->save_every, trainer_.plan().steps_per_epoch()),
         save_seconds_(static_cast<double>(OutputSizes::of(job).checkpoint) / kCautiousBytesPerSecond) {}
 
   TrainingOutcome run() {
@@ -83,7 +85,7 @@ class TrainingLoop {
     log::info("training for {} steps on {} examples, {} recomputation, in micro-batches of up to {} tokens",
               steps_, job_.data.train.size(), job_.memory.recompute ? "with" : "without",
               job_.memory.micro_batch_tokens);
-    if (learning_rate_at(job_.config.train, 0, steps_) == 0 && steps_ == 1)
+    if (learning_rate_at(*job_.config.train, 0, steps_) == 0 && steps_ == 1)
       log::warn(
           "the only step is a warm-up step with learning rate 0, so nothing is learned; set train.warmup=0");
   }
@@ -99,7 +101,7 @@ class TrainingLoop {
         evaluate();
       }
       if (step() == steps_) return {};
-      const bool is_best = job_.config.output.keep_best && metrics_->history().best_step() == step();
+      const bool is_best = job_.config.output->keep_best && metrics_->history().best_step() == step();
       if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) {
         save();
         release_freed_memory(job_.compute.device);  // The memory plan counts a save and a step apart.

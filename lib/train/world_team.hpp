@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/world.hpp"
-#include "data/team.hpp"
+#include "data/cache/workers.hpp"
 
 namespace peftrun {
 

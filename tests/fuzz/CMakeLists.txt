@@ -6,18 +6,19 @@ include(../../scripts/cmake/settings.cmake)
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS")
 set(PEFTRUN_TESTS OFF)
 include(../../scripts/cmake/dependencies.cmake)
+include(../../scripts/cmake/registry.cmake)
 
 # LibTorch was compiled by GCC, which names some templates' symbols as Clang 17 did.
 add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fclang-abi-compat=17)
 add_link_options(-fsanitize=address,undefined,fuzzer)
 cmake_path(SET root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
-include_directories("${root}/lib" "${root}")
+include_directories("${root}/lib" "${root}" "${CMAKE_BINARY_DIR}/generated")
 
 # parser_library(NAME LINK libs... FILES patterns...), with patterns relative to lib/ and without ".cpp".
 function(parser_library name)
   cmake_parse_arguments(ARG "" "" "LINK;FILES" ${ARGN})
   list(TRANSFORM ARG_FILES REPLACE ".+" "${root}/lib/\\0.cpp")
-  file(GLOB sources CONFIGURE_DEPENDS ${ARG_FILES})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARG_FILES})
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
 endfunction()
@@ -28,17 +29,19 @@ function(fuzz_target name library)
 endfunction()
 
 parser_library(core LINK spdlog::spdlog fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Iconv::Iconv
-               FILES core/files core/folders core/json core/log core/scratch_folder core/sha256 core/small_file
-                     core/strings core/terminal core/units core/wide_text)
+               FILES core/files core/folders core/json core/console/log core/scratch_folder core/sha256 core/small_file
+                     core/strings core/console/terminal core/units core/wide_text)
 parser_library(unicode LINK core PkgConfig::UTF8PROC FILES text/unicode)
 parser_library(jinja LINK unicode FILES text/jinja/*)
 parser_library(tokenizer LINK unicode PkgConfig::PCRE2
-               FILES text/added_tokens text/bpe text/decoder text/field text/normal* text/pattern text/post_processor
-                     text/pre_tokenizer text/regex text/tokenizer text/tokenizer_files)
+               FILES text/tokenizer/steps/* text/tokenizer/added_tokens text/tokenizer/bpe text/tokenizer/field
+                     text/tokenizer/tokenizer text/tokenizer/tokenizer_files)
 parser_library(rows LINK unicode ZLIB::ZLIB ${CMAKE_DL_LIBS}
-               FILES data/*_stream data/*_rows data/csv_records data/data_file data/field_names data/raw_row data/row
-                     data/python_literal data/read_options data/table_layout)
-parser_library(config LINK core yaml-cpp::yaml-cpp FILES config/* config/dialects/*)
+               FILES data/readers/*_stream data/readers/*_rows data/readers/csv_records data/readers/data_file
+                     data/readers/python_literal data/readers/raw_row data/readers/read_options
+                     data/readers/table_layout data/formats/field_names data/formats/row)
+parser_library(config LINK core yaml-cpp::yaml-cpp FILES config/*)
+peftrun_registry(config/objectives peftrun::config::objectives config/objectives.hpp ObjectiveInfo)
 target_compile_options(config PRIVATE -O0)  # Its tables are slow to optimize, and yaml-cpp takes the time.
 parser_library(formats LINK core torch
                FILES formats/byte_cursor formats/pickle formats/safetensors formats/stored_tensor formats/torch_file

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "core/error.hpp"
-#include "data/data_file.hpp"
-#include "data/row.hpp"
+#include "data/formats/row.hpp"
+#include "data/readers/data_file.hpp"
 #include "target.hpp"
 
 void peftrun::fuzz(std::string_view input) {

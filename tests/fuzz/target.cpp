@@ -1,7 +1,7 @@
 #include "target.hpp"
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "core/scratch_folder.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 
 #include "core/error.hpp"
 #include "target.hpp"
-#include "text/conversation.hpp"
+#include "text/chat/conversation.hpp"
 #include "text/unicode.hpp"
 
 void peftrun::fuzz(std::string_view input) {

@@ -1,5 +1,5 @@
 // tokenizer.json, tokenizer_config.json and a text, with a zero byte between each two.
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
 

@@ -8,8 +8,8 @@
 #include <iostream>
 
 #include "core/error.hpp"
-#include "text/chat_template.hpp"
-#include "text/conversation.hpp"
+#include "text/chat/chat_template.hpp"
+#include "text/chat/conversation.hpp"
 
 namespace peftrun {
 namespace {

@@ -6,11 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "config/load.hpp"
+#include "config/sections/model.hpp"
 #include "core/error.hpp"
-#include "data/data_file.hpp"
 #include "data/load.hpp"
+#include "data/readers/data_file.hpp"
 #include "run_probe.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 namespace {
@@ -23,9 +24,9 @@ void probe(const std::vector<std::string>& words) {
   }
   if (words.empty()) throw InputError("usage: probe_data CONFIG [KEY=VALUE...]");
   const Config config = load_config(words[0], std::span(words).subspan(1));
-  const Tokenizer tokenizer = Tokenizer::load(config.model.path);
+  const Tokenizer tokenizer = Tokenizer::load(config.model->path);
   const Datasets data =
-      load_datasets(config, {&tokenizer}, {.vocabulary = tokenizer.size()}, Purpose::kTrain);
+      load_datasets(DataRequest::of(config), {&tokenizer}, {.vocabulary = tokenizer.size()}, Purpose::kTrain);
   const auto texts = [&](const Dataset& dataset) {
     Json list = Json::array();
     for (int64_t i = 0; i < dataset.size(); ++i)

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/load.hpp"
+#include "config/sections/adapter.hpp"
 #include "device/memory.hpp"
 #include "run_probe.hpp"
 #include "train/trainer.hpp"
@@ -50,7 +51,7 @@ void probe(const std::vector<std::string>& words) {
   keep_freed_memory();
   World world;
   const Config config = load_config(words.front(), std::span(words).subspan(1));
-  const Job job = check_job(config, Purpose::kTrain, config.adapter.init_from, world);
+  const Job job = check_job(config, Purpose::kTrain, config.adapter->init_from, world);
   LoadedModel model(job, world);
   model.load();
   model.attach();

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/log.hpp"
 
 namespace peftrun {
 

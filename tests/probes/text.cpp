@@ -10,7 +10,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "text/tokenizer/tokenizer_edits.hpp"
 
 namespace peftrun {
 namespace {

@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "comm/mpi_collectives.hpp"
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "core/scratch_folder.hpp"
 #include "doctor/collective_checks.hpp"
 #include "doctor/compare.hpp"

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <optional>
 
+#include "comm/liveness/watchdog.hpp"
 #include "comm/nccl_remedy.hpp"
-#include "comm/watchdog.hpp"
 #include "device/cuda/streams.hpp"
 
 namespace peftrun {

@@ -8,7 +8,7 @@
 namespace peftrun::config {
 namespace {
 
-constexpr std::string_view kUnused =
+constexpr std::string_view kUnusedByAxolotl =
     // Loading.
     "strict cls_model_config tokenizer_type tokenizer_use_fast tokenizer_legacy "
     "tokenizer_save_jinja_files is_* device device_map max_memory gpu_memory_limit lora_on_cpu "
@@ -44,7 +44,7 @@ constexpr std::string_view kUnused =
     // axolotl has dropped these.
     "max_packed_sequence_len max_prompt_len lora_out_dir dpo_use_logits_to_keep dpo_generate_during_eval";
 
-constexpr Lacking kLacking{
+constexpr Lacking kAxolotlLacking{
     "gptq* fp8* qat quantization model_quantization_config* rope_scaling s2_attention scaling_softmax* "
     "use_pose model_kwargs overrides_of_model_kwargs processor_type tokenizer_use_mistral_common "
     "trainer_cls reinit_weights peft peft_layer_replication peft_init_lora_weights=true "
@@ -57,14 +57,14 @@ constexpr Lacking kLacking{
 constexpr Lacking kMergedShards{"dataset_shard_num=0|1",
                                 "give `shards` and `shards_idx` in each entry of `datasets` instead"};
 
-Objective read_objective(Keys& keys, Translation& out) {
+Trainer read_objective(Keys& keys, Translation& out) {
   const Entry method = keys.take("rl");
   if (!method || is_off(method->node())) {
     keys.pass_over("rl_beta dpo_beta dpo_loss_type dpo_label_smoothing");
     keys.pass_over("dataloader_drop_last");  // It is on by default, and docs/switching.md says what differs.
     out.notices.emplace_back(
         "all targets of a step weigh the same, where axolotl averages its micro-batches' losses");
-    return Objective::kSft;
+    return Trainer::kSft;
   }
   if (!is_listed(method->text(), "dpo ipo")) refuse(*method, "give dpo or ipo, or remove it for SFT");
   out.set("train.objective", "dpo", *method);
@@ -77,7 +77,7 @@ Objective read_objective(Keys& keys, Translation& out) {
     out.copy("dpo.beta", trl.take("beta"));
     trl.pass_over("*");  // The others are GRPO's.
   }
-  return Objective::kDpo;
+  return Trainer::kDpo;
 }
 
 void read_model(Keys& keys, Translation& out) {
@@ -154,13 +154,13 @@ void read_precision(Keys& keys, Translation& out) {
   if (is_chosen && (mixed->text() == "full" || read_as(boolean(), *mixed))) set_if(mixed, "bfloat16");
 }
 
-void read_adapter(Keys& keys, Objective objective, Translation& out) {
-  if (objective == Objective::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
+void read_adapter(Keys& keys, Trainer objective, Translation& out) {
+  if (objective == Trainer::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
   out.copy("train.loraplus_ratio", keys.take("loraplus_lr_ratio"));
   out.copy("output.merged", keys.take("merge_lora"));
   if (const Entry earlier = keys.take("lora_model_dir")) {
     out.copy("adapter.init_from", earlier);  // It brings its own shape.
-    if (objective == Objective::kDpo) {
+    if (objective == Trainer::kDpo) {
       out.notices.emplace_back(
           "DPO goes on training lora_model_dir, where axolotl 0.19 leaves it unread and starts a new "
           "adapter");
@@ -259,7 +259,7 @@ Translation translate_axolotl(const Node& root) {
   for (const auto& [key, value] : defaults.items()) out.set_default(key, value);
 
   Keys keys(root, out.unused);
-  const Objective objective = read_objective(keys, out);
+  const Trainer objective = read_objective(keys, out);
   const Entry adapter = keys.take("adapter");
   if (!adapter) {
     throw InputError(
@@ -274,8 +274,8 @@ Translation translate_axolotl(const Node& root) {
   read_adapter(keys, objective, out);
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
   pass_over_trainer_keys(keys, out);
-  keys.pass_over(kUnused);
-  keys.finish({kLacking, kMergedShards, kTrainerLacking, kBestModel, kTargetParameters});
+  keys.pass_over(kUnusedByAxolotl);
+  keys.finish({kAxolotlLacking, kMergedShards, kTrainerLacking, kBestModel, kTargetParameters});
   return out;
 }
 

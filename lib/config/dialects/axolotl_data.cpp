@@ -16,9 +16,9 @@ constexpr Lacking kEntryLacking{
     "message_field_training_detail=train_detail|train_details|training_detail|training_details "
     "split_thinking input_transform input_format logprobs_field"};
 
-void translate_tokenizer(Keys& keys, Objective objective, Translation& out) {
+void translate_tokenizer(Keys& keys, Trainer objective, Translation& out) {
   out.copy("tokenizer.path", keys.take("tokenizer_config"));
-  if (objective == Objective::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
+  if (objective == Trainer::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
   keys.pass_over("chat_template_kwargs");
   Entry cause = keys.take("tokens");
   std::vector<std::string> tokens = texts_of(cause);
@@ -36,8 +36,8 @@ void translate_tokenizer(Keys& keys, Objective objective, Translation& out) {
 }
 
 // axolotl reads `shards` for SFT alone, and `shards_idx` only beside it.
-void read_shard(Keys& entry, Objective objective, OrderedJson& rows) {
-  const Entry shards = objective == Objective::kSft ? entry.take("shards") : std::nullopt;
+void read_shard(Keys& entry, Trainer objective, OrderedJson& rows) {
+  const Entry shards = objective == Trainer::kSft ? entry.take("shards") : std::nullopt;
   if (const int64_t count = shards ? read_as(integer(0), *shards) : 0; count > 0)
     rows["shard"] = {{"index", entry.take_or("shards_idx", integer(0, count - 1), int64_t{0})},
                      {"count", count}};
@@ -56,16 +56,16 @@ bool has_splits(const Keys& entry) {
   return std::filesystem::is_directory(name, absent) || !names_files;
 }
 
-OrderedJson read_datasets(Keys& keys, const Value& list, Objective objective, AxolotlTemplates& templates) {
+OrderedJson read_datasets(Keys& keys, const Value& list, Trainer objective, AxolotlTemplates& templates) {
   OrderedJson sources = OrderedJson::array();
   for (const Value& item : items_of(list)) {
     Keys entry = keys.inside(item);
     templates.read_entry(entry);
-    OrderedJson rows = objective == Objective::kDpo ? axolotl_dpo_rows(entry) : axolotl_sft_rows(entry);
+    OrderedJson rows = objective == Trainer::kDpo ? axolotl_dpo_rows(entry) : axolotl_sft_rows(entry);
     read_shard(entry, objective, rows);
     // Our own default for evaluation would prefer `validation`.
-    if (list.key() == "test_datasets" && objective == Objective::kSft &&
-        !entry.peek("split train_on_split") && has_splits(entry))
+    if (list.key() == "test_datasets" && objective == Trainer::kSft && !entry.peek("split train_on_split") &&
+        has_splits(entry))
       rows["split"] = "test";
     for (const OrderedJson& source : dataset_sources(entry, rows)) sources.push_back(source);
     entry.pass_over("ds_type trust_remote_code strict temperature");
@@ -98,18 +98,18 @@ void translate_long_rows(Keys& keys, const OrderedJson& sources, Translation& ou
 }
 
 // Its DPO always shuffles, and several data sets are shuffled together before they are read in order.
-void translate_order(Keys& keys, Objective objective, const Entry& train, Translation& out) {
+void translate_order(Keys& keys, Trainer objective, const Entry& train, Translation& out) {
   const Entry in_order = keys.take_if_on("curriculum_sampling");
   if (!in_order) return;
   const bool is_merged = train && items_of(*train).size() > 1 && !keys.peek_null("shuffle_merged_datasets") &&
                          keys.flag("shuffle_merged_datasets", true);
-  if (objective == Objective::kDpo || is_merged) return keys.pass_over(in_order);
+  if (objective == Trainer::kDpo || is_merged) return keys.pass_over(in_order);
   out.set("data.shuffle", false, *in_order);
 }
 
 }  // namespace
 
-bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out) {
+bool translate_axolotl_data(Keys& keys, Trainer objective, Translation& out) {
   translate_tokenizer(keys, objective, out);
   AxolotlTemplates templates(keys, out);
   const Entry train = keys.take("datasets");
@@ -127,11 +127,11 @@ bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out) {
   translate_long_rows(keys, sources, out);
   // A type reads its own fields and no others. data.ignore spares those that `columns` or `compose` names.
   out.set_default("data.ignore",
-                  objective == Objective::kDpo
+                  objective == Trainer::kDpo
                       ? OrderedJson::array({"*", "system"})
                       : OrderedJson::array({"*", "documents", "functions", "chat_template_kwargs"}));
 
-  if (const Entry inputs = keys.take_if_on("train_on_inputs"); inputs && objective == Objective::kSft) {
+  if (const Entry inputs = keys.take_if_on("train_on_inputs"); inputs && objective == Trainer::kSft) {
     out.set("data.train_on", "messages", *inputs);
   } else {
     keys.pass_over(inputs);

@@ -5,6 +5,6 @@
 namespace peftrun::config {
 
 // The data and tokenizer sections. Returns whether there is evaluation data.
-bool translate_axolotl_data(Keys& keys, Objective objective, Translation& out);
+bool translate_axolotl_data(Keys& keys, Trainer objective, Translation& out);
 
 }  // namespace peftrun::config

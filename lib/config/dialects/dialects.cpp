@@ -13,8 +13,10 @@ bool is_foreign(const Node& root, std::span<const std::string> overrides) {
 }
 
 Translation translate(const Node& root, const std::filesystem::path& file,
-                      std::optional<Objective> objective) {
-  return root.find("base_model") != nullptr ? translate_axolotl(root) : translate_trl(root, file, objective);
+                      const std::optional<std::string>& objective) {
+  if (root.find("base_model") != nullptr) return translate_axolotl(root);
+  if (!objective) return translate_trl(root, file, std::nullopt);
+  return translate_trl(root, file, objective == "dpo" ? Trainer::kDpo : Trainer::kSft);
 }
 
 }  // namespace peftrun::config

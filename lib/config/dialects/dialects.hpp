@@ -14,11 +14,11 @@ bool is_foreign(const Node& root, std::span<const std::string> overrides);
 // TRL leaves the choice between SFT and DPO to the script that is run. So without an `objective` the file's
 // keys decide, or else its name. Throws InputError.
 Translation translate(const Node& root, const std::filesystem::path& file,
-                      std::optional<Objective> objective);
+                      const std::optional<std::string>& objective);
 
 // The two halves of translate(). The alignment handbook's recipes count as TRL's.
 Translation translate_axolotl(const Node& root);
 Translation translate_trl(const Node& root, const std::filesystem::path& file,
-                          std::optional<Objective> objective);
+                          std::optional<Trainer> objective);
 
 }  // namespace peftrun::config

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "config/types.hpp"
+#include "config/types/types.hpp"
 
 // Reads another tool's file so that no key goes unanswered: each is translated, listed as unused, or refused.
 // A list of names is text with spaces between them, and a name that ends in `*` is a prefix.

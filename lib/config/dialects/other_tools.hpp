@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "config/yaml_tree.hpp"
+#include "config/yaml/yaml_tree.hpp"
 
 namespace peftrun::config {
 

@@ -1,6 +1,6 @@
 #include "config/dialects/translation.hpp"
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun::config {

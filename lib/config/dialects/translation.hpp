@@ -9,6 +9,9 @@
 
 namespace peftrun::config {
 
+// The trainers of TRL, which axolotl runs too, whose files can be read.
+enum class Trainer { kSft, kDpo };
+
 // Values by dotted key, before the settings table reads them.
 using Given = std::map<std::string, Node, std::less<>>;
 

@@ -17,7 +17,7 @@ constexpr std::string_view kDpoKeys =
 constexpr std::string_view kSftKeys =
     "packing* dataset_text_field text_column max_seq_length completion_only_loss assistant_only_loss";
 
-constexpr std::string_view kUnused =
+constexpr std::string_view kUnusedByTrl =
     "env config use_flash_attention_2 model_code_revision bnb_4bit_quant_storage pad_token padding_value "
     "label_pad_token_id padding_free eval_packing shuffle_dataset preprocessing_num_workers "
     "dataset_batch_size ignore_bias_buffers precompute_ref_* ref_model_mixup_alpha ref_model_sync_steps "
@@ -27,7 +27,7 @@ constexpr std::string_view kUnused =
     "max_prompt_length max_completion_length max_target_length num_of_sequences chars_per_token "
     "gradient_checkpointing_use_reentrant";
 
-constexpr Lacking kLacking{
+constexpr Lacking kTrlLacking{
     "lora_task_type=CAUSAL_LM base_model_revision=main truncation_mode=keep_start truncation_side=right "
     "packing packing_strategy=bfd|ffd loss_weights=1 f_divergence_type=reverse_kl ld_alpha=1 rpo_alpha "
     "use_weighting sync_ref_model reference_free disable_dropout=true is_encoder_decoder tools "
@@ -47,7 +47,7 @@ std::string words_of(const std::filesystem::path& file) {
 }
 
 struct Choice {
-  Objective objective{};
+  Trainer objective{};
   std::string reason;
 };
 
@@ -55,7 +55,7 @@ Choice choose_objective(const Keys& keys, const std::filesystem::path& file) {
   const std::string words = words_of(file);
   const auto because_of = [](const Value& key) { return "it has " + key.key(); };
   if (const Entry key = keys.peek(kSftKeys); key && !keys.peek(kDpoKeys))
-    return {Objective::kSft, because_of(*key)};
+    return {Trainer::kSft, because_of(*key)};
   // These trainers' files can have exactly the keys of DPO's or SFT's.
   for (const char* other : {"orpo", "kto", "cpo", "simpo", "grpo", "reward"}) {
     if (!is_listed(other, words) || is_listed("dpo", words) || is_listed("sft", words)) continue;
@@ -65,20 +65,17 @@ Choice choose_objective(const Keys& keys, const std::filesystem::path& file) {
         file.string(), other);
   }
   if (const Entry loss = keys.peek("loss_type"))
-    return {is_listed(loss->node().text, "nll chunked_nll dft") ? Objective::kSft : Objective::kDpo,
+    return {is_listed(loss->node().text, "nll chunked_nll dft") ? Trainer::kSft : Trainer::kDpo,
             "of its loss_type"};
-  if (const Entry key = keys.peek(kDpoKeys)) return {Objective::kDpo, because_of(*key)};
-  if (is_listed("dpo", words)) return {Objective::kDpo, "of its name"};
-  return {Objective::kSft, "it has no key of DPO's"};
+  if (const Entry key = keys.peek(kDpoKeys)) return {Trainer::kDpo, because_of(*key)};
+  if (is_listed("dpo", words)) return {Trainer::kDpo, "of its name"};
+  return {Trainer::kSft, "it has no key of DPO's"};
 }
 
 class TrlFile {
  public:
-  TrlFile(Keys& keys, Objective objective, Translation& out)
-      : keys_(keys),
-        out_(out),
-        is_dpo_(objective == Objective::kDpo),
-        has_mixer_(keys.peek("dataset_mixer")) {}
+  TrlFile(Keys& keys, Trainer objective, Translation& out)
+      : keys_(keys), out_(out), is_dpo_(objective == Trainer::kDpo), has_mixer_(keys.peek("dataset_mixer")) {}
 
   void translate() {
     set_defaults();
@@ -89,8 +86,8 @@ class TrlFile {
     is_dpo_ ? read_dpo() : read_sft();
     read_training();
     pass_over_trainer_keys(keys_, out_);
-    keys_.pass_over(kUnused);
-    keys_.finish({kLacking, kTrainerLacking, kBestModel, kTargetParameters});
+    keys_.pass_over(kUnusedByTrl);
+    keys_.finish({kTrlLacking, kTrainerLacking, kBestModel, kTargetParameters});
   }
 
  private:
@@ -285,14 +282,14 @@ class TrlFile {
 }  // namespace
 
 Translation translate_trl(const Node& root, const std::filesystem::path& file,
-                          std::optional<Objective> objective) {
+                          std::optional<Trainer> objective) {
   Translation out;
   Keys keys(root, out.unused);
   const Choice choice = objective ? Choice{*objective, "of train.objective"} : choose_objective(keys, file);
   out.title = fmt::format(
       "{} for {}, because {}",
       keys.peek("dataset_mixer dataset_mixture") ? "an alignment-handbook recipe" : "a TRL config",
-      choice.objective == Objective::kDpo ? "DPO" : "SFT", choice.reason);
+      choice.objective == Trainer::kDpo ? "DPO" : "SFT", choice.reason);
   if (!keys.flag("use_peft")) {
     throw InputError(
         "{}: without `use_peft: true` it asks to train every weight, and peftrun trains adapters; add that",

@@ -6,7 +6,7 @@
 
 #include <cstdlib>
 
-#include "core/log.hpp"
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "device/allocator_options.hpp"
 

@@ -1,7 +1,7 @@
 // Attributes, items and slices.
 #include <algorithm>
 
-#include "text/jinja/builtins.hpp"
+#include "text/jinja/builtins/builtins.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/strings.hpp"
 

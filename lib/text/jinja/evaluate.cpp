@@ -4,8 +4,6 @@
 
 namespace peftrun::jinja {
 
-using Kind = Expression::Kind;
-
 Value Renderer::paid(Value value) {
   spend(value.breadth());
   return value;
@@ -22,45 +20,45 @@ Value Renderer::evaluate(const Expression& expression, const Scope& scope) {
 Value Renderer::evaluate_kind(const Expression& expression, const Scope& scope) {
   const auto operand = [&](size_t index) { return evaluate(expression.operands[index], scope); };
   switch (expression.kind) {
-    case Kind::kLiteral:
+    case Expression::Kind::kLiteral:
       return expression.value.borrowed();
-    case Kind::kName:
+    case Expression::Kind::kName:
       if (const Value* value = scope.find(expression.value.str())) return *value;
       if (const Builtin function = find_function(expression.value.str())) return Value::function({function});
       return Value::undefined(expression.value.borrowed());
-    case Kind::kList:
-    case Kind::kTuple:
-    case Kind::kDict:
+    case Expression::Kind::kList:
+    case Expression::Kind::kTuple:
+    case Expression::Kind::kDict:
       return evaluate_collection(expression, scope);
-    case Kind::kAttribute:
+    case Expression::Kind::kAttribute:
       return get_attribute(operand(0), expression.value.borrowed());
-    case Kind::kItem:
-    case Kind::kSlice: {
+    case Expression::Kind::kItem:
+    case Expression::Kind::kSlice: {
       const Value object = operand(0);
       if (object.if_text() != nullptr) spend(object.breadth());
-      if (expression.kind == Kind::kItem) return get_item(object, operand(1));
+      if (expression.kind == Expression::Kind::kItem) return get_item(object, operand(1));
       return paid(get_slice(object, operand(1), operand(2), operand(3)));
     }
-    case Kind::kCall:
+    case Expression::Kind::kCall:
       return evaluate_call(expression, scope, {});
-    case Kind::kFilter:
+    case Expression::Kind::kFilter:
       if (expression.builtin == nullptr)
         reject_unknown(expression.is_test ? "test" : "filter", expression.value.str());
       return gather_arguments(expression, operand(0), scope).run(expression.builtin);
-    case Kind::kNot:
+    case Expression::Kind::kNot:
       return !operand(0).is_true();
-    case Kind::kAnd:
-    case Kind::kOr: {
+    case Expression::Kind::kAnd:
+    case Expression::Kind::kOr: {
       const Value left = operand(0);
-      return left.is_true() == (expression.kind == Kind::kOr) ? left : operand(1);
+      return left.is_true() == (expression.kind == Expression::Kind::kOr) ? left : operand(1);
     }
-    case Kind::kArithmetic: {
+    case Expression::Kind::kArithmetic: {
       const Value left = operand(0);
       return paid(apply(expression.operators[0], left, operand(1)));
     }
-    case Kind::kComparison:
+    case Expression::Kind::kComparison:
       return evaluate_comparison(expression, scope);
-    case Kind::kConditional:
+    case Expression::Kind::kConditional:
       if (operand(1).is_true()) return operand(0);
       return expression.operands.size() > 2 ? operand(2) : Value();
   }
@@ -72,8 +70,9 @@ Value Renderer::evaluate_collection(const Expression& expression, const Scope& s
   items.reserve(expression.operands.size());
   const Held held(bytes_of(items));
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
-  if (expression.kind != Kind::kDict)
-    return Value::list(std::move(items), expression.kind == Kind::kList ? ListKind::kList : ListKind::kTuple);
+  if (expression.kind != Expression::Kind::kDict)
+    return Value::list(std::move(items),
+                       expression.kind == Expression::Kind::kList ? ListKind::kList : ListKind::kTuple);
   Entries entries;
   for (size_t i = 0; i < items.size(); i += 2) put(entries, items[i], items[i + 1]);
   return Value::dict(std::move(entries));
@@ -93,7 +92,7 @@ Value Renderer::evaluate_call(const Expression& expression, const Scope& scope, 
   const Expression& named = expression.operands[0];
   const Value callee = evaluate(named, scope);
   const Function* function = callee.if_function();
-  if (function == nullptr && callee.is_undefined() && named.kind == Kind::kAttribute)
+  if (function == nullptr && callee.is_undefined() && named.kind == Expression::Kind::kAttribute)
     throw Fault("the method '{}' is not supported, or not for this value", named.value.str());
   if (function == nullptr) callee.reject("a function or a macro");
   Call call = gather_arguments(expression, function->self, scope);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/jinja/builtins.hpp"
+#include "text/jinja/builtins/builtins.hpp"
 
 namespace peftrun::jinja {
 namespace {

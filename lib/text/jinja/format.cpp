@@ -8,7 +8,6 @@
 namespace peftrun::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 MarkedText apply_specification(const Value& value, std::string_view specification) {
@@ -16,7 +15,7 @@ MarkedText apply_specification(const Value& value, std::string_view specificatio
   constexpr int kMostDigits = 4;  // Of a width or a precision.
   int digits = 0;
   for (const char letter : specification) {
-    digits = kDigits.find(letter) == kNowhere ? 0 : digits + 1;
+    digits = kDigits.find(letter) == std::string_view::npos ? 0 : digits + 1;
     if (digits > kMostDigits) throw Fault("the format '{}' is too wide", specification);
   }
   const std::string pattern = fmt::format("{{:{}}}", specification);
@@ -30,7 +29,7 @@ MarkedText apply_specification(const Value& value, std::string_view specificatio
     if (specification.ends_with('c')) throw fmt::format_error("c");
     if (!value.is_number()) return value.text().respelled(formatted(value.str()));
     const bool as_float =
-        value.is_float() || std::string_view("eEfFgG").find(specification.back()) != kNowhere;
+        value.is_float() || std::string_view("eEfFgG").find(specification.back()) != std::string_view::npos;
     return MarkedText(as_float ? formatted(value.number()) : formatted(value.integer()));
   } catch (const fmt::format_error&) {
     throw Fault("the format '{}' is not supported for {}", specification, value.type_name());
@@ -40,7 +39,9 @@ MarkedText apply_specification(const Value& value, std::string_view specificatio
 // `options` are the flags, width and precision between the % and the `type`.
 MarkedText apply_percent(const MarkedText& pattern, const Value& value, std::string_view options, char type) {
   const size_t flags_end = std::min(options.find_first_not_of("-+ #0"), options.size());
-  const auto has = [&](char flag) { return options.substr(0, flags_end).find(flag) != kNowhere; };
+  const auto has = [&](char flag) {
+    return options.substr(0, flags_end).find(flag) != std::string_view::npos;
+  };
   const std::string_view size = options.substr(flags_end);
   if (type == 's' || type == 'r') {
     const Value string = escaped_for(pattern, type == 's' ? soft_text(value) : to_repr(value));
@@ -66,18 +67,19 @@ MarkedText percent_format(const MarkedText& pattern, const Value& arguments) {
   MarkedText out;
   size_t used = 0;
   size_t done = 0;
-  for (size_t at = source.find('%'); at != kNowhere; at = source.find('%', done)) {
+  for (size_t at = source.find('%'); at != std::string_view::npos; at = source.find('%', done)) {
     out.append(pattern.part(done, at++));
     const Value* value = nullptr;
-    const size_t close = source.substr(at).starts_with('(') ? source.find(')', at) : kNowhere;
-    if (close != kNowhere) {
+    const size_t close = source.substr(at).starts_with('(') ? source.find(')', at) : std::string_view::npos;
+    if (close != std::string_view::npos) {
       const Value key = std::string(source.substr(at + 1, close - at - 1));
       value = find(arguments.entries(), key);
       if (value == nullptr) throw Fault("the format needs the key '{}'", key.str());
       at = close + 1;
     }
     const size_t type = source.find_first_not_of("-+ #.0123456789", at);
-    if (type == kNowhere || std::string_view("%srdixXoeEfFgG").find(source[type]) == kNowhere)
+    if (type == std::string_view::npos ||
+        std::string_view("%srdixXoeEfFgG").find(source[type]) == std::string_view::npos)
       throw Fault("the format has a % that is incomplete or not supported");
     done = type + 1;
     if (source[type] == '%') {
@@ -99,13 +101,15 @@ MarkedText brace_format(const MarkedText& pattern, const Values& positional, con
   MarkedText out;
   size_t used = 0;
   size_t done = 0;
-  for (size_t at = source.find_first_of("{}"); at != kNowhere; at = source.find_first_of("{}", done)) {
+  for (size_t at = source.find_first_of("{}"); at != std::string_view::npos;
+       at = source.find_first_of("{}", done)) {
     const bool is_doubled = at + 1 < source.size() && source[at + 1] == source[at];
     out.append(pattern.part(done, is_doubled ? at + 1 : at));
     done = at + 2;
     if (is_doubled) continue;
     const size_t close = source.find('}', at);
-    if (close == kNowhere || close == at) throw Fault("the format has a single '{}'", source[at]);
+    if (close == std::string_view::npos || close == at)
+      throw Fault("the format has a single '{}'", source[at]);
     done = close + 1;
     const std::string_view field = source.substr(at + 1, close - at - 1);
     const size_t colon = std::min(field.find(':'), field.size());
@@ -114,7 +118,7 @@ MarkedText brace_format(const MarkedText& pattern, const Values& positional, con
     const bool as_text = name.ends_with("!s");
     if (as_repr || as_text) name.resize(name.size() - 2);
     const Value* value = find(named, name);
-    if (name.size() < 4 && name.find_first_not_of(kDigits) == kNowhere) {
+    if (name.size() < 4 && name.find_first_not_of(kDigits) == std::string_view::npos) {
       const size_t index = name.empty() ? used++ : std::stoul(name);
       if (index < positional.size()) value = &positional[index];
     }

@@ -11,7 +11,6 @@ namespace peftrun::jinja {
 namespace {
 
 using Kind = Token::Kind;
-constexpr size_t kNowhere = std::string_view::npos;
 
 std::string with_plain_line_ends(std::string_view source) {
   std::string plain;
@@ -106,16 +105,16 @@ class Lexer {
   }
 
   size_t find_tag(size_t from) const {
-    for (size_t at = source_.find('{', from); at != kNowhere; at = source_.find('{', at + 1)) {
+    for (size_t at = source_.find('{', from); at != std::string_view::npos; at = source_.find('{', at + 1)) {
       if (source_.substr(at + 1, 1).find_first_of("{%#") == 0) return at;
     }
-    return kNowhere;
+    return std::string_view::npos;
   }
 
   void skip_comment() {
     const size_t body = at_ + start_size(at_);
     size_t end = source_.find("#}", body);
-    if (end == kNowhere) throw Fault("the comment has no end");
+    if (end == std::string_view::npos) throw Fault("the comment has no end");
     if (end > body && end_size(end - 1, "#}") > 0) --end;
     skip(end + end_size(end, "#}") - at_);
   }
@@ -125,8 +124,9 @@ class Lexer {
     const bool keeps_line_end = tag.ends_with("%}\n") && !tag.ends_with("-%}\n");
     skip(tag.size() - (keeps_line_end ? 1 : 0));
     size_t end = source_.find("{%", at_);
-    while (end != kNowhere && bare_tag_size(end, "endraw") == 0) end = source_.find("{%", end + 2);
-    if (end == kNowhere) throw Fault("'raw' has no 'endraw'");
+    while (end != std::string_view::npos && bare_tag_size(end, "endraw") == 0)
+      end = source_.find("{%", end + 2);
+    if (end == std::string_view::npos) throw Fault("'raw' has no 'endraw'");
     read_text(end);
     skip(bare_tag_size(at_, "endraw"));
   }
@@ -145,7 +145,7 @@ class Lexer {
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
       if (rest().starts_with(symbol)) return add(Kind::kSymbol, 2);
     }
-    if (std::string_view("+-*/%~[](){}<>=.:|,").find(peek()) == kNowhere)
+    if (std::string_view("+-*/%~[](){}<>=.:|,").find(peek()) == std::string_view::npos)
       throw Fault("'{}' cannot stand in a tag", rest().substr(0, text::character_at(source_, at_).size));
     if (peek() == '{') ++open_braces_;
     if (peek() == '}' && open_braces_ > 0) --open_braces_;
@@ -200,7 +200,7 @@ class Lexer {
     constexpr std::string_view kMeanings = "\n\t\r\\'\"\a\b\f\v";
     if (escape.empty()) return 0;
     if (escape[0] == '\n') return 1;
-    if (const size_t known = kLetters.find(escape[0]); known != kNowhere) {
+    if (const size_t known = kLetters.find(escape[0]); known != std::string_view::npos) {
       content += kMeanings[known];
       return 1;
     }

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "text/jinja/builtins.hpp"
+#include "text/jinja/builtins/builtins.hpp"
 #include "text/jinja/syntax.hpp"
 
 namespace peftrun::jinja {

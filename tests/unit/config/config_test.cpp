@@ -4,6 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "config/load.hpp"
+#include "config/objectives/dpo.hpp"
+#include "config/sections/adapter.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/output.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "config/sections/train.hpp"
 #include "config/settings.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
@@ -152,26 +160,30 @@ output:
 
 TEST_CASE("every setting reaches its field, typed by the schema") {
   const Config c = load(kEverything);
-  CHECK((c.model.path == "a: b" && c.model.revision == "1.0" && !c.model.double_quant));
-  CHECK((c.model.quantization == Quantization::kNone && c.model.dtype == Precision::kBFloat16));
-  CHECK((c.tokenizer.path == "null" && c.adapter.init_from == "#é" && c.output.dir == "no"));
-  CHECK((c.adapter.type == AdapterType::kDora && c.adapter.rank == 8 && c.adapter.alpha == 12.5));
-  CHECK((c.adapter.dropout == 0.1 && c.adapter.rslora && c.adapter.targets.regex == R"(.*\.(q|v)_proj)"));
-  REQUIRE(c.data.train.size() == 3);
-  CHECK((!c.data.train[0].format && !c.data.train[0].columns && c.data.train[2].columns == Columns{}));
-  CHECK((c.data.train[1].format == RowFormat::kText && c.data.train[1].columns == Columns{{"text", "body"}}));
-  CHECK((c.data.eval.share == 0.05 && c.data.format == RowFormat::kCompletion && !c.data.shuffle));
-  CHECK((c.data.train_on == TrainOn::kAll && c.data.max_length == 512 && c.data.too_long == TooLong::kDrop));
-  CHECK((c.train.batch_tokens == 10000 && c.train.micro_batch_tokens == 1000 && c.train.max_steps == 7));
-  CHECK((c.train.gradient_checkpointing == false && c.train.epochs == 2.5 && c.train.learning_rate == 3e-5));
-  CHECK((c.train.schedule == Schedule::kLinear && c.train.warmup.is_share && c.train.warmup.amount == 0.07));
-  CHECK((c.train.weight_decay == 0.01 && c.train.adam_betas == std::array{0.8, 0.95}));
-  CHECK((c.train.adam_epsilon == 1e-6 && c.train.max_grad_norm == 0 && c.train.loraplus_ratio == 16));
-  CHECK((c.train.eval_every->unit == Interval::Unit::kEpochs && c.train.eval_every->amount == 0.25));
-  CHECK(c.train.seed == 9007199254740993U);
-  CHECK((c.distributed.device == DeviceChoice::kCpu && c.distributed.shard_over.ranks == 4));
-  CHECK((c.distributed.offload == Offload::kBoth && c.distributed.kernels == KernelChoice::kReference));
-  CHECK(c.distributed.timeout_seconds == 5400);
+  CHECK((c.model->path == "a: b" && c.model->revision == "1.0" && !c.model->double_quant));
+  CHECK((c.model->quantization == Quantization::kNone && c.model->dtype == Precision::kBFloat16));
+  CHECK((c.tokenizer->path == "null" && c.adapter->init_from == "#é" && c.output->dir == "no"));
+  CHECK((c.adapter->type == AdapterType::kDora && c.adapter->rank == 8 && c.adapter->alpha == 12.5));
+  CHECK((c.adapter->dropout == 0.1 && c.adapter->rslora && c.adapter->targets.regex == R"(.*\.(q|v)_proj)"));
+  REQUIRE(c.data->train.size() == 3);
+  CHECK((!c.data->train[0].format && !c.data->train[0].columns && c.data->train[2].columns == Columns{}));
+  CHECK(
+      (c.data->train[1].format == RowFormat::kText && c.data->train[1].columns == Columns{{"text", "body"}}));
+  CHECK((c.data->eval.share == 0.05 && c.data->format == RowFormat::kCompletion && !c.data->shuffle));
+  CHECK(
+      (c.data->train_on == TrainOn::kAll && c.data->max_length == 512 && c.data->too_long == TooLong::kDrop));
+  CHECK((c.train->batch_tokens == 10000 && c.train->micro_batch_tokens == 1000 && c.train->max_steps == 7));
+  CHECK(
+      (c.train->gradient_checkpointing == false && c.train->epochs == 2.5 && c.train->learning_rate == 3e-5));
+  CHECK(
+      (c.train->schedule == Schedule::kLinear && c.train->warmup.is_share && c.train->warmup.amount == 0.07));
+  CHECK((c.train->weight_decay == 0.01 && c.train->adam_betas == std::array{0.8, 0.95}));
+  CHECK((c.train->adam_epsilon == 1e-6 && c.train->max_grad_norm == 0 && c.train->loraplus_ratio == 16));
+  CHECK((c.train->eval_every->unit == Interval::Unit::kEpochs && c.train->eval_every->amount == 0.25));
+  CHECK(c.train->seed == 9007199254740993U);
+  CHECK((c.distributed->device == DeviceChoice::kCpu && c.distributed->shard_over.ranks == 4));
+  CHECK((c.distributed->offload == Offload::kBoth && c.distributed->kernels == KernelChoice::kReference));
+  CHECK(c.distributed->timeout_seconds == 5400);
 }
 
 TEST_CASE("a printed config loads back the same") {
@@ -189,25 +201,25 @@ TEST_CASE("overrides apply in order, and an empty value unsets") {
   const Config config = load(kEverything, {"train.epochs=3", "train.epochs=4",
                                            "train.batch_tokens=", "distributed=", "data.columns.prompt=q=1",
                                            "adapter={rank: 2}", "train.seed="});
-  CHECK((config.train.epochs == 4 && !config.train.batch_tokens && config.train.seed == 42));
-  CHECK(config.data.columns == Columns{{"prompt", "q=1"}, {"completion", "the answer"}});
-  CHECK((config.adapter.rank == 2 && config.adapter.alpha == 12.5 &&
-         config.distributed.timeout_seconds == 600));
-  CHECK(describe_key(config, "train.epochs") == "the command line: train.epochs");
-  CHECK(describe_key(config, "train.seed") == "train.seed");
-  CHECK_THAT(describe_key(config, "data.eval"), EndsWith("job.yaml:8: data.eval"));
-  CHECK(load(minimal("train:\n  epochs:\n  seed: ~\nadapter:\n")).train.epochs == 1);
+  CHECK((config.train->epochs == 4 && !config.train->batch_tokens && config.train->seed == 42));
+  CHECK(config.data->columns == Columns{{"prompt", "q=1"}, {"completion", "the answer"}});
+  CHECK((config.adapter->rank == 2 && config.adapter->alpha == 12.5 &&
+         config.distributed->timeout_seconds == 600));
+  CHECK(describe_key(config.origins, "train.epochs") == "the command line: train.epochs");
+  CHECK(describe_key(config.origins, "train.seed") == "train.seed");
+  CHECK_THAT(describe_key(config.origins, "data.eval"), EndsWith("job.yaml:8: data.eval"));
+  CHECK(load(minimal("train:\n  epochs:\n  seed: ~\nadapter:\n")).train->epochs == 1);
 }
 
 TEST_CASE("values with several forms") {
-  CHECK(with({"data.eval=5%"}).data.eval.share == 0.05);
-  CHECK(with({"data.eval=1"}).data.eval.count == 1);
-  CHECK(with({"data.eval=e.jsonl"}).data.eval.sources.at(0).path == "e.jsonl");
-  CHECK(with({"train.eval_every=15m"}).train.eval_every->amount == 900);
-  CHECK_FALSE(with({"train.warmup=10"}).train.warmup.is_share);
-  CHECK(with({"adapter.targets=[q_proj, v_proj]"}).adapter.targets.names == Strings{"q_proj", "v_proj"});
+  CHECK(with({"data.eval=5%"}).data->eval.share == 0.05);
+  CHECK(with({"data.eval=1"}).data->eval.count == 1);
+  CHECK(with({"data.eval=e.jsonl"}).data->eval.sources.at(0).path == "e.jsonl");
+  CHECK(with({"train.eval_every=15m"}).train->eval_every->amount == 900);
+  CHECK_FALSE(with({"train.warmup=10"}).train->warmup.is_share);
+  CHECK(with({"adapter.targets=[q_proj, v_proj]"}).adapter->targets.names == Strings{"q_proj", "v_proj"});
   if (const auto home = environment_variable("HOME"))
-    CHECK(with({"output.dir=~/out"}).output.dir == *home + "/out");
+    CHECK(with({"output.dir=~/out"}).output->dir == *home + "/out");
 }
 
 TEST_CASE("a source's keys are printed as they are read") {
@@ -229,8 +241,8 @@ TEST_CASE("YAML as people save it") {
 
   const Config merged =
       load("model: {path: m}\ndata:\n  train: &a {path: t, format: text}\n  eval: {path: e, <<: *a}\n");
-  CHECK(
-      (merged.data.eval.sources.at(0).path == "e" && merged.data.eval.sources[0].format == RowFormat::kText));
+  CHECK((merged.data->eval.sources.at(0).path == "e" &&
+         merged.data->eval.sources[0].format == RowFormat::kText));
 }
 
 TEST_CASE("a bad file gives its line and the cause") {
@@ -319,9 +331,9 @@ TEST_CASE("a bad value gives the key and what is allowed") {
 
 TEST_CASE("DPO has its own learning rate, and refuses settings that it cannot honour") {
   const std::string dpo = "train.objective=dpo";
-  CHECK(with({dpo}).train.learning_rate == 5e-6);
-  CHECK(with({"train.learning_rate=auto", dpo}).train.learning_rate == 5e-6);
-  CHECK(with({dpo, "train.learning_rate=2e-4"}).train.learning_rate == 2e-4);
+  CHECK(with({dpo}).train->learning_rate == 5e-6);
+  CHECK(with({"train.learning_rate=auto", dpo}).train->learning_rate == 5e-6);
+  CHECK(with({dpo, "train.learning_rate=2e-4"}).train->learning_rate == 2e-4);
   CHECK_THAT(error_of(minimal(), {dpo, "dpo.label_smoothing=0.5"}), ContainsSubstring("less than 0.5"));
   CHECK_THAT(error_of(minimal(), {dpo, "dpo.label_smoothing=0.1", "dpo.loss=ipo"}),
              ContainsSubstring("dpo.label_smoothing: only the sigmoid loss"));
@@ -330,7 +342,7 @@ TEST_CASE("DPO has its own learning rate, and refuses settings that it cannot ho
 
 TEST_CASE("keep_best needs evaluation data") {
   CHECK_THAT(error_of(minimal(), {"output.keep_best=true"}), ContainsSubstring("set data.eval"));
-  CHECK(with({"output.keep_best=true", "data.eval=5%"}).output.keep_best);
+  CHECK(with({"output.keep_best=true", "data.eval=5%"}).output->keep_best);
 }
 
 TEST_CASE("a value that asks for nothing is accepted") {

@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "config/load.hpp"
+#include "config/sections/train.hpp"
 #include "core/error.hpp"
 #include "core/scratch_folder.hpp"
 #include "core/strings.hpp"
@@ -19,23 +20,24 @@ constexpr const char* kMixer =
     "model_name_or_path: m\nuse_peft: true\ndataset_mixer: {a/b: 1.0, c/d: 0.25}\n";
 constexpr const char* kAxolotl = "base_model: m\nadapter: lora\ndatasets: [{path: d}]\n";
 
-Config load(const std::string& text, const Strings& overrides = {}, const std::string& name = "job.yaml") {
+Config load_foreign(const std::string& text, const Strings& overrides = {},
+                    const std::string& name = "job.yaml") {
   const ScratchFolder folder;
   return load_config(folder.write(name, text), overrides);
 }
 
 // Lines to add to a file, overrides, and either the settings that follow, as JSON members, or part of the
 // error.
-struct Case {
+struct Translated {
   std::string lines;
   std::string expected;
   Strings overrides;
 };
 
-void check_settings(const std::string& start, std::initializer_list<Case> cases) {
+void check_settings(const std::string& start, std::initializer_list<Translated> cases) {
   for (const auto& [lines, expected, overrides] : cases) {
     INFO(lines << " " << join(overrides));
-    const Config config = load(start + lines, overrides);
+    const Config config = load_foreign(start + lines, overrides);
     const Json settings = to_json(config);
     const Json members = Json::parse("{" + expected + "}");
     for (const auto& [key, value] : members.items()) {
@@ -44,16 +46,16 @@ void check_settings(const std::string& start, std::initializer_list<Case> cases)
       const Json& found = settings.at(key.substr(0, dot)).at(key.substr(dot + 1));
       CHECK(found.dump() == (found == value ? found : value).dump());
     }
-    CHECK(result_differences(settings, load(to_yaml(config))).empty());
+    CHECK(result_differences(settings, load_foreign(to_yaml(config))).empty());
   }
 }
 
-void check_errors(const std::string& start, std::initializer_list<Case> cases,
+void check_errors(const std::string& start, std::initializer_list<Translated> cases,
                   const std::string& name = "job.yaml") {
   for (const auto& [lines, expected, overrides] : cases) {
     std::string message = "no error";
     try {
-      load(start + lines, overrides, name);
+      load_foreign(start + lines, overrides, name);
     } catch (const InputError& error) {
       message = error.what();
     }
@@ -128,10 +130,10 @@ TEST_CASE("TRL's keys become ours, in old and new spellings") {
 }
 
 TEST_CASE("a TRL file's objective follows an override, its keys, or its name") {
-  CHECK(load(kTrl).train.objective == Objective::kSft);
-  CHECK(load(kTrl, {}, "my_dpo.yaml").train.objective == Objective::kDpo);
-  CHECK(load(std::string(kTrl) + "packing: true", {}, "before_dpo.yaml").train.objective == Objective::kSft);
-  CHECK(load(kTrl, {"train.objective=dpo"}).train.learning_rate == 1e-6);
+  CHECK(load_foreign(kTrl).train->objective == "sft");
+  CHECK(load_foreign(kTrl, {}, "my_dpo.yaml").train->objective == "dpo");
+  CHECK(load_foreign(std::string(kTrl) + "packing: true", {}, "before_dpo.yaml").train->objective == "sft");
+  CHECK(load_foreign(kTrl, {"train.objective=dpo"}).train->learning_rate == 1e-6);
   check_errors(kTrl,
                {{"beta: 0.1", "it is for orpo training"}, {"beta: 0.1", "no error", {"train.objective=dpo"}}},
                "orpo.yaml");
@@ -262,7 +264,7 @@ TEST_CASE("the files of other tools are named as such") {
 
 TEST_CASE("a batch for each device becomes a global one") {
   const auto batch = [](const std::string& text, int64_t ranks, const Strings& overrides = {}) {
-    const TrainConfig train = with_batch_of(load(text, overrides), ranks).train;
+    const TrainConfig train = *with_batch_of(load_foreign(text, overrides), ranks).train;
     return train.batch_tokens ? fmt::format("{} tokens", *train.batch_tokens)
                               : std::to_string(train.batch_size);
   };
@@ -292,7 +294,7 @@ TEST_CASE("overrides in either spelling change another tool's file") {
                              {"data.train.path=e", "adapter.rank=2"}}});
   check_settings("use_peft: true\n",
                  {{"", R"("model.path": "m")", {"model_name_or_path=m", "data.train=d"}}});
-  CHECK_FALSE(load(kTrl).origins.contains("adapter.targets"));
+  CHECK_FALSE(load_foreign(kTrl).origins.contains("adapter.targets"));
 }
 
 TEST_CASE("keys of the machinery, and dropped ones, are listed once") {

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 
+#include "core/console/meter.hpp"
 #include "core/markup.hpp"
-#include "core/meter.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun {

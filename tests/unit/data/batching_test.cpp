@@ -3,10 +3,11 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <numeric>
 
+#include "config/sections/train.hpp"
 #include "core/random.hpp"
-#include "data/batch_plan.hpp"
-#include "data/packing.hpp"
-#include "data/shared_prompts.hpp"
+#include "data/batching/batch_plan.hpp"
+#include "data/batching/packing.hpp"
+#include "data/batching/shared_prompts.hpp"
 
 namespace peftrun {
 namespace {

@@ -7,9 +7,9 @@
 #include <sstream>
 #include <thread>
 
-#include "data/cache_eviction.hpp"
-#include "data/team.hpp"
-#include "data/token_file.hpp"
+#include "data/cache/cache_eviction.hpp"
+#include "data/cache/token_file.hpp"
+#include "data/cache/workers.hpp"
 #include "load_fixture.hpp"
 
 namespace peftrun {
@@ -78,7 +78,8 @@ struct Cached : Job {
         ThreadTeam team(table, rank);
         try {
           const LoadOptions options{1 + rank % 2, &team, folder.path() / caches.at(rank / 2)};
-          results[rank] = load_datasets(config, {}, limits, purpose, options).train.fingerprint();
+          results[rank] =
+              load_datasets(DataRequest::of(config), {}, limits, purpose, options).train.fingerprint();
         } catch (const Error& error) {
           results[rank] = error.what();
         }

@@ -20,7 +20,7 @@ struct CharacterJob : Job {
   // Like Llama's, the tokenizer adds BOS. Like Phi-3's, a marker <|assistant|> takes the white space after
   // it.
   explicit CharacterJob(const Strings& markers = {}) {
-    Json tokenizer = Json::parse(kTokenizer);
+    Json tokenizer = Json::parse(kTokenizerJson);
     Json& vocabulary = tokenizer["model"]["vocab"] = {{"<s>", 0}, {"</s>", 1}, {"\n", 2}};
     for (char letter = ' '; letter <= '~'; ++letter) vocabulary[std::string(1, letter)] = letter - ' ' + 3;
     tokenizer["model"]["merges"] = Json::array();

@@ -293,7 +293,7 @@ TEST_CASE_METHOD(Chat, "flags in a completion, in tagged templates and for parts
   CHECK_THAT(error(json("{'prompt': 'q', 'chosen': 'r', 'rejected': {'role': 'assistant', 'content': 'w', "
                         "'loss': false}}"),
                    {kDpo}),
-             ContainsSubstring("DPO scores each side's last answer"));
+             ContainsSubstring("a pair is scored by each side's last answer"));
 }
 
 TEST_CASE_METHOD(Chat, "what would vanish is refused, and the setting that the error names settles it") {

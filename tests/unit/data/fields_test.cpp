@@ -5,7 +5,7 @@
 
 #include "character_fixture.hpp"
 #include "data/prompts.hpp"
-#include "data/python_literal.hpp"
+#include "data/readers/python_literal.hpp"
 
 namespace peftrun {
 namespace {

@@ -7,12 +7,13 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "config/load.hpp"
+#include "config/sections/tokenizer.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/scratch_folder.hpp"
 #include "data/chat_setup.hpp"
 #include "data/load.hpp"
-#include "text/tokenizer_edits.hpp"
+#include "text/tokenizer/tokenizer_edits.hpp"
 
 namespace peftrun {
 
@@ -24,7 +25,7 @@ using Case = std::pair<std::string, std::string>;
 constexpr int32_t kSkip = kIgnoreLabel;
 
 // It adds BOS (0), and its EOS (1) is also its pad token.
-constexpr const char* kTokenizer = R"({
+constexpr const char* kTokenizerJson = R"({
   "added_tokens": [
     {"id": 0, "content": "<s>", "special": true, "normalized": false},
     {"id": 1, "content": "</s>", "special": true, "normalized": false}],
@@ -58,7 +59,7 @@ struct Job {
   bool has_tokenizer = true;
   bool prefers_chat = false;
   mutable TokenizerFileSet saved_files;  // What would go out with the adapter.
-  std::string tokenizer_json = kTokenizer;
+  std::string tokenizer_json = kTokenizerJson;
   std::string tokenizer_config = R"({"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"})";
 
   std::string file(const std::string& name, const std::string& rows) const {
@@ -77,9 +78,9 @@ struct Job {
     const Config config = write_job(rows, overrides);
     const LogCapture capture(folder.path() / "log");
     saved_files = read_tokenizer_files(folder.path());
-    const std::optional<ChatTemplate> chat =
-        load_chat_template(config, tokenizer, folder.path(), "2025-03-07", saved_files);
-    return load_datasets(config,
+    const std::optional<ChatTemplate> chat = load_chat_template(*config.tokenizer, config.origins, tokenizer,
+                                                                folder.path(), "2025-03-07", saved_files);
+    return load_datasets(DataRequest::of(config),
                          {has_tokenizer ? &tokenizer : nullptr, chat ? &*chat : nullptr, prefers_chat},
                          limits, purpose, {.threads = threads, .cache = cache});
   }

@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Job, "a pair is one row, and max_length holds for each of its s
   CHECK(load(rows, {dpo, "data.eval=1"}).eval[0].is_pair());
   CHECK_THAT(error(R"({"prompt": "a", "completion": "b"})", {dpo}), ContainsSubstring("'chosen' is missing"));
   CHECK_THAT(error(R"({"text": "a"})", {dpo, "data.format=text"}),
-             ContainsSubstring("DPO trains on preference"));
+             ContainsSubstring("this train.objective needs preference"));
 }
 
 TEST_CASE_METHOD(Job, "max_length follows the model's limit") {

@@ -6,13 +6,14 @@
 #include <tuple>
 
 #include "../draws.hpp"
+#include "config/sections/train.hpp"
 #include "core/scratch_folder.hpp"
-#include "data/batch_plan.hpp"
-#include "data/csv_records.hpp"
-#include "data/long_rows.hpp"
-#include "data/packing.hpp"
-#include "data/token_file.hpp"
-#include "data/token_record.hpp"
+#include "data/batching/batch_plan.hpp"
+#include "data/batching/packing.hpp"
+#include "data/cache/token_file.hpp"
+#include "data/cache/token_record.hpp"
+#include "data/formats/long_rows.hpp"
+#include "data/readers/csv_records.hpp"
 
 namespace peftrun {
 namespace {

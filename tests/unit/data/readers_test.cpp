@@ -6,9 +6,9 @@
 
 #include "core/error.hpp"
 #include "core/scratch_folder.hpp"
-#include "data/byte_stream.hpp"
-#include "data/data_file.hpp"
-#include "data/row.hpp"
+#include "data/formats/row.hpp"
+#include "data/readers/byte_stream.hpp"
+#include "data/readers/data_file.hpp"
 
 namespace peftrun {
 namespace {

@@ -2,9 +2,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <set>
 
-#include "data/data_file.hpp"
-#include "data/glob.hpp"
-#include "data/source_files.hpp"
+#include "data/readers/data_file.hpp"
+#include "data/sources/glob.hpp"
+#include "data/sources/source_files.hpp"
 #include "hub/hub.hpp"
 #include "load_fixture.hpp"
 

@@ -4,11 +4,12 @@
 #include <future>
 
 #include "adapter/change.hpp"
-#include "comm/cores.hpp"
-#include "comm/idle_clock.hpp"
-#include "comm/monitor.hpp"
-#include "comm/placement.hpp"
-#include "comm/watchdog.hpp"
+#include "comm/liveness/idle_clock.hpp"
+#include "comm/liveness/monitor.hpp"
+#include "comm/liveness/watchdog.hpp"
+#include "comm/placement/cores.hpp"
+#include "comm/placement/placement.hpp"
+#include "config/sections/train.hpp"
 #include "core/random.hpp"
 #include "core/scratch_folder.hpp"
 #include "core/units.hpp"

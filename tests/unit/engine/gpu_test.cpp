@@ -7,7 +7,7 @@
 #include <future>
 #include <map>
 
-#include "comm/gpu_watchdog.hpp"
+#include "comm/liveness/gpu_watchdog.hpp"
 #include "comm/nccl_remedy.hpp"
 #include "core/scratch_folder.hpp"
 #include "core/stopwatch.hpp"

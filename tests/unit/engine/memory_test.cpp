@@ -7,8 +7,10 @@
 #include <cstring>
 
 #include "../draws.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/train.hpp"
 #include "core/units.hpp"
-#include "data/shared_prompts.hpp"
+#include "data/batching/shared_prompts.hpp"
 #include "device/host_arena.hpp"
 #include "train/data_shape.hpp"
 
@@ -75,13 +77,13 @@ TEST_CASE("a short run is planned by all its steps, and an endless one by its la
   Datasets data;
   for (int64_t length = 2; length < 42; ++length) add_row(data.train, length);
   Config config;
-  config.data.shuffle = true;
-  config.train.batch_size = 2;
-  config.train.epochs = 3;
+  config.data->shuffle = true;
+  config.train->batch_size = 2;
+  config.train->epochs = 3;
   const Workload few = DataShape::of(data, config).train;
   CHECK((few.is_whole && few.steps.size() == 60));
 
-  config.train.epochs = 1e9;
+  config.train->epochs = 1e9;
   const Workload many = DataShape::of(data, config).train;
   CHECK(!many.is_whole);
   CHECK(std::ranges::any_of(many.steps, [](const std::vector<ExampleShape>& step) {

@@ -1,9 +1,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <string>
 
+#include "hub/http/retry.hpp"
+#include "hub/http/url.hpp"
 #include "hub/names.hpp"
-#include "hub/retry.hpp"
-#include "hub/url.hpp"
 
 namespace peftrun::hub {
 

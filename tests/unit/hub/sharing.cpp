@@ -11,11 +11,11 @@
 #include <thread>
 
 #include "core/stopwatch.hpp"
+#include "hub/http/proxy.hpp"
 #include "hub/hub.hpp"
-#include "hub/lock_owner.hpp"
+#include "hub/locks/lock_owner.hpp"
+#include "hub/locks/soft_lock.hpp"
 #include "hub/names.hpp"
-#include "hub/proxy.hpp"
-#include "hub/soft_lock.hpp"
 #include "hub/tree.hpp"
 
 namespace peftrun::hub {

@@ -5,7 +5,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <map>
 
-#include "comm/placement.hpp"
+#include "comm/placement/placement.hpp"
 #include "doctor/compare.hpp"
 #include "ops/weight_source.hpp"
 #include "tests/test_device.hpp"

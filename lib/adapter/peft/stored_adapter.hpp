@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapter/adapter_spec.hpp"
+#include "adapter/peft/peft_config.hpp"
+
+namespace peftrun {
+
+struct Problem {
+  enum class Severity {
+    kWarning,
+    kRepairable,  // An error in names or config alone.
+    kError,
+  };
+
+  Severity severity;
+  std::string message;  // The file, the fault, its likely cause and the remedy.
+  std::string tensor;   // Its name in the file, if the problem has one.
+
+  bool is_error() const { return severity != Severity::kWarning; }
+};
+
+// An adapter's folder, from PEFT or from peftrun, with all that is wrong with it. train, eval, merge and
+// inspect-adapter all read adapters through this.
+struct StoredAdapter {
+  fs::path folder;
+  fs::path weights_file;
+  std::optional<PeftConfig> config;  // Unset if it is missing or unreadable.
+  StoredTensors tensors;
+  AdapterSpec spec;  // Of the tensors that are sound, with the ranks and the type that they show.
+  std::map<std::pair<std::string, Role>, std::string> names;  // Each module's tensors' names in the file.
+  bool has_foreign_names = false;
+  bool has_fused_experts = false;
+  bool has_swapped_experts = false;  // Fused, in the order of PEFT before 0.19.
+  std::vector<Problem> problems;
+
+  // Reads every tensor once. It throws for no fault of the files: those become problems.
+  static StoredAdapter read(const fs::path& folder);
+
+  // Adds the problems that it has with this model, which needs no weights.
+  void check_fit(const ModelSpec& model);
+
+  // Throws InputError with the first error, and otherwise logs the warnings.
+  void require_sound() const;
+
+  bool is_sound() const;
+  void report(Problem::Severity severity, const std::string& tensor, const std::string& fault);
+  // `path` has no such tensor, though it should. Nothing is added if one was there and was already found
+  // faulty.
+  void report_missing(const std::string& path, Role role);
+};
+
+// Whether the folder holds an adapter rather than a model.
+bool is_adapter_folder(const fs::path& folder);
+
+}  // namespace peftrun

@@ -1,0 +1,193 @@
+#include "adapter/setup/fit.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "adapter/peft/adapter_checks.hpp"
+#include "adapter/peft/expert_layouts.hpp"
+#include "adapter/peft/tensor_keys.hpp"
+#include "model/expert_paths.hpp"
+
+namespace peftrun {
+namespace {
+
+using Severity = Problem::Severity;
+
+bool can_take(const Module& module, Role role, const ModelSpec& model) {
+  if (module.kind == Module::Kind::kPositions) return false;
+  if (role == Role::kBase || role == Role::kSaved) return true;
+  if (role == Role::kBias) return module.has_bias;
+  if (role == Role::kRows) return module.is_table();
+  if (role == Role::kBBias || role == Role::kShift) return can_have_bias(model, module);
+  return role == Role::kScale ? !module.is_table() : module.kind != Module::Kind::kNorm;
+}
+
+bool has_whole_table(const LazyChange& change) { return change.has(Role::kBase) || change.has(Role::kSaved); }
+
+void check_tensors(StoredAdapter& adapter, const ModelSpec& model) {
+  std::map<std::string, Module> modules;
+  for (const Module& module : all_modules(model)) modules[module.path] = module;
+  for (const auto& [place, name] : adapter.names) {
+    const auto& [path, role] = place;
+    const auto module = modules.find(path);
+    if (module == modules.end() || !can_take(module->second, role, model)) {
+      adapter.report(
+          Severity::kError, name,
+          fmt::format(
+              "has no place in this {} model of {} blocks; use the base that the adapter was trained on",
+              model.family->model_type, model.layers));
+      continue;
+    }
+    const auto change = adapter.spec.changes.find(path);
+    const bool is_known = change != adapter.spec.changes.end();
+    const bool has_rank = is_known && change->second.has(Role::kA);
+    const int64_t rank = has_rank         ? change->second.at(Role::kA).rows()
+                         : adapter.config ? adapter.config->rank_of(path)
+                                          : 0;
+    // Fused experts have been split, so their shapes are no longer the file's.
+    const bool is_placed = is_known && change->second.has(role);
+    const std::vector<int64_t>& shape =
+        is_placed ? change->second.at(role).shape : adapter.tensors.at(name).shape;
+    std::vector<int64_t> expected = shape_of(role, module->second, rank, shape.empty() ? 0 : shape[0]);
+    if (is_stored_transposed(role, module->second, model)) std::ranges::reverse(expected);
+    if (shape == expected) continue;
+    // The model tells the whole shape, so this replaces what was said of the tensor without it.
+    const Problem said{Severity::kError,
+                       fmt::format("{}: tensor '{}' {}", adapter.weights_file.string(), name,
+                                   describe_misshapen(shape, format_shape(expected))),
+                       name};
+    const auto earlier = std::ranges::find(adapter.problems, name, &Problem::tensor);
+    (earlier != adapter.problems.end() && earlier->is_error() ? *earlier : adapter.problems.emplace_back()) =
+        said;
+  }
+}
+
+// PEFT's names also catch a vision tower's layers, whose updates stay zero when only text is trained.
+void drop_other_parts(StoredAdapter& adapter, const ModelSpec& model) {
+  for (const auto& [place, name] : std::map(adapter.names)) {
+    if (!is_in_other_part(model, place.first)) continue;
+    const auto change = adapter.spec.changes.find(place.first);
+    const bool is_pair = change != adapter.spec.changes.end() && change->second.has(Role::kB);
+    if (change != adapter.spec.changes.end() &&
+        (!is_pair || change->second.at(Role::kB).read().any().item<bool>())) {
+      adapter.report(Severity::kError, name,
+                     "changes a part of the model that does not read text, which peftrun does not run; have "
+                     "PEFT merge this adapter");
+    }
+    adapter.names.erase(place);
+    if (change != adapter.spec.changes.end()) adapter.spec.changes.erase(change);
+  }
+}
+
+// Each table needs a row for every token that either has.
+void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t vocabulary) {
+  const auto has_new_rows = [&](const std::string& path) {
+    const auto found = adapter.spec.changes.find(path);
+    if (found == adapter.spec.changes.end()) return false;
+    const auto is_new = [&](int64_t id) { return id >= model.vocabulary; };
+    return has_whole_table(found->second) ||
+           std::ranges::count_if(found->second.row_ids, is_new) == vocabulary - model.vocabulary;
+  };
+  const bool embedding = has_new_rows(Module::embedding(model).path);
+  const bool head = has_new_rows(kHeadPath);
+  if (vocabulary <= model.vocabulary || (model.tied_head ? embedding || head : embedding && head)) return;
+  adapter.report(
+      Severity::kError, "",
+      fmt::format("it is for {} tokens, the base has {}, and the new rows of {} were not saved; save it "
+                  "again with save_embedding_layers=True",
+                  vocabulary, model.vocabulary, embedding ? kHeadPath : Module::embedding(model).path));
+}
+
+// On a tied base, `table` follows what was done to the weight that it shares with `other`.
+void follow(LazyChange& table, const LazyChange& other, int64_t old_vocabulary) {
+  if (other.has(Role::kBase) && !has_whole_table(table)) table.tensors[Role::kBase] = other.at(Role::kBase);
+  if (table.has(Role::kSaved) || table.has(Role::kRows)) return;
+  if (other.has(Role::kRows)) {
+    table.tensors[Role::kRows] = other.at(Role::kRows);
+    table.row_ids = other.row_ids;
+  } else if (other.has(Role::kSaved) && !table.has(Role::kBase) &&
+             other.at(Role::kSaved).rows() > old_vocabulary) {
+    table.row_ids.resize(other.at(Role::kSaved).rows() - old_vocabulary);
+    std::iota(table.row_ids.begin(), table.row_ids.end(), old_vocabulary);
+    table.tensors[Role::kRows] =
+        LazyTensor::from(other.at(Role::kSaved).read_rows(old_vocabulary, std::ssize(table.row_ids)));
+  }
+}
+
+}  // namespace
+
+void StoredAdapter::check_fit(const ModelSpec& model) {
+  const Modules modules = all_modules(model);
+  respell_experts(*this, modules);
+  drop_other_parts(*this, model);
+  ModelSpec resized = model;
+  resized.vocabulary = vocabulary_of(spec.changes, model.vocabulary);
+  check_tensors(*this, resized);
+  check_new_rows(*this, model, resized.vocabulary);
+  if (!config) return;
+  const Role first = config->type == AdapterType::kSsf ? Role::kScale : Role::kA;
+  // With transformers 5, older PEFT passed over the experts and routers that a config named.
+  const auto has_any = [&](bool (*is_such)(const std::string&)) {
+    return std::ranges::any_of(names, [&](const auto& entry) { return is_such(entry.first.first); });
+  };
+  const bool skips_experts = config->target_parameters.empty() && !has_any(is_expert_path);
+  const bool skips_routers = config->target_parameters.empty() && !has_any(is_router_path);
+  for (const Module& module : modules) {
+    const bool is_skipped = module.part == Module::Part::kExpert
+                                ? skips_experts
+                                : module.part == Module::Part::kRouter && skips_routers;
+    const bool is_listed = std::ranges::any_of(
+        config->modules_to_save, [&](const std::string& name) { return covers_path(module.path, name); });
+    const bool has_rows = std::ranges::any_of(
+        config->token_indices, [&](const auto& entry) { return ends_path(module.path, entry.first); });
+    if (has_rows && !model.tied_head) report_missing(module.path, Role::kRows);
+    if (is_listed) {
+      report_missing(module.path, Role::kSaved);
+    } else if (!is_skipped && config->is_target(module.path) && can_take(module, first, model) &&
+               !config->is_saved(module.path)) {
+      report_missing(module.path, first);
+    }
+  }
+}
+
+AdapterSpec bind_to_model(const StoredAdapter& adapter, const AdaptedModel& model) {
+  const ModelSpec& current = model.sources().spec;
+  AdapterSpec spec = transpose_whole_weights(adapter.spec, current);
+  for (const Module& module : all_modules(current)) {
+    const auto found = spec.changes.find(module.path);
+    if (found == spec.changes.end() || !found->second.has(Role::kBase)) continue;
+    if (found->second.at(Role::kBase).has_same_values(model.base().weight(module)))
+      found->second.tensors.erase(Role::kBase);
+  }
+  if (model.base()
+          .spec.tied_head) {  // Which is what the adapter was made for, whatever earlier ones did since.
+    LazyChange& embedding = spec.changes[Module::embedding(current).path];
+    LazyChange& head = spec.changes[kHeadPath];
+    follow(head, embedding, current.vocabulary);
+    follow(embedding, head, current.vocabulary);
+    const auto is_shared = [&](Role role) {
+      return embedding.has(role) == head.has(role) &&
+             (!head.has(role) || head.at(role).has_same_values(embedding.at(role)));
+    };
+    spec.tied_tables = current.tied_head && is_shared(Role::kRows) && head.row_ids == embedding.row_ids &&
+                       is_shared(Role::kSaved) && (!head.has(Role::kSaved) || adapter.config->ties_weights);
+  }
+  for (auto& [path, change] : spec.changes) {
+    if (change.has(Role::kSaved)) change.tensors.erase(Role::kBase);
+  }
+  std::erase_if(spec.changes, [](const auto& entry) { return entry.second.tensors.empty(); });
+  return spec;
+}
+
+void freeze_base_tensors(AdapterSpec& adapter, AdaptedModel& model) {
+  const int64_t vocabulary = vocabulary_of(adapter.changes, model.sources().spec.vocabulary);
+  LazyChanges frozen;
+  for (auto& [path, change] : adapter.changes) {
+    if (change.has(Role::kBase)) frozen[path].tensors.insert(change.tensors.extract(Role::kBase));
+  }
+  std::erase_if(adapter.changes, [](const auto& entry) { return entry.second.tensors.empty(); });
+  model.add(frozen);
+  model.resize_vocabulary(vocabulary);
+}
+
+}  // namespace peftrun

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "config/values/adapters.hpp"
+#include "model/modules.hpp"
+
+// Naming modules, by PEFT's rules. Errors are InputErrors that start with `place`.
+namespace peftrun {
+
+using PathTest = std::function<bool(const std::string& path)>;
+
+// Whether the name is the path, or ends it after a dot.
+bool ends_path(const std::string& path, const std::string& name);
+
+// Whether it does that for the path or for a module above it, as "mlp" does for the layers in one. A
+// router also answers to its path in transformers' memory.
+bool covers_path(const std::string& path, const std::string& name);
+
+// all-linear matches every path in a block here; the caller keeps the linear layers.
+PathTest path_test(const Targets& targets, const std::string& place);
+
+// The modules among `candidates` that `targets` names. A name that matches none is an error that lists the
+// real ones.
+Modules match_targets(const Targets& targets, const Modules& candidates, const std::string& place);
+
+// The same for modules_to_save.
+Modules match_saved(const std::vector<std::string>& names, const ModelSpec& model, const std::string& place);
+
+// The shortest list that names exactly these paths among `all`: a module's own name where every module of
+// that name is meant, else whole paths. With `all` unknown, and so empty, only the embedding's is shortened.
+std::vector<std::string> short_names(const std::vector<std::string>& paths, const Modules& all);
+
+std::vector<std::string> paths_of(const Modules& modules);
+
+}  // namespace peftrun

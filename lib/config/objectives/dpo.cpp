@@ -1,0 +1,52 @@
+#include "config/objectives/dpo.hpp"
+
+#include "config/objectives.hpp"
+#include "config/sections/data.hpp"
+#include "config/sections/sections.hpp"
+#include "core/error.hpp"
+
+namespace peftrun::config::objectives {
+namespace {
+
+std::vector<Setting> dpo_settings() {
+  using S = DpoConfig;
+  return {
+      {"dpo.beta", "0.1", field(&S::beta, positive()),
+       "A higher value keeps the model closer to the reference."},
+      {"dpo.loss", "sigmoid",
+       field(&S::loss, choice<DpoLoss>({{"sigmoid", DpoLoss::kSigmoid}, {"ipo", DpoLoss::kIpo}})),
+       "`ipo` pulls the margin per token towards 1 / (2 beta)."},
+      {"dpo.label_smoothing", "0.0", field(&S::label_smoothing, below_one()),
+       "The share of pairs taken to be the wrong way round: below 0.5, and for `sigmoid` only."},
+  };
+}
+
+void check_dpo(const Config& config) {
+  const auto& dpo = config.objectives.get<DpoConfig>();
+  if (dpo.label_smoothing >= 0.5) {
+    throw InputError(
+        "{}: at {} the rejected answers would count as much as the chosen, or more; give less than 0.5",
+        describe_key(config.origins, "dpo.label_smoothing"), dpo.label_smoothing);
+  }
+  if (dpo.label_smoothing > 0 && dpo.loss != DpoLoss::kSigmoid) {
+    throw InputError("{}: only the sigmoid loss is smoothed; remove it, or set dpo.loss to sigmoid",
+                     describe_key(config.origins, "dpo.label_smoothing"));
+  }
+  if (learns_prompts(config.data->train_on)) {
+    throw InputError("{}: DPO scores only the last answer of each side; remove the setting",
+                     describe_key(config.origins, "data.train_on"));
+  }
+}
+
+}  // namespace
+
+ObjectiveInfo dpo() {
+  return {.title = "DPO",
+          .description = "direct preference optimization on pairs",
+          .examples = ExampleKind::kPair,
+          .learning_rate = "5e-6",
+          .settings = dpo_settings,
+          .check = check_dpo};
+}
+
+}  // namespace peftrun::config::objectives

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace peftrun {
+
+// For each dotted key that the user set, where: "config.yaml:12" or "the command line".
+using Origins = std::map<std::string, std::string, std::less<>>;
+
+// The start of an error message about a setting: "config.yaml:12: adapter.targets", or the bare key if the
+// user did not set it.
+inline std::string describe_key(const Origins& origins, std::string_view key) {
+  const auto origin = origins.find(key);
+  return origin == origins.end() ? std::string(key) : origin->second + ": " + std::string(key);
+}
+
+}  // namespace peftrun

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "config/values/adapters.hpp"
+
+namespace peftrun {
+
+struct AdapterConfig {
+  AdapterType type{};
+  int64_t rank{};
+  double alpha{};
+  double dropout{};
+  bool rslora{};
+  Targets targets;
+  std::vector<std::string> modules_to_save;
+  std::optional<std::string> init_from;
+};
+
+}  // namespace peftrun

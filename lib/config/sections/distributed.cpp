@@ -1,0 +1,34 @@
+#include "config/sections/distributed.hpp"
+
+#include "config/sections/sections.hpp"
+
+namespace peftrun::config {
+
+std::vector<Setting> distributed_settings() {
+  using S = DistributedConfig;
+  const auto in = [](auto member, const auto& type) { return field(&Config::distributed, member, type); };
+  return {
+      {"distributed.device", "auto",
+       in(&S::device,
+          choice<DeviceChoice>(
+              {{"auto", DeviceChoice::kAuto}, {"cuda", DeviceChoice::kCuda}, {"cpu", DeviceChoice::kCpu}})),
+       "Where the ranks compute.", Effect::kKeepsResult},
+      {"distributed.shard_over", "all", in(&S::shard_over, shard_over()),
+       "The ranks that share one copy of the base; 1 keeps a whole copy on each.", Effect::kKeepsResult},
+      {"distributed.offload", "auto",
+       in(&S::offload, choice<Offload>({{"auto", Offload::kAuto},
+                                        {"none", Offload::kNone},
+                                        {"weights", Offload::kWeights},
+                                        {"activations", Offload::kActivations},
+                                        {"both", Offload::kBoth}})),
+       "What is kept in host memory.", Effect::kKeepsResult},
+      {"distributed.kernels", "fast",
+       in(&S::kernels,
+          choice<KernelChoice>({{"fast", KernelChoice::kFast}, {"reference", KernelChoice::kReference}})),
+       "`reference` uses plain LibTorch ops, to rule a kernel out.", Effect::kKeepsResult},
+      {"distributed.timeout", "10m", in(&S::timeout_seconds, duration()),
+       "The job ends if a rank is silent or makes no progress for this long.", Effect::kKeepsResult},
+  };
+}
+
+}  // namespace peftrun::config

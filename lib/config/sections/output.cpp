@@ -1,0 +1,24 @@
+#include "config/sections/output.hpp"
+
+#include "config/sections/sections.hpp"
+
+namespace peftrun::config {
+
+std::vector<Setting> output_settings() {
+  using S = OutputConfig;
+  const auto in = [](auto member, const auto& type) { return field(&Config::output, member, type); };
+  return {
+      {"output.dir", "", in(&S::dir, path("a folder")),
+       "Unset: `outputs/NAME` for a config called `NAME.yaml`.", Effect::kKeepsResult},
+      {"output.save_every", "15m", in(&S::save_every, interval()),
+       "How often a checkpoint is saved, besides at the end.", Effect::kKeepsResult},
+      {"output.keep", "2", in(&S::keep, integer(1)), "How many of the newest checkpoints are kept.",
+       Effect::kKeepsResult},
+      {"output.keep_best", "false", in(&S::keep_best, boolean()),
+       "Also saves and keeps the checkpoint with the lowest evaluation loss.", Effect::kKeepsResult},
+      {"output.merged", "false", in(&S::merged, boolean()),
+       "Also merges the adapter into a plain model, in `merged/`.", Effect::kKeepsResult},
+  };
+}
+
+}  // namespace peftrun::config

@@ -1,0 +1,96 @@
+#include "config/sections/train.hpp"
+
+#include <fmt/format.h>
+
+#include "config/objectives.hpp"
+#include "config/sections/sections.hpp"
+#include "core/strings.hpp"
+
+namespace peftrun::config {
+namespace {
+
+Type<std::string> objective() {
+  std::vector<std::string> names;
+  for (const ObjectiveInfo& info : all_objectives()) names.emplace_back(info.name);
+  return {alternatives(names), names_schema(names),
+          [=](const Value& value) { return names[find_choice(value, names)]; }};
+}
+
+// "`sft`: supervised fine-tuning; `dpo`: ..."
+std::string for_each_objective(std::string_view ObjectiveInfo::* text) {
+  std::vector<std::string> parts;
+  for (const ObjectiveInfo& info : all_objectives())
+    parts.push_back(fmt::format("`{}`: {}", info.name, info.*text));
+  return join(parts, "; ");
+}
+
+// `auto` follows train.objective, which is read before it.
+Binding learning_rate() {
+  const Type<std::optional<double>> type = or_auto(non_negative());
+  return {type.allowed, type.schema,
+          [read = type.read](const Value& value, Config& config) {
+            config.train->learning_rate =
+                read(value).value_or(default_learning_rate(config.train->objective));
+          },
+          [](const Config& config) { return OrderedJson(config.train->learning_rate); }};
+}
+
+Type<double> router_loss() {
+  const Type<std::optional<double>> type = or_auto(non_negative());
+  return {
+      type.allowed, type.schema,
+      [read = type.read](const Value& value) { return read(value).value_or(kModelsRouterLoss); },
+      [](double weight) { return weight == kModelsRouterLoss ? OrderedJson("auto") : OrderedJson(weight); }};
+}
+
+}  // namespace
+
+std::vector<Setting> train_settings() {
+  using S = TrainConfig;
+  const auto in = [](auto member, const auto& type) { return field(&Config::train, member, type); };
+  return {
+      {"train.objective", "sft", in(&S::objective, objective()),
+       for_each_objective(&ObjectiveInfo::description) + "."},
+      {"train.batch_size", "16", in(&S::batch_size, integer(1)),
+       "Examples in an optimizer step, over all ranks together."},
+      {"train.batch_tokens", "", in(&S::batch_tokens, or_unset(integer(1))),
+       "Tokens in an optimizer step, in place of `batch_size`."},
+      {"train.micro_batch_tokens", "auto", in(&S::micro_batch_tokens, or_auto(integer(1))),
+       "Tokens that a rank computes at once.", Effect::kKeepsResult},
+      {"train.gradient_checkpointing", "auto", in(&S::gradient_checkpointing, or_auto(boolean())),
+       "Recomputes activations to save memory.", Effect::kKeepsResult},
+      {"train.epochs", "1", in(&S::epochs, positive(1e6)),
+       "Passes over the data; a fraction rounds up to a step."},
+      {"train.max_steps", "", in(&S::max_steps, or_unset(integer(1))),
+       "The number of steps; it wins over `epochs`."},
+      {"train.learning_rate", "auto", learning_rate(),
+       "The peak learning rate. `auto` goes by the objective (" +
+           for_each_objective(&ObjectiveInfo::learning_rate) + ")."},
+      {"train.schedule", "cosine",
+       in(&S::schedule, choice<Schedule>({{"cosine", Schedule::kCosine},
+                                          {"linear", Schedule::kLinear},
+                                          {"constant", Schedule::kConstant}})),
+       "The rate's course after the warm-up."},
+      {"train.min_rate_ratio", "0.0", in(&S::min_rate_ratio, below_one()),
+       "The share of the peak rate that `cosine` and `linear` fall to."},
+      {"train.warmup", "3%", in(&S::warmup, warmup()), "How long the rate takes to rise to its peak."},
+      {"train.max_warmup_steps", "", in(&S::max_warmup_steps, or_unset(integer(0))),
+       "Caps a warm-up that is given as a share."},
+      {"train.weight_decay", "0.0", in(&S::weight_decay, non_negative()), "AdamW's decoupled decay."},
+      {"train.adam_betas", "[0.9, 0.999]", in(&S::adam_betas, betas()), "The decay of AdamW's two moments."},
+      {"train.adam_epsilon", "1e-8", in(&S::adam_epsilon, positive()), "Added to AdamW's denominator."},
+      {"train.max_grad_norm", "1.0", in(&S::max_grad_norm, non_negative()),
+       "Clips the gradient's global norm; 0 turns clipping off."},
+      {"train.loraplus_ratio", "1.0", in(&S::loraplus_ratio, positive()),
+       "B's learning rate over A's (LoRA+)."},
+      {"train.router_aux_loss", "0.0", in(&S::router_aux_loss, router_loss()),
+       "The coefficient of the loss that spreads tokens evenly over a model's experts; `auto` is the model's "
+       "own."},
+      {"train.eval_every", "", in(&S::eval_every, or_unset(interval())),
+       "How often `data.eval` is scored, besides at the start and the end.", Effect::kKeepsResult},
+      {"train.seed", "42", in(&S::seed, seed()),
+       "Keys the initial values, dropout, the order and the hold-out."},
+  };
+}
+
+}  // namespace peftrun::config

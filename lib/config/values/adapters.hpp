@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace peftrun {
+
+enum class AdapterType { kLora, kDora, kSsf };
+
+// Which layers get an adapter.
+struct Targets {
+  enum class Kind { kAllLinear, kNames, kRegex };
+  Kind kind{};
+  std::vector<std::string> names;  // Endings of module paths.
+  std::string regex;               // Over the whole module path.
+};
+
+}  // namespace peftrun

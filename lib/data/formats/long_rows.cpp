@@ -1,0 +1,95 @@
+#include "data/formats/long_rows.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace peftrun {
+namespace {
+
+class RecordWriter {
+ public:
+  RecordWriter(const TokenRecord& origin, std::string_view caution) : next_(origin), caution_(caution) {}
+
+  void keep(Fate fate, const Example& example) {
+    next_.caution = std::exchange(caution_, "");
+    next_.example = example;
+    write(fate);
+  }
+
+  void write(Fate fate) {
+    next_.fate = fate;
+    bytes_ += next_.serialize();
+    next_ = {.file = next_.file, .line = next_.line, .item = next_.item, .is_same_row = true};
+  }
+
+  void add_caution(std::string_view caution) { caution_ = caution_.empty() ? caution : caution_; }
+
+  std::string finish() {
+    if (bytes_.empty()) write(Fate::kNoTarget);
+    return std::move(bytes_);
+  }
+
+ private:
+  TokenRecord next_;
+  std::string_view caution_;  // Until a record has it.
+  std::string bytes_;
+};
+
+// A sequence's first token is never a target, so each piece starts with the last token of the one before. If
+// the row has a BOS, so has each piece: many models need it to attend to.
+void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer) {
+  const auto [ids, labels, rejected_start] = whole;
+  if (whole.targets() < whole.tokens() - 1)
+    writer.add_caution("split so that later targets do not see the start of their prompt");
+  const bool has_bos = ids.front() == limit.bos && limit.max_length > 2;
+  Fate fate = Fate::kSplit;
+  for (int64_t next = 1, end = 0; next < whole.tokens(); next = end) {
+    EncodedRow piece;
+    if (has_bos && ids[next - 1] != limit.bos) piece.input_ids.push_back(*limit.bos);
+    piece.input_ids.push_back(ids[next - 1]);
+    piece.labels.assign(piece.input_ids.size(), kIgnoreLabel);
+    end = std::min(whole.tokens(), next + limit.max_length - std::ssize(piece.input_ids));
+    piece.input_ids.insert(piece.input_ids.end(), ids.begin() + next, ids.begin() + end);
+    piece.labels.insert(piece.labels.end(), labels.begin() + next, labels.begin() + end);
+    if (piece.example().is_scorable()) writer.keep(std::exchange(fate, Fate::kLaterPiece), piece.example());
+  }
+}
+
+void fit(EncodedRow row, const LengthLimit& limit, RecordWriter& writer) {
+  const Example whole = row.example();
+  if (!whole.is_scorable()) return writer.write(Fate::kNoTarget);
+  if (whole.longest_sequence() <= limit.max_length) return writer.keep(Fate::kKept, whole);
+  if (limit.too_long == TooLong::kDrop) return writer.write(Fate::kTooLong);
+  if (limit.too_long == TooLong::kSplit) {
+    // Where the prompt alone fills a piece, no target would see its start. That takes the user's own choice.
+    const Example first{whole.input_ids.first(limit.max_length), whole.labels.first(limit.max_length)};
+    return limit.is_auto && !first.is_scorable() ? writer.write(Fate::kNoTargetLeft)
+                                                 : split(whole, limit, writer);
+  }
+  row.truncate(limit.max_length);
+  if (!row.example().is_scorable()) return writer.write(Fate::kNoTargetLeft);
+  writer.keep(Fate::kTruncated, row.example());
+}
+
+}  // namespace
+
+std::string make_records(EncodedRow row, const LengthLimit& limit, const TokenRecord& origin) {
+  RecordWriter writer(origin, row.caution);
+  if (row.restarts.empty()) {
+    fit(std::move(row), limit, writer);
+    return writer.finish();
+  }
+  row.restarts.push_back(std::ssize(row.input_ids));
+  int64_t start = 0;
+  for (const int64_t end : row.restarts) {
+    if (end - start > 1) {  // Padding that has position 0 looks like sequences of one token.
+      fit({.input_ids = {row.input_ids.begin() + start, row.input_ids.begin() + end},
+           .labels = {row.labels.begin() + start, row.labels.begin() + end}},
+          limit, writer);
+    }
+    start = end;
+  }
+  return writer.finish();
+}
+
+}  // namespace peftrun

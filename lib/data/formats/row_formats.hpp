@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/values/rows.hpp"
+#include "data/dataset.hpp"
+
+namespace peftrun {
+
+class ChatTemplate;
+class Row;
+class Tokenizer;
+
+struct EncodedRow {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;
+  int64_t rejected_start = 0;     // As in Example.
+  std::string_view caution;       // What is doubtful about it, if anything. It follows "3 rows" in a warning.
+  std::vector<int64_t> restarts;  // In a packed row, where each sequence but the first starts.
+
+  static EncodedRow pair(EncodedRow chosen, const EncodedRow& rejected);
+
+  Example example() const { return {input_ids, labels, rejected_start}; }
+  // Keeps the first `limit` tokens of each sequence.
+  void truncate(int64_t limit);
+};
+
+struct EncodingRules {
+  const Tokenizer* tokenizer = nullptr;
+  const ChatTemplate* chat_template = nullptr;
+  int64_t vocabulary = 0;
+  TrainOn train_on{};
+  ExampleKind examples{};
+  bool empty_system = false;  // A conversation without a system message gets an empty one.
+  Reasoning reasoning{};
+  std::vector<std::string> ignore;        // As in DataConfig.
+  bool prefers_chat = false;              // As in TextTools.
+  std::vector<std::string> turn_markers;  // The chat template's, by which rendered text is known.
+};
+
+// One kind of row.
+struct FormatSpec {
+  std::string_view name;
+  RowFormat format{};
+  std::vector<std::string> fields;
+  std::vector<std::string> optional_fields;
+  EncodedRow (*encode)(const Row&, const EncodingRules&) = nullptr;
+  TooLong too_long{};                         // What `auto` means for it.
+  bool (*is_detected)(const Row&) = nullptr;  // If set, `auto` needs this as well as the fields.
+
+  bool may_use_template() const;
+  bool reads(const std::string& field) const;
+};
+
+// The format of a file whose first row is `row`: the `wanted` one, or for kAuto the first whose fields are
+// there. Preference rows are for the objectives that train on pairs, which read no others.
+const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row);
+
+// The row's columns. If they give it no format, Dolly's and OpenOrca's names for Alpaca's fields are added.
+Columns with_usual_names(RowFormat wanted, const EncodingRules& rules, const Row& row);
+
+// The format that makes turns of the row's plain prompt and answers. Null if it has none, if they are
+// rendered text already, or if there is no template.
+const FormatSpec* format_as_turns(const FormatSpec& format, const EncodingRules& rules, const Row& row);
+
+}  // namespace peftrun

@@ -1,0 +1,121 @@
+#include "text/chat/template_files.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/strings.hpp"
+#include "text/chat/builtin_templates.hpp"
+#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/tokenizer_files.hpp"
+
+namespace peftrun {
+namespace {
+
+constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr const char* kSettingsFile = "tokenizer_config.json";
+constexpr const char* kKey = "chat_template";
+
+// One template, a list of {name, template}, or a map from names.
+TemplateSources read_from_settings(const Json& settings, const fs::path& path) {
+  const text::Field field = text::Field(settings, path.string())[kKey];
+  TemplateSources sources;
+  const auto add = [&](const std::string& name, const text::Field& source) {
+    sources[name] = {source.place(), source.string()};
+  };
+  if (field.is_array()) {
+    for (const text::Field& item : field.items()) add(item["name"].string(), item["template"]);
+  } else if (field.is_object()) {
+    for (const std::string& name : field.keys()) add(name, field[name]);
+  } else if (field.given()) {
+    add("default", field);
+  }
+  std::erase_if(sources, [](const auto& entry) { return entry.second.text.empty(); });
+  return sources;
+}
+
+TemplateSources read_from_files(const fs::path& folder) {
+  TemplateSources sources;
+  const auto add = [&](const std::string& name, const fs::path& path) {
+    sources[name] = {path.string(), read_text_file(path)};
+  };
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kNamedTemplatesFolder, absent)) {
+    if (entry.path().extension() == ".jinja") add(entry.path().stem().string(), entry.path());
+  }
+  if (fs::exists(folder / kTemplateFile, absent)) add("default", folder / kTemplateFile);
+  return sources;
+}
+
+TemplateSource read_choice(const std::string& choice, const std::string& setting,
+                           const TemplateSources& own) {
+  if (choice.find("{{") != std::string::npos || choice.find("{%") != std::string::npos)
+    return {setting, choice};
+  if (own.contains(choice)) return own.at(choice);
+  const auto& builtins = text::builtin_templates();
+  if (builtins.contains(choice)) return {"the built-in template " + choice, builtins.at(choice)};
+  std::error_code error;
+  if (fs::exists(choice, error)) {
+    TemplateSource source{choice, read_text_file(choice)};
+    if (!choice.ends_with(".json") && source.text.find('{') != std::string::npos) return source;
+    throw InputError("{}: '{}' is not a Jinja template; give a file that holds the template alone", setting,
+                     choice);
+  }
+  std::vector<std::string> names{"none"};
+  for (const auto& [name, source] : builtins) names.push_back(name);
+  for (const auto& [name, source] : own) names.push_back(name);
+  throw InputError(
+      "{}: '{}' is no file, no template's text and no template's name; did you mean {}? The names are {}",
+      setting, choice, nearest_name(choice, names), join(names));
+}
+
+// The value of the settings' key.
+Json as_setting(const TemplateSources& sources) {
+  if (sources.size() == 1 && sources.contains("default")) return sources.at("default").text;
+  Json list;
+  for (const auto& [name, source] : sources) list.push_back({{"name", name}, {"template", source.text}});
+  return list;
+}
+
+// transformers lets the file win, but other tools read only the settings, so the two must not disagree.
+void store(const TemplateSources& sources, Json settings, const TemplateSources& in_settings,
+           TokenizerFileSet& files) {
+  const Json wanted = as_setting(sources);
+  files.erase(kTemplateFile);
+  if (wanted.is_string()) files[kTemplateFile] = wanted.get<std::string>();
+  if (wanted == as_setting(in_settings) || (wanted.is_string() && in_settings.empty())) return;
+  settings.erase(kKey);
+  if (!wanted.is_null()) settings[kKey] = wanted;
+  files[kSettingsFile] = text::settings_text(std::move(settings));
+}
+
+Json settings_in(const TokenizerFileSet& files, const fs::path& path) {
+  return files.contains(kSettingsFile) ? parse_json(files.at(kSettingsFile), path.string()) : Json::object();
+}
+
+}  // namespace
+
+bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files) {
+  const fs::path path = folder / kSettingsFile;
+  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, path), path).empty();
+}
+
+TemplateSources choose_templates(const std::optional<std::string>& choice, const std::string& setting,
+                                 const fs::path& folder, TokenizerFileSet& files) {
+  const fs::path path = folder / kSettingsFile;
+  Json settings = settings_in(files, path);
+  const TemplateSources in_settings = read_from_settings(settings, path);
+  TemplateSources sources = read_from_files(folder);
+  if (sources.empty()) sources = in_settings;
+  if (choice == "none") {
+    sources.clear();
+  } else if (choice) {
+    constexpr std::string_view kFallback = "default or ";
+    const bool is_fallback = choice->starts_with(kFallback);
+    TemplateSource chosen = read_choice(choice->substr(is_fallback ? kFallback.size() : 0), setting, sources);
+    if (!is_fallback || sources.empty()) sources = {{"default", std::move(chosen)}};
+  }
+  store(sources, std::move(settings), in_settings, files);
+  return sources;
+}
+
+}  // namespace peftrun
