@@ -47,7 +47,8 @@ Scores measure_preferences(const Config& config, Job& job, World& world) {
   const Dataset& pairs = job.data.eval;
   std::vector<double> lengths;
   for (int64_t i = 0; i < pairs.size(); ++i) {
-    for (const Example& side : pairs[i].sequences()) lengths.push_back(static_cast<double>(side.targets()));
+    for (const Example& side : pairs[i].sequences())
+      lengths.push_back(static_cast<double>(side.trained_tokens()));
   }
   return dpo_scores(dpo_terms(config.objectives.get<DpoConfig>(), policy, reference,
                               upload(lengths, at::kCPU).view({-1, 2}))
@@ -57,7 +58,7 @@ Scores measure_preferences(const Config& config, Job& job, World& world) {
 
 void print_json(const Scores& scores, const Dataset& data) {
   OrderedJson result{
-      {"loss", scores.loss}, {"examples", data.size()}, {"target_tokens", data.total_targets()}};
+      {"loss", scores.loss}, {"examples", data.size()}, {"target_tokens", data.total_labels()}};
   if (scores.preference) {
     for (const PreferenceField& field : kPreferenceFields)
       result[field.name] = (*scores.preference).*field.member;
@@ -72,7 +73,7 @@ void print_text(const Scores& scores, const Dataset& data) {
         scores.loss, data.size(), pairs->reward_accuracy, pairs->reward_chosen, pairs->reward_rejected);
   } else {
     fmt::print("Loss {:.4f} (perplexity {:.2f}) over {} targets in {} examples.\n", scores.loss,
-               std::exp(scores.loss), data.total_targets(), data.size());
+               std::exp(scores.loss), data.total_labels(), data.size());
   }
 }
 

@@ -53,12 +53,12 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
   const DeviceChoice device = config.distributed->device;
   const GpuSurvey survey = device == DeviceChoice::kCpu || options.memory ? GpuSurvey() : survey_gpus();
   const std::vector<GpuInfo>& gpus = survey.visible;
-  machine.has_cards = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
-                                                    : device == DeviceChoice::kCuda;
+  machine.has_gpus = device == DeviceChoice::kAuto ? options.memory || !gpus.empty() || survey.why_expected
+                                                   : device == DeviceChoice::kCuda;
   machine.has_expandable_segments = expects_expandable_segments();
-  const bool is_here = !machine.has_cards || !gpus.empty();
+  const bool is_here = !machine.has_gpus || !gpus.empty();
   if (is_here && !machine.host_bytes) machine.host_bytes = host_capacity();
-  if (machine.has_cards && !machine.rank_bytes) {
+  if (machine.has_gpus && !machine.rank_bytes) {
     if (gpus.empty()) {
       throw InputError(
           "{}, but {}; or give the size of the GPUs to plan for, such as --memory 24GiB, or pass "
@@ -70,7 +70,7 @@ Machine machine_for(const Config& config, const PlanOptions& options, int ranks)
       machine.add_gpu(gpus[index].memory_bytes, bytes_held_by_others(index));
   }
   const bool lacks_bfloat16 = is_here && !std::ranges::all_of(gpus, computes_bfloat16);
-  machine.dtype = dtype_for(config.model->dtype, machine.has_cards, !lacks_bfloat16);
+  machine.dtype = dtype_for(config.model->dtype, machine.has_gpus, !lacks_bfloat16);
   return machine;
 }
 
@@ -111,7 +111,7 @@ void Report::print_json() const {
   }
   const MemoryPlan& plan = choice.plan;
   const OrderedJson result{{"fits", choice.fits()},
-                           {"device", machine.has_cards ? "cuda" : "cpu"},
+                           {"device", machine.has_gpus ? "cuda" : "cpu"},
                            {"dtype", dtype_name(machine.dtype)},
                            {"ranks", machine.ranks},
                            {"bytes_per_rank", total},
@@ -154,7 +154,7 @@ void Report::print_text() const {
                               millions(count_parameters(job.shape.adapter))));
   line("Ranks",
        fmt::format("{} on {}, {} to a host, computing in {}", machine.ranks,
-                   machine.has_cards ? "GPUs" : "CPUs", machine.ranks_a_host, dtype_name(machine.dtype)));
+                   machine.has_gpus ? "GPUs" : "CPUs", machine.ranks_a_host, dtype_name(machine.dtype)));
   line("Data",
        fmt::format(fmt::runtime(job.data_problem ? "unknown, so every example is taken to have {} tokens"
                                                  : "the longest example has {} tokens"),

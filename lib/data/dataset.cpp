@@ -13,7 +13,7 @@ std::string_view bytes_of(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-int64_t count_targets(std::span<const int32_t> labels) {
+int64_t count_labels(std::span<const int32_t> labels) {
   return labels.empty() ? 0 : std::ssize(labels) - 1 - std::ranges::count(labels.subspan(1), kIgnoreLabel);
 }
 
@@ -25,14 +25,15 @@ std::vector<Example> Example::sequences() const {
           {input_ids.subspan(rejected_start), labels.subspan(rejected_start)}};
 }
 
-int64_t Example::targets() const {
-  return count_targets(labels.first(rejected_start)) + count_targets(labels.subspan(rejected_start));
+int64_t Example::trained_tokens() const {
+  return count_labels(labels.first(rejected_start)) + count_labels(labels.subspan(rejected_start));
 }
 
 int64_t Example::longest_sequence() const { return std::max(rejected_start, tokens() - rejected_start); }
 
 bool Example::is_scorable() const {
-  return std::ranges::all_of(sequences(), [](const Example& sequence) { return sequence.targets() > 0; });
+  return std::ranges::all_of(sequences(),
+                             [](const Example& sequence) { return sequence.trained_tokens() > 0; });
 }
 
 void Dataset::add(Example example) {
@@ -52,7 +53,7 @@ void Dataset::add_view(Example example) {
   entries_.push_back(
       {ids, static_cast<int32_t>(example.tokens()), static_cast<int32_t>(example.rejected_start)});
   total_tokens_ += example.tokens();
-  total_targets_ += example.targets();
+  total_labels_ += example.trained_tokens();
 }
 
 Example Dataset::operator[](int64_t index) const {

@@ -24,7 +24,7 @@ struct Example {
 
   int64_t tokens() const { return std::ssize(input_ids); }
   // Nothing comes before a sequence's first token, so its label never counts.
-  int64_t targets() const;
+  int64_t trained_tokens() const;
   int64_t longest_sequence() const;
   // Whether every sequence has a target.
   bool is_scorable() const;
@@ -45,7 +45,7 @@ class Dataset {
   Example operator[](int64_t index) const;
 
   int64_t total_tokens() const { return total_tokens_; }
-  int64_t total_targets() const { return total_targets_; }
+  int64_t total_labels() const { return total_labels_; }
 
   // A SHA-256 of the examples and their order. It reads them all, so keep the result.
   std::string fingerprint() const;
@@ -60,7 +60,7 @@ class Dataset {
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<const void>> memory_;
   int64_t total_tokens_ = 0;
-  int64_t total_targets_ = 0;
+  int64_t total_labels_ = 0;
 };
 
 }  // namespace peftrun

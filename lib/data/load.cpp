@@ -23,7 +23,7 @@ namespace {
 // The sources of data.train or data.eval.
 class Part {
  public:
-  Part(const DataRequest& request, std::string_view key, Team& team, Hub& hub)
+  Part(const DataRequest& request, std::string_view key, Workers& team, Hub& hub)
       : request_(request), key_(key), setting_(describe_key(request.origins, key)), team_(team), hub_(hub) {}
 
   bool is_cached() const { return is_cached_; }
@@ -86,7 +86,7 @@ class Part {
   const DataRequest& request_;
   std::string_view key_;
   std::string setting_;
-  Team& team_;
+  Workers& team_;
   Hub& hub_;
   std::vector<Source> sources_;
   bool is_cached_ = true;
@@ -134,7 +134,7 @@ void warn_of_long_rows(const Datasets& datasets, const ModelLimits& limits) {
 void report(std::string_view name, const Dataset& dataset) {
   if (dataset.empty()) return;
   log::info("{}: {}, {}, {}", name, counted(dataset.size(), "example"),
-            counted(dataset.total_tokens(), "token"), counted(dataset.total_targets(), "target"));
+            counted(dataset.total_tokens(), "token"), counted(dataset.total_labels(), "target"));
 }
 
 }  // namespace
@@ -166,8 +166,8 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   }
   const SourceRules source_rules{rules, max_length(data, limits), data.too_long};
   Hub hub;
-  Team alone;
-  Team& team = options.team != nullptr ? *options.team : alone;
+  Workers alone;
+  Workers& team = options.team != nullptr ? *options.team : alone;
   int64_t limit = 0;
   team.together([&] { limit = cache_limit(); });
 

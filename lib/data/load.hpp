@@ -10,7 +10,7 @@
 namespace peftrun {
 
 class ChatTemplate;
-class Team;
+class Workers;
 class Tokenizer;
 
 // Either is null if the model has none. Without a tokenizer, only `tokens` rows work.
@@ -52,7 +52,7 @@ struct Datasets {
 
 struct LoadOptions {
   int threads = 1;
-  Team* team = nullptr;         // Null for a rank alone.
+  Workers* team = nullptr;      // Null for a rank alone.
   std::filesystem::path cache;  // Empty for none.
 };
 

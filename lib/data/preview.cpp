@@ -76,7 +76,7 @@ std::string marked_text(const Example& sequence, const Tokenizer* tokenizer, boo
 std::string summary(std::string_view name, const Dataset& dataset, const RowCounts& counts) {
   return fmt::format("{}: {} example{}, {} tokens, {} targets; {} truncated, {} dropped, {} split.\n", name,
                      dataset.size(), dataset.size() == 1 ? "" : "s", dataset.total_tokens(),
-                     dataset.total_targets(), counts.truncated, counts.dropped, counts.split);
+                     dataset.total_labels(), counts.truncated, counts.dropped, counts.split);
 }
 
 OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
@@ -89,7 +89,7 @@ OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
 OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
   return {{"examples", dataset.size()},       {"truncated", counts.truncated},
           {"dropped", counts.dropped},        {"split", counts.split},
-          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_targets()}};
+          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_labels()}};
 }
 
 }  // namespace
@@ -100,8 +100,9 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
     const std::vector<Example> sequences = data.train[i].sequences();
     for (size_t side = 0; side < sequences.size(); ++side) {
       const char* name = sequences.size() == 1 ? "" : (side == 0 ? ", chosen" : ", rejected");
-      text += fmt::format("Example {}{}: {} tokens, {} targets\n{}\n", i + 1, name, sequences[side].tokens(),
-                          sequences[side].targets(), marked_text(sequences[side], tokenizer, in_color));
+      text +=
+          fmt::format("Example {}{}: {} tokens, {} targets\n{}\n", i + 1, name, sequences[side].tokens(),
+                      sequences[side].trained_tokens(), marked_text(sequences[side], tokenizer, in_color));
     }
   }
   if (rows > 0) text += "The model learns to predict what stands between ⟦ and ⟧.\n\n";

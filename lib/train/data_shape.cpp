@@ -17,7 +17,7 @@ constexpr int64_t kMostWeighed = int64_t{1} << 17;  // Or the first epoch, if th
 constexpr int64_t kMostAssumed = int64_t{1} << 16;
 
 ExampleShape shape_of(const Example& example) {
-  return {SequenceLengths::of(example), shared_tokens(example), example.targets()};
+  return {SequenceLengths::of(example), shared_tokens(example), example.trained_tokens()};
 }
 
 Workload totals_of(const Dataset& data) {

@@ -39,9 +39,9 @@ bool can_share_prompts(const ModelSpec& spec, double router_weight) {
 void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> examples, uint64_t step_key,
                             int64_t batches_per_sweep, int64_t tokens_per_sweep, bool shares_prompts,
                             const Visit& visit) {
-  const std::vector<MicroBatches> dealt = deal(dataset, examples, everyone_.size(),
-                                               std::min(context_.memory.micro_batch_tokens, tokens_per_sweep),
-                                               attention_span(context_.model.spec));
+  const std::vector<MicroBatches> dealt = assign_to_ranks(
+      dataset, examples, everyone_.size(), std::min(context_.memory.micro_batch_tokens, tokens_per_sweep),
+      attention_span(context_.model.spec));
   const MicroBatches& mine = dealt[everyone_.rank()];
   std::vector<std::vector<int64_t>> tokens(dealt.size());
   for (size_t rank = 0; rank < dealt.size(); ++rank) {
@@ -50,7 +50,7 @@ void Engine::for_each_sweep(const Dataset& dataset, std::span<const int64_t> exa
       for (const int64_t slot : slots) sum += dataset[examples[slot]].tokens();
     }
   }
-  const int64_t sweeps = count_sweeps(tokens, batches_per_sweep, tokens_per_sweep);
+  const int64_t sweeps = count_passes(tokens, batches_per_sweep, tokens_per_sweep);
 
   for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
     // Spread evenly, since ranks wait for each other within a sweep.

@@ -8,7 +8,8 @@
 
 namespace peftrun {
 
-// The length at which an example's attention takes as many operations as its linear layers, for deal().
+// The length at which an example's attention takes as many operations as its linear layers, for
+// assign_to_ranks().
 int64_t attention_span(const ModelSpec& spec);
 
 // Whether a pair's prompt is computed once. `router_weight` is the coefficient of the routers' auxiliary

@@ -91,7 +91,7 @@ class JobCheck {
 
   // All ranks must call it, outside a phase: they share the work.
   void read_data(World& world, int threads) {
-    WorldTeam team(world);
+    WorldWorkers team(world);
     job_.data = load_datasets(
         DataRequest::of(job_.config), text_tools(), {resized_.vocabulary, spec_.max_positions},
         trains_ ? Purpose::kTrain : Purpose::kEvaluate, {threads, &team, default_cache_folder()});

@@ -20,7 +20,7 @@ Tensor sum_by_side(const Tensor& values, const Tensor& counts) {
 
 void store_pair_scores(const PackedBatch& batch, const Tensor& log_probabilities, const Tensor& table) {
   table.index_copy_(0, upload(batch.slots, table.device()),
-                    sum_by_side(log_probabilities, upload(batch.target_counts, table.device())));
+                    sum_by_side(log_probabilities, upload(batch.label_counts, table.device())));
 }
 
 LossSum::LossSum(const Dataset& dataset, std::span<const int64_t> examples, const DpoConfig& dpo,
@@ -28,7 +28,7 @@ LossSum::LossSum(const Dataset& dataset, std::span<const int64_t> examples, cons
     : examples_(examples),
       dpo_(dpo),
       kept_(kept),
-      count_(dataset[0].is_pair() ? std::ssize(examples) : count_tokens(dataset, examples).targets),
+      count_(dataset[0].is_pair() ? std::ssize(examples) : count_tokens(dataset, examples).labels),
       sums_(at::zeros({dataset[0].is_pair() ? kDpoSums : 1}, at::TensorOptions(device).dtype(at::kDouble))) {
   if (!dataset[0].is_pair()) return;
   const Tensor known = kept.find(examples);
@@ -46,7 +46,7 @@ Tensors LossSum::add(const std::vector<PackedBatch>& batches, const Tensors& log
       continue;
     }
     if (needs_reference_) store_pair_scores(batches[i], log_probabilities[batches.size() + i], reference_);
-    const Tensor counts = upload(batches[i].target_counts, policy.device());
+    const Tensor counts = upload(batches[i].label_counts, policy.device());
     const DpoTerms terms = dpo_terms(dpo_, sum_by_side(policy, counts),
                                      reference_.index_select(0, upload(batches[i].slots, policy.device())),
                                      counts.view({-1, 2}).to(at::kDouble));

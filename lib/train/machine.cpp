@@ -64,17 +64,17 @@ void Machine::add_gpu(int64_t total_bytes, int64_t held_by_others) {
 }
 
 Machine Machine::of_job(const Compute& compute, const Group& shard_group, World& world) {
-  Machine machine{.has_cards = compute.device.is_cuda(),
+  Machine machine{.has_gpus = compute.device.is_cuda(),
                   .dtype = compute.dtype,
                   .ranks = world.size(),
                   .shard_ranks = world.smallest(static_cast<int>(shard_group.ranks.size())),
                   .threads = -world.smallest(-at::get_num_threads()),
                   .has_parquet_reader = world.smallest(is_parquet_reader_loaded() ? 0 : 1) == 0};
-  if (machine.has_cards)
+  if (machine.has_gpus)
     machine.has_expandable_segments = world.smallest(gpu().has_expandable_segments() ? 1 : 0) == 1;
   const std::string mine = world.phase("check", [&] {
     const std::optional<int64_t> stated = stated_rank_bytes();
-    const bool asks_gpu = machine.has_cards && !stated;
+    const bool asks_gpu = machine.has_gpus && !stated;
     return fmt::format("{} {} {} {}", asks_gpu ? gpu().info().memory_bytes : stated.value_or(0),
                        asks_gpu ? gpu().held_bytes() : 0, stated_host_bytes().value_or(host_capacity()),
                        world.host_ranks().size());

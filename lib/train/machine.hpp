@@ -12,7 +12,7 @@ namespace peftrun {
 // What a job runs on, as far as memory goes. A host's size is its capacity, since its free memory changes
 // by the second. A GPU's is what other programs leave of it, since it has no swap or cache to give way.
 struct Machine {
-  bool has_cards = false;
+  bool has_gpus = false;
   at::ScalarType dtype = at::kFloat;
   int ranks = 1;
   int ranks_a_host = 1;

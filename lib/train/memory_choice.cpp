@@ -56,10 +56,10 @@ class SpareMemory {
 
 // With recomputation unless the config turns it off, from the fastest to the leanest.
 std::vector<MemoryPlan> lean_plans(const Config& config, const Machine& machine) {
-  MemoryPlan first = MemoryPlan::as_configured(config, machine.has_cards);
+  MemoryPlan first = MemoryPlan::as_configured(config, machine.has_gpus);
   first.micro_batches_per_training_sweep = first.micro_batches_per_scoring_sweep = 1;
   std::vector<std::pair<bool, bool>> offloads{{first.offload_weights, first.offload_inputs}};
-  if (config.distributed->offload == Offload::kAuto && machine.has_cards)
+  if (config.distributed->offload == Offload::kAuto && machine.has_gpus)
     offloads.insert(offloads.end(), {{false, true}, {true, false}, {true, true}});
   std::vector<MemoryPlan> plans;
   for (const int64_t fewest : {kEfficientTokens, kFewestTokens}) {
@@ -170,7 +170,7 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const Config& config, 
   if (!job.model.spec.quantized && config.model->quantization != Quantization::kNf4)
     try_setting("model.quantization=nf4",
                 [](Config& other) { other.model->quantization = Quantization::kNf4; });
-  if (machine.has_cards && machine.dtype == at::kFloat)
+  if (machine.has_gpus && machine.dtype == at::kFloat)
     helps("set model.dtype=bfloat16",
           [](JobShape&, Config&, Machine& other) { other.dtype = at::kBFloat16; });
 
@@ -202,7 +202,7 @@ std::string describe_held_memory(const Machine& machine) {
 std::string describe_need(const Footprint& footprint, const Machine& machine) {
   if (share_of(footprint.total(), machine.rank_bytes) > share_of(footprint.host, machine.host_bytes)) {
     return fmt::format("a rank needs about {}, and {} has {}{}", format_bytes(whole_bytes(footprint.total())),
-                       machine.has_cards ? "its GPU" : "it", format_bytes(machine.rank_bytes.value_or(0)),
+                       machine.has_gpus ? "its GPU" : "it", format_bytes(machine.rank_bytes.value_or(0)),
                        describe_held_memory(machine));
   }
   return fmt::format("a host needs about {} for its {} rank{}, and has {}",

@@ -103,7 +103,7 @@ MemoryModel::Load MemoryModel::load(const Pass& pass, int64_t micro_batch_tokens
     // Further ranks would get nothing.
     const int ranks = static_cast<int>(std::min<int64_t>(machine_.ranks, std::ssize(examples)));
     Pass::Dealt& dealt = found->second.emplace_back();
-    for (const MicroBatches& batches : deal(lengths, ranks, micro_batch_tokens, span)) {
+    for (const MicroBatches& batches : assign_to_ranks(lengths, ranks, micro_batch_tokens, span)) {
       dealt.emplace_back();
       for (const Slots& slots : batches) {
         BatchSize& size = dealt.back().emplace_back();
@@ -164,12 +164,12 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
   // Each block's input, and the hidden states or their gradient. A graph also keeps the last output.
   Held held{.kept = (layers + 1) * hidden};
   if (!plan.recompute) held.kept += hidden + costs.graphs.at(sweep) + costs.graphs.fixed * real(batches - 1);
-  if (plan.offload_inputs && machine_.has_cards) {
+  if (plan.offload_inputs && machine_.has_gpus) {
     held.offloaded = layers * hidden;
     held.kept = 2 * hidden;
   }
   if (plan.offload_inputs)
-    held.kept += costs.hidden.at(machine_.has_cards ? batch : sweep);  // In both places.
+    held.kept += costs.hidden.at(machine_.has_gpus ? batch : sweep);  // In both places.
   held.kept += (costs.context + costs.embedding).at(sweep);
   if (balances_routers_) held.kept += kFloat * sweep.places * batch.sequences;
 
@@ -223,7 +223,7 @@ double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
 }
 
 Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const {
-  const bool on_card = machine_.has_cards;
+  const bool on_card = machine_.has_gpus;
   const double ranks = machine_.ranks;
   const double trains = job_.trains ? 1 : 0;
   const bool offloads_base = plan.offload_weights && on_card;
@@ -303,7 +303,7 @@ Traffic MemoryModel::traffic(const MemoryPlan& plan) const {
   return {.sweeps = load.sweeps,
           .gathered = sweeps * route_ * (machine_.shard_ranks - 1),
           .adapter = (sweeps + 1) * adapters_.trained * from_others,
-          .offload = machine_.has_cards ? offloaded : 0};
+          .offload = machine_.has_gpus ? offloaded : 0};
 }
 
 }  // namespace peftrun

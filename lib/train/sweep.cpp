@@ -32,8 +32,8 @@ Sweep::Sweep(const SweepContext& context, const std::vector<PackedBatch>& batche
     batches_.push_back({.network = &context.policy,
                         .trains = trains,
                         .tokens = TokenList(batch.input_ids, device),
-                        .targets = TokenList(batch.target_ids, device),
-                        .target_rows = upload(batch.target_rows, device),
+                        .targets = TokenList(batch.label_ids, device),
+                        .label_positions = upload(batch.label_positions, device),
                         .context = context.policy.decoder.context(batch.boundaries, batch.positions, keys)});
     if (batch.token_at_place.empty()) continue;
     batches_.back().context.token_at_place = upload(batch.token_at_place, device);
@@ -162,10 +162,10 @@ void Sweep::forward_block(int layer) {
 
 Tensors Sweep::score() {
   for (MicroBatch& batch : batches_) {
-    Tensor hidden = std::exchange(batch.flow, {}).index_select(0, batch.target_rows);
+    Tensor hidden = std::exchange(batch.flow, {}).index_select(0, batch.label_positions);
     if (const std::optional<AdaptedHead>& adapted = batch.network->adapter.head()) {
       const Tensor keys =
-          batch.trains ? batch.context.token_keys.index_select(0, batch.target_rows) : Tensor();
+          batch.trains ? batch.context.token_keys.index_select(0, batch.label_positions) : Tensor();
       hidden =
           through(batch, batch.head_input, hidden, [&](const Tensor& x) { return adapted->input(x, keys); });
     }
@@ -209,7 +209,7 @@ void Sweep::backward_head(const Tensors& weights) {
     batch.head.reset();
     if (batch.head_input) target_grads = std::move(*batch.head_input).backward(target_grads);
     batch.flow = target_grads.new_zeros({batch.tokens.size(), target_grads.size(1)})
-                     .index_copy_(0, batch.target_rows, target_grads);
+                     .index_copy_(0, batch.label_positions, target_grads);
   }
 }
 

@@ -67,7 +67,7 @@ class Sweep {
     bool trains;
     TokenList tokens;
     TokenList targets;
-    Tensor target_rows;
+    Tensor label_positions;
     BatchContext context;
     BlockInputs inputs;         // With recomputation,
     std::vector<Graph> graphs;  // or else each block's graph.

@@ -24,7 +24,7 @@ struct Arithmetic {
 
   explicit Arithmetic(const Machine& machine)
       : element(static_cast<double>(c10::elementSize(machine.dtype))),
-        on_cpu(!machine.has_cards),
+        on_cpu(!machine.has_gpus),
         widens(on_cpu && is_narrow() &&
                !kernels::cpu_multiplies_narrow(machine.dtype == at::kHalf ? kernels::Type::kFloat16
                                                                           : kernels::Type::kBFloat16)) {}

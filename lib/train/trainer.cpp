@@ -41,7 +41,7 @@ StepMetrics Trainer::take_step() {
                       .learning_rate = learning_rate_at(config, step, plan_.steps()),
                       .grad_norm = optimizer_.gradient_norm() / scale,
                       .tokens = counts.tokens,
-                      .target_tokens = counts.targets};
+                      .target_tokens = counts.labels};
   if (loss_scale_.is_dynamic()) metrics.loss_scale = scale;
   metrics.skipped = !std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm);
   if (metrics.skipped) {

@@ -6,9 +6,9 @@
 namespace peftrun {
 
 // The job's ranks, as lib/data sees them.
-class WorldTeam final : public Team {
+class WorldWorkers final : public Workers {
  public:
-  explicit WorldTeam(World& world) : world_(world) {}
+  explicit WorldWorkers(World& world) : world_(world) {}
 
   int rank() const override { return world_.rank(); }
   int size() const override { return world_.size(); }

@@ -85,12 +85,12 @@ void append(PackedBatch& batch, const Example& sequence, uint64_t key) {
     batch.positions.push_back(position);
     batch.token_keys.push_back(derive_key(key, position));
     if (position > 0 && sequence.labels[position] != kIgnoreLabel) {
-      batch.target_rows.push_back(start + position - 1);
-      batch.target_ids.push_back(sequence.labels[position]);
+      batch.label_positions.push_back(start + position - 1);
+      batch.label_ids.push_back(sequence.labels[position]);
     }
   }
   batch.boundaries.push_back(static_cast<int32_t>(start + sequence.tokens()));
-  batch.target_counts.push_back(sequence.targets());
+  batch.label_counts.push_back(sequence.trained_tokens());
 }
 
 }  // namespace
@@ -100,16 +100,16 @@ SequenceLengths SequenceLengths::of(const Example& example) {
   return {first, example.tokens() - first};
 }
 
-std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> examples, int ranks,
-                               int64_t micro_batch_tokens, int64_t attention_span) {
+std::vector<MicroBatches> assign_to_ranks(const Dataset& dataset, std::span<const int64_t> examples,
+                                          int ranks, int64_t micro_batch_tokens, int64_t attention_span) {
   std::vector<SequenceLengths> lengths(examples.size());
   std::ranges::transform(examples, lengths.begin(),
                          [&](int64_t index) { return SequenceLengths::of(dataset[index]); });
-  return deal(lengths, ranks, micro_batch_tokens, attention_span);
+  return assign_to_ranks(lengths, ranks, micro_batch_tokens, attention_span);
 }
 
-std::vector<MicroBatches> deal(std::span<const SequenceLengths> examples, int ranks,
-                               int64_t micro_batch_tokens, int64_t attention_span) {
+std::vector<MicroBatches> assign_to_ranks(std::span<const SequenceLengths> examples, int ranks,
+                                          int64_t micro_batch_tokens, int64_t attention_span) {
   ensure(ranks > 0 && micro_batch_tokens > 0 && attention_span > 0, "dealing needs positive sizes");
   std::vector<int64_t> lengths(examples.size());
   std::ranges::transform(examples, lengths.begin(), &SequenceLengths::tokens);
@@ -129,7 +129,7 @@ std::vector<MicroBatches> deal(std::span<const SequenceLengths> examples, int ra
   return work;
 }
 
-int64_t count_sweeps(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
+int64_t count_passes(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
                      int64_t most_tokens) {
   int64_t busiest = 0;
   for (const std::vector<int64_t>& batches : tokens) busiest = std::max(busiest, std::ssize(batches));
@@ -164,7 +164,7 @@ TokenCounts count_tokens(const Dataset& dataset, std::span<const int64_t> exampl
   TokenCounts counts;
   for (const int64_t index : examples) {
     counts.tokens += dataset[index].tokens();
-    counts.targets += dataset[index].targets();
+    counts.labels += dataset[index].trained_tokens();
   }
   return counts;
 }

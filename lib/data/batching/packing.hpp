@@ -16,8 +16,8 @@ using MicroBatches = std::vector<Slots>;  // One rank's work; it can be empty.
 // of at most `micro_batch_tokens`; a longer example goes alone, and a pair is never split. A sequence of n
 // tokens costs n * (1 + n / attention_span): `attention_span` is the length at which attention costs as much
 // as the rest.
-std::vector<MicroBatches> deal(const Dataset& dataset, std::span<const int64_t> examples, int ranks,
-                               int64_t micro_batch_tokens, int64_t attention_span);
+std::vector<MicroBatches> assign_to_ranks(const Dataset& dataset, std::span<const int64_t> examples,
+                                          int ranks, int64_t micro_batch_tokens, int64_t attention_span);
 
 // All that dealing needs to know of an example.
 struct SequenceLengths {
@@ -29,24 +29,24 @@ struct SequenceLengths {
 };
 
 // The same, with the lengths of each slot.
-std::vector<MicroBatches> deal(std::span<const SequenceLengths> examples, int ranks,
-                               int64_t micro_batch_tokens, int64_t attention_span);
+std::vector<MicroBatches> assign_to_ranks(std::span<const SequenceLengths> examples, int ranks,
+                                          int64_t micro_batch_tokens, int64_t attention_span);
 
 // Sweep s of n takes a rank's micro-batches s, s + n, and so on. Gives the least n with which no sweep has
 // over `most_batches` of them, nor over `most_tokens` unless in one.  tokens: [ranks][micro-batches].
-int64_t count_sweeps(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
+int64_t count_passes(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
                      int64_t most_tokens);
 
 // Sequences end to end, with no padding. A pair gives two: the chosen, then the rejected.
 struct PackedBatch {
-  std::vector<int64_t> input_ids;      // [tokens]
-  std::vector<int64_t> positions;      // [tokens], from 0 in each sequence.
-  std::vector<int32_t> boundaries;     // [sequences + 1], cumulative lengths from 0.
-  std::vector<int64_t> target_rows;    // [targets], ascending: the token whose output predicts the target.
-  std::vector<int64_t> target_ids;     // [targets], the label of that sequence's next token.
-  std::vector<uint64_t> token_keys;    // [tokens], dropout's keys, the same however the step is dealt.
-  std::vector<int64_t> target_counts;  // [sequences]
-  Slots slots;                         // [examples]
+  std::vector<int64_t> input_ids;        // [tokens]
+  std::vector<int64_t> positions;        // [tokens], from 0 in each sequence.
+  std::vector<int32_t> boundaries;       // [sequences + 1], cumulative lengths from 0.
+  std::vector<int64_t> label_positions;  // [targets], ascending: the token whose output predicts the target.
+  std::vector<int64_t> label_ids;        // [targets], the label of that sequence's next token.
+  std::vector<uint64_t> token_keys;      // [tokens], dropout's keys, the same however the step is dealt.
+  std::vector<int64_t> label_counts;     // [sequences]
+  Slots slots;                           // [examples]
 
   // Empty unless prompts are shared. `positions` and `boundaries` then still describe the whole sequences,
   // which have more places than there are tokens.
@@ -59,7 +59,7 @@ PackedBatch pack(const Dataset& dataset, std::span<const int64_t> examples, std:
 
 struct TokenCounts {
   int64_t tokens = 0;
-  int64_t targets = 0;
+  int64_t labels = 0;
 };
 
 TokenCounts count_tokens(const Dataset& dataset, std::span<const int64_t> examples);

@@ -6,9 +6,9 @@ namespace peftrun {
 namespace {
 
 int64_t tokens_before_first_target(const PackedBatch& batch, size_t sequence) {
-  const auto first = std::ranges::lower_bound(batch.target_rows, batch.boundaries[sequence]);
+  const auto first = std::ranges::lower_bound(batch.label_positions, batch.boundaries[sequence]);
   const int64_t end = batch.boundaries[sequence + 1];
-  return (first == batch.target_rows.end() ? end : std::min(*first, end)) - batch.boundaries[sequence];
+  return (first == batch.label_positions.end() ? end : std::min(*first, end)) - batch.boundaries[sequence];
 }
 
 template <typename Value>
@@ -53,7 +53,7 @@ void share_prompts(PackedBatch& batch) {
   }
   batch.input_ids = picked(batch.input_ids, batch.place_of_token);
   batch.token_keys = picked(batch.token_keys, batch.place_of_token);
-  batch.target_rows = picked(batch.token_at_place, batch.target_rows);
+  batch.label_positions = picked(batch.token_at_place, batch.label_positions);
 }
 
 }  // namespace peftrun

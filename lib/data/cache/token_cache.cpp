@@ -70,14 +70,14 @@ class HostCopy {
 };
 
 // The first rank's message that is not empty, if any.
-std::string first_of(Team& team, const std::string& message) {
+std::string first_of(Workers& team, const std::string& message) {
   const std::vector<std::string> all = team.exchange(message);
   const auto first = std::ranges::find_if_not(all, &std::string::empty);
   return first == all.end() ? "" : *first;
 }
 
 // Ranks that read different rows would mix them into one cache file.
-std::string agreed_key(const Source& source, Team& team) {
+std::string agreed_key(const Source& source, Workers& team) {
   int64_t bytes = 0;
   for (const Source::File& file : source.files()) bytes += file.bytes;
   if (bytes > kGiB) log::info("{}: hashing {} to look for its tokens", source.name(), format_bytes(bytes));
@@ -103,7 +103,7 @@ fs::path default_cache_folder() {
   return home ? fs::path(*home) / ".cache" / "peftrun" : fs::path();
 }
 
-SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Team& team, int threads) {
+SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& team, int threads) {
   const std::string key = agreed_key(source, team);
   std::optional<HostCopy> copy;
   team.together([&] {

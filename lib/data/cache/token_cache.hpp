@@ -17,6 +17,6 @@ struct SourceTokens {
 // The source's records: from this host's cache, or else tokenized by the whole team and put there. Where the
 // cache cannot be written, or its path is empty, they are kept in a temporary file. Hosts need not share a
 // disk.
-SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Team& team, int threads);
+SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& team, int threads);
 
 }  // namespace peftrun

@@ -41,7 +41,7 @@ struct Failure {
 // One rank's part of the work. Its threads take turns at the reader, so reading overlaps tokenizing.
 class Worker {
  public:
-  Worker(const Source& source, const Team& team, int threads)
+  Worker(const Source& source, const Workers& team, int threads)
       : source_(source), rank_(team.rank()), ranks_(team.size()), threads_(threads), selection_(source) {}
 
   const std::optional<Failure>& failure() const { return failure_; }
@@ -158,13 +158,13 @@ class Worker {
   Meter meter_;
 };
 
-int64_t least_of(int64_t mine, Team& team) {
+int64_t least_of(int64_t mine, Workers& team) {
   for (const std::string& text : team.exchange(std::to_string(mine)))
     mine = std::min<int64_t>(mine, std::stoll(text));
   return mine;
 }
 
-void throw_first_failure(const std::optional<Failure>& mine, Team& team) {
+void throw_first_failure(const std::optional<Failure>& mine, Workers& team) {
   std::optional<Failure> first;
   for (const std::string& text : team.exchange(mine ? mine->serialize() : "")) {
     if (text.empty()) continue;
@@ -193,7 +193,7 @@ std::string interleave(const std::vector<std::string>& shares, int64_t first_row
 
 }  // namespace
 
-void tokenize_source(const Source& source, Team& team, int threads,
+void tokenize_source(const Source& source, Workers& team, int threads,
                      const std::function<void(std::string_view)>& take) {
   std::optional<Worker> worker;
   team.together([&] { worker.emplace(source, team, threads); });

@@ -7,9 +7,9 @@
 namespace peftrun {
 
 // The ranks that load the data between them. All must make the same calls. This base is a rank alone.
-class Team {
+class Workers {
  public:
-  virtual ~Team() = default;
+  virtual ~Workers() = default;
 
   virtual int rank() const { return 0; }
   virtual int size() const { return 1; }

@@ -39,7 +39,7 @@ class RecordWriter {
 // the row has a BOS, so has each piece: many models need it to attend to.
 void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer) {
   const auto [ids, labels, rejected_start] = whole;
-  if (whole.targets() < whole.tokens() - 1)
+  if (whole.trained_tokens() < whole.tokens() - 1)
     writer.add_caution("split so that later targets do not see the start of their prompt");
   const bool has_bos = ids.front() == limit.bos && limit.max_length > 2;
   Fate fate = Fate::kSplit;

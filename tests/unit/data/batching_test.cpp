@@ -112,7 +112,7 @@ TEST_CASE("dealing uses each example once, within the micro-batch limit") {
       GENERATE(table<int64_t, int>({{7, 3}, {1, 4}, {0, 2}, {100'000, 1}, {5000, 8}}));
   const Dataset dataset = of_random_lengths(count, 40);
   const Indices examples = range(count);
-  const std::vector<MicroBatches> work = deal(dataset, examples, ranks, 32, 100);
+  const std::vector<MicroBatches> work = assign_to_ranks(dataset, examples, ranks, 32, 100);
   REQUIRE(std::ssize(work) == ranks);
   Indices dealt;
   int64_t misfits = 0;
@@ -129,11 +129,13 @@ TEST_CASE("dealing uses each example once, within the micro-batch limit") {
 TEST_CASE("ranks are balanced by cost, and micro-batches are few and even") {
   const Dataset dataset = of_lengths({10, 10, 10, 10, 10, 30});
   // With a span of 1, the long example costs 930 and the others 110 each.
-  CHECK(deal(dataset, range(6), 2, 100, 1) == std::vector<MicroBatches>{{{5}}, {{0, 1, 2, 3, 4}}});
-  CHECK(deal(dataset, range(6), 2, 100, 1000) == std::vector<MicroBatches>{{{4, 5}}, {{0, 1, 2, 3}}});
-  CHECK(deal(dataset, range(4), 1, 30, 1000).at(0) == MicroBatches{{0, 2}, {1, 3}});
-  CHECK(deal(dataset, range(6), 1, 25, 1000).at(0) == MicroBatches{{5}, {0, 3}, {1, 4}, {2}});
-  CHECK(deal(of_lengths({3, 3, 2, 2, 2}), range(5), 1, 6, 1000).at(0) == MicroBatches{{0, 1}, {2, 3, 4}});
+  CHECK(assign_to_ranks(dataset, range(6), 2, 100, 1) == std::vector<MicroBatches>{{{5}}, {{0, 1, 2, 3, 4}}});
+  CHECK(assign_to_ranks(dataset, range(6), 2, 100, 1000) ==
+        std::vector<MicroBatches>{{{4, 5}}, {{0, 1, 2, 3}}});
+  CHECK(assign_to_ranks(dataset, range(4), 1, 30, 1000).at(0) == MicroBatches{{0, 2}, {1, 3}});
+  CHECK(assign_to_ranks(dataset, range(6), 1, 25, 1000).at(0) == MicroBatches{{5}, {0, 3}, {1, 4}, {2}});
+  CHECK(assign_to_ranks(of_lengths({3, 3, 2, 2, 2}), range(5), 1, 6, 1000).at(0) ==
+        MicroBatches{{0, 1}, {2, 3, 4}});
 }
 
 TEST_CASE("packing restarts positions, and no target crosses a boundary") {
@@ -145,27 +147,27 @@ TEST_CASE("packing restarts positions, and no target crosses a boundary") {
   CHECK(batch.input_ids == Indices{10, 11, 12, 20, 21, 22, 23});
   CHECK(batch.positions == Indices{0, 1, 2, 0, 1, 2, 3});
   CHECK(batch.boundaries == Ids{0, 3, 7});
-  CHECK(batch.target_rows == Indices{0, 1, 4, 5});
-  CHECK(batch.target_ids == Indices{11, 12, 7, 23});
+  CHECK(batch.label_positions == Indices{0, 1, 4, 5});
+  CHECK(batch.label_ids == Indices{11, 12, 7, 23});
   CHECK(batch.token_keys.at(5) == derive_key(derive_key(99, 1), 2));
   CHECK(std::ranges::equal(std::span(batch.token_keys).subspan(3),
                            pack(dataset, examples, Indices{1}, 99).token_keys));
   CHECK(count_tokens(dataset, examples).tokens == 11);
-  CHECK(count_tokens(dataset, examples).targets == 6);
-  CHECK(dataset.total_targets() == 4);
+  CHECK(count_tokens(dataset, examples).labels == 6);
+  CHECK(dataset.total_labels() == 4);
 }
 
 TEST_CASE("a pair is dealt as one example, and packed as two sequences") {
   Dataset dataset;
   dataset.add({Ids{10, 11, 12, 10, 13}, Ids{kIgnoreLabel, 11, 12, 10, 13}, 3});
   dataset.add({Ids{20, 21, 20, 22}, Ids{20, 21, 20, 22}, 2});
-  CHECK(deal(dataset, range(2), 1, 3, 100).at(0) == MicroBatches{{0}, {1}});
+  CHECK(assign_to_ranks(dataset, range(2), 1, 3, 100).at(0) == MicroBatches{{0}, {1}});
   const PackedBatch batch = pack(dataset, range(2), range(2), 99);
   CHECK(batch.positions == Indices{0, 1, 2, 0, 1, 0, 1, 0, 1});
   CHECK(batch.boundaries == Ids{0, 3, 5, 7, 9});
-  CHECK(batch.target_rows == Indices{0, 1, 3, 5, 7});
-  CHECK(batch.target_counts == Indices{2, 1, 1, 1});
-  CHECK(dataset.total_targets() == 5);
+  CHECK(batch.label_positions == Indices{0, 1, 3, 5, 7});
+  CHECK(batch.label_counts == Indices{2, 1, 1, 1});
+  CHECK(dataset.total_labels() == 5);
 }
 
 TEST_CASE("a pair's sides share their opening tokens, until they differ or one is scored") {
@@ -178,7 +180,7 @@ TEST_CASE("a pair's sides share their opening tokens, until they differ or one i
   CHECK(batch.input_ids == Indices{1, 2, 3, 4, 3, 5, 6, 7, 8, 3, 4, 9, 3, 5});
   CHECK(batch.token_at_place == Indices{0, 1, 2, 3, 0, 1, 4, 5, 6, 7, 8, 9, 10, 7, 11, 12, 13});
   CHECK(batch.place_of_token == Indices{0, 1, 2, 3, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16});
-  CHECK(batch.target_rows == Indices{2, 4, 5, 9, 12});
+  CHECK(batch.label_positions == Indices{2, 4, 5, 9, 12});
   CHECK(batch.token_keys.size() == batch.input_ids.size());
 }
 

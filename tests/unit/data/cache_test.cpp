@@ -16,7 +16,7 @@ namespace peftrun {
 namespace {
 
 // Ranks that are threads. Each host has two.
-class ThreadTeam final : public Team {
+class ThreadWorkers final : public Workers {
  public:
   struct Table {
     explicit Table(int ranks) : messages(ranks), barrier(ranks) {}
@@ -24,7 +24,7 @@ class ThreadTeam final : public Team {
     std::barrier<> barrier;
   };
 
-  ThreadTeam(Table& table, int rank) : table_(table), rank_(rank) {}
+  ThreadWorkers(Table& table, int rank) : table_(table), rank_(rank) {}
 
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(table_.messages.size()); }
@@ -69,13 +69,13 @@ struct Cached : Job {
   Strings load_on_ranks(int ranks, const std::string& rows, const Strings& caches) const {
     const Config config = write_job(rows, {});
     const LogCapture capture(folder.path() / "log");
-    ThreadTeam::Table table(ranks);
+    ThreadWorkers::Table table(ranks);
     Strings results(ranks);
     std::vector<std::jthread> members;
     members.reserve(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       members.emplace_back([&, rank] {
-        ThreadTeam team(table, rank);
+        ThreadWorkers team(table, rank);
         try {
           const LoadOptions options{1 + rank % 2, &team, folder.path() / caches.at(rank / 2)};
           results[rank] =

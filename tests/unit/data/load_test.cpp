@@ -31,7 +31,7 @@ TEST_CASE_METHOD(Job, "tokens rows are taken as given, and need no tokenizer") {
                            .train;
   CHECK(labels(rows) == Ids{7, 8});
   CHECK(labels(rows, 1) == Ids{kSkip, 3, kSkip});
-  CHECK(rows.total_targets() == 2);
+  CHECK(rows.total_labels() == 2);
   CHECK_THAT(error(R"({"text": "a"})"), ContainsSubstring("the model has no tokenizer.json"));
 }
 
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(Job, "a long text is split into pieces that each start with BOS
 TEST_CASE_METHOD(Job, "split keeps every target of a prompted row, and refuses a long pair") {
   const Strings split{"data.max_length=4", "data.too_long=split"};
   const Dataset pieces = load(R"({"prompt": "cccc", "completion": "aaa"})", split).train;
-  CHECK(pieces.total_targets() == 4);
+  CHECK(pieces.total_labels() == 4);
   CHECK_THAT(log(),
              ContainsSubstring("1 row split so that later targets do not see the start of their prompt"));
   const std::string late = R"({"input_ids": [5, 6, 7, 8, 9], "loss_mask": [0, 0, 0, 0, 1]})";

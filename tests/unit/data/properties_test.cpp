@@ -39,8 +39,8 @@ using Work = std::multimap<uint64_t, std::tuple<int64_t, int64_t, int64_t>>;
 
 void add_work(const PackedBatch& batch, Work& work) {
   Indices targets(batch.input_ids.size(), kIgnoreLabel);
-  for (size_t i = 0; i < batch.target_rows.size(); ++i)
-    targets.at(batch.target_rows[i]) = batch.target_ids.at(i);
+  for (size_t i = 0; i < batch.label_positions.size(); ++i)
+    targets.at(batch.label_positions[i]) = batch.label_ids.at(i);
   for (size_t i = 0; i < targets.size(); ++i)
     work.insert({batch.token_keys.at(i), {batch.input_ids[i], batch.positions.at(i), targets[i]}});
 }
@@ -101,12 +101,13 @@ TEST_CASE("any ranks and micro-batches do the same work on each token as one bat
     Work expected;
     const PackedBatch whole = pack(dataset, examples, all, seed);
     add_work(whole, expected);
-    REQUIRE(std::ssize(whole.target_ids) == count_tokens(dataset, examples).targets);
+    REQUIRE(std::ssize(whole.label_ids) == count_tokens(dataset, examples).labels);
 
     const int64_t limit = draw.between(1, 120);
     const auto ranks = static_cast<int>(draw.between(1, 9));
     Work work;
-    for (const MicroBatches& batches : deal(dataset, examples, ranks, limit, draw.between(1, 500))) {
+    for (const MicroBatches& batches :
+         assign_to_ranks(dataset, examples, ranks, limit, draw.between(1, 500))) {
       for (const Slots& slots : batches) {
         const PackedBatch batch = pack(dataset, examples, slots, seed);
         REQUIRE((slots.size() == 1 || (!slots.empty() && std::ssize(batch.input_ids) <= limit)));

@@ -110,7 +110,7 @@ TEST_CASE("NCCL's known failures get their remedies") {
 }
 
 TEST_CASE("a job follows the GPU that has the least free memory") {
-  Machine machine{.has_cards = true};
+  Machine machine{.has_gpus = true};
   machine.add_gpu(24 * kGiB, 0);
   CHECK(describe_held_memory(machine).empty());
   machine.add_gpu(80 * kGiB, 60 * kGiB);

@@ -45,11 +45,11 @@ TEST_CASE("the host arena gives back holes that no block fits, and keeps the blo
 }
 
 TEST_CASE("a step takes more sweeps until none is over its limits") {
-  CHECK(count_sweeps({{5, 5, 5}, {9}}, 8, 15) == 1);
-  CHECK(count_sweeps({{5, 5, 5}, {9}}, 2, 15) == 2);
-  CHECK(count_sweeps({{5, 5, 5}, {9}}, 8, 14) == 2);
-  CHECK(count_sweeps({{9}, {8, 1, 8, 1}}, 8, 10) == 3);
-  CHECK(count_sweeps({{30, 30}, {}}, 8, 10) == 2);
+  CHECK(count_passes({{5, 5, 5}, {9}}, 8, 15) == 1);
+  CHECK(count_passes({{5, 5, 5}, {9}}, 2, 15) == 2);
+  CHECK(count_passes({{5, 5, 5}, {9}}, 8, 14) == 2);
+  CHECK(count_passes({{9}, {8, 1, 8, 1}}, 8, 10) == 3);
+  CHECK(count_passes({{30, 30}, {}}, 8, 10) == 2);
 }
 
 TEST_CASE("the tokens that a pair is planned to share are those that it does") {
