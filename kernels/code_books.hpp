@@ -5,6 +5,9 @@
 
 namespace peftrun::kernels {
 
+constexpr int64_t kCodeBlock = 64;    // Weights that share a scale.
+constexpr int64_t kScaleBlock = 256;  // Scales that share a second-level scale.
+
 enum class CodeBook { kNf4, kFp4 };
 
 struct CodeTable {

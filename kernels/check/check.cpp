@@ -3,9 +3,31 @@
 #include <exception>
 #include <utility>
 
-#include "kernels/check/references.hpp"
+#include "kernels/check/trial.hpp"
 
 namespace peftrun::kernels {
+namespace check {
+
+// The float64 references. Each makes a case's arrays, runs one kernel on them, and tells the arrays what to
+// expect.
+void quantize_4bit(const Backend& backend, const Case& c, Trial& trial);
+void dequantize_4bit(const Backend& backend, const Case& c, Trial& trial);
+void dequantize_int8(const Backend& backend, const Case& c, Trial& trial);
+void norm(const Backend& backend, const Case& c, Trial& trial);
+void norm_backward(const Backend& backend, const Case& c, Trial& trial);
+void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
+void attention_weights(const Backend& backend, const Case& c, Trial& trial);
+void rotary(const Backend& backend, const Case& c, Trial& trial);
+void activate(const Backend& backend, const Case& c, Trial& trial);
+void activate_backward(const Backend& backend, const Case& c, Trial& trial);
+void dropout(const Backend& backend, const Case& c, Trial& trial);
+void scale_columns(const Backend& backend, const Case& c, Trial& trial);
+void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
+void mix_rows(const Backend& backend, const Case& c, Trial& trial);
+void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
+
+}  // namespace check
+
 namespace {
 
 using check::Case;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 #include "kernels/check/host_memory.hpp"
 #include "kernels/memory.hpp"
 

@@ -2,6 +2,10 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/api/activation.hpp"
+#include "kernels/api/dropout.hpp"
+#include "kernels/api/rotary.hpp"
+#include "kernels/api/scale_columns.hpp"
 #include "kernels/check/references.hpp"
 #include "kernels/dropout_mask.hpp"
 
@@ -25,7 +29,7 @@ Activation activation_of(const Case& c) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-// The value and the slope. A sigmoid too small to be a normal number may be 0, hence kTiny.
+// The value and the derivative. A sigmoid too small to be a normal number may be 0, hence kTiny.
 std::pair<Expected, Expected> activated(double x, Activation activation) {
   constexpr double kTiny = 1e-33;
   if (activation == Activation::kGelu) {
@@ -114,8 +118,8 @@ void activate_backward(const Backend& backend, const Case& c, Trial& trial) {
 
   for (int64_t i = 0; i < c.rows * c.width; ++i) {
     const int64_t at = gated ? i + i / c.width * c.width : i;
-    const auto [value, slope] = activated(x[at], activation_of(c));
-    x_grad.expect(at, times(slope, y_grad[i] * (gated ? x[at + c.width] : 1)));
+    const auto [value, derivative] = activated(x[at], activation_of(c));
+    x_grad.expect(at, times(derivative, y_grad[i] * (gated ? x[at + c.width] : 1)));
     if (gated) x_grad.expect(at + c.width, times(value, y_grad[i]));
   }
 }

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 
 // Number formats, written from their definitions so that they share nothing with a back end's conversions.
 namespace peftrun::kernels::check {

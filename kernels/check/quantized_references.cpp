@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/api/quantized.hpp"
 #include "kernels/check/references.hpp"
 
 namespace peftrun::kernels::check {

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/api/mix_rows.hpp"
+#include "kernels/api/norm.hpp"
+#include "kernels/api/scale_columns.hpp"
 #include "kernels/check/references.hpp"
 
 namespace peftrun::kernels::check {
@@ -38,7 +41,7 @@ RowStatistics statistics_of(const std::vector<double>& row, const Case& c) {
   return statistics;
 }
 
-constexpr int64_t kPicks = 3;
+constexpr int64_t kTopK = 3;
 
 // A random order of the rows.
 std::vector<double> random_places(int64_t count, Trial& trial) {
@@ -58,13 +61,13 @@ void norm(const Backend& backend, const Case& c, Trial& trial) {
   const float offset = c.has("offset") ? 1 : 0;
   const Array& x = trial.array("x", activations(c, trial));
   const Array& residual = trial.array("residual", activations(c, trial));
-  const Array& gain = trial.array("gain", trial.random(c.width));
+  const Array& weight = trial.array("weight", trial.random(c.width));
   const Array& bias = trial.array("bias", trial.random(c.width));
   Array& sum = trial.output("sum", c.rows * c.width);
   Array& y = trial.output("y", c.rows * c.width);
   Array& inverse_rms = trial.output("inverse_rms", c.rows, Format::kFloat32);
   Array& mean = trial.output("mean", c.rows, Format::kFloat32);
-  backend.run(Norm{c.type, x.data(), adds ? residual.data() : nullptr, gain.data(),
+  backend.run(Norm{c.type, x.data(), adds ? residual.data() : nullptr, weight.data(),
                    centred ? bias.data() : nullptr, offset, kEpsilon, c.rows, c.width, sum.data(), y.data(),
                    inverse_rms.data<float>(), centred ? mean.data<float>() : nullptr});
 
@@ -80,7 +83,7 @@ void norm(const Backend& backend, const Case& c, Trial& trial) {
     inverse_rms.expect(row, inverse, inverse * sum_error(c.width));
     if (centred) mean.expect(row, m, m_error);
     for (int64_t i = 0; i < c.width; ++i) {
-      const double factor = inverse * (gain[i] + offset);
+      const double factor = inverse * (weight[i] + offset);
       const double added = centred ? bias[i] : 0;
       y.expect(start + i, (s[i] - m) * factor + added,
                (std::abs(s[i] - m) * sum_error(c.width) + m_error) * std::abs(factor) +
@@ -98,7 +101,7 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
   const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
   const Array& sum_grad = trial.array("sum_grad", trial.random(c.rows * c.width));
   const Array& s = trial.array("sum", sums);
-  const Array& gain = trial.array("gain", trial.random(c.width));
+  const Array& weight = trial.array("weight", trial.random(c.width));
   std::vector<double> inverses;
   std::vector<double> means;
   for (int64_t row = 0; row < c.rows; ++row) {
@@ -110,11 +113,11 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
   const Array& inverse_rms = trial.array("inverse_rms", inverses, Format::kFloat32);
   const Array& mean = trial.array("mean", means, Format::kFloat32);
   Array& x_grad = trial.output("x_grad", c.rows * c.width);
-  backend.run(NormBackward{c.type, y_grad.data(), adds ? sum_grad.data() : nullptr, s.data(), gain.data(),
+  backend.run(NormBackward{c.type, y_grad.data(), adds ? sum_grad.data() : nullptr, s.data(), weight.data(),
                            offset, inverse_rms.data<float>(), centred ? mean.data<float>() : nullptr, c.rows,
                            c.width, x_grad.data()});
 
-  // With d = s - m: y_j = d_j r gain_j, dr / ds_i = -r^3 d_i / width, and dm / ds_i = 1 / width.
+  // With d = s - m: y_j = d_j r weight_j, dr / ds_i = -r^3 d_i / width, and dm / ds_i = 1 / width.
   for (int64_t row = 0; row < c.rows; ++row) {
     const int64_t start = row * c.width;
     const double r = inverse_rms[row];
@@ -123,20 +126,20 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
     double m_grad = 0;
     double m_grad_magnitude = 0;
     for (int64_t j = 0; j < c.width; ++j) {
-      const double g = y_grad[start + j] * (gain[j] + offset);
+      const double g = y_grad[start + j] * (weight[j] + offset);
       r_grad += g * (s[start + j] - mean[row]);
       r_grad_magnitude += std::abs(g * (s[start + j] - mean[row]));
       m_grad -= centred ? g * r : 0;
       m_grad_magnitude += centred ? std::abs(g * r) : 0;
     }
     for (int64_t i = 0; i < c.width; ++i) {
-      const double direct = y_grad[start + i] * r * (gain[i] + offset);
-      const double slope = -r * r * r * (s[start + i] - mean[row]) / width;
+      const double direct = y_grad[start + i] * r * (weight[i] + offset);
+      const double derivative = -r * r * r * (s[start + i] - mean[row]) / width;
       const double added = adds ? sum_grad[start + i] : 0;
       const double slack =
           (std::abs(direct) + std::abs(added)) * 8 * kRoundoff +
-          (std::abs(slope) * r_grad_magnitude + m_grad_magnitude / width) * sum_error(c.width);
-      x_grad.expect(start + i, direct + r_grad * slope + m_grad / width + added, slack);
+          (std::abs(derivative) * r_grad_magnitude + m_grad_magnitude / width) * sum_error(c.width);
+      x_grad.expect(start + i, direct + r_grad * derivative + m_grad / width + added, slack);
     }
   }
 }
@@ -169,18 +172,18 @@ void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial)
 
 void mix_rows(const Backend& backend, const Case& c, Trial& trial) {
   const bool weighted = c.has("weighted");
-  const Array& x = trial.array("x", trial.random(c.rows * kPicks * c.width));
-  const Array& places = trial.array("places", random_places(c.rows * kPicks, trial), Format::kInt64);
-  const Array& weights = trial.array("weights", trial.random(c.rows * kPicks), Format::kFloat32);
+  const Array& x = trial.array("x", trial.random(c.rows * kTopK * c.width));
+  const Array& places = trial.array("places", random_places(c.rows * kTopK, trial), Format::kInt64);
+  const Array& weights = trial.array("weights", trial.random(c.rows * kTopK), Format::kFloat32);
   Array& y = trial.output("y", c.rows * c.width);
   backend.run(MixRows{c.type, x.data(), places.data<int64_t>(), weighted ? weights.data<float>() : nullptr,
-                      c.rows, kPicks, c.width, y.data()});
+                      c.rows, kTopK, c.width, y.data()});
 
   for (int64_t i = 0; i < c.rows * c.width; ++i) {
     Expected sum;
-    for (int64_t pick = i / c.width * kPicks; pick < (i / c.width + 1) * kPicks; ++pick) {
+    for (int64_t choice = i / c.width * kTopK; choice < (i / c.width + 1) * kTopK; ++choice) {
       const double term =
-          x[static_cast<int64_t>(places[pick]) * c.width + i % c.width] * (weighted ? weights[pick] : 1);
+          x[static_cast<int64_t>(places[choice]) * c.width + i % c.width] * (weighted ? weights[choice] : 1);
       sum = {sum.value + term, sum.slack + std::abs(term) * 4 * kRoundoff};
     }
     y.expect(i, sum);
@@ -188,25 +191,25 @@ void mix_rows(const Backend& backend, const Case& c, Trial& trial) {
 }
 
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial) {
-  const int64_t picks = c.rows * kPicks;
+  const int64_t choices = c.rows * kTopK;
   const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
-  const Array& x = trial.array("x", trial.random(picks * c.width));
-  const Array& places = trial.array("places", random_places(picks, trial), Format::kInt64);
-  const Array& weights = trial.array("weights", trial.random(picks), Format::kFloat32);
-  Array& x_grad = trial.output("x_grad", picks * c.width);
-  Array& weights_grad = trial.output("weights_grad", picks, Format::kFloat32);
+  const Array& x = trial.array("x", trial.random(choices * c.width));
+  const Array& places = trial.array("places", random_places(choices, trial), Format::kInt64);
+  const Array& weights = trial.array("weights", trial.random(choices), Format::kFloat32);
+  Array& x_grad = trial.output("x_grad", choices * c.width);
+  Array& weights_grad = trial.output("weights_grad", choices, Format::kFloat32);
   backend.run(MixRowsBackward{c.type, y_grad.data(), x.data(), places.data<int64_t>(), weights.data<float>(),
-                              c.rows, kPicks, c.width, x_grad.data(), weights_grad.data<float>()});
+                              c.rows, kTopK, c.width, x_grad.data(), weights_grad.data<float>()});
 
-  for (int64_t pick = 0; pick < picks; ++pick) {
+  for (int64_t choice = 0; choice < choices; ++choice) {
     Expected sum;
     for (int64_t column = 0; column < c.width; ++column) {
-      const int64_t at = static_cast<int64_t>(places[pick]) * c.width + column;
-      const double grad = y_grad[pick / kPicks * c.width + column];
-      x_grad.expect(at, to_float32(grad * weights[pick]));
+      const int64_t at = static_cast<int64_t>(places[choice]) * c.width + column;
+      const double grad = y_grad[choice / kTopK * c.width + column];
+      x_grad.expect(at, to_float32(grad * weights[choice]));
       sum = {sum.value + grad * x[at], sum.slack + std::abs(grad * x[at]) * sum_error(c.width)};
     }
-    weights_grad.expect(pick, sum);
+    weights_grad.expect(choice, sum);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/api/softmax.hpp"
 #include "kernels/check/references.hpp"
 
 namespace peftrun::kernels::check {
@@ -22,19 +23,19 @@ struct Cap {
   float size;
 
   double of(double x) const { return size == 0 ? x : size * std::tanh(x / size); }
-  double slope(double x) const { return size == 0 ? 1 : std::pow(std::cosh(x / size), -2); }
+  double derivative(double x) const { return size == 0 ? 1 : std::pow(std::cosh(x / size), -2); }
   double error() const { return size * 8 * kRoundoff; }  // Of a capped value.
 };
 
-// Every target's place in turn: inside the slice, at each end, and just outside each end.
-std::vector<double> targets_around(int64_t first_token, const Case& c, Trial& trial) {
-  std::vector<double> targets(c.rows);
+// Every label's place in turn: inside the slice, at each end, and just outside each end.
+std::vector<double> labels_around(int64_t first_token, const Case& c, Trial& trial) {
+  std::vector<double> labels(c.rows);
   const auto width = static_cast<double>(c.width);
   for (int64_t row = 0; row < c.rows; ++row) {
     const double places[] = {std::floor(trial.uniform() * width), width, width - 1, -1, 0};
-    targets[row] = static_cast<double>(first_token) + places[row % 5];
+    labels[row] = static_cast<double>(first_token) + places[row % 5];
   }
-  return targets;
+  return labels;
 }
 
 // With "extreme": far below zero, where a spare lane's 0 would be the maximum; widely spread; some masked;
@@ -63,18 +64,18 @@ void softmax_slice(const Backend& backend, const Case& c, Trial& trial) {
     sums[row] = 20 * trial.uniform();
   }
   Array& logits = trial.array("logits", random_logits(c, trial));
-  const Array& targets = trial.array("targets", targets_around(first_token, c, trial), Format::kInt64);
+  const Array& labels = trial.array("labels", labels_around(first_token, c, trial), Format::kInt64);
   Array& running_max = trial.array("running_max", maxima, Format::kFloat32);
   Array& other_sum = trial.array("other_sum", sums, Format::kFloat32);
-  Array& target_logit = trial.array("target_logit", trial.random(c.rows), Format::kFloat32);
+  Array& label_logit = trial.array("label_logit", trial.random(c.rows), Format::kFloat32);
   Array& rescale = trial.output("rescale", c.rows, Format::kFloat32);
-  backend.run(SoftmaxSlice{c.type, logits.data(), targets.data<int64_t>(), first_token, c.rows, c.width,
-                           running_max.data<float>(), other_sum.data<float>(), target_logit.data<float>(),
+  backend.run(SoftmaxSlice{c.type, logits.data(), labels.data<int64_t>(), first_token, c.rows, c.width,
+                           running_max.data<float>(), other_sum.data<float>(), label_logit.data<float>(),
                            rescale.data<float>(), cap.size});
 
   for (int64_t row = 0; row < c.rows; ++row) {
     const int64_t start = row * c.width;
-    const int64_t target = static_cast<int64_t>(targets[row]) - first_token;
+    const int64_t label = static_cast<int64_t>(labels[row]) - first_token;
     double max = running_max[row];
     bool has_nan = false;
     for (int64_t i = 0; i < c.width; ++i) {
@@ -90,10 +91,10 @@ void softmax_slice(const Backend& backend, const Case& c, Trial& trial) {
     Expected total{other_sum[row] * factor.value, other_sum[row] * factor.slack};
     for (int64_t i = 0; i < c.width; ++i) {
       const Expected weight =
-          i == target ? Expected{} : exponential(cap.of(logits[start + i]) - max, 4 * cap.error());
-      if (i == target) target_logit.expect(row, cap.of(logits[start + i]), cap.error());
-      const double slope = cap.slope(logits[start + i]);
-      logits.expect(start + i, unless_nan({weight.value * slope, weight.slack * slope}));
+          i == label ? Expected{} : exponential(cap.of(logits[start + i]) - max, 4 * cap.error());
+      if (i == label) label_logit.expect(row, cap.of(logits[start + i]), cap.error());
+      const double derivative = cap.derivative(logits[start + i]);
+      logits.expect(start + i, unless_nan({weight.value * derivative, weight.slack * derivative}));
       total.value += weight.value;
       total.slack += weight.slack;
     }
@@ -134,9 +135,9 @@ void attention_weights(const Backend& backend, const Case& c, Trial& trial) {
       const double weight = terms[j] / sum;
       scores.expect(start + j, weight, weight * error);
       if (!c.has("grads")) continue;
-      const double slope = weight * cap.slope(scores[start + j]);
-      grads.expect(start + j, slope * (grads[start + j] - grad_sum / sum),
-                   slope * (std::abs(grads[start + j]) + grad_magnitude / sum) * 2 * error);
+      const double derivative = weight * cap.derivative(scores[start + j]);
+      grads.expect(start + j, derivative * (grads[start + j] - grad_sum / sum),
+                   derivative * (std::abs(grads[start + j]) + grad_magnitude / sum) * 2 * error);
     }
   }
 }

@@ -6,7 +6,7 @@
 #define PEFTRUN_ACTIVATION_INL
 #endif
 
-#include "kernels/api.hpp"
+#include "kernels/api/activation.hpp"
 #include "kernels/cpu/curves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,7 +38,7 @@ void compute(const ActivateBackward call, int64_t begin, int64_t end) {
         at.store(hn::Mul(grad, f.value), x_grad + call.width);
         grad = hn::Mul(grad, at.load(x + call.width));
       }
-      at.store(hn::Mul(grad, f.slope), x_grad);
+      at.store(hn::Mul(grad, f.derivative), x_grad);
     });
   }
 }

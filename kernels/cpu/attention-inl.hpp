@@ -70,11 +70,11 @@ struct Band {
 };
 
 // The sizes of the parts of a thread's memory: for a head's tokens in panels, and for a band's scores.
-struct AttentionRooms {
+struct ScratchSizes {
   int64_t packed;
   int64_t scores;
 
-  explicit AttentionRooms(const Attend& call) {
+  explicit ScratchSizes(const Attend& call) {
     int64_t longest = 0;
     for (int64_t i = 0; i < call.sequences; ++i)
       longest = std::max<int64_t>(longest, call.boundaries[i + 1] - call.boundaries[i]);
@@ -83,11 +83,11 @@ struct AttentionRooms {
   }
 };
 
-inline void attend_head(const Attend& call, const Head& head, const AttentionRooms& rooms, float* room) {
+inline void attend_head(const Attend& call, const Head& head, const ScratchSizes& sizes, float* scratch) {
   const int64_t size = call.head_size;
-  const Panels keys = pack(head.k.transposed(), size, head.length, room);
-  const Panels values = pack(head.v, head.length, size, room + rooms.packed);
-  float* const scores = room + 2 * rooms.packed;
+  const Panels keys = pack(head.k.transposed(), size, head.length, scratch);
+  const Panels values = pack(head.v, head.length, size, scratch + sizes.packed);
+  float* const scores = scratch + 2 * sizes.packed;
   const Destination output{call.output + head.offset, call.heads * size};
   const float cap = call.cap;
 
@@ -127,17 +127,17 @@ HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
 }
 
 // With weights p, a score's gradient is p (its weight's gradient - <output, output_grad>).
-inline void attend_head_backward(const AttendBackward& call, const Head& head, const AttentionRooms& rooms,
-                                 float* room) {
+inline void attend_head_backward(const AttendBackward& call, const Head& head, const ScratchSizes& sizes,
+                                 float* scratch) {
   const Attend& forward = call.forward;
   const int64_t size = forward.head_size;
   const int64_t width = forward.heads * size;
-  const Panels keys_across = pack(head.k.transposed(), size, head.length, room);
-  const Panels values_across = pack(head.v.transposed(), size, head.length, room + rooms.packed);
-  const Panels keys = pack(head.k, head.length, size, room + 2 * rooms.packed);
-  float* const band_room = room + 3 * rooms.packed;
-  float* const weights = room + 4 * rooms.packed;
-  float* const grads = weights + rooms.scores;
+  const Panels keys_across = pack(head.k.transposed(), size, head.length, scratch);
+  const Panels values_across = pack(head.v.transposed(), size, head.length, scratch + sizes.packed);
+  const Panels keys = pack(head.k, head.length, size, scratch + 2 * sizes.packed);
+  float* const band_scratch = scratch + 3 * sizes.packed;
+  float* const weights = scratch + 4 * sizes.packed;
+  float* const grads = weights + sizes.scores;
   const Matrix output{forward.output + head.offset, width};
   const Matrix output_grad{call.output_grad + head.offset, width};
   const Destination q_grad{call.q_grad + head.offset, width, forward.scale};
@@ -163,33 +163,35 @@ inline void attend_head_backward(const AttendBackward& call, const Head& head, c
         const Curve score = capped(at.load(row_weights), cap);
         const Floats weight = exp_of_nonpositive(hn::Sub(score.value, log_sum));
         at.store(weight, row_weights);
-        at.store(hn::Mul(hn::Mul(weight, score.slope), hn::Sub(at.load(row_grads), mean_grad)), row_grads);
+        at.store(hn::Mul(hn::Mul(weight, score.derivative), hn::Sub(at.load(row_grads), mean_grad)),
+                 row_grads);
       });
     }
     multiply({grads, band.stride}, keys.from(band.first_key, 0), q_grad.from(first, 0), band.queries, size,
              band.keys);
     multiply(Matrix{grads, band.stride}.transposed(),
-             pack(head.q.from(first, 0), band.queries, size, band_room), k_grad.from(band.first_key, 0),
+             pack(head.q.from(first, 0), band.queries, size, band_scratch), k_grad.from(band.first_key, 0),
              band.keys, size, band.queries);
     multiply(Matrix{weights, band.stride}.transposed(),
-             pack(output_grad.from(first, 0), band.queries, size, band_room), v_grad.from(band.first_key, 0),
-             band.keys, size, band.queries);
+             pack(output_grad.from(first, 0), band.queries, size, band_scratch),
+             v_grad.from(band.first_key, 0), band.keys, size, band.queries);
   }
 }
 
 inline void attend(const Attend& call) {
-  const AttentionRooms rooms(call);
-  parallel_with_room(
-      call.sequences * call.heads, 2 * rooms.packed + rooms.scores,
-      [&](int64_t item, float* room) { attend_head(call, Head::at(call, item), rooms, room); });
+  const ScratchSizes sizes(call);
+  parallel_with_scratch(
+      call.sequences * call.heads, 2 * sizes.packed + sizes.scores,
+      [&](int64_t item, float* scratch) { attend_head(call, Head::at(call, item), sizes, scratch); });
 }
 
 inline void attend_backward(const AttendBackward& call) {
   const Attend& forward = call.forward;
-  const AttentionRooms rooms(forward);
-  parallel_with_room(
-      forward.sequences * forward.heads, 4 * rooms.packed + 2 * rooms.scores,
-      [&](int64_t item, float* room) { attend_head_backward(call, Head::at(forward, item), rooms, room); });
+  const ScratchSizes sizes(forward);
+  parallel_with_scratch(forward.sequences * forward.heads, 4 * sizes.packed + 2 * sizes.scores,
+                        [&](int64_t item, float* scratch) {
+                          attend_head_backward(call, Head::at(forward, item), sizes, scratch);
+                        });
 }
 
 }  // namespace peftrun::kernels::HWY_NAMESPACE

@@ -19,10 +19,10 @@
 
 namespace peftrun::kernels::HWY_NAMESPACE {
 
-// Deals a call's items to the threads. One thread computes all of an item, so their number changes no result.
-// Each `compute` takes its call by value: the compiler then knows that no store changes the fields.
+// Assigns a call's items to the threads. One thread computes all of an item, so their number changes no
+// result. Each `compute` takes its call by value: the compiler then knows that no store changes the fields.
 template <class Call>
-void deal(const Call& call, int64_t items, int64_t elements_per_item) {
+void run_parallel(const Call& call, int64_t items, int64_t elements_per_item) {
   parallel_for(items, elements_per_item, [&call](int64_t begin, int64_t end) {
     switch (call.type) {
       case Type::kFloat32:
@@ -35,35 +35,42 @@ void deal(const Call& call, int64_t items, int64_t elements_per_item) {
   });
 }
 
-class CpuBackend final : public Backend {
- public:
-  void run(const Quantize4Bit& call) const override {
-    deal(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock);
-  }
-  void run(const Dequantize4Bit& call) const override {
-    deal(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock);
-  }
-  void run(const DequantizeInt8& call) const override { deal(call, call.rows, call.width); }
-  void run(const Norm& call) const override { deal(call, call.rows, call.width); }
-  void run(const NormBackward& call) const override { deal(call, call.rows, call.width); }
-  void run(const Rotary& call) const override { deal(call, call.rows, call.heads * call.head_size); }
-  void run(const Activate& call) const override { deal(call, call.rows, 2 * call.width); }
-  void run(const ActivateBackward& call) const override { deal(call, call.rows, 2 * call.width); }
-  void run(const Dropout& call) const override { deal(call, call.rows, call.width); }
-  void run(const ScaleColumns& call) const override { deal(call, call.rows, call.width); }
-  void run(const ScaleColumnsBackward& call) const override {
+template <class Call>
+void add_by_rows(Backend& backend) {
+  backend.add<Call>([](const Call& call) { run_parallel(call, call.rows, call.width); });
+}
+
+Backend make_backend() {
+  Backend backend;
+  backend.add<Quantize4Bit>(
+      [](const Quantize4Bit& call) { run_parallel(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock); });
+  backend.add<Dequantize4Bit>([](const Dequantize4Bit& call) {
+    run_parallel(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock);
+  });
+  add_by_rows<DequantizeInt8>(backend);
+  add_by_rows<Norm>(backend);
+  add_by_rows<NormBackward>(backend);
+  backend.add<Rotary>([](const Rotary& call) { run_parallel(call, call.rows, call.heads * call.head_size); });
+  backend.add<Activate>([](const Activate& call) { run_parallel(call, call.rows, 2 * call.width); });
+  backend.add<ActivateBackward>(
+      [](const ActivateBackward& call) { run_parallel(call, call.rows, 2 * call.width); });
+  add_by_rows<Dropout>(backend);
+  add_by_rows<ScaleColumns>(backend);
+  backend.add<ScaleColumnsBackward>([](const ScaleColumnsBackward& call) {
     const int64_t tiles =
         hwy::DivCeil(call.rows, kScaleGradRows) * hwy::DivCeil(call.width, kScaleGradColumns);
-    deal(call, tiles, std::min(call.rows, kScaleGradRows) * std::min(call.width, kScaleGradColumns));
-  }
-  void run(const SoftmaxSlice& call) const override { deal(call, call.rows, call.width); }
-  void run(const AttentionWeights& call) const override { deal(call, call.rows, call.width); }
-  void run(const MixRows& call) const override { deal(call, call.rows, call.picks * call.width); }
-  void run(const MixRowsBackward& call) const override { deal(call, call.rows, call.picks * call.width); }
-};
+    run_parallel(call, tiles, std::min(call.rows, kScaleGradRows) * std::min(call.width, kScaleGradColumns));
+  });
+  add_by_rows<SoftmaxSlice>(backend);
+  add_by_rows<AttentionWeights>(backend);
+  backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
+  backend.add<MixRowsBackward>(
+      [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });
+  return backend;
+}
 
 const Backend* backend() {
-  static const CpuBackend instance;
+  static const Backend instance = make_backend();
   return &instance;
 }
 

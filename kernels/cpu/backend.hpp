@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 
 namespace peftrun::kernels {
 

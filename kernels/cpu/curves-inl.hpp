@@ -1,4 +1,4 @@
-// Functions of one number, each with its slope.
+// Functions of one number, each with its derivative.
 #if defined(PEFTRUN_CURVES_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PEFTRUN_CURVES_INL
 #undef PEFTRUN_CURVES_INL
@@ -6,7 +6,7 @@
 #define PEFTRUN_CURVES_INL
 #endif
 
-#include "kernels/api.hpp"
+#include "kernels/activations.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,7 +26,7 @@ HWY_INLINE Sigmoid sigmoid(Floats x) {
 
 struct Curve {
   Floats value;
-  Floats slope;
+  Floats derivative;
 };
 
 // cap tanh(x / cap), or x for a cap of 0.
@@ -56,15 +56,15 @@ HWY_INLINE Curve gelu(Floats x) {
 HWY_INLINE Curve activated(Floats x, Activation activation) {
   if (activation == Activation::kGelu) return gelu(x);
   Floats inner = x;
-  Floats inner_slope = splat(1);
+  Floats inner_derivative = splat(1);
   if (activation == Activation::kGeluTanh) {
     const Floats square = hn::Mul(x, x);
     inner = hn::Mul(x, hn::MulAdd(square, splat(kGeluCubic), splat(kGeluLinear)));
-    inner_slope = hn::MulAdd(square, splat(3 * kGeluCubic), splat(kGeluLinear));
+    inner_derivative = hn::MulAdd(square, splat(3 * kGeluCubic), splat(kGeluLinear));
   }
   const Sigmoid s = sigmoid(inner);
   const Floats value = hn::Mul(x, s.value);
-  return {value, hn::MulAdd(hn::Mul(value, s.complement), inner_slope, s.value)};
+  return {value, hn::MulAdd(hn::Mul(value, s.complement), inner_derivative, s.value)};
 }
 
 }  // namespace peftrun::kernels::HWY_NAMESPACE

@@ -6,7 +6,8 @@
 #define PEFTRUN_ELEMENTWISE_INL
 #endif
 
-#include "kernels/api.hpp"
+#include "kernels/api/dropout.hpp"
+#include "kernels/api/rotary.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 #include "kernels/dropout_mask.hpp"
 

@@ -6,7 +6,7 @@
 #define PEFTRUN_MIX_ROWS_INL
 #endif
 
-#include "kernels/api.hpp"
+#include "kernels/api/mix_rows.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,9 +17,9 @@ void compute(const MixRows call, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
       Floats sum = splat(0);
-      for (int64_t pick = row * call.picks; pick < (row + 1) * call.picks; ++pick) {
-        const T* x = static_cast<const T*>(call.x) + call.places[pick] * call.width;
-        sum = hn::MulAdd(at.load(x), splat(call.weights == nullptr ? 1 : call.weights[pick]), sum);
+      for (int64_t choice = row * call.top_k; choice < (row + 1) * call.top_k; ++choice) {
+        const T* x = static_cast<const T*>(call.x) + call.places[choice] * call.width;
+        sum = hn::MulAdd(at.load(x), splat(call.weights == nullptr ? 1 : call.weights[choice]), sum);
       }
       at.store(sum, static_cast<T*>(call.y) + row * call.width);
     });
@@ -28,17 +28,17 @@ void compute(const MixRows call, int64_t begin, int64_t end) {
 
 template <class T>
 void compute(const MixRowsBackward call, int64_t begin, int64_t end) {
-  for (int64_t pick = begin * call.picks; pick < end * call.picks; ++pick) {
-    const T* y_grad = static_cast<const T*>(call.y_grad) + pick / call.picks * call.width;
-    const int64_t start = call.places[pick] * call.width;
-    const Floats weight = splat(call.weights[pick]);
-    Floats products = splat(0);
+  for (int64_t choice = begin * call.top_k; choice < end * call.top_k; ++choice) {
+    const T* y_grad = static_cast<const T*>(call.y_grad) + choice / call.top_k * call.width;
+    const int64_t start = call.places[choice] * call.width;
+    const Floats weight = splat(call.weights[choice]);
+    Floats dot = splat(0);
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
       const Floats grad = at.load(y_grad);
-      products = hn::MulAdd(grad, at.load(static_cast<const T*>(call.x) + start), products);
+      dot = hn::MulAdd(grad, at.load(static_cast<const T*>(call.x) + start), dot);
       at.store(hn::Mul(grad, weight), static_cast<T*>(call.x_grad) + start);
     });
-    call.weights_grad[pick] = hn::ReduceSum(kFloats, products);
+    call.weights_grad[choice] = hn::ReduceSum(kFloats, dot);
   }
 }
 

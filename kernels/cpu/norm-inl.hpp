@@ -8,7 +8,7 @@
 
 #include <cmath>
 
-#include "kernels/api.hpp"
+#include "kernels/api/norm.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,7 +30,7 @@ HWY_INLINE Floats centred_squares(const T* s, int64_t width, float& mean) {
 
 template <class T>
 void compute(const Norm call, int64_t begin, int64_t end) {
-  const T* gain = static_cast<const T*>(call.gain);
+  const T* weight = static_cast<const T*>(call.weight);
   const T* bias = static_cast<const T*>(call.bias);
   for (int64_t row = begin; row < end; ++row) {
     const int64_t start = row * call.width;
@@ -61,18 +61,18 @@ void compute(const Norm call, int64_t begin, int64_t end) {
     T* y = static_cast<T*>(call.y) + start;
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
       const Floats n = hn::Mul(hn::Sub(at.load(s), mean), inverse_rms);
-      at.store(hn::MulAdd(n, hn::Add(at.load(gain), splat(call.gain_offset)),
+      at.store(hn::MulAdd(n, hn::Add(at.load(weight), splat(call.weight_offset)),
                           bias == nullptr ? splat(0) : at.load(bias)),
                y);
     });
   }
 }
 
-// With g = y_grad * gain and n = (s - m) * inverse_rms, the gradient through y is (g - n mean(g n)) *
+// With g = y_grad * weight and n = (s - m) * inverse_rms, the gradient through y is (g - n mean(g n)) *
 // inverse_rms. LayerNorm also takes mean(g) from g.
 template <class T>
 void compute(const NormBackward call, int64_t begin, int64_t end) {
-  const T* gain = static_cast<const T*>(call.gain);
+  const T* weight = static_cast<const T*>(call.weight);
   const auto width = static_cast<float>(call.width);
   for (int64_t row = begin; row < end; ++row) {
     const int64_t start = row * call.width;
@@ -81,23 +81,23 @@ void compute(const NormBackward call, int64_t begin, int64_t end) {
     const Floats inverse_rms = splat(call.inverse_rms[row]);
     const Floats mean = splat(call.mean == nullptr ? 0 : call.mean[row]);
     const auto g = [&](auto at) PEFTRUN_INLINE {
-      return hn::Mul(at.load(y_grad), hn::Add(at.load(gain), splat(call.gain_offset)));
+      return hn::Mul(at.load(y_grad), hn::Add(at.load(weight), splat(call.weight_offset)));
     };
     const auto n = [&](auto at) PEFTRUN_INLINE { return hn::Mul(hn::Sub(at.load(s), mean), inverse_rms); };
 
-    Floats products = splat(0);
+    Floats dot = splat(0);
     Floats sum = splat(0);
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
-      products = hn::MulAdd(g(at), n(at), products);
+      dot = hn::MulAdd(g(at), n(at), dot);
       sum = hn::Add(sum, g(at));
     });
-    const Floats mean_product = splat(hn::ReduceSum(kFloats, products) / width);
+    const Floats mean_gn = splat(hn::ReduceSum(kFloats, dot) / width);
     const Floats mean_g = splat(call.mean == nullptr ? 0 : hn::ReduceSum(kFloats, sum) / width);
 
     const T* sum_grad = call.sum_grad == nullptr ? nullptr : static_cast<const T*>(call.sum_grad) + start;
     T* x_grad = static_cast<T*>(call.x_grad) + start;
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
-      const Floats centred = hn::NegMulAdd(n(at), mean_product, hn::Sub(g(at), mean_g));
+      const Floats centred = hn::NegMulAdd(n(at), mean_gn, hn::Sub(g(at), mean_g));
       at.store(hn::MulAdd(centred, inverse_rms, sum_grad == nullptr ? splat(0) : at.load(sum_grad)), x_grad);
     });
   }

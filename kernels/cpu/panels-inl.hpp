@@ -1,4 +1,4 @@
-// One thread's matrix product. The right factor is copied into panels, which are read from start to end; the
+// One thread's matmul. The right factor is copied into panels, which are read from start to end; the
 // left one is read where it lies. A tile of the result stays in registers for the whole depth.
 #if defined(PEFTRUN_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PEFTRUN_PANELS_INL
@@ -11,7 +11,7 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -71,12 +71,12 @@ HWY_INLINE void transpose_quads(const float* from, int64_t column_stride, float*
   hn::Store(hn::InterleaveUpper(kFloats, late_ac, late_bd), kFloats, to + 3 * pitch);
 }
 
-// `room` is aligned for vectors, and has packed_floats().
-inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* room) {
+// `scratch` is aligned for vectors, and has packed_floats().
+inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* scratch) {
   constexpr int64_t kRowsAhead = 8;
   const int64_t pitch = std::min(kPanelColumns, hwy::DivCeil(columns, kLanes) * kLanes);
   const auto place = [=](int64_t row, uint64_t column) {
-    return room + (column / kPanelColumns * depth + row) * pitch + column % kPanelColumns;
+    return scratch + (column / kPanelColumns * depth + row) * pitch + column % kPanelColumns;
   };
   if (matrix.column_stride == 1) {
     for (int64_t row = 0; row < depth; ++row) {
@@ -87,7 +87,7 @@ inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* r
         hn::Store(at.load(matrix.from(row, 0).data), kFloats, place(row, at.column));
       });
     }
-    return {room, pitch, depth * pitch};
+    return {scratch, pitch, depth * pitch};
   }
   for (int64_t column = 0; column < columns; column += kLanes) {
     int64_t row = 0;
@@ -98,7 +98,7 @@ inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* r
         *place(row, i) = i < columns ? *matrix.from(row, i).data : 0;
     }
   }
-  return {room, pitch, depth * pitch};
+  return {scratch, pitch, depth * pitch};
 }
 
 // Rows past `rows` repeat the last one, and are not stored.

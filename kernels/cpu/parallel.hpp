@@ -10,8 +10,8 @@ namespace peftrun::kernels {
 void parallel_for(int64_t items, int64_t elements_per_item,
                   const std::function<void(int64_t, int64_t)>& work);
 
-// Calls `work(item, room)` for each item, on whichever thread is free, which suits items of unequal cost. The
-// room is that thread's own: `floats` values, aligned to a cache line. `work` must not throw.
-void parallel_with_room(int64_t items, int64_t floats, const std::function<void(int64_t, float*)>& work);
+// Calls `work(item, scratch)` for each item, on whichever thread is free, which suits items of unequal cost.
+// The scratch is that thread's own: `floats` values, aligned to a cache line. `work` must not throw.
+void parallel_with_scratch(int64_t items, int64_t floats, const std::function<void(int64_t, float*)>& work);
 
 }  // namespace peftrun::kernels

@@ -10,7 +10,7 @@
 #include <array>
 #include <bit>
 
-#include "kernels/api.hpp"
+#include "kernels/api/quantized.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

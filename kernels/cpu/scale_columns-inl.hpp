@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "kernels/api.hpp"
+#include "kernels/api/scale_columns.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

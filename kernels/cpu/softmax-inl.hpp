@@ -10,7 +10,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/api.hpp"
+#include "kernels/api/softmax.hpp"
 #include "kernels/cpu/curves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,17 +38,17 @@ void compute(const SoftmaxSlice call, int64_t begin, int64_t end) {
       for_each_vector(count, [&](auto at) PEFTRUN_INLINE {
         const Curve logit = capped(at.load(part), call.cap);
         const Floats weight = exp_of_nonpositive(hn::Sub(logit.value, splat(max)));
-        at.store(hn::Mul(weight, logit.slope), part);
+        at.store(hn::Mul(weight, logit.derivative), part);
         sum = hn::Add(sum, at.fill_spare_lanes(weight, 0));
       });
     };
-    const int64_t target = call.targets[row] - call.first_token;
-    const bool has_target = target >= 0 && target < call.width;
-    fold(logits, has_target ? target : call.width);
-    if (has_target) {
-      call.target_logit[row] = hn::GetLane(capped(PartVector{target, 1}.load(logits), call.cap).value);
-      PartVector{target, 1}.store(splat(0), logits);
-      fold(logits + target + 1, call.width - target - 1);
+    const int64_t label = call.labels[row] - call.first_token;
+    const bool has_label = label >= 0 && label < call.width;
+    fold(logits, has_label ? label : call.width);
+    if (has_label) {
+      call.label_logit[row] = hn::GetLane(capped(PartVector{label, 1}.load(logits), call.cap).value);
+      PartVector{label, 1}.store(splat(0), logits);
+      fold(logits + label + 1, call.width - label - 1);
     }
 
     const float rescale = std::exp(call.running_max[row] - max);
@@ -89,7 +89,7 @@ void compute(const AttentionWeights call, int64_t begin, int64_t end) {
       const Floats weight = hn::Mul(exp_of_nonpositive(hn::Sub(score.value, max)), inverse);
       at.store(weight, scores);
       if (grads != nullptr)
-        at.store(hn::Mul(hn::Mul(weight, score.slope), hn::Sub(at.load(grads), mean_grad)), grads);
+        at.store(hn::Mul(hn::Mul(weight, score.derivative), hn::Sub(at.load(grads), mean_grad)), grads);
     });
   }
 }

@@ -100,7 +100,7 @@ HWY_INLINE void for_each_vector(int64_t width, const Body& body) {
 }
 
 // exp(x) for x <= 0. Unlike Highway's own, it keeps NaN, and gives 0 in place of subnormal results, which
-// would slow the matrix product that reads them.
+// would slow the matmul that reads them.
 HWY_INLINE Floats exp_of_nonpositive(Floats x) {
   // x = n ln 2 + r, with |r| <= ln 2 / 2. Adding 1.5 * 2^23 + 127 rounds, and leaves the biased exponent of
   // 2^n in the lowest bits. ln 2 comes in two parts, the first so short that n times it is exact.

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <initializer_list>
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 
 namespace peftrun::kernels::cuda {
 

@@ -1,6 +1,7 @@
+#include "kernels/api/activation.hpp"
 #include "kernels/cuda/access.cuh"
 #include "kernels/cuda/curves.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 
 namespace peftrun::kernels::cuda {
 namespace {
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kBlockThreads) activate_backward(const Activat
 #pragma unroll
     for (int i = 0; i < A::kLanes; ++i) {
       const Curve f = activated(x[i], call.activation);
-      x_grad[i] = y_grad[i] * (call.gated ? up[i] : 1) * f.slope;
+      x_grad[i] = y_grad[i] * (call.gated ? up[i] : 1) * f.derivative;
       up_grad[i] = y_grad[i] * f.value;
     }
     A::store(x_grad, call.x_grad, at);

@@ -1,34 +1,45 @@
+#include "kernels/api/activation.hpp"
+#include "kernels/api/dropout.hpp"
+#include "kernels/api/mix_rows.hpp"
+#include "kernels/api/norm.hpp"
+#include "kernels/api/quantized.hpp"
+#include "kernels/api/rotary.hpp"
+#include "kernels/api/scale_columns.hpp"
+#include "kernels/api/softmax.hpp"
 #include "kernels/cuda/backend.hpp"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 
 namespace peftrun::kernels {
+namespace cuda {
+
+// Each chooses its kernel's variant and grid, and launches it. No header declares them, since every .cu file
+// would then be rebuilt for a new one.
+void enqueue(const Queue& queue, const Quantize4Bit& call);
+void enqueue(const Queue& queue, const Dequantize4Bit& call);
+void enqueue(const Queue& queue, const DequantizeInt8& call);
+void enqueue(const Queue& queue, const Norm& call);
+void enqueue(const Queue& queue, const NormBackward& call);
+void enqueue(const Queue& queue, const Rotary& call);
+void enqueue(const Queue& queue, const Activate& call);
+void enqueue(const Queue& queue, const ActivateBackward& call);
+void enqueue(const Queue& queue, const Dropout& call);
+void enqueue(const Queue& queue, const ScaleColumns& call);
+void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
+void enqueue(const Queue& queue, const SoftmaxSlice& call);
+void enqueue(const Queue& queue, const AttentionWeights& call);
+void enqueue(const Queue& queue, const MixRows& call);
+void enqueue(const Queue& queue, const MixRowsBackward& call);
+
+}  // namespace cuda
+
 namespace {
 
 using cuda::throw_on_error;
 
-class CudaBackend final : public Backend {
- public:
-  explicit CudaBackend(const cuda::Queue& queue) : queue_(queue) {}
-
-  void run(const Quantize4Bit& call) const override { enqueue(queue_, call); }
-  void run(const Dequantize4Bit& call) const override { enqueue(queue_, call); }
-  void run(const DequantizeInt8& call) const override { enqueue(queue_, call); }
-  void run(const Norm& call) const override { enqueue(queue_, call); }
-  void run(const NormBackward& call) const override { enqueue(queue_, call); }
-  void run(const Rotary& call) const override { enqueue(queue_, call); }
-  void run(const Activate& call) const override { enqueue(queue_, call); }
-  void run(const ActivateBackward& call) const override { enqueue(queue_, call); }
-  void run(const Dropout& call) const override { enqueue(queue_, call); }
-  void run(const ScaleColumns& call) const override { enqueue(queue_, call); }
-  void run(const ScaleColumnsBackward& call) const override { enqueue(queue_, call); }
-  void run(const SoftmaxSlice& call) const override { enqueue(queue_, call); }
-  void run(const AttentionWeights& call) const override { enqueue(queue_, call); }
-  void run(const MixRows& call) const override { enqueue(queue_, call); }
-  void run(const MixRowsBackward& call) const override { enqueue(queue_, call); }
-
- private:
-  cuda::Queue queue_;
-};
+template <class Call>
+void add_queued(Backend& backend, const cuda::Queue& queue) {
+  backend.add<Call>([queue](const Call& call) { cuda::enqueue(queue, call); });
+}
 
 class CudaMemory final : public Memory {
  public:
@@ -58,8 +69,25 @@ class CudaMemory final : public Memory {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(void* stream, int64_t max_blocks) {
-  return std::make_unique<CudaBackend>(cuda::Queue{static_cast<cudaStream_t>(stream), max_blocks});
+Backend make_cuda_backend(void* stream, int64_t max_blocks) {
+  const cuda::Queue queue{static_cast<cudaStream_t>(stream), max_blocks};
+  Backend backend;
+  add_queued<Quantize4Bit>(backend, queue);
+  add_queued<Dequantize4Bit>(backend, queue);
+  add_queued<DequantizeInt8>(backend, queue);
+  add_queued<Norm>(backend, queue);
+  add_queued<NormBackward>(backend, queue);
+  add_queued<Rotary>(backend, queue);
+  add_queued<Activate>(backend, queue);
+  add_queued<ActivateBackward>(backend, queue);
+  add_queued<Dropout>(backend, queue);
+  add_queued<ScaleColumns>(backend, queue);
+  add_queued<ScaleColumnsBackward>(backend, queue);
+  add_queued<SoftmaxSlice>(backend, queue);
+  add_queued<AttentionWeights>(backend, queue);
+  add_queued<MixRows>(backend, queue);
+  add_queued<MixRowsBackward>(backend, queue);
+  return backend;
 }
 
 std::unique_ptr<Memory> make_cuda_memory(void* stream) {

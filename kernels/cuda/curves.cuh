@@ -2,9 +2,9 @@
 
 #include <cuda_runtime.h>
 
-#include "kernels/api.hpp"
+#include "kernels/activations.hpp"
 
-// Functions of one number, each with its slope.
+// Functions of one number, each with its derivative.
 namespace peftrun::kernels::cuda {
 
 struct Sigmoid {
@@ -21,7 +21,7 @@ __device__ inline Sigmoid sigmoid(float x) {
 
 struct Curve {
   float value;
-  float slope;
+  float derivative;
 };
 
 // cap tanh(x / cap), or x for a cap of 0.

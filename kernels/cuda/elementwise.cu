@@ -1,5 +1,8 @@
+#include "kernels/api/dropout.hpp"
+#include "kernels/api/rotary.hpp"
+#include "kernels/api/scale_columns.hpp"
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/dropout_mask.hpp"
 
 namespace peftrun::kernels::cuda {
@@ -17,15 +20,15 @@ __global__ void __launch_bounds__(kBlockThreads) rotary(const Rotary call) {
     const auto sin = A::load_floats(call.sin, row * half + column);
     const auto a = A::load(call.x, at);
     const auto b = A::load(call.x, at + half);
-    typename A::Floats turned_a;
-    typename A::Floats turned_b;
+    typename A::Floats rotated_a;
+    typename A::Floats rotated_b;
     for (int i = 0; i < A::kLanes; ++i) {
       const float across = call.backward ? -sin[i] : sin[i];
-      turned_a[i] = a[i] * cos[i] - b[i] * across;
-      turned_b[i] = b[i] * cos[i] + a[i] * across;
+      rotated_a[i] = a[i] * cos[i] - b[i] * across;
+      rotated_b[i] = b[i] * cos[i] + a[i] * across;
     }
-    A::store(turned_a, call.x, at);
-    A::store(turned_b, call.x, at + half);
+    A::store(rotated_a, call.x, at);
+    A::store(rotated_b, call.x, at + half);
   }
 }
 

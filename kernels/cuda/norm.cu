@@ -1,5 +1,6 @@
+#include "kernels/api/norm.hpp"
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace peftrun::kernels::cuda {
@@ -44,16 +45,16 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize(const
 
     for (int64_t column = first; column < call.width; column += step) {
       const auto values = A::load(s, start + column);
-      const auto gain = A::load(call.gain, column);
+      const auto weight = A::load(call.weight, column);
       auto y = call.bias == nullptr ? typename A::Floats{} : A::load(call.bias, column);
       for (int i = 0; i < A::kLanes; ++i)
-        y[i] += (values[i] - mean) * inverse_rms * (gain[i] + call.gain_offset);
+        y[i] += (values[i] - mean) * inverse_rms * (weight[i] + call.weight_offset);
       A::store(y, call.y, start + column);
     }
   }
 }
 
-// With g = y_grad * gain and n = (s - m) * inverse_rms, the gradient through y is (g - n mean(g n)) *
+// With g = y_grad * weight and n = (s - m) * inverse_rms, the gradient through y is (g - n mean(g n)) *
 // inverse_rms. LayerNorm also takes mean(g) from g.
 template <class A>
 __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize_backward(const NormBackward call) {
@@ -69,29 +70,29 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize_backw
     const auto load = [&](int64_t column) {
       g = A::load(call.y_grad, start + column);
       n = A::load(call.sum, start + column);
-      const auto gain = A::load(call.gain, column);
+      const auto weight = A::load(call.weight, column);
       for (int i = 0; i < A::kLanes; ++i) {
-        g[i] *= gain[i] + call.gain_offset;
+        g[i] *= weight[i] + call.weight_offset;
         n[i] = (n[i] - mean) * inverse_rms;
       }
     };
 
-    float products = 0;
+    float dot = 0;
     float sum = 0;
     for (int64_t column = first; column < call.width; column += step) {
       load(column);
       for (int i = 0; i < A::kLanes; ++i) {
-        products += g[i] * n[i];
+        dot += g[i] * n[i];
         sum += g[i];
       }
     }
-    const float mean_product = block_sum(products) / width;
+    const float mean_gn = block_sum(dot) / width;
     const float mean_g = call.mean == nullptr ? 0 : block_sum(sum) / width;
 
     for (int64_t column = first; column < call.width; column += step) {
       load(column);
       auto x_grad = call.sum_grad == nullptr ? typename A::Floats{} : A::load(call.sum_grad, start + column);
-      for (int i = 0; i < A::kLanes; ++i) x_grad[i] += (g[i] - mean_g - n[i] * mean_product) * inverse_rms;
+      for (int i = 0; i < A::kLanes; ++i) x_grad[i] += (g[i] - mean_g - n[i] * mean_gn) * inverse_rms;
       A::store(x_grad, call.x_grad, start + column);
     }
   }
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize_backw
 }  // namespace
 
 void enqueue(const Queue& queue, const Norm& call) {
-  const Pointers pointers{call.x, call.residual, call.gain, call.bias, call.sum, call.y};
+  const Pointers pointers{call.x, call.residual, call.weight, call.bias, call.sum, call.y};
   with_access(call.type, pointers, {call.width}, [&](auto access) {
     using A = decltype(access);
     queue.launch("norm", normalize<A>, grid_for_rows(call.rows, call.width / A::kLanes), call);
@@ -108,7 +109,7 @@ void enqueue(const Queue& queue, const Norm& call) {
 }
 
 void enqueue(const Queue& queue, const NormBackward& call) {
-  const Pointers pointers{call.y_grad, call.sum_grad, call.sum, call.gain, call.x_grad};
+  const Pointers pointers{call.y_grad, call.sum_grad, call.sum, call.weight, call.x_grad};
   with_access(call.type, pointers, {call.width}, [&](auto access) {
     using A = decltype(access);
     queue.launch("norm_backward", normalize_backward<A>, grid_for_rows(call.rows, call.width / A::kLanes),

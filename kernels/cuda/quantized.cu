@@ -1,7 +1,8 @@
 #include <type_traits>
 
+#include "kernels/api/quantized.hpp"
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 // In both 4-bit kernels a thread owns a chunk of weights: 16 bytes of them, or on the scalar path the two

@@ -1,5 +1,6 @@
+#include "kernels/api/scale_columns.hpp"
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 
 // A block takes a tile of kScaleGradRows rows, as wide as one access by a warp. Each warp sums some of the
 // rows, and the warps' sums meet in shared memory.

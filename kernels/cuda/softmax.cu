@@ -1,6 +1,7 @@
+#include "kernels/api/softmax.hpp"
 #include "kernels/cuda/access.cuh"
 #include "kernels/cuda/curves.cuh"
-#include "kernels/cuda/enqueue.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace peftrun::kernels::cuda {
@@ -12,7 +13,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) softmax_slice(c
   const int64_t step = int64_t{blockDim.x} * A::kLanes;
   for (int64_t row = blockIdx.x; row < call.rows; row += gridDim.x) {
     const int64_t start = row * call.width;
-    const int64_t target = call.targets[row] - call.first_token;
+    const int64_t label = call.labels[row] - call.first_token;
     const float old_max = call.running_max[row];
     float largest = -INFINITY;
     for (int64_t column = first; column < call.width; column += step) {
@@ -24,15 +25,15 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) softmax_slice(c
     float sum = 0;
     for (int64_t column = first; column < call.width; column += step) {
       const auto logits = A::load(call.logits, start + column);
-      const int target_lane =
-          target >= column && target < column + A::kLanes ? static_cast<int>(target - column) : -1;
+      const int label_lane =
+          label >= column && label < column + A::kLanes ? static_cast<int>(label - column) : -1;
       typename A::Floats weights;
 #pragma unroll
       for (int i = 0; i < A::kLanes; ++i) {
         const Curve logit = capped(logits[i], call.cap);
-        if (i == target_lane) call.target_logit[row] = logit.value;
-        const float weight = i == target_lane ? 0 : expf(logit.value - largest);
-        weights[i] = i == target_lane ? 0 : weight * logit.slope;
+        if (i == label_lane) call.label_logit[row] = logit.value;
+        const float weight = i == label_lane ? 0 : expf(logit.value - largest);
+        weights[i] = i == label_lane ? 0 : weight * logit.derivative;
         sum += weight;
       }
       A::store(weights, call.logits, start + column);
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks)
       for (int i = 0; i < A::kLanes; ++i) {
         const Curve score = capped(scores[i], call.cap);
         scores[i] = is_seen(column + i) ? expf(score.value - largest) * inverse : 0;
-        grads[i] = is_seen(column + i) ? scores[i] * score.slope * (grads[i] - mean_grad) : 0;
+        grads[i] = is_seen(column + i) ? scores[i] * score.derivative * (grads[i] - mean_grad) : 0;
       }
       A::store(scores, call.scores, start + column);
       if (call.grads != nullptr) A::store(grads, call.grads, start + column);

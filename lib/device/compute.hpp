@@ -5,17 +5,17 @@
 #include <span>
 #include <string>
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 
 namespace peftrun {
 
 using at::Tensor;
 
-// Where and how this rank computes.
+// Where and how this process computes.
 struct Compute {
   at::Device device = at::kCPU;
   at::ScalarType dtype = at::kFloat;  // Of activations and dequantized weights.
-  bool reference = false;             // Plain LibTorch ops in place of kernels/.
+  bool reference = false;             // Unfused LibTorch ops in place of kernels/; not DPO's reference model.
 
   at::TensorOptions options() const { return options(dtype); }
   at::TensorOptions options(at::ScalarType type) const { return at::TensorOptions(device).dtype(type); }

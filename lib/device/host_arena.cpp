@@ -35,7 +35,7 @@ void* HostArena::allocate(size_t bytes) {
     const size_t size = std::max(bytes, kRegionBytes);
     void* region = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region == MAP_FAILED) throw std::bad_alloc();
-    // A matrix product walks many pages at once, and gains 7% from large ones. It is only a wish.
+    // A matmul walks many pages at once, and gains 7% from large ones. It is only a wish.
     ::madvise(region, size, MADV_HUGEPAGE);
     regions_[static_cast<char*>(region)] = size;
     hole = add_hole(static_cast<char*>(region), size);

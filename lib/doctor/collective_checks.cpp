@@ -14,10 +14,10 @@ std::vector<CheckResult> check_collectives(Collectives& group, at::Device device
   constexpr int64_t kPart = 10007;
   const int size = group.size();
   const int rank = group.rank();
-  // Small whole numbers, so that float32 sums are exact in any order. Row r of `table` is rank r's part.
-  const Tensor table =
+  // Small whole numbers, so that float32 sums are exact in any order. Row r of `parts` is rank r's part.
+  const Tensor parts =
       (at::arange(size * kPart, at::TensorOptions(device).dtype(at::kLong)) % 251).view({size, kPart});
-  const Tensor bytes = table.to(at::kByte);
+  const Tensor bytes = parts.to(at::kByte);
   const auto unset = [](const Tensor& like) { return like.new_full(like.sizes(), 255); };
   const int rank_sum = size * (size - 1) / 2;
 
@@ -32,11 +32,11 @@ std::vector<CheckResult> check_collectives(Collectives& group, at::Device device
   const Tensor on_host = host_bytes(kPart, device).copy_(bytes[rank]);
   add("all-gather from host memory", group.all_gather(gathered.fill_(255), on_host), gathered, bytes);
 
-  const Tensor reduced = unset(table[rank].to(at::kFloat));
-  add("reduce-scatter", group.reduce_scatter(reduced, table.to(at::kFloat) + rank), reduced,
-      table[rank] * size + rank_sum);
-  const Tensor summed = table.to(at::kDouble) + rank;
-  add("all-reduce", group.all_reduce(summed), summed, table * size + rank_sum);
+  const Tensor reduced = unset(parts[rank].to(at::kFloat));
+  add("reduce-scatter", group.reduce_scatter(reduced, parts.to(at::kFloat) + rank), reduced,
+      parts[rank] * size + rank_sum);
+  const Tensor summed = parts.to(at::kDouble) + rank;
+  add("all-reduce", group.all_reduce(summed), summed, parts * size + rank_sum);
 
   const int root = size - 1;
   const Tensor received = unset(bytes[rank]);

@@ -45,7 +45,8 @@ CheckResult attempt(const std::string& name, const std::function<CheckResult()>&
 
 bool has_learned(const std::vector<double>& losses) { return losses.back() < 0.9 * losses.front(); }
 
-// The fast path is run as a large job would be, with offload and recomputation; the reference plainly.
+// The fused kernels run as in a large job, with offload and gradient checkpointing. `expected` is from the
+// unfused reference ops, without either.
 CheckResult check_training(const Compute& compute, const std::vector<double>& expected, World& world) {
   const std::vector<double> losses = train_tiny_model(compute, {"distributed.offload=both"}, world);
   const double error = relative_error(upload(losses, at::kCPU), upload(expected, at::kCPU));

@@ -5,6 +5,7 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
+#include "kernels/api/activation.hpp"
 #include "ops/autograd.hpp"
 
 namespace peftrun {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/compute.hpp"
+#include "kernels/activations.hpp"
 
 namespace peftrun {
 

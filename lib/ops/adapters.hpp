@@ -45,7 +45,7 @@ class LinearAdapter {
   virtual Tensor reference(const AdapterInput& input, const Tensor& y) const = 0;
 };
 
-// From a frozen bias or norm gain to the adapted one, in float32 and differentiably. A bias that a layer
+// From a frozen bias or norm weight to the adapted one, in float32 and differentiably. A bias that a layer
 // lacks is undefined.
 using VectorAdapter = std::function<Tensor(const Tensor& frozen)>;
 

@@ -58,13 +58,13 @@ Tensor attention(const Tensor& qkv, const AttentionShape& shape, const Attention
   if (compute.reference) return attention_reference(qkv, shape, rule, sequences, rotary);
 
   return record({qkv}, [&](const Tensors& inputs) {
-    const int64_t turned_heads = shape.heads + shape.kv_heads;
-    rotate(inputs[0], turned_heads, shape.head_size, rotary, /*backward=*/false);
+    const int64_t rotated_heads = shape.heads + shape.kv_heads;
+    rotate(inputs[0], rotated_heads, shape.head_size, rotary, /*backward=*/false);
     const Attended attended = attend(split_heads(inputs[0], shape), sequences, rule);
     const Backward backward = [=, width = qkv.size(1)](const Tensors& grads) {
       const Tensor qkv_grad = at::empty({grads[0].size(0), width}, grads[0].options());
       attended.backward(grads[0].view(attended.output.sizes()), split_heads(qkv_grad, shape));
-      rotate(qkv_grad, turned_heads, shape.head_size, rotary, /*backward=*/true);
+      rotate(qkv_grad, rotated_heads, shape.head_size, rotary, /*backward=*/true);
       return Tensors{qkv_grad};
     };
     return Differentiable{{attended.output.flatten(1)}, backward};

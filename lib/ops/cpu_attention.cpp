@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 
 namespace peftrun {
 namespace {

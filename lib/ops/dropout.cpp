@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 
 #include "core/error.hpp"
+#include "kernels/api/dropout.hpp"
 #include "kernels/dropout_mask.hpp"
 
 namespace peftrun {

@@ -3,13 +3,14 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 
+#include "kernels/api/norm.hpp"
 #include "ops/autograd.hpp"
 #include "ops/scale_columns.hpp"
 
 namespace peftrun {
 namespace {
 
-// The normalized values in float32, before any gain.
+// The normalized values in float32, before the norm's weight and bias.
 Tensor standardize_reference(const Tensor& sum, const NormLayer& layer) {
   Tensor wide = sum.to(at::kFloat);
   if (!layer.bias.empty()) wide = wide - wide.mean(1, /*keepdim=*/true);
@@ -18,8 +19,8 @@ Tensor standardize_reference(const Tensor& sum, const NormLayer& layer) {
 
 // What the kernel applies after normalizing.
 struct Affine {
-  std::function<Tensor()> load_gain;  // Called again on the way back.
-  float gain_offset = 0;
+  std::function<Tensor()> load_weight;  // Called again in the backward pass.
+  float weight_offset = 0;
   Tensor bias;
 };
 
@@ -28,7 +29,7 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
   const size_t count = addends.size();
   const int64_t rows = x.size(0);
   const int64_t width = x.size(1);
-  const Tensor gain = affine.load_gain();
+  const Tensor weight = affine.load_weight();
   const Tensor sum = count == 2 ? at::empty(x.sizes(), x.options()) : x;
   const Tensor normed = at::empty(x.sizes(), x.options());
   const Tensor inverse_rms = at::empty({rows}, x.options().dtype(at::kFloat));
@@ -36,9 +37,9 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
   kernels_for(x).run(kernels::Norm{.type = kernel_type(x),
                                    .x = x.data_ptr(),
                                    .residual = count == 2 ? addends[1].data_ptr() : nullptr,
-                                   .gain = gain.data_ptr(),
+                                   .weight = weight.data_ptr(),
                                    .bias = data_or_null(affine.bias),
-                                   .gain_offset = affine.gain_offset,
+                                   .weight_offset = affine.weight_offset,
                                    .epsilon = layer.epsilon,
                                    .rows = rows,
                                    .width = width,
@@ -47,17 +48,17 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
                                    .inverse_rms = inverse_rms.data_ptr<float>(),
                                    .mean = static_cast<float*>(data_or_null(mean))});
 
-  const Backward backward = [=, load_gain = affine.load_gain,
-                             offset = affine.gain_offset](const Tensors& grads) {
+  const Backward backward = [=, load_weight = affine.load_weight,
+                             offset = affine.weight_offset](const Tensors& grads) {
     if (!grads[1].defined()) return Tensors(count, grads[0]);
-    const Tensor gain_again = load_gain();
+    const Tensor weight_again = load_weight();
     const Tensor x_grad = at::empty(sum.sizes(), sum.options());
     kernels_for(sum).run(kernels::NormBackward{.type = kernel_type(sum),
                                                .y_grad = grads[1].data_ptr(),
                                                .sum_grad = data_or_null(grads[0]),
                                                .sum = sum.data_ptr(),
-                                               .gain = gain_again.data_ptr(),
-                                               .gain_offset = offset,
+                                               .weight = weight_again.data_ptr(),
+                                               .weight_offset = offset,
                                                .inverse_rms = inverse_rms.data_ptr<float>(),
                                                .mean = static_cast<float*>(data_or_null(mean)),
                                                .rows = rows,
@@ -80,22 +81,22 @@ Normalized norm(const Tensor& x, const Tensor& residual, const NormLayer& layer,
                                    [&](const Tensors& addends) { return norm_fast(addends, layer, affine); });
     return Normalized{outputs[0], outputs[1]};
   };
-  if (!compute.reference && !layer.gain_adapter && !layer.bias_adapter)
-    return fast({[load, name = layer.gain] { return load(name); }, layer.gain_offset, load(layer.bias)});
+  if (!compute.reference && !layer.weight_adapter && !layer.bias_adapter)
+    return fast({[load, name = layer.weight] { return load(name); }, layer.weight_offset, load(layer.bias)});
 
   const auto adapted = [&](const std::string& name, const VectorAdapter& adapter) {
     const Tensor frozen = load(name).to(at::kFloat, false, /*copy=*/true);
     return adapter ? adapter(frozen) : frozen;
   };
-  const Tensor gain = adapted(layer.gain, layer.gain_adapter) + layer.gain_offset;
+  const Tensor weight = adapted(layer.weight, layer.weight_adapter) + layer.weight_offset;
   Normalized result;
   if (compute.reference) {
     result.sum = residual.defined() ? x + residual : x;
-    result.normed = standardize_reference(result.sum, layer) * gain;
+    result.normed = standardize_reference(result.sum, layer) * weight;
   } else {
-    // The norm's kernel gives no gradient for a gain or a bias, so trained ones are applied after it.
+    // The norm's kernel gives no gradient for a weight or a bias, so trained ones are applied after it.
     result = fast({[ones = x.new_ones({x.size(1)})] { return ones; }});
-    result.normed = scaled_by_columns(result.normed, gain);
+    result.normed = scaled_by_columns(result.normed, weight);
   }
   if (!layer.bias.empty()) result.normed = result.normed + adapted(layer.bias, layer.bias_adapter);
   return {result.sum, result.normed.to(x.scalar_type())};

@@ -8,11 +8,11 @@
 namespace peftrun {
 
 struct NormLayer {
-  std::string gain;  // Names in the weight source.
-  std::string bias;  // Empty for RMSNorm. With a bias it is LayerNorm.
+  std::string weight;  // Its name in the weight source, as is the bias.
+  std::string bias;    // Empty for RMSNorm. With a bias it is LayerNorm.
   float epsilon = 0;
-  float gain_offset = 0;  // Added to the stored gain.
-  VectorAdapter gain_adapter;
+  float weight_offset = 0;  // Added to the stored weight.
+  VectorAdapter weight_adapter;
   VectorAdapter bias_adapter;
 };
 

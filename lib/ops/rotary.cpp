@@ -3,6 +3,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
+#include "kernels/api/rotary.hpp"
+
 namespace peftrun {
 
 RotaryTable RotaryTable::at_positions(const Tensor& positions, const Tensor& frequencies, double amplitude) {

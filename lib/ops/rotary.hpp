@@ -4,8 +4,8 @@
 
 namespace peftrun {
 
-// The angles of a micro-batch's tokens. Both are float32, [tokens, pairs]; a head's first 2 * pairs features
-// turn. They are undefined in a model without rotary positions.
+// RoPE's cos and sin for a micro-batch's tokens. Both are float32, [tokens, pairs]; a head's first 2 * pairs
+// features are rotated. They are undefined in a model without rotary positions.
 struct RotaryTable {
   Tensor cos;
   Tensor sin;
@@ -15,8 +15,8 @@ struct RotaryTable {
   static RotaryTable at_positions(const Tensor& positions, const Tensor& frequencies, double amplitude);
 };
 
-// Turns the first `heads` heads of each row of x in place, and records no graph. `backward` turns a gradient
-// back.
+// Rotates the first `heads` heads of each row of x in place, and records no graph. `backward` rotates a
+// gradient back.
 void rotate(const Tensor& x, int64_t heads, int64_t head_size, const RotaryTable& table, bool backward);
 
 // The same in plain, differentiable ops. x: [tokens, heads, head_size].

@@ -4,24 +4,25 @@
 
 namespace peftrun {
 
-// The routers' auxiliary loss on one micro-batch. For an example it is E sum_e f_e P_e, where f_e is expert
-// e's picks a token and P_e its mean probability, both over all blocks. It is taken by example, so it does
-// not depend on how a step is dealt.
+// The routers' auxiliary load-balancing loss on one micro-batch. For an example it is E sum_e f_e P_e, where
+// f_e is the fraction of tokens with expert e in their top k and P_e its mean probability, both over all
+// blocks. It is taken by example, so it does not depend on how examples are assigned to ranks and
+// micro-batches.
 class RouterBalance {
  public:
   RouterBalance(const Sequences& sequences, int64_t experts);
 
   // Counts a block's routing, until the forward pass is finished. probabilities: float32 [tokens, experts],
-  // picks: [tokens, per token]. Returns the probabilities, to whose gradient the loss adds its own.
-  Tensor observe(const Tensor& probabilities, const Tensor& picks);
+  // top_k_experts: [tokens, k]. Returns the probabilities, to whose gradient the loss adds its own.
+  Tensor observe(const Tensor& probabilities, const Tensor& top_k_experts);
 
   // After the forward pass: the sum of each example's loss times its tokens, float64 [1]. The backward pass
   // then adds the gradient of `weight` times that.
   Tensor finish(double weight);
 
  private:
-  Tensor membership_;  // [examples, tokens]: 1 where the token is the example's.
-  Tensor picks_;       // [examples, experts], summed over tokens and blocks, as are
+  Tensor membership_;    // [examples, tokens]: 1 where the token is the example's.
+  Tensor token_counts_;  // [examples, experts], summed over tokens and blocks, as are
   Tensor probabilities_;
   int64_t blocks_ = 0;
   Tensor gradient_;  // [tokens, experts]

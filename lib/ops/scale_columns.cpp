@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/units.hpp"
+#include "kernels/api/scale_columns.hpp"
 #include "ops/autograd.hpp"
 
 namespace peftrun {

@@ -2,8 +2,8 @@
 
 #include "device/compute.hpp"
 
-// y = unscaled * scale for each column, as the two halves of a larger autograd node. The reference is that
-// product.
+// y = unscaled * scale for each column, as the two halves of a larger autograd node. In plain ops it is that
+// one multiplication.
 namespace peftrun {
 
 // Scales y, [tokens, width] or some columns of a wider matrix, in place by the float32 scale, [width].

@@ -8,20 +8,21 @@
 
 #include <limits>
 
+#include "kernels/api/softmax.hpp"
 #include "ops/product.hpp"
 
 namespace peftrun {
 
-SlicedHead::SlicedHead(Tensor hidden, const TokenList& targets, float cap, bool with_gradient,
+SlicedHead::SlicedHead(Tensor hidden, const TokenList& labels, float cap, bool with_gradient,
                        const Compute& compute)
-    : compute_(compute), hidden_(std::move(hidden)), targets_(&targets), cap_(cap) {
+    : compute_(compute), hidden_(std::move(hidden)), labels_(&labels), cap_(cap) {
   const at::TensorOptions floats = compute.options(at::kFloat);
-  running_max_ = at::full({targets.size()}, -std::numeric_limits<float>::infinity(), floats);
-  other_sum_ = at::zeros({targets.size()}, floats);
-  target_logit_ = at::zeros({targets.size()}, floats);
+  running_max_ = at::full({labels.size()}, -std::numeric_limits<float>::infinity(), floats);
+  other_sum_ = at::zeros({labels.size()}, floats);
+  label_logit_ = at::zeros({labels.size()}, floats);
   if (with_gradient) {
     other_rows_ = at::zeros(hidden_.sizes(), floats);
-    target_rows_ = at::empty(hidden_.sizes(), compute.options());
+    label_rows_ = at::empty(hidden_.sizes(), compute.options());
   }
 }
 
@@ -31,20 +32,20 @@ void SlicedHead::add_slice(const Tensor& slice, int64_t first_token) {
   if (!other_rows_.defined()) return;
   other_rows_.mul_(rescale.unsqueeze(1));
   add_product(other_rows_, terms, slice);
-  targets_->copy_rows(slice, first_token, target_rows_);
+  labels_->copy_rows(slice, first_token, label_rows_);
 }
 
 Tensor SlicedHead::fold(const Tensor& logits, int64_t first_token) {
   Tensor rescale = at::empty(running_max_.sizes(), running_max_.options());
   kernels_for(logits).run(kernels::SoftmaxSlice{.type = kernel_type(logits),
                                                 .logits = logits.data_ptr(),
-                                                .targets = targets_->ids().data_ptr<int64_t>(),
+                                                .labels = labels_->ids().data_ptr<int64_t>(),
                                                 .first_token = first_token,
                                                 .rows = logits.size(0),
                                                 .width = logits.size(1),
                                                 .running_max = running_max_.data_ptr<float>(),
                                                 .other_sum = other_sum_.data_ptr<float>(),
-                                                .target_logit = target_logit_.data_ptr<float>(),
+                                                .label_logit = label_logit_.data_ptr<float>(),
                                                 .rescale = rescale.data_ptr<float>(),
                                                 .cap = cap_});
   return rescale;
@@ -52,37 +53,37 @@ Tensor SlicedHead::fold(const Tensor& logits, int64_t first_token) {
 
 Tensor SlicedHead::fold_reference(const Tensor& logits, int64_t first_token) {
   const Tensor wide = capped(logits.to(at::kFloat));
-  const Tensor is_target = target_mask(first_token, logits.size(1));
+  const Tensor is_label = label_mask(first_token, logits.size(1));
   const Tensor new_max = running_max_.maximum(wide.amax(1));
-  const Tensor terms = (wide - new_max.unsqueeze(1)).exp().masked_fill(is_target, 0);
+  const Tensor terms = (wide - new_max.unsqueeze(1)).exp().masked_fill(is_label, 0);
   Tensor rescale = (running_max_ - new_max).exp();
-  target_logit_ += wide.masked_fill(~is_target, 0).sum(1);
+  label_logit_ += wide.masked_fill(~is_label, 0).sum(1);
   other_sum_ = other_sum_ * rescale + terms.sum(1);
   running_max_ = new_max;
-  logits.copy_(times_slope(terms, wide));
+  logits.copy_(times_derivative(terms, wide));
   return rescale;
 }
 
-Tensor SlicedHead::target_mask(int64_t first_token, int64_t tokens) const {
-  return at::arange(first_token, first_token + tokens, targets_->ids().options()) ==
-         targets_->ids().unsqueeze(1);
+Tensor SlicedHead::label_mask(int64_t first_token, int64_t tokens) const {
+  return at::arange(first_token, first_token + tokens, labels_->ids().options()) ==
+         labels_->ids().unsqueeze(1);
 }
 
-Tensor SlicedHead::total() const { return other_sum_ + (target_logit_ - running_max_).exp(); }
+Tensor SlicedHead::total() const { return other_sum_ + (label_logit_ - running_max_).exp(); }
 
 Tensor SlicedHead::capped(const Tensor& logits) const {
   return cap_ > 0 ? (logits / cap_).tanh_().mul_(cap_) : logits;
 }
 
-Tensor SlicedHead::times_slope(const Tensor& values, const Tensor& capped_logits) const {
+Tensor SlicedHead::times_derivative(const Tensor& values, const Tensor& capped_logits) const {
   return cap_ > 0 ? values * (1 - (capped_logits / cap_).square()) : values;
 }
 
-Tensor SlicedHead::log_probabilities() const { return target_logit_ - running_max_ - total().log(); }
+Tensor SlicedHead::log_probabilities() const { return label_logit_ - running_max_ - total().log(); }
 
-// (1 - p_target) W[target] - sum over the others of p W, in which nothing cancels as p_target nears 1.
+// (1 - p_label) W[label] - sum over the others of p W, in which nothing cancels as p_label nears 1.
 Tensor SlicedHead::gradient() const {
-  return (target_rows_ * times_slope(other_sum_, target_logit_).unsqueeze(1))
+  return (label_rows_ * times_derivative(other_sum_, label_logit_).unsqueeze(1))
       .sub_(other_rows_)
       .div_(total().unsqueeze(1));
 }
@@ -91,8 +92,8 @@ Tensor SlicedHead::slice_gradient(const Tensor& slice, int64_t first_token, cons
   const Tensor log_total = (running_max_ + total().log()).unsqueeze(1);
   const Tensor logits = capped(product(hidden_, slice.t()).to(at::kFloat));
   const Tensor probabilities = (logits - log_total).exp_();
-  const Tensor logit_grads = probabilities.neg_().add_(target_mask(first_token, slice.size(0))).mul_(weights);
-  return product(times_slope(logit_grads, logits).to(compute_.dtype).t(), hidden_);
+  const Tensor logit_grads = probabilities.neg_().add_(label_mask(first_token, slice.size(0))).mul_(weights);
+  return product(times_derivative(logit_grads, logits).to(compute_.dtype).t(), hidden_);
 }
 
 }  // namespace peftrun

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "kernels/api/softmax.hpp"
+
 namespace peftrun {
 namespace {
 

@@ -6,6 +6,14 @@
 #include <map>
 #include <stdexcept>
 
+#include "kernels/api/activation.hpp"
+#include "kernels/api/dropout.hpp"
+#include "kernels/api/mix_rows.hpp"
+#include "kernels/api/norm.hpp"
+#include "kernels/api/quantized.hpp"
+#include "kernels/api/rotary.hpp"
+#include "kernels/api/scale_columns.hpp"
+#include "kernels/api/softmax.hpp"
 #include "kernels/check/compare.hpp"
 #include "kernels/cpu/backend.hpp"
 
@@ -43,72 +51,72 @@ TEST_CASE("the comparison fails on NaN, a wrong size and a wrong rounding") {
 }
 
 // The CPU back end, with a different mistake in each kernel but the last.
-class FaultyBackend final : public Backend {
- public:
-  void run(const Quantize4Bit& call) const override {
-    cpu_.run(call);
+Backend faulty_backend() {
+  const Backend& cpu = cpu_backend();
+  Backend faulty;
+  faulty.add<Quantize4Bit>([&cpu](const Quantize4Bit& call) {
+    cpu.run(call);
     if (call.count % 2 != 0) call.codes[call.count / 2] |= 7U;
-  }
-  void run(const Dequantize4Bit& call) const override {
+  });
+  faulty.add<Dequantize4Bit>([&cpu](const Dequantize4Bit& call) {
     Dequantize4Bit without_tail = call;
     without_tail.count -= call.count % kCodeBlock;
-    cpu_.run(without_tail);
-  }
-  void run(const DequantizeInt8& call) const override {
-    cpu_.run(DequantizeInt8{call.type, call.codes, call.scales, std::min<int64_t>(call.rows, 1),
-                            call.rows * call.width, call.weights});
-  }
-  void run(const Norm& call) const override {
+    cpu.run(without_tail);
+  });
+  faulty.add<DequantizeInt8>([&cpu](const DequantizeInt8& call) {
+    cpu.run(DequantizeInt8{call.type, call.codes, call.scales, std::min<int64_t>(call.rows, 1),
+                           call.rows * call.width, call.weights});
+  });
+  faulty.add<Norm>([&cpu](const Norm& call) {
     Norm other_epsilon = call;
     other_epsilon.epsilon *= 1.01F;
-    cpu_.run(other_epsilon);
-  }
-  void run(const NormBackward& call) const override {
-    cpu_.run(call);
+    cpu.run(other_epsilon);
+  });
+  faulty.add<NormBackward>([&cpu](const NormBackward& call) {
+    cpu.run(call);
     if (call.width > 0) static_cast<char*>(call.x_grad)[-1] = 0;
-  }
-  void run(const Rotary& call) const override {
+  });
+  faulty.add<Rotary>([&cpu](const Rotary& call) {
     Rotary dense = call;
     dense.stride = call.heads * call.head_size;
-    cpu_.run(dense);
-  }
-  void run(const Activate& call) const override {
+    cpu.run(dense);
+  });
+  faulty.add<Activate>([&cpu](const Activate& call) {
     Activate one_gelu = call;
     if (call.activation == Activation::kGelu) one_gelu.activation = Activation::kGeluTanh;
-    cpu_.run(one_gelu);
-  }
-  void run(const ActivateBackward& call) const override {
-    if (reinterpret_cast<uintptr_t>(call.x_grad) % 16 == 0) cpu_.run(call);
-  }
-  void run(const Dropout& call) const override {
-    cpu_.run(call);
+    cpu.run(one_gelu);
+  });
+  faulty.add<ActivateBackward>([&cpu](const ActivateBackward& call) {
+    if (reinterpret_cast<uintptr_t>(call.x_grad) % 16 == 0) cpu.run(call);
+  });
+  faulty.add<Dropout>([&cpu](const Dropout& call) {
+    cpu.run(call);
     if (call.rows > 0) const_cast<uint64_t*>(call.row_keys)[0] = 0;
-  }
-  void run(const ScaleColumns& call) const override {
+  });
+  faulty.add<ScaleColumns>([&cpu](const ScaleColumns& call) {
     ScaleColumns wider = call;
     if (call.width == 1) wider.width = 2;
-    cpu_.run(wider);
-  }
-  void run(const ScaleColumnsBackward& call) const override {
-    cpu_.run(call);
+    cpu.run(wider);
+  });
+  faulty.add<ScaleColumnsBackward>([&cpu](const ScaleColumnsBackward& call) {
+    cpu.run(call);
     if (call.rows > kScaleGradRows) call.scale_grad_parts[call.width] *= 1.0001F;
-  }
-  void run(const AttentionWeights& call) const override {
+  });
+  faulty.add<AttentionWeights>([&cpu](const AttentionWeights& call) {
     AttentionWeights wider = call;
     ++wider.window;
-    cpu_.run(wider);
-  }
-  void run(const MixRows& call) const override {
+    cpu.run(wider);
+  });
+  faulty.add<MixRows>([&cpu](const MixRows& call) {
     MixRows unweighted = call;
     unweighted.weights = nullptr;
-    cpu_.run(unweighted);
-  }
-  void run(const MixRowsBackward& /*call*/) const override { throw std::runtime_error("no such device"); }
-  void run(const SoftmaxSlice& call) const override { cpu_.run(call); }
-
- private:
-  const Backend& cpu_ = cpu_backend();
-};
+    cpu.run(unweighted);
+  });
+  faulty.add<MixRowsBackward>(
+      [](const MixRowsBackward& /*call*/) { throw std::runtime_error("no such device"); });
+  faulty.add<SoftmaxSlice>([&cpu](const SoftmaxSlice& call) { cpu.run(call); });
+  return faulty;
+}
 
 TEST_CASE("planted mistakes fail in every type, and the result says where") {
   const std::map<std::string, std::string> details{
@@ -129,13 +137,24 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"softmax_slice", "cases"},
   };
   HostMemory memory;
-  const std::vector<CheckResult> results = check_backend(FaultyBackend(), memory);
+  const std::vector<CheckResult> results = check_backend(faulty_backend(), memory);
   REQUIRE(results.size() == 3 * details.size());
   for (const CheckResult& result : results) {
     INFO(result.name);
     const std::string kernel = result.name.substr(0, result.name.find(' '));
     CHECK(result.ok == (kernel == "softmax_slice"));
     CHECK_THAT(result.detail, ContainsSubstring(details.at(kernel)));
+  }
+}
+
+TEST_CASE("a kernel that a back end lacks fails its check") {
+  HostMemory memory;
+  const std::vector<CheckResult> results = check_backend(Backend(), memory);
+  REQUIRE_FALSE(results.empty());
+  for (const CheckResult& result : results) {
+    INFO(result.name);
+    CHECK_FALSE(result.ok);
+    CHECK_THAT(result.detail, ContainsSubstring("has no kernel for"));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cpu_harness.hpp"
+#include "kernels/api/dropout.hpp"
 #include "kernels/check/check.hpp"
 #include "kernels/cpu/backend.hpp"
 

@@ -29,10 +29,10 @@ int main() {
   std::cout << device.name << ", sm_" << device.major << device.minor << '\n';
 
   const auto memory = make_cuda_memory(stream);
-  bool ok = report("full grids", check_backend(*make_cuda_backend(stream), *memory));
-  ok &= report("grids of 3 blocks", check_backend(*make_cuda_backend(stream, 3), *memory));
+  bool ok = report("full grids", check_backend(make_cuda_backend(stream), *memory));
+  ok &= report("grids of 3 blocks", check_backend(make_cuda_backend(stream, 3), *memory));
   // This is the pass in which compute-sanitizer can see a stray read.
-  ok &= report("no canaries", check_backend(*make_cuda_backend(stream), *memory, Guards::kNone));
+  ok &= report("no canaries", check_backend(make_cuda_backend(stream), *memory, Guards::kNone));
   cudaStreamDestroy(stream);
   return ok ? 0 : 1;
 }

@@ -161,7 +161,7 @@ TEST_CASE("a weight is readable only under its lease, and a copy kept longer is 
   CHECK(window.acquire(2).weights().weight("c").dense({}).equal(values * 3));
   CHECK(window.acquire(2).weights().weight("c").dense({}).equal(values * 3));
   CHECK(window.acquire(1).weights().weight("b").dense({}).equal(values * 2));
-  CHECK(window.gathered_bytes() == gathered);  // Turning back finds both units still there.
+  CHECK(window.gathered_bytes() == gathered);  // The backward pass finds both units still there.
 }
 
 }  // namespace peftrun

@@ -90,7 +90,7 @@ Compute place_rank(World& world, DeviceChoice device, Precision precision, Kerne
   return compute;
 }
 
-bool computes_bfloat16(const GpuInfo& card) { return card.capability >= kBFloat16Capability; }
+bool computes_bfloat16(const GpuInfo& info) { return info.capability >= kBFloat16Capability; }
 
 at::ScalarType dtype_for(Precision precision, bool on_gpu, bool has_bfloat16) {
   if (precision == Precision::kFloat32 || (precision == Precision::kAuto && !on_gpu)) return at::kFloat;

@@ -22,7 +22,7 @@ void check_distinct_gpus(std::span<const std::string> uuids);
 Compute place_rank(World& world, DeviceChoice device, Precision precision, KernelChoice kernels,
                    std::string_view cpu_option = "distributed.device=cpu");
 
-bool computes_bfloat16(const GpuInfo& card);
+bool computes_bfloat16(const GpuInfo& info);
 
 // model.dtype, with `auto` resolved to the device's fastest.
 at::ScalarType dtype_for(Precision precision, bool on_gpu, bool has_bfloat16);

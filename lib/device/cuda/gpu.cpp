@@ -64,7 +64,7 @@ class CudaGpu final : public Gpu {
   const GpuInfo& info() const override { return info_; }
   int64_t held_bytes() const override { return held_bytes_; }
   bool has_expandable_segments() const override { return has_expandable_segments_; }
-  const kernels::Backend& kernels() const override { return *kernels_; }
+  const kernels::Backend& kernels() const override { return kernels_; }
   kernels::Memory& kernel_memory() override { return *kernel_memory_; }
 
   Tensor pinned_bytes(int64_t count) override {
@@ -110,7 +110,7 @@ class CudaGpu final : public Gpu {
   int64_t held_bytes_;
   bool has_expandable_segments_;
   c10::cuda::CUDAStream copy_stream_;
-  std::unique_ptr<kernels::Backend> kernels_;
+  kernels::Backend kernels_;
   std::unique_ptr<kernels::Memory> kernel_memory_;
 };
 

@@ -32,7 +32,7 @@ bool Event::is_reached() const {
 }
 
 c10::cuda::CUDAStream collective_stream() {
-  // With high priority, a collective's few blocks start ahead of those of a GEMM that fills the card.
+  // With high priority, a collective's few blocks start ahead of those of a GEMM that fills the GPU.
   static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/true);
   return stream;
 }

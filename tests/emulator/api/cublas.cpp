@@ -1,4 +1,4 @@
-// cuBLAS. Every product that LibTorch asks for becomes one strided, batched GEMM.
+// cuBLAS. Every matmul that LibTorch asks for becomes one strided, batched GEMM.
 #include <cublas_v2.h>
 
 #include <algorithm>

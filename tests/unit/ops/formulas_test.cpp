@@ -38,7 +38,7 @@ TEST_CASE("the comparison fails on NaN and on another shape") {
   CHECK(std::isinf(relative_error({}, values)));
 }
 
-TEST_CASE("quantization gives the same bytes and weights by kernel and by reference, over several slabs") {
+TEST_CASE("quantization gives the same bytes and weights by kernel and by plain ops, over several slabs") {
   const auto encoding = GENERATE(WeightEncoding::kNf4, WeightEncoding::kNf4Nested, WeightEncoding::kFp4Nested,
                                  WeightEncoding::kInt8);
   const Tensor matrix = keyed_values({2200, 1001}, 2).pow(3);
@@ -174,25 +174,25 @@ TEST_CASE("changes give the merged weights that are worked out by hand") {
   CHECK(changed_bias(ssf, vector({1, 4})).equal(vector({2.1F, 1})));
 }
 
-TEST_CASE("the sliced head matches a whole softmax, also where the target is nearly certain") {
+TEST_CASE("the sliced head matches a whole softmax, also where the label is nearly certain") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const Compute compute = on_device(dtype, /*reference=*/GENERATE(false, true));
   const std::vector<int64_t> ids{0, 63, 64, 149, 64};
-  const TokenList targets(ids, compute.device);
+  const TokenList label_list(ids, compute.device);
   const Tensor labels = upload(ids, at::kCPU);
-  const Tensor table = keyed_values({150, 48}, 1).to(dtype);
+  const Tensor lm_head = keyed_values({150, 48}, 1).to(dtype);
   const bool certain = GENERATE(false, true);
   const Tensor hidden =
-      (certain ? table.index_select(0, labels) * 0.9 : keyed_values({5, 48}, 2) * 0.3).to(dtype);
+      (certain ? lm_head.index_select(0, labels) * 0.9 : keyed_values({5, 48}, 2) * 0.3).to(dtype);
   CAPTURE(dtype_name(dtype), compute.reference, certain);
 
   const float cap = GENERATE(0.0F, 24.0F);
-  SlicedHead head(hidden.to(compute.device), targets, cap, /*with_gradient=*/true, compute);
+  SlicedHead head(hidden.to(compute.device), label_list, cap, /*with_gradient=*/true, compute);
   for (int64_t first = 0; first < 150; first += 64) {
-    head.add_slice(table.slice(0, first, first + 64).to(compute.device), first);
+    head.add_slice(lm_head.slice(0, first, first + 64).to(compute.device), first);
   }
   Graph expected(hidden.to(at::kDouble), [&](const Tensor& x) {
-    const Tensor logits = x.mm(table.to(at::kDouble).t());
+    const Tensor logits = x.mm(lm_head.to(at::kDouble).t());
     return (cap > 0 ? (logits / cap).tanh() * cap : logits)
         .log_softmax(1)
         .gather(1, labels.unsqueeze(1))

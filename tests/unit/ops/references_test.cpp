@@ -39,14 +39,14 @@ void check_against_reference(at::IntArrayRef shape, at::ScalarType dtype, const 
 
 }  // namespace
 
-TEST_CASE("a norm matches its reference, with a residual, a bias and a trained weight") {
+TEST_CASE("a norm matches its unfused reference, with a residual, a bias and a trained weight") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const int64_t width = GENERATE(37, 256);
   const bool has_bias = GENERATE(false, true);
   const bool is_trained = GENERATE(false, true);
   CAPTURE(width, has_bias, is_trained);
-  NormLayer layer{.gain = "weight", .bias = has_bias ? "bias" : "", .epsilon = 1e-5F, .gain_offset = 1};
-  if (is_trained) layer.gain_adapter = [](const Tensor& frozen) { return frozen * 0.5; };
+  NormLayer layer{.weight = "weight", .bias = has_bias ? "bias" : "", .epsilon = 1e-5F, .weight_offset = 1};
+  if (is_trained) layer.weight_adapter = [](const Tensor& frozen) { return frozen * 0.5; };
   std::map<bool, Weights> weights;  // The backward pass reads them again.
   check_against_reference({33, 2 * width}, dtype, [&](const Tensor& x, const Compute& compute) {
     Weights& own = weights[compute.reference];
@@ -58,7 +58,7 @@ TEST_CASE("a norm matches its reference, with a residual, a bias and a trained w
   });
 }
 
-TEST_CASE("a gated activation matches its reference") {
+TEST_CASE("a gated activation matches its unfused reference") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const auto activation = GENERATE(Activation::kSilu, Activation::kGelu, Activation::kGeluTanh);
   check_against_reference({19, GENERATE(74, 256)}, dtype, [&](const Tensor& x, const Compute& compute) {
@@ -66,7 +66,7 @@ TEST_CASE("a gated activation matches its reference") {
   });
 }
 
-TEST_CASE("attention matches its reference on packed examples, with partial rotary positions") {
+TEST_CASE("attention matches its unfused reference on packed examples, with partial rotary positions") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const AttentionShape shape{4, 2, GENERATE(20, 64)};
   const auto rule = GENERATE(AttentionRule{.scale = 0.3}, AttentionRule{.scale = 0.3, .window = 17},
@@ -80,7 +80,7 @@ TEST_CASE("attention matches its reference on packed examples, with partial rota
   });
 }
 
-TEST_CASE("experts match their reference, with the routers' loss and an expert that gets no token") {
+TEST_CASE("experts match their unfused reference, with the routers' loss and an expert that gets no token") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const ExpertsShape shape{.count = 5, .per_token = 2, .normalizes = GENERATE(false, true)};
   std::map<bool, RouterBalance> balances;  // The backward pass reads them.

@@ -1,9 +1,9 @@
-// A matrix product over all threads, in blocks that fit a core's second cache.
-#if defined(PEFTRUN_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef PEFTRUN_PRODUCT_INL
-#undef PEFTRUN_PRODUCT_INL
+// A matmul over all threads, in blocks that fit a core's second cache.
+#if defined(PEFTRUN_MATMUL_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PEFTRUN_MATMUL_INL
+#undef PEFTRUN_MATMUL_INL
 #else
-#define PEFTRUN_PRODUCT_INL
+#define PEFTRUN_MATMUL_INL
 #endif
 
 #include "kernels/cpu/panels-inl.hpp"
@@ -23,8 +23,8 @@ HWY_INLINE int64_t even_part(int64_t count, int64_t largest) {
 
 // The items are the result's tiles: block of columns after block of columns, and within one, row by row. A
 // thread packs the blocks that it meets for itself, so none waits for another.
-inline void multiply_items(const Product& call, int64_t begin, int64_t end) {
-  HWY_ALIGN float room[kBlockFloats];
+inline void multiply_items(const Matmul& call, int64_t begin, int64_t end) {
+  HWY_ALIGN float scratch[kBlockFloats];
   const int64_t row_tiles = hwy::DivCeil(call.rows, kTileRows);
   const int64_t panels = hwy::DivCeil(call.columns, kPanelColumns);
   const int64_t block_depth = even_part(call.depth, kBlockDepth);
@@ -43,14 +43,14 @@ inline void multiply_items(const Product& call, int64_t begin, int64_t end) {
     Destination result = call.result.from(row, column);
     for (int64_t first = 0; first < call.depth; first += block_depth) {
       const int64_t depth = std::min(block_depth, call.depth - first);
-      multiply(call.left.from(row, first), pack(call.right.from(first, column), depth, columns, room), result,
-               rows, columns, depth);
+      multiply(call.left.from(row, first), pack(call.right.from(first, column), depth, columns, scratch),
+               result, rows, columns, depth);
       result.accumulate = true;
     }
   }
 }
 
-inline void product(const Product& call) {
+inline void matmul(const Matmul& call) {
   if (call.rows == 0 || call.columns == 0) return;
   if (call.depth == 0) {
     for (int64_t row = 0; row < call.rows && !call.result.accumulate; ++row)

@@ -1,4 +1,4 @@
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 
 #include <omp.h>
 
@@ -65,9 +65,9 @@ double at(const Matrix& matrix, int64_t row, int64_t column) {
   return matrix.data[row * matrix.row_stride + column * matrix.column_stride];
 }
 
-TEST_CASE("the products' comparison fails on NaN") { CHECK(std::isinf(largest_error({1, NAN}, {1, 2}))); }
+TEST_CASE("the matmuls' comparison fails on NaN") { CHECK(std::isinf(largest_error({1, NAN}, {1, 2}))); }
 
-TEST_CASE("a product matches float64 in every layout, past the edges of its tiles and blocks") {
+TEST_CASE("a matmul matches float64 in every layout, past the edges of its tiles and blocks") {
   using Shape = std::array<int64_t, 3>;
   const auto [rows, columns, depth] =
       GENERATE(Shape{0, 5, 3}, Shape{4, 0, 3}, Shape{3, 5, 0}, Shape{1, 1, 1}, Shape{17, 16, 37},
@@ -81,7 +81,7 @@ TEST_CASE("a product matches float64 in every layout, past the edges of its tile
   const Floats left(gap * rows * depth, 1);
   const Floats right(gap * depth * columns, 2);
   const unsigned result_seed = layout == 2 ? 3 : 0;
-  Product call{matrix(left, rows, depth), matrix(right, depth, columns), {}, rows, columns, depth};
+  Matmul call{matrix(left, rows, depth), matrix(right, depth, columns), {}, rows, columns, depth};
 
   std::vector<double> expected = Floats(gap * rows * columns, result_seed).copy();
   for (int64_t row = 0; row < rows; ++row) {
@@ -101,13 +101,13 @@ TEST_CASE("a product matches float64 in every layout, past the edges of its tile
   check_everywhere(run, expected, 3e-5);
 }
 
-TEST_CASE("a product large enough to be dealt in rounds adds to each value once") {
+TEST_CASE("a matmul large enough to be assigned in rounds adds to each value once") {
   constexpr int64_t kRows = 1201;
   constexpr int64_t kColumns = 401;
   constexpr int64_t kDepth = 581;
   const Floats left_row(kDepth, 1);  // Every row is this one, which keeps the reference quick.
   const Floats right(kDepth * kColumns, 2);
-  Product call{{left_row.data(), 0}, {right.data(), kColumns}, {}, kRows, kColumns, kDepth};
+  Matmul call{{left_row.data(), 0}, {right.data(), kColumns}, {}, kRows, kColumns, kDepth};
 
   std::vector<double> expected = Floats(kRows * kColumns, 3).copy();
   for (int64_t column = 0; column < kColumns; ++column) {
@@ -134,7 +134,7 @@ std::vector<double> attend_in_float64(const Attend& call, const float* output_gr
     const int64_t column = head * size;
     const int64_t kv_column = head * call.kv_heads / call.heads * size;
     struct Key {
-      double weight, slope, grad;
+      double weight, derivative, grad;
     };
     std::vector<Key> keys;
     double total = 0;
@@ -152,8 +152,8 @@ std::vector<double> attend_in_float64(const Attend& call, const float* output_gr
       mean_grad += keys.back().weight * grad;
     }
     for (int64_t key = first_key; key <= query; ++key) {
-      const auto [weight, slope, grad] = keys[key - first_key];
-      const double score_grad = weight / total * (grad - mean_grad / total) * slope * call.scale;
+      const auto [weight, derivative, grad] = keys[key - first_key];
+      const double score_grad = weight / total * (grad - mean_grad / total) * derivative * call.scale;
       double* const of_query = results.data() + query * width + column;
       double* const of_key = results.data() + key * width + column;
       for (int64_t i = 0; i < size; ++i) {

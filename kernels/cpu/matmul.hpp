@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "kernels/api.hpp"
+#include "kernels/api/backend.hpp"
 
-// Matrix products and attention in float32. A GPU has its vendor's kernels for these; on the CPU, LibTorch's
+// Matmul and attention in float32. A GPU has its vendor's kernels for these; on the CPU, LibTorch's
 // leave much of the processor idle. Strides are in elements, any size may be zero, and results do not depend
 // on the number of threads.
 namespace peftrun::kernels {
@@ -20,7 +20,8 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// Where a product goes: it is multiplied by `scale`, and then replaces the values or is added to them.
+// Where a matmul's result goes: it is multiplied by `scale`, and then replaces the values or is added to
+// them.
 struct Destination {
   float* data;
   int64_t row_stride;
@@ -33,7 +34,7 @@ struct Destination {
 };
 
 // A row of the result depends on that row of `left` alone, not on how many rows there are.
-struct Product {
+struct Matmul {
   Matrix left;   // [rows, depth]
   Matrix right;  // [depth, columns]
   Destination result;
@@ -74,7 +75,7 @@ struct AttendBackward {
 bool cpu_multiplies_narrow(Type type);
 
 // As cpu_backend() runs its kernels.
-void run_on_cpu(const Product& call);
+void run_on_cpu(const Matmul& call);
 void run_on_cpu(const Attend& call);
 void run_on_cpu(const AttendBackward& call);
 

@@ -1,20 +1,20 @@
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 
 #include "kernels/cpu/targets.hpp"
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/products.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 #include "kernels/cpu/attention-inl.hpp"
-#include "kernels/cpu/product-inl.hpp"
+#include "kernels/cpu/matmul-inl.hpp"
 
 #if HWY_ONCE
 namespace peftrun::kernels {
 
-HWY_EXPORT(product);
+HWY_EXPORT(matmul);
 HWY_EXPORT(attend);
 HWY_EXPORT(attend_backward);
 
@@ -27,7 +27,7 @@ bool cpu_multiplies_narrow([[maybe_unused]] Type type) {
 #endif
 }
 
-void run_on_cpu(const Product& call) { HWY_DYNAMIC_DISPATCH(product)(call); }
+void run_on_cpu(const Matmul& call) { HWY_DYNAMIC_DISPATCH(matmul)(call); }
 void run_on_cpu(const Attend& call) { HWY_DYNAMIC_DISPATCH(attend)(call); }
 void run_on_cpu(const AttendBackward& call) { HWY_DYNAMIC_DISPATCH(attend_backward)(call); }
 
