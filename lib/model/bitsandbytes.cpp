@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "core/units.hpp"
+#include "kernels/code_books.hpp"
 #include "quant/four_bit.hpp"
 #include "quant/int8.hpp"
 

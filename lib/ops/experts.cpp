@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/api/mix_rows.hpp"
 #include "ops/autograd.hpp"
 
 namespace peftrun {
@@ -43,7 +44,7 @@ Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights)
                                       .places = places.data_ptr<int64_t>(),
                                       .weights = static_cast<const float*>(data_or_null(weights)),
                                       .rows = places.size(0),
-                                      .picks = places.size(1),
+                                      .top_k = places.size(1),
                                       .width = rows.size(1),
                                       .y = y.data_ptr()});
   return y;
@@ -74,7 +75,7 @@ Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, cons
                                                           .places = places.data_ptr<int64_t>(),
                                                           .weights = inputs[1].data_ptr<float>(),
                                                           .rows = places.size(0),
-                                                          .picks = places.size(1),
+                                                          .top_k = places.size(1),
                                                           .width = rows_grad.size(1),
                                                           .x_grad = rows_grad.data_ptr(),
                                                           .weights_grad = weights_grad.data_ptr<float>()});

@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "core/error.hpp"
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 
 namespace peftrun {
 namespace {
@@ -21,7 +21,7 @@ void multiply_on_cpu(const Tensor& result, const Tensor& left, const Tensor& rig
   const auto matrix = [](const Tensor& x) {
     return kernels::Matrix{x.data_ptr<float>(), x.stride(0), x.stride(1)};
   };
-  kernels::run_on_cpu(kernels::Product{
+  kernels::run_on_cpu(kernels::Matmul{
       .left = matrix(left.to(at::kFloat)),
       .right = matrix(right.to(at::kFloat)),
       .result = {result.data_ptr<float>(), result.stride(0), static_cast<float>(scale), accumulate},

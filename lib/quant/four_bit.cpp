@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/units.hpp"
+#include "kernels/api/quantized.hpp"
 
 namespace peftrun {
 namespace {

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "device/compute.hpp"
+#include "kernels/code_books.hpp"
 #include "quant/weight_format.hpp"
 
-// NF4 and FP4 as bitsandbytes defines them; kernels/api.hpp has the exact rules.
+// NF4 and FP4 as bitsandbytes defines them; kernels/api/quantized.hpp has the exact rules.
 namespace peftrun {
 
 constexpr int64_t kScaleLevelCount = 256;

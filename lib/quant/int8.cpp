@@ -2,6 +2,8 @@
 
 #include <ATen/TensorOperators.h>
 
+#include "kernels/api/quantized.hpp"
+
 namespace peftrun {
 
 Int8Views Int8Views::of(const WeightFormat& format, const Tensor& bytes) {

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/units.hpp"
+#include "kernels/code_books.hpp"
 #include "quant/four_bit.hpp"
 #include "quant/int8.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "config/values/quantization.hpp"
 #include "core/units.hpp"
-#include "kernels/api.hpp"
+#include "kernels/code_books.hpp"
 #include "quant/four_bit.hpp"
 
 namespace peftrun {

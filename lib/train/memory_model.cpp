@@ -11,7 +11,7 @@
 #include "core/units.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
-#include "kernels/cpu/products.hpp"
+#include "kernels/cpu/matmul.hpp"
 #include "shard/unit_layout.hpp"
 #include "train/engine.hpp"
 

@@ -5,7 +5,8 @@
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/train.hpp"
-#include "kernels/cpu/products.hpp"
+#include "kernels/api/scale_columns.hpp"
+#include "kernels/cpu/matmul.hpp"
 #include "shard/unit_layout.hpp"
 #include "train/attention_costs.hpp"
 
