@@ -1,4 +1,4 @@
-peftrun_library(peftrun TORCH PUBLIC peftrun_doctor peftrun_generate PRIVATE CLI11::CLI11)
+peftrun_library(peftrun TORCH PUBLIC peftrun_doctor PRIVATE CLI11::CLI11)
 
 # The library holds main(), so a CUDA build that reuses a CPU build has only to link.
 add_executable(peftrun)

@@ -31,20 +31,36 @@ peftrun_library(device TORCH PUBLIC peftrun_core peftrun_kernels_cpu EXCLUDE no_
 peftrun_library(formats TORCH PUBLIC peftrun_device)
 peftrun_library(comm TORCH PUBLIC peftrun_device peftrun_config MPI::MPI_C EXCLUDE no_nccl)
 
-peftrun_library(quant TORCH PUBLIC peftrun_device)
+peftrun_library(quant TORCH PUBLIC peftrun_formats)
 
 peftrun_library(ops TORCH PUBLIC peftrun_quant)
 
-peftrun_library(model TORCH PUBLIC peftrun_ops peftrun_formats)
+peftrun_library(model TORCH PUBLIC peftrun_ops)
+peftrun_registry(model/families peftrun::families model/family.hpp Family)
 
 peftrun_library(adapter TORCH PUBLIC peftrun_model peftrun_config peftrun_text PRIVATE PkgConfig::PCRE2)
 
 peftrun_library(shard TORCH PUBLIC peftrun_model peftrun_comm)
 peftrun_library(merge TORCH PUBLIC peftrun_adapter peftrun_comm peftrun_hub PRIVATE peftrun_data)
 
-peftrun_library(train TORCH PUBLIC peftrun_merge peftrun_shard peftrun_data)
+peftrun_library(engine TORCH PUBLIC peftrun_adapter peftrun_shard peftrun_data)
 
-peftrun_library(generate TORCH PUBLIC peftrun_train)
+peftrun_library(generate TORCH PUBLIC peftrun_engine)
+
+peftrun_library(objective TORCH PUBLIC peftrun_engine)
+peftrun_registry(objective/objectives peftrun::objectives objective/objective.hpp ObjectiveKind)
+peftrun_library(optim TORCH PUBLIC peftrun_engine)
+
+peftrun_library(planner TORCH PUBLIC peftrun_objective)
+
+peftrun_library(job TORCH PUBLIC peftrun_planner peftrun_generate peftrun_merge)
+
+peftrun_library(run TORCH PUBLIC peftrun_job)
+
+peftrun_library(report TORCH PUBLIC peftrun_run)
+
+peftrun_library(train TORCH PUBLIC peftrun_report peftrun_optim)
+
 peftrun_library(doctor TORCH PUBLIC peftrun_train peftrun_kernels_check)
 
 # What device/gpu.hpp and comm/nccl_collectives.hpp declare. Every program links these objects.

@@ -45,25 +45,30 @@ void add_merge_options(CLI::App& command, MergeRequest& request) {
 
 void add_plan_options(CLI::App& command, PlanOptions& options) {
   const auto ranks = CLI::Range(1, 65536).description("");
-  command.add_option("--ranks", options.ranks, "Of the job; 1 by default")->check(ranks)->type_name("N");
-  command.add_option("--ranks-per-host", options.ranks_a_host, "All of them by default")
+  command.add_option("--ranks", options.machine.ranks, "Of the job; 1 by default")
+      ->check(ranks)
+      ->type_name("N");
+  command.add_option("--ranks-per-host", options.machine.ranks_per_host, "All of them by default")
       ->check(ranks)
       ->type_name("N");
   command
-      .add_option("--memory", options.memory,
+      .add_option("--memory", options.machine.memory,
                   "Of each GPU, such as 24GiB; with distributed.device=cpu, of each rank")
       ->type_name("SIZE");
-  command.add_option("--host-memory", options.host_memory, "Of each host")->type_name("SIZE");
+  command.add_option("--host-memory", options.machine.host_memory, "Of each host")->type_name("SIZE");
   command.add_flag("--json", options.json, "Print one JSON document");
 }
 
 void add_inspect_options(CLI::App& command, InspectOptions& options) {
-  command.add_option("ADAPTER", options.adapter, "A folder or a hub id")->required();
-  command.add_option("--base", options.base, "Also check that it fits this model; only its config is read");
+  command.add_option("ADAPTER", options.request.adapter, "A folder or a hub id")->required();
+  command.add_option("--base", options.request.base,
+                     "Also check that it fits this model; only its config is read");
   command.add_flag("--json", options.json, "Print one JSON document");
-  CLI::Option* repair =
-      command.add_option("--repair", options.repair, "Write a clean copy to this folder, and report on that");
-  command.add_option("--set", options.settings, "For the copy: alpha=N, rslora=true or false, base=MODEL")
+  CLI::Option* repair = command.add_option("--repair", options.request.repair,
+                                           "Write a clean copy to this folder, and report on that");
+  command
+      .add_option("--set", options.request.settings,
+                  "For the copy: alpha=N, rslora=true or false, base=MODEL")
       ->needs(repair)
       ->allow_extra_args(false);
 }
@@ -104,7 +109,7 @@ void add_generate_options(CLI::App& command, GenerateOptions& options) {
       .add_option("--max-tokens", request.max_tokens, "The most tokens to add to a prompt; 256 by default")
       ->check(number_between(1, kLarge, "a count from 1 to 1000000000"));
   SamplingRequest& sampling = request.sampling;
-  command.add_option("--temperature", sampling.temperature, "0, the default, takes the likeliest token")
+  command.add_option("--temperature", sampling.temperature, "0, the default, decodes greedily")
       ->check(number_between(0, kLarge, "a number from 0"));
   command.add_option("--top-k", sampling.top_k, "Sample from so many likeliest tokens, or with 0 from all")
       ->check(number_between(0, kLarge, "a count from 0"));
@@ -140,23 +145,24 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
   };
 
   CLI::App& train =
-      add_job_command(Command::kTrain, "train", "Train an adapter, or continue from a checkpoint");
+      add_job_command(Command::kTrain, "train", "Train an adapter, or resume from a checkpoint");
   train.add_flag("--overwrite", line.train.overwrite,
                  "Replace the finished or other run that the output folder holds");
   train.add_option(
       "--stop-after", line.train.stop_after,
       "Save and exit 75 after so many steps (100), within a time (3h50m), or never; under Slurm the "
       "default is the job's end");
-  CLI::App& eval =
-      add_job_command(Command::kEval, "eval", "Measure the loss on data.eval, or else on data.train");
+  CLI::App& eval = add_job_command(Command::kEval, "eval",
+                                   "Measure the loss and perplexity on data.eval, or else on data.train");
   eval.add_option("--adapter", line.eval.adapter,
                   "A folder or a hub id; without it, the config's model is measured");
   eval.add_flag("--json", line.eval.json, "Print one JSON document");
   add_job_command(Command::kPrepare, "prepare", "Download and tokenize, so that train needs no network");
   add_job_command(Command::kShowConfig, "show-config",
                   "Print every setting, with defaults and overrides applied");
-  CLI::App& preview = add_job_command(
-      Command::kPreview, "preview", "Show rows as the model sees them, and their lengths; loads no weights");
+  CLI::App& preview =
+      add_job_command(Command::kPreview, "preview",
+                      "Show examples as the model sees them, and their lengths; loads no weights");
   preview.add_option("--rows", line.preview.rows, "How many to show; 5 by default")
       ->check(CLI::Range(int64_t{0}, std::numeric_limits<int64_t>::max()).description(""));
   preview.add_flag("--json", line.preview.json, "Print one JSON document");

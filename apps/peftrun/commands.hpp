@@ -2,21 +2,17 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "comm/world.hpp"
-#include "config/config.hpp"
 #include "config/values/devices.hpp"
 #include "generate/request.hpp"
+#include "job/inspection_job.hpp"
+#include "job/plan_job.hpp"
 #include "merge/merge.hpp"
+#include "train/training_run.hpp"
 
 // Every rank runs a command. Results go to stdout, from the root rank alone.
 namespace peftrun {
-
-struct TrainOptions {
-  bool overwrite = false;
-  std::optional<std::string> stop_after;
-};
 
 struct EvalOptions {
   std::optional<std::string> adapter;
@@ -29,18 +25,12 @@ struct PreviewOptions {
 };
 
 struct PlanOptions {
-  std::optional<int> ranks;
-  std::optional<int> ranks_a_host;
-  std::optional<std::string> memory;
-  std::optional<std::string> host_memory;
+  MachineOptions machine;
   bool json = false;
 };
 
 struct InspectOptions {
-  std::string adapter;
-  std::optional<std::string> base;
-  std::optional<std::string> repair;
-  std::vector<std::string> settings;
+  InspectionRequest request;
   bool json = false;
 };
 
@@ -54,12 +44,11 @@ struct DoctorOptions {
   bool json = false;
 };
 
-// `loaded` is `config` before a per-device batch was made a global one.
-void run_train(const Config& config, const Config& loaded, const TrainOptions& options, World& world);
-void run_eval(const Config& config, const EvalOptions& options, World& world);
-void run_prepare(Config config, World& world);
-void run_preview(const Config& config, const PreviewOptions& options, World& world);
-void run_plan(const Config& config, const PlanOptions& options, World& world);
+void run_train(const Launch& launch, const TrainOptions& options, World& world);
+void run_eval(const Launch& launch, const EvalOptions& options, World& world);
+void run_prepare(const Launch& launch, World& world);
+void run_preview(const Launch& launch, const PreviewOptions& options, World& world);
+void run_plan(const Launch& launch, const PlanOptions& options, World& world);
 void run_merge(const MergeRequest& request, World& world);
 void run_inspect_adapter(const InspectOptions& options, World& world);
 void run_generate(const GenerateOptions& options, World& world);

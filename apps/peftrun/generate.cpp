@@ -7,14 +7,13 @@
 
 #include "comm/forwarded_output.hpp"
 #include "commands.hpp"
-#include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "core/console/meter.hpp"
 #include "core/console/terminal.hpp"
 #include "core/stopwatch.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
-#include "train/loaded_model.hpp"
+#include "job/generation_job.hpp"
 
 namespace peftrun {
 namespace {
@@ -31,20 +30,20 @@ void print_piece(std::string_view piece, bool ends) {
   if (std::fflush(stdout) != 0) throw RunError("cannot write the text to stdout; check where it goes");
 }
 
-void print_json(const GenerationJob& job, const std::vector<Continuation>& continuations) {
+void print_continuations(const GenerationTask& task, const std::vector<Continuation>& continuations) {
   OrderedJson results = OrderedJson::array();
   for (size_t i = 0; i < continuations.size(); ++i) {
     const Continuation& continuation = continuations[i];
     results.push_back({{"text", continuation.text},
                        {"token_ids", continuation.ids},
-                       {"prompt_tokens", job.prompts[i].ids.size()},
+                       {"prompt_tokens", task.prompts[i].ids.size()},
                        {"finish_reason", continuation.stopped ? "stop" : "length"}});
   }
   fmt::print("{}\n", OrderedJson{{"results", results}}.dump());
 }
 
 void log_sampling(const Sampling& sampling, uint64_t seed) {
-  std::string rule = sampling.temperature == 0 ? "taking the likeliest token"
+  std::string rule = sampling.temperature == 0 ? "decoding greedily"
                                                : fmt::format("sampling with train.seed={} at temperature {}",
                                                              seed, sampling.temperature);
   if (sampling.top_k > 0) rule += fmt::format(", top-k {}", sampling.top_k);
@@ -64,7 +63,7 @@ void log_summary(const std::vector<Continuation>& continuations, double seconds)
 }
 
 // Shows either the text as it comes, or the progress.
-std::vector<Continuation> generate_showing(const GenerationJob& job, const SweepContext& context, bool text,
+std::vector<Continuation> generate_showing(const GenerationTask& task, ShardedModel& model, bool text,
                                            World& world) {
   Meter meter;
   double finished = 0;
@@ -74,29 +73,29 @@ std::vector<Continuation> generate_showing(const GenerationJob& job, const Sweep
     if (!world.is_root()) return;
     if (text) return print_piece(is_on_terminal ? for_terminal(piece) : std::string(piece), ends);
     finished += ends ? 1 : 0;
-    meter.update([&] { return Reading{"generating", finished / static_cast<double>(job.prompts.size())}; });
+    meter.update([&] { return Reading{"generating", finished / static_cast<double>(task.prompts.size())}; });
   };
-  return generate(job, context, sink, world);
+  return generate(task, model, sink, world);
 }
 
 }  // namespace
 
 void run_generate(const GenerateOptions& options, World& world) {
-  const GenerationJob job = check_generation(options.request, world);
-  LoadedModel model(job.job, world);
+  const auto [job, task] = check_generation(options.request, world);
+  ShardedModel model(job.model, job.placement, world);
   model.load();
   model.attach();
-  log_sampling(job.generation.sampling, job.job.config.train->seed);
+  log_sampling(task.config.sampling, task.seed);
   const bool is_forwarded = world.is_root() && world.has_launcher();
   if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;
   const std::vector<Continuation> continuations =
-      generate_showing(job, model.sweep_context(), /*text=*/!options.json, world);
+      generate_showing(task, model, /*text=*/!options.json, world);
   const double seconds = stopwatch.seconds();
   model.unload();
   if (options.json || !is_forwarded) log_summary(continuations, seconds);
   if (is_forwarded) wait_for_log_delivery();
-  if (world.is_root() && options.json) print_json(job, continuations);
+  if (world.is_root() && options.json) print_continuations(task, continuations);
 }
 
 }  // namespace peftrun

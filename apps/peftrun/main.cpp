@@ -8,7 +8,7 @@
 #include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "device/memory.hpp"
-#include "train/earlier_start.hpp"
+#include "run/launch.hpp"
 
 namespace peftrun {
 namespace {
@@ -29,17 +29,15 @@ void run(int count, const char* const* arguments, World& world) {
   if (line.command == Command::kDoctor) return run_doctor(line.doctor, world);
   const Config loaded = world.phase("check", [&] { return load_config(line.config_file, line.overrides); });
   world.check_same("config", to_yaml(loaded));
-  const int ranks = line.plan.ranks.value_or(world.size());
-  const Config config = with_global_batch(loaded, ranks, world);
-  announce_batch(config, ranks);
+  const Launch launch = Launch::open(loaded, line.plan.machine.ranks.value_or(world.size()), world);
   if (line.command == Command::kTrain || line.command == Command::kEval)
-    world.expect_progress(config.distributed->timeout_seconds);
-  if (line.command == Command::kPreview) return run_preview(config, line.preview, world);
-  if (line.command == Command::kPlan) return run_plan(config, line.plan, world);
-  if (line.command == Command::kTrain) return run_train(config, loaded, line.train, world);
-  if (line.command == Command::kEval) return run_eval(config, line.eval, world);
-  if (line.command == Command::kPrepare) return run_prepare(config, world);
-  if (world.is_root()) fmt::print("{}", escape_controls(to_yaml(config)));
+    world.expect_progress(loaded.distributed->timeout_seconds);
+  if (line.command == Command::kPreview) return run_preview(launch, line.preview, world);
+  if (line.command == Command::kPlan) return run_plan(launch, line.plan, world);
+  if (line.command == Command::kTrain) return run_train(launch, line.train, world);
+  if (line.command == Command::kEval) return run_eval(launch, line.eval, world);
+  if (line.command == Command::kPrepare) return run_prepare(launch, world);
+  if (world.is_root()) fmt::print("{}", escape_controls(to_yaml(launch.config)));
 }
 
 ExitCode run_job(int count, const char* const* arguments) {

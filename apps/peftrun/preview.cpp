@@ -5,12 +5,12 @@
 #include "comm/forwarded_output.hpp"
 #include "commands.hpp"
 #include "core/console/terminal.hpp"
-#include "train/job.hpp"
+#include "job/job.hpp"
 
 namespace peftrun {
 
-void run_preview(const Config& config, const PreviewOptions& options, World& world) {
-  const JobData job = check_data(config, world);
+void run_preview(const Launch& launch, const PreviewOptions& options, World& world) {
+  const JobData job = check_data(launch.request(), world);
   if (!world.is_root()) return;
   const Tokenizer* tokenizer = job.tokenizer ? &*job.tokenizer : nullptr;
   const std::optional<Terminal> terminal = Terminal::behind(STDOUT_FILENO);

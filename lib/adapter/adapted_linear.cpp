@@ -7,22 +7,23 @@
 #include <ranges>
 
 #include "adapter/frozen_update.hpp"
-#include "ops/product.hpp"
+#include "ops/matmul.hpp"
 
 namespace peftrun {
 namespace {
 
-// y = gain (y + x aᵀ bᵀ).
+// y = row_scale (y + x aᵀ bᵀ).
 class FrozenTerm final : public LinearTerm {
  public:
   explicit FrozenTerm(RowUpdate update) : update_(std::move(update)) {}
 
-  bool rescales_base(const AdapterInput& /*input*/) const override { return update_.gain.defined(); }
+  bool rescales_base(const AdapterInput& /*input*/) const override { return update_.row_scale.defined(); }
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
     apply_to_output(update_, input.x, y);
     return [this](const AdapterGradients& grads) {
-      apply_to_gradient(update_, update_.gain.defined() ? grads.base_grad.copy_(grads.y_grad) : grads.y_grad,
+      apply_to_gradient(update_,
+                        update_.row_scale.defined() ? grads.base_grad.copy_(grads.y_grad) : grads.y_grad,
                         grads.x_grad);
     };
   }
@@ -30,7 +31,7 @@ class FrozenTerm final : public LinearTerm {
   Tensor reference(const AdapterInput& input, const Tensor& y) const override {
     Tensor sum = y.to(at::kFloat);
     if (update_.a.defined()) sum = sum + input.x.to(at::kFloat).mm(update_.a.t()).mm(update_.b.t());
-    return (update_.gain.defined() ? sum * update_.gain : sum).to(y.scalar_type());
+    return (update_.row_scale.defined() ? sum * update_.row_scale : sum).to(y.scalar_type());
   }
 
  private:
@@ -45,11 +46,11 @@ class SavedWeight final : public LinearTerm {
   bool rescales_base(const AdapterInput& /*input*/) const override { return true; }
 
   Backward forward(const AdapterInput& input, const Tensor& y) override {
-    y.copy_(product(input.x, weight_.to(y.scalar_type()).t()));
+    y.copy_(gemm(input.x, weight_.to(y.scalar_type()).t()));
     return [this, x = input.x](const AdapterGradients& grads) {
       grads.base_grad.zero_();
-      add_product(grads.x_grad, grads.y_grad, weight_.to(x.scalar_type()));
-      add_product(weight_.grad(), grads.y_grad.t(), x);
+      add_gemm(grads.x_grad, grads.y_grad, weight_.to(x.scalar_type()));
+      add_gemm(weight_.grad(), grads.y_grad.t(), x);
     };
   }
 
@@ -75,7 +76,7 @@ AdaptedLinear::AdaptedLinear(std::vector<LazyChange> frozen, const Change& train
 }
 
 void AdaptedLinear::measure_base(const Tensor& weight, bool is_new, const RowUpdate& known) {
-  if (!known.a.defined() && !known.gain.defined()) {
+  if (!known.a.defined() && !known.row_scale.defined()) {
     for (const LazyChange& stored : frozen_changes_) {
       Change change = load(stored);
       for (auto& [role, tensor] : change.tensors) tensor = tensor.to(weight.device());

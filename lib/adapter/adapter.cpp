@@ -6,7 +6,7 @@
 
 namespace peftrun {
 
-Adapter::Adapter(const AdapterSpec& spec, const AdaptedModel& frozen, uint64_t seed, int parts,
+Adapter::Adapter(const AdapterSpec& spec, const FrozenModel& frozen, uint64_t seed, int parts,
                  at::Device device)
     : model_(frozen.sources().spec), is_new_(spec.is_new) {
   allocate(spec, parts, device);
@@ -36,7 +36,7 @@ void Adapter::allocate(const AdapterSpec& spec, int parts, at::Device device) {
     change = {
         .alpha = planned->second.alpha, .rslora = planned->second.rslora, .row_ids = planned->second.row_ids};
     for (const auto& [role, initial] : planned->second.tensors) {
-      if (module.kind == Module::Kind::kHead && spec.tied_tables &&
+      if (module.kind == Module::Kind::kHead && spec.tied_embeddings &&
           (role == Role::kSaved || role == Role::kRows)) {
         shared.push_back(role);
       } else {
@@ -70,7 +70,7 @@ Attachment Adapter::attachment(const Module& module) const {
   if (changes_bias(trained, module.has_bias))
     attached.bias = [&trained](const Tensor& bias) { return changed_bias(trained, bias); };
   if (module.kind == Module::Kind::kNorm && !trained.tensors.empty()) {
-    attached.gain = [&trained, offset = module.gain_offset](const Tensor& frozen) {
+    attached.norm_weight = [&trained, offset = module.weight_offset](const Tensor& frozen) {
       return changed_rows(trained, frozen, 0, offset);
     };
   }
@@ -83,7 +83,7 @@ bool Adapter::needs_base() const {
 
 void Adapter::measure_base(int64_t layer, const WeightSource& weights, const Compute& compute,
                            const Adapter* twin) {
-  for (const Module& module : BlockModules::of(model_, layer).all()) {
+  for (const Module& module : model_.block(layer).modules()) {
     const auto found = linears_.find(module.path);
     if (found == linears_.end() || !found->second->needs_base()) continue;
     const Tensor weight = weights.weight(module.weight()).dense(compute).to(at::kFloat);

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "adapter/adapted_embeddings.hpp"
 #include "adapter/adapted_linear.hpp"
-#include "adapter/adapted_model.hpp"
-#include "adapter/adapted_tables.hpp"
 #include "adapter/adapter_spec.hpp"
+#include "adapter/frozen_model.hpp"
 #include "adapter/parameter_block.hpp"
 #include "model/decoder.hpp"
 
@@ -20,9 +20,9 @@ namespace peftrun {
 class Adapter {
  public:
   // `seed` keys dropout. Each flat buffer divides into `parts` equal parts.
-  Adapter(const AdapterSpec& spec, const AdaptedModel& frozen, uint64_t seed, int parts, at::Device device);
+  Adapter(const AdapterSpec& spec, const FrozenModel& frozen, uint64_t seed, int parts, at::Device device);
 
-  // One for each block, then one for the two tables.
+  // One for each block, then one for the embedding and lm_head.
   const std::vector<ParameterBlock>& blocks() const { return blocks_; }
   int64_t parameter_count() const;
   // Its current values. Empty for a module that it leaves alone.

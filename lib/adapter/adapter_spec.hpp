@@ -14,8 +14,8 @@ struct AdapterSpec {
   double alpha = 0;
   bool rslora = false;
   double dropout = 0;
-  bool tied_tables = false;  // The head's saved weight or trained rows are the embedding's own.
-  bool is_new = false;       // Its values that start from the quantized weights are not set yet.
+  bool tied_embeddings = false;  // The head's saved weight or trained rows are the embedding's own.
+  bool is_new = false;           // Its values that start from the quantized weights are not set yet.
   LazyChanges changes;
 
   // The paths of the modules with a low-rank update or a scale, and of those that are trained in full.

@@ -6,19 +6,19 @@
 #include <vector>
 
 #include "formats/lazy_tensor.hpp"
-#include "model/modules.hpp"
+#include "model/model_spec.hpp"
 
 namespace peftrun {
 
 // What a tensor of an adapter is for. Those that replace something act first.
 enum class Role {
-  kBase,       // The frozen weight under the adapter, where that is not the checkpoint's: a resized table.
-  kSaved,      // The weight, trained in full.
-  kBias,       // The bias, likewise.
-  kRows,       // [row_ids, hidden]: some tokens' rows of a table.
-  kA,          // [rank, in]
-  kB,          // [out, rank]
-  kBBias,      // [out]: added to the output, times the scale.
+  kBase,   // The frozen weight under the adapter, where that is not the checkpoint's: a resized embedding.
+  kSaved,  // The weight, trained in full.
+  kBias,   // The bias, likewise.
+  kRows,   // [row_ids, hidden]: some tokens' rows of the embedding or lm_head.
+  kA,      // [rank, in]
+  kB,      // [out, rank]
+  kBBias,  // [out]: added to the output, times the scale.
   kMagnitude,  // [out]
   kScale,      // [out]
   kShift,      // [out]

@@ -19,8 +19,7 @@ const LazyChange& change_in(const AdapterSpec& adapter, const Module& module) {
 }
 
 // The frozen terms and then the trained change.
-std::vector<LazyChange> chain_of(const AdaptedModel& frozen, const Module& module,
-                                 const LazyChange& trained) {
+std::vector<LazyChange> chain_of(const FrozenModel& frozen, const Module& module, const LazyChange& trained) {
   std::vector<LazyChange> chain = frozen.terms(module);
   if (!trained.tensors.empty()) chain.push_back(trained);
   return chain;
@@ -28,7 +27,7 @@ std::vector<LazyChange> chain_of(const AdaptedModel& frozen, const Module& modul
 
 }  // namespace
 
-Combiner::Combiner(const AdapterSpec& trained, const AdaptedModel& frozen)
+Combiner::Combiner(const AdapterSpec& trained, const FrozenModel& frozen)
     : trained_(trained), frozen_(frozen), combined_(trained) {
   combined_.changes.clear();
   const Modules modules = all_modules(frozen.base().spec);
@@ -71,7 +70,7 @@ bool Combiner::is_saved_whole(const Module& module) const {
   const LazyChange& trained = change_in(trained_, module);
   if (trained.has(Role::kSaved) || frozen_.is_replaced(frozen_.sources().weight_name(module))) return true;
   if (module.kind == Module::Kind::kLinear) return false;
-  // The settings that a chain's linear layers share would not suit a table's or a norm's own terms.
+  // The settings that a chain's linear layers share would not suit an embedding's or a norm's own terms.
   if (!has_frozen_effect(module) && !is_chain_) return false;
   return !std::ranges::all_of(chain_of(frozen_, module, trained),
                               [](const LazyChange& change) { return change.has_only(Role::kRows); });
@@ -80,23 +79,23 @@ bool Combiner::is_saved_whole(const Module& module) const {
 void Combiner::add_block(int64_t layer, const Adapter& adapter, const WeightSource& weights,
                          const Compute& compute) {
   const at::NoGradGuard no_grad;
-  for (const Module& module : BlockModules::of(frozen_.sources().spec, layer).all()) {
+  for (const Module& module : frozen_.sources().spec.block(layer).modules()) {
     if (module.kind != Module::Kind::kLinear || is_saved_whole(module)) continue;
     const Tensor weight = weights.weight(module.weight()).dense(compute).to(at::kFloat);
     const RowUpdate earlier = adapter.frozen_update(module);
     const RowUpdate all = earlier.then(row_update(adapter.change(module), earlier.apply(weight), 0));
-    if (!all.a.defined() && !all.gain.defined()) continue;
+    if (!all.a.defined() && !all.row_scale.defined()) continue;
 
     Change change{.alpha = combined_.alpha};
     if (all.a.defined()) {  // Zeros pad every layer to one rank, which is all that some servers read.
       change.tensors[Role::kA] = at::constant_pad_nd(all.a, {0, 0, 0, combined_.rank - all.a.size(0)}).cpu();
       change.tensors[Role::kB] = at::constant_pad_nd(all.b, {0, combined_.rank - all.a.size(0)}).cpu();
     }
-    const Tensor gain = all.gain.defined() ? all.gain : weight.new_ones({module.out});
-    if (combined_.type == AdapterType::kSsf) change.tensors[Role::kScale] = gain.cpu();
+    const Tensor row_scale = all.row_scale.defined() ? all.row_scale : weight.new_ones({module.out});
+    if (combined_.type == AdapterType::kSsf) change.tensors[Role::kScale] = row_scale.cpu();
     if (combined_.type == AdapterType::kDora) {
       change.tensors[Role::kMagnitude] =
-          (gain * dora_norms(RowUpdate{all.a, all.b}.apply(weight).square().sum(1))).cpu();
+          (row_scale * dora_norms(RowUpdate{all.a, all.b}.apply(weight).square().sum(1))).cpu();
     }
     combined_.changes[module.path] = lazy(change);
   }
@@ -117,10 +116,10 @@ LazyChange Combiner::some_rows(const Module& module, const Change& trained) cons
   std::set<int64_t> ids;
   for (const LazyChange& change : chain_of(frozen_, module, lazy(trained)))
     ids.insert(change.row_ids.begin(), change.row_ids.end());
-  const LazyTensor table = whole_weight(module, trained).at(Role::kSaved);
+  const LazyTensor whole = whole_weight(module, trained).at(Role::kSaved);
   std::vector<Tensor> rows;
   rows.reserve(ids.size());
-  for (const int64_t id : ids) rows.push_back(table.read_rows(id, 1));
+  for (const int64_t id : ids) rows.push_back(whole.read_rows(id, 1));
   return {.tensors = {{Role::kRows, LazyTensor::from(at::cat(rows))}}, .row_ids = {ids.begin(), ids.end()}};
 }
 
@@ -164,27 +163,27 @@ void Combiner::add_idle_target() {
 AdapterSpec Combiner::finish(const Adapter& adapter) {
   const at::NoGradGuard no_grad;
   const ModelSpec& spec = frozen_.base().spec;
-  // PEFT keeps a tied base's tables tied, so where one is saved the other cannot hold rows of its own.
-  const bool any_table_is_whole =
-      is_saved_whole(Module::embedding(spec)) || is_saved_whole(Module::head(spec));
+  // PEFT keeps tied embeddings tied, so where one is saved the other cannot hold rows of its own.
+  const bool either_is_whole = is_saved_whole(Module::embedding(spec)) || is_saved_whole(Module::head(spec));
   for (const Module& module : all_modules(spec)) {
     const Change& trained = adapter.change(module);
-    const bool has_rows = module.is_table() && (has_frozen_effect(module) || trained.has(Role::kRows));
+    const bool has_rows =
+        module.spans_vocabulary() && (has_frozen_effect(module) || trained.has(Role::kRows));
     LazyChange& combined = combined_.changes[module.path];
-    if (is_saved_whole(module) || (has_rows && any_table_is_whole && spec.tied_head)) {
+    if (is_saved_whole(module) || (has_rows && either_is_whole && spec.tied_head)) {
       combined = whole_weight(module, trained);
     } else if (has_rows && has_frozen_effect(module)) {
       combined = some_rows(module, trained);
     } else if (!is_chain_ || module.kind != Module::Kind::kLinear) {
       combined = lazy(trained);
     }
-    if (!module.is_table()) add_bias(module, trained, combined);
+    if (!module.spans_vocabulary()) add_bias(module, trained, combined);
   }
   std::erase_if(combined_.changes, [](const auto& entry) { return entry.second.tensors.empty(); });
   if (combined_.targets().empty()) add_idle_target();
-  const auto has_low_rank = [&](const Module& table) { return change_in(trained_, table).has(Role::kA); };
-  combined_.tied_tables =
-      trained_.tied_tables && !has_low_rank(Module::embedding(spec)) && !has_low_rank(Module::head(spec));
+  const auto has_low_rank = [&](const Module& module) { return change_in(trained_, module).has(Role::kA); };
+  combined_.tied_embeddings =
+      trained_.tied_embeddings && !has_low_rank(Module::embedding(spec)) && !has_low_rank(Module::head(spec));
   return combined_;
 }
 

@@ -9,7 +9,7 @@ namespace peftrun {
 class Combiner {
  public:
   // Throws InputError if no single adapter can hold the chain. Both must outlive it.
-  Combiner(const AdapterSpec& trained, const AdaptedModel& frozen);
+  Combiner(const AdapterSpec& trained, const FrozenModel& frozen);
 
   AdapterType type() const { return combined_.type; }
 
@@ -28,7 +28,7 @@ class Combiner {
   void add_idle_target();
 
   const AdapterSpec& trained_;
-  const AdaptedModel& frozen_;
+  const FrozenModel& frozen_;
   bool is_chain_ = false;  // Whether any linear layer has frozen terms.
   AdapterSpec combined_;
 };

@@ -30,18 +30,19 @@ Tensor rows_of(const Tensor& parameter, int64_t first, int64_t count) {
 
 Tensor RowUpdate::apply(const Tensor& weight) const {
   Tensor sum = a.defined() ? weight.addmm(b, a) : weight;
-  if (!gain.defined()) return sum;
-  return sum * (weight.dim() == 1 ? gain : gain.unsqueeze(1));
+  if (!row_scale.defined()) return sum;
+  return sum * (weight.dim() == 1 ? row_scale : row_scale.unsqueeze(1));
 }
 
 RowUpdate RowUpdate::then(const RowUpdate& next) const {
   RowUpdate both = *this;
   if (next.a.defined()) {
-    const Tensor unscaled = gain.defined() ? next.b / gain.unsqueeze(1) : next.b;
+    const Tensor unscaled = row_scale.defined() ? next.b / row_scale.unsqueeze(1) : next.b;
     both.a = a.defined() ? at::cat({a, next.a}, 0) : next.a;
     both.b = a.defined() ? at::cat({b, unscaled}, 1) : unscaled;
   }
-  if (next.gain.defined()) both.gain = gain.defined() ? gain * next.gain : next.gain;
+  if (next.row_scale.defined())
+    both.row_scale = row_scale.defined() ? row_scale * next.row_scale : next.row_scale;
   return both;
 }
 
@@ -79,8 +80,8 @@ RowUpdate row_update(const Change& change, const Tensor& weight, int64_t first) 
 Tensor changed_rows(const Change& change, const Tensor& weight, int64_t first, float offset) {
   const Tensor replaced = replace_rows(change, weight, first);
   const RowUpdate update = row_update(change, replaced, first);
-  return offset == 0 || !update.gain.defined() ? update.apply(replaced)
-                                               : update.apply(replaced + offset) - offset;
+  return offset == 0 || !update.row_scale.defined() ? update.apply(replaced)
+                                                    : update.apply(replaced + offset) - offset;
 }
 
 Tensor changed_bias(const Change& change, const Tensor& bias) {

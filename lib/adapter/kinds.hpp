@@ -10,12 +10,12 @@
 
 namespace peftrun {
 
-// W' = gain (W + b a), the gain scaling each row. Any chain of adapters on a matrix has this form. A part
+// W' = diag(row_scale) (W + b a). Any chain of adapters on a matrix has this form. A part
 // that is undefined does nothing.
 struct RowUpdate {
-  Tensor a;     // [rank, in]
-  Tensor b;     // [rows, rank]
-  Tensor gain;  // [rows]
+  Tensor a;          // [rank, in]
+  Tensor b;          // [rows, rank]
+  Tensor row_scale;  // [rows]
 
   // Float32, and differentiable. A vector counts as one column.
   Tensor apply(const Tensor& weight) const;
@@ -34,18 +34,18 @@ class LinearTerm : public LinearAdapter {
   virtual void parameters_changed() {}
 };
 
-// A type of adapter. Each is one file that defines such a value, and one entry of the table in kinds.cpp.
+// A type of adapter. Each is one file that defines such a value, and one entry of the list in kinds.cpp.
 struct AdapterKind {
   AdapterType type;
   std::string_view name;       // In configs.
   std::string_view title;      // In prose.
   std::string_view peft_type;  // In adapter_config.json.
   Role marker;                 // The tensor that shows it in a change.
-  bool has_rank;               // If so, it can be put on the tables; if not, on norms.
+  bool has_rank;               // If so, it can be put on the embedding and lm_head; if not, on norms.
   std::string_view notice;     // Said when training starts.
 
   // The tensors of a new adapter that changes nothing yet.
-  LazyChange (*start)(const Module&, const ModelSpec&, const AdapterConfig&, uint64_t key);
+  LazyChange (*start)(const Module&, const AdapterConfig&, uint64_t key);
   // For the rows `weight` of W, from row `first`. Differentiable.
   RowUpdate (*update)(const Change&, const Tensor& weight, int64_t first);
   // `bias`, and the result, may be undefined.
@@ -63,7 +63,7 @@ std::vector<const AdapterKind*> kinds_in(const Change& change);
 Tensor replace_rows(const Change& change, const Tensor& weight, int64_t first);
 // All that the change's kinds do to `weight`, [rows, in].
 RowUpdate row_update(const Change& change, const Tensor& weight, int64_t first);
-// Both, applied. `offset` is a norm's Module::gain_offset.
+// Both, applied. `offset` is a norm's Module::weight_offset.
 Tensor changed_rows(const Change& change, const Tensor& weight, int64_t first, float offset);
 Tensor changed_bias(const Change& change, const Tensor& bias);
 

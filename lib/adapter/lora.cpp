@@ -9,7 +9,7 @@
 #include "config/sections/adapter.hpp"
 #include "core/random.hpp"
 #include "ops/dropout.hpp"
-#include "ops/product.hpp"
+#include "ops/matmul.hpp"
 #include "ops/scale_columns.hpp"
 
 namespace peftrun {
@@ -38,7 +38,7 @@ class Lora final : public LinearTerm {
     Tensor a;  // In the compute type.
     Tensor b;
     Tensor norms;  // Float32 [out], for DoRA.
-    Tensor gain;
+    Tensor row_scale;
   };
 
   bool is_dora() const { return magnitude_.defined(); }
@@ -68,13 +68,13 @@ void Lora::measure_base(const Tensor& weight, bool is_new) {
 
 // |W + sBA|² = |W|² + 2s <B, W Aᵀ> + s² <B, B (A Aᵀ)> for each row, without forming BA.
 Tensor Lora::row_norms(const AdapterInput& input) const {
-  const Tensor paired = product(input.weight.to(at::kFloat), a_.t());
-  if (const RowUpdate* frozen = input.frozen) {  // W stands for gain (W + b a).
-    if (frozen->a.defined()) add_product(paired, frozen->b, product(frozen->a, a_.t()));
-    if (frozen->gain.defined()) paired.mul_(frozen->gain.unsqueeze(1));
+  const Tensor paired = gemm(input.weight.to(at::kFloat), a_.t());
+  if (const RowUpdate* frozen = input.frozen) {  // W stands for row_scale (W + b a).
+    if (frozen->a.defined()) add_gemm(paired, frozen->b, gemm(frozen->a, a_.t()));
+    if (frozen->row_scale.defined()) paired.mul_(frozen->row_scale.unsqueeze(1));
   }
   paired.mul_(2 * scale_);
-  add_product(paired, b_, product(a_, a_.t()), scale_ * scale_);
+  add_gemm(paired, b_, gemm(a_, a_.t()), scale_ * scale_);
   return dora_norms(paired.mul_(b_).sum(1).add_(base_squares_));
 }
 
@@ -83,7 +83,7 @@ void Lora::derive(const AdapterInput& input) {
   derived_ = {a_.detach().to(input.x.scalar_type()), b_.detach().to(input.x.scalar_type())};
   if (!is_dora()) return;
   derived_.norms = row_norms(input);
-  derived_.gain = magnitude_ / derived_.norms;
+  derived_.row_scale = magnitude_ / derived_.norms;
 }
 
 bool Lora::rescales_base(const AdapterInput& input) const {
@@ -96,22 +96,22 @@ LinearAdapter::Backward Lora::forward(const AdapterInput& input, const Tensor& y
 }
 
 Tensor Lora::backward_low_rank(const Tensor& update_grad, const Tensor& dropped, const Tensor& low) const {
-  Tensor low_grad = product(update_grad, derived_.b).mul_(scale_);
-  add_product(b_.grad(), update_grad.t(), low, scale_);
-  add_product(a_.grad(), low_grad.t(), dropped);
+  Tensor low_grad = gemm(update_grad, derived_.b).mul_(scale_);
+  add_gemm(b_.grad(), update_grad.t(), low, scale_);
+  add_gemm(a_.grad(), low_grad.t(), dropped);
   return low_grad;
 }
 
 LinearAdapter::Backward Lora::forward_lora(const AdapterInput& input, const Tensor& y) const {
   const Dropout dropout = dropout_for(input);
-  const Tensor low = product(dropout.apply(input.x), derived_.a.t());
-  add_product(y, low, derived_.b.t(), scale_);
+  const Tensor low = gemm(dropout.apply(input.x), derived_.a.t());
+  add_gemm(y, low, derived_.b.t(), scale_);
   return [this, dropout, low, x = input.x](const AdapterGradients& grads) {
     const Tensor low_grad = backward_low_rank(grads.y_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
-      dropout.add_to(grads.x_grad, product(low_grad, derived_.a));
+      dropout.add_to(grads.x_grad, gemm(low_grad, derived_.a));
     } else {
-      add_product(grads.x_grad, low_grad, derived_.a);
+      add_gemm(grads.x_grad, low_grad, derived_.a);
     }
   };
 }
@@ -119,30 +119,30 @@ LinearAdapter::Backward Lora::forward_lora(const AdapterInput& input, const Tens
 LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tensor& y) const {
   const Dropout dropout = dropout_for(input);
   const Tensor dropped = dropout.apply(input.x);
-  const Tensor low = product(dropped, derived_.a.t());
+  const Tensor low = gemm(dropped, derived_.a.t());
   // `scaled` becomes g (x' Wᵀ + s x' Aᵀ Bᵀ). Without dropout that is all of y; with it, it costs a second
   // GEMM.
-  const Tensor scaled = dropout.is_active() ? updated_product(dropped, input.weight, input.frozen) : y;
+  const Tensor scaled = dropout.is_active() ? updated_matmul(dropped, input.weight, input.frozen) : y;
   if (dropout.is_active()) y.sub_(scaled);
-  add_product(scaled, low, derived_.b.t(), scale_);
-  const Tensor unscaled = scale_columns(scaled, derived_.gain, input.for_backward);
+  add_gemm(scaled, low, derived_.b.t(), scale_);
+  const Tensor unscaled = scale_columns(scaled, derived_.row_scale, input.for_backward);
   if (dropout.is_active()) y.add_(scaled);
 
   return [this, dropout, low, unscaled, x = input.x, frozen = input.frozen](const AdapterGradients& grads) {
     const Tensor y_grad = dropout.is_active() ? grads.y_grad.contiguous() : grads.y_grad;
     const Tensor unscaled_grad =
         dropout.is_active() ? at::empty(y_grad.sizes(), y_grad.options()) : grads.base_grad;
-    magnitude_.grad().addcdiv_(scale_columns_backward(y_grad, unscaled, derived_.gain, unscaled_grad),
+    magnitude_.grad().addcdiv_(scale_columns_backward(y_grad, unscaled, derived_.row_scale, unscaled_grad),
                                derived_.norms);
     const Tensor low_grad = backward_low_rank(unscaled_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
-      const Tensor dropped_grad = product(low_grad, derived_.a);
+      const Tensor dropped_grad = gemm(low_grad, derived_.a);
       unscaled_grad.sub_(y_grad);
       if (frozen != nullptr) apply_to_gradient(*frozen, unscaled_grad, dropped_grad);
-      add_product(dropped_grad, unscaled_grad, grads.weight.to(y_grad.scalar_type()));
+      add_gemm(dropped_grad, unscaled_grad, grads.weight.to(y_grad.scalar_type()));
       dropout.add_to(grads.x_grad, dropped_grad);
     } else {
-      add_product(grads.x_grad, low_grad, derived_.a);
+      add_gemm(grads.x_grad, low_grad, derived_.a);
     }
   };
 }
@@ -153,8 +153,8 @@ Tensor Lora::reference(const AdapterInput& input, const Tensor& y) const {
   const Tensor update = dropped.mm(a_.to(dtype).t()).mm(b_.to(dtype).t()) * scale_;
   if (!is_dora()) return y + update;
   const Tensor adapted = input.weight.to(at::kFloat) + b_.mm(a_).detach() * scale_;
-  const Tensor gain = magnitude_ / dora_norms(adapted.square().sum(1));
-  return (y + (gain - 1) * dropped.mm(input.weight.to(dtype).t()) + gain * update).to(dtype);
+  const Tensor row_scale = magnitude_ / dora_norms(adapted.square().sum(1));
+  return (y + (row_scale - 1) * dropped.mm(input.weight.to(dtype).t()) + row_scale * update).to(dtype);
 }
 
 // Element i is draw(its own key), so the values depend on nothing but `key`.
@@ -173,8 +173,7 @@ double normal_draw(uint64_t key) {
 }
 
 // As in PEFT: A is uniform in ±1/sqrt(in) and B is zero, but for the embedding A is zero and B is normal.
-LazyChange start_lora(const Module& module, const ModelSpec& /*model*/, const AdapterConfig& config,
-                      uint64_t key) {
+LazyChange start_lora(const Module& module, const AdapterConfig& config, uint64_t key) {
   LazyChange change{.alpha = config.alpha, .rslora = config.rslora};
   if (module.kind == Module::Kind::kEmbedding) {
     change.tensors = {{Role::kA, LazyTensor::filled({config.rank, module.in}, 0)},
@@ -189,9 +188,8 @@ LazyChange start_lora(const Module& module, const ModelSpec& /*model*/, const Ad
 }
 
 // The magnitudes are left at 0, until the weights have been measured.
-LazyChange start_dora(const Module& module, const ModelSpec& model, const AdapterConfig& config,
-                      uint64_t key) {
-  LazyChange change = start_lora(module, model, config, key);
+LazyChange start_dora(const Module& module, const AdapterConfig& config, uint64_t key) {
+  LazyChange change = start_lora(module, config, key);
   change.tensors[Role::kMagnitude] = LazyTensor::filled({module.out}, 0);
   return change;
 }
@@ -201,7 +199,7 @@ RowUpdate lora_update(const Change& change, const Tensor& weight, int64_t first)
                    change.at(Role::kB).narrow(0, first, weight.size(0)) * lora_scale(change)};
   if (change.has(Role::kMagnitude)) {
     const Tensor norms = dora_norms(update.apply(weight).detach().square().sum(1));
-    update.gain = change.at(Role::kMagnitude).narrow(0, first, weight.size(0)) / norms;
+    update.row_scale = change.at(Role::kMagnitude).narrow(0, first, weight.size(0)) / norms;
   }
   return update;
 }

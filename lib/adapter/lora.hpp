@@ -13,7 +13,7 @@ namespace peftrun {
 Tensor dora_norms(const Tensor& squares);
 
 // The embedding is stored as Wᵀ, so its low-rank update adds (B A)ᵀ and its norms run over the vocabulary.
-// rows: float32, some rows of the table, from token `first`.
+// rows: float32, some rows of the embedding, from token `first`.
 Tensor add_embedding_update(const Change& change, const Tensor& rows, int64_t first);
 
 }  // namespace peftrun

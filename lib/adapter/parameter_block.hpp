@@ -11,7 +11,8 @@ namespace peftrun {
 enum class ParameterGroup {
   kPlain,
   kBoosted,    // LoRA+ multiplies its learning rate.
-  kUndecayed,  // Biases, gains and scales, for which zero is not the neutral value or decay is not usual.
+  kUndecayed,  // Biases, norm weights and scales, for which zero is not the neutral value or decay is not
+               // usual.
 };
 
 constexpr size_t kParameterGroups = 3;

@@ -30,16 +30,15 @@ class Ssf final : public LinearTerm {
   Tensor scale_;
 };
 
-LazyChange start_ssf(const Module& module, const ModelSpec& model, const AdapterConfig& /*config*/,
-                     uint64_t /*key*/) {
+LazyChange start_ssf(const Module& module, const AdapterConfig& /*config*/, uint64_t /*key*/) {
   LazyChange change{{{Role::kScale, LazyTensor::filled({module.out}, 1)}}};
   // A shift that the merged model could not hold would be lost.
-  if (can_have_bias(model, module)) change.tensors[Role::kShift] = LazyTensor::filled({module.out}, 0);
+  if (module.can_have_bias()) change.tensors[Role::kShift] = LazyTensor::filled({module.out}, 0);
   return change;
 }
 
 RowUpdate ssf_update(const Change& change, const Tensor& weight, int64_t first) {
-  return {.gain = change.at(Role::kScale).narrow(0, first, weight.size(0))};
+  return {.row_scale = change.at(Role::kScale).narrow(0, first, weight.size(0))};
 }
 
 Tensor ssf_bias(const Change& change, const Tensor& bias) {

@@ -27,11 +27,7 @@ JsonFields JsonFields::parse(std::string_view text, const std::string& source) {
   return {std::move(object), source + ": "};
 }
 
-JsonFields JsonFields::with_defaults(const Json& defaults) const {
-  auto filled = std::make_shared<Json>(defaults);
-  filled->update(*object_);
-  return {std::move(filled), prefix_};
-}
+bool JsonFields::has_key(const std::string& key) const { return object_->contains(key); }
 
 const Json* JsonFields::find(const std::string& key) const {
   const auto field = object_->find(key);

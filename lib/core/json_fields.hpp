@@ -21,9 +21,6 @@ class JsonFields {
   // `source` names the text in messages.
   static JsonFields parse(std::string_view text, const std::string& source);
 
-  // With those fields of the object `defaults` that it lacks. One that it has as null stays so.
-  JsonFields with_defaults(const Json& defaults) const;
-
   const Json& json() const { return *object_; }
   bool has(const std::string& key) const;
   std::vector<std::string> keys() const;
@@ -49,6 +46,15 @@ class JsonFields {
     if (auto value = (this->*getter)(key)) return *std::move(value);
     throw error(key, "is missing; add it, or fetch the file again");
   }
+
+  // As Python reads a keyword argument: `fallback` if the key is left out, but nothing if it is null.
+  template <typename Value>
+  std::optional<Value> or_default(std::optional<Value> (JsonFields::*getter)(const std::string&) const,
+                                  const std::string& key,
+                                  std::type_identity_t<std::optional<Value>> fallback) const {
+    return has_key(key) ? (this->*getter)(key) : fallback;
+  }
+  bool has_key(const std::string& key) const;  // Even as null.
 
   // "FILE: KEY complaint".
   InputError error(const std::string& key, const std::string& complaint) const;

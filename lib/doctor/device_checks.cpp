@@ -13,10 +13,10 @@
 #include "device/memory.hpp"
 #include "doctor/compare.hpp"
 #include "kernels/cpu/backend.hpp"
-#include "ops/attention.hpp"
+#include "ops/attention/attention.hpp"
+#include "ops/attention/gpu_attention.hpp"
 #include "ops/autograd.hpp"
-#include "ops/gpu_attention.hpp"
-#include "ops/product.hpp"
+#include "ops/matmul.hpp"
 
 namespace peftrun {
 namespace {
@@ -97,14 +97,14 @@ CheckResult check_gemm(const Compute& compute) {
   const Tensor left = keyed_values({size, size}, 1).to(compute.options());
   const Tensor right = keyed_values({size, size}, 2).to(compute.options());
   const Tensor expected = left.slice(0, 0, 8).cpu().to(at::kDouble).mm(right.cpu().to(at::kDouble).t());
-  const double error = relative_error(product(left, right.t()).slice(0, 0, 8), expected);
+  const double error = relative_error(gemm(left, right.t()).slice(0, 0, 8), expected);
 
   constexpr int kBetweenWaits = 10;
   double operations = 0;
   const Stopwatch stopwatch;
   while (stopwatch.seconds() < kSeconds) {
     for (int i = 0; i < kBetweenWaits; ++i)
-      operations += 2 * static_cast<double>(product(left, right.t()).numel() * size);
+      operations += 2 * static_cast<double>(gemm(left, right.t()).numel() * size);
     synchronize(compute.device);
   }
   return {"GEMM " + dtype_name(compute.dtype), error <= rounding_tolerance(compute.dtype),

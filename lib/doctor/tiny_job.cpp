@@ -2,10 +2,14 @@
 
 #include "adapter/setup/plan.hpp"
 #include "config/load.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/train.hpp"
 #include "core/random.hpp"
 #include "core/scratch_folder.hpp"
 #include "doctor/compare.hpp"
 #include "formats/safetensors.hpp"
+#include "job/job.hpp"
+#include "job/requests.hpp"
 #include "train/trainer.hpp"
 
 namespace peftrun {
@@ -31,8 +35,8 @@ void write_weights(const fs::path& folder, const ModelSpec& spec) {
   stage_safetensors(folder / "model.safetensors", tensors).commit();
 }
 
-// Rows that count upward, which is quick to learn.
-Dataset counting_rows(const ModelSpec& spec) {
+// Sequences that count upward, which is quick to learn.
+Dataset counting_examples(const ModelSpec& spec) {
   Dataset rows;
   for (int row = 0; row < 8; ++row) {
     std::vector<int32_t> ids(9 + 5 * row);
@@ -50,29 +54,31 @@ Job tiny_job(const Compute& compute, const std::vector<std::string>& overrides, 
   const ModelSpec spec = read_model_spec(folder.path());
   write_weights(folder.path(), spec);
   const Config config = load_config(folder.write("tiny.yaml", kConfig), overrides);
-  const AdaptedModel frozen(Checkpoint::open(folder.path(), spec));
+  const FrozenModel frozen(PretrainedWeights::open(folder.path(), spec));
+  const MemorySettings memory = memory_settings(config);
   return {.config = config,
-          .compute = compute,
-          .memory = MemoryPlan::as_configured(config, compute.device.is_cuda()),
-          .shard_group = Group::of_all(world),
-          .frozen = frozen,
-          .model = BaseModel::divide(frozen.sources()),
-          .adapter = plan_new_adapter(config, frozen),
-          .data = {.train = counting_rows(spec)}};
+          .placement = {compute, Group::of_all(world), memory.plan(compute.device.is_cuda()),
+                        config.distributed->timeout_seconds},
+          .model = {.frozen = frozen,
+                    .units = ModelUnits::divide(frozen.sources()),
+                    .storage = memory.storage(compute.dtype),
+                    .adapter = plan_new_adapter(adapter_request(config), frozen),
+                    .seed = config.train->seed},
+          .data = {.train = counting_examples(spec)}};
 }
 
 }  // namespace
 
 std::vector<double> train_tiny_model(const Compute& compute, const std::vector<std::string>& overrides,
-                                     World& world, const LoadedModel::Connect& connect_group) {
+                                     World& world, const ShardedModel::Connect& connect_group) {
   const Job job = world.phase("check", [&] { return tiny_job(compute, overrides, world); });
-  LoadedModel model(job, world);
+  ShardedModel model(job.model, job.placement, world);
   model.load(connect_group);
   model.attach();
   std::vector<double> losses;
   world.lockstep("train", [&] {
-    Trainer trainer(job, model);
-    while (trainer.steps_done() < trainer.plan().steps()) losses.push_back(trainer.take_step().loss);
+    Trainer trainer(job.config, job.data.train, model);
+    while (trainer.steps_done() < trainer.plan().steps()) losses.push_back(trainer.take_step().scores.loss);
   });
   model.unload();
   return losses;

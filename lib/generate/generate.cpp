@@ -4,7 +4,6 @@
 #include <cmath>
 #include <sstream>
 
-#include "config/sections/train.hpp"
 #include "core/random.hpp"
 #include "core/units.hpp"
 #include "generate/next_logits.hpp"
@@ -24,20 +23,21 @@ struct Sequence {
   std::vector<int32_t> ids;
   int64_t most_ids;
   StreamedText text;
-  KeyValueCache cache;
+  SequenceCache cache;
 };
 
 using Batch = std::vector<Sequence>;
 
 class Generator {
  public:
-  Generator(const GenerationJob& job, const SweepContext& context, World& world)
-      : job_(job),
-        context_(context),
+  Generator(const GenerationTask& task, ShardedModel& model, World& world)
+      : task_(task),
+        model_(model.policy()),
+        context_(model.pass_context()),
         world_(world),
         batches_(world.size()),
-        results_(job.prompts.size()),
-        is_finished_(job.prompts.size()) {}
+        results_(task.prompts.size()),
+        is_finished_(task.prompts.size()) {}
 
   std::vector<Continuation> run(const TextSink& sink) && {
     while (written_ < results_.size()) {
@@ -57,15 +57,17 @@ class Generator {
     const ModelSpec& spec = context_.model.spec;
     Batch batch;
     int64_t bytes = 0;
-    for (; taken_ < job_.prompts.size() && batch.size() < kBatchPrompts; ++taken_) {
-      const Prompt& prompt = job_.prompts[taken_];
-      int64_t most_ids = std::ssize(prompt.ids) + job_.max_tokens;
+    for (; taken_ < task_.prompts.size() && batch.size() < kBatchPrompts; ++taken_) {
+      const Prompt& prompt = task_.prompts[taken_];
+      int64_t most_ids = std::ssize(prompt.ids) + task_.max_tokens;
       if (spec.ropes.empty()) most_ids = std::min(most_ids, spec.max_positions + 1);
-      bytes += KeyValueCache::bytes(spec, most_ids, context_.compute.dtype);
+      for (const auto& block : spec.blocks)
+        bytes += block->mixer().cache_elements(most_ids) *
+                 static_cast<int64_t>(c10::elementSize(context_.compute.dtype));
       if (!batch.empty() && bytes > kBatchCacheBytes) break;
       // An answer is a text of its own, so a space that its first token carries is not part of it.
       const auto before = std::span(prompt.ids).first(prompt.is_chat ? 0 : prompt.ids.size());
-      batch.push_back({taken_, prompt.ids, most_ids, StreamedText(job_.tokenizer, before), {}});
+      batch.push_back({taken_, prompt.ids, most_ids, StreamedText(task_.tokenizer, before), {}});
     }
     return batch;
   }
@@ -74,18 +76,18 @@ class Generator {
   std::string choose_tokens(Batch& batch) const {
     std::vector<CachedSequence> sequences;
     for (Sequence& sequence : batch) sequences.push_back({sequence.ids, &sequence.cache});
-    const Tensor logits = next_logits(context_, sequences);
-    const uint64_t seed = derive_key(job_.job.config.train->seed, "generate");
+    const Tensor logits = next_logits(context_, model_, sequences);
+    const uint64_t seed = derive_key(task_.seed, "generate");
     const auto vocabulary = static_cast<size_t>(logits.size(1));
     std::string chosen;
     for (size_t i = 0; i < batch.size(); ++i) {
       const std::span row(logits.data_ptr<float>() + i * vocabulary, vocabulary);
       if (!std::ranges::all_of(row, [](float logit) { return std::isfinite(logit); })) {
         throw RunError("{}: the logits are not finite, so the model overflowed {}; try a wider model.dtype",
-                       job_.prompts[batch[i].prompt].place, dtype_name(context_.compute.dtype));
+                       task_.prompts[batch[i].prompt].place, dtype_name(context_.compute.dtype));
       }
       const double draw = uniform_draw(derive_key(derive_key(seed, batch[i].prompt), batch[i].ids.size()));
-      chosen += fmt::format("{} ", job_.generation.sampling.choose(row, batch[i].ids, draw));
+      chosen += fmt::format("{} ", task_.config.sampling.choose(row, batch[i].ids, draw));
     }
     return chosen;
   }
@@ -98,7 +100,7 @@ class Generator {
       sequence.ids.push_back(id);
       Continuation& result = results_[sequence.prompt];
       result.ids.push_back(id);
-      result.stopped = job_.generation.stop_tokens.contains(id);
+      result.stopped = task_.config.stop_tokens.contains(id);
       if (!result.stopped) result.text += sequence.text.add(id);
       if (!result.stopped && std::ssize(sequence.ids) < sequence.most_ids) continue;
       result.text += sequence.text.rest();
@@ -115,8 +117,9 @@ class Generator {
     }
   }
 
-  const GenerationJob& job_;
-  const SweepContext& context_;
+  const GenerationTask& task_;
+  PeftModel& model_;
+  PassContext context_;
   World& world_;
   std::vector<Batch> batches_;  // By rank.
   std::vector<Continuation> results_;
@@ -128,9 +131,9 @@ class Generator {
 
 }  // namespace
 
-std::vector<Continuation> generate(const GenerationJob& job, const SweepContext& context,
-                                   const TextSink& sink, World& world) {
-  return world.lockstep("generate", [&] { return Generator(job, context, world).run(sink); });
+std::vector<Continuation> generate(const GenerationTask& task, ShardedModel& model, const TextSink& sink,
+                                   World& world) {
+  return world.lockstep("generate", [&] { return Generator(task, model, world).run(sink); });
 }
 
 }  // namespace peftrun

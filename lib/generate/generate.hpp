@@ -3,10 +3,20 @@
 #include <functional>
 #include <string_view>
 
-#include "generate/generation_job.hpp"
-#include "train/sweep.hpp"
+#include "data/prompts.hpp"
+#include "engine/sharded_model.hpp"
+#include "generate/generation_config.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
+
+struct GenerationTask {
+  Tokenizer tokenizer;
+  std::vector<Prompt> prompts;
+  GenerationConfig config;
+  int64_t max_tokens = 0;
+  uint64_t seed = 0;
+};
 
 struct Continuation {
   std::vector<int32_t> ids;  // With the stop token, if one came.
@@ -22,7 +32,7 @@ using TextSink = std::function<void(std::string_view piece, bool ends)>;
 //
 // Consecutive prompts form batches, and each rank runs one batch at a time. Neither a batch nor a draw
 // depends on the number of ranks, so the text does not.
-std::vector<Continuation> generate(const GenerationJob& job, const SweepContext& context,
-                                   const TextSink& sink, World& world);
+std::vector<Continuation> generate(const GenerationTask& task, ShardedModel& model, const TextSink& sink,
+                                   World& world);
 
 }  // namespace peftrun

@@ -102,7 +102,7 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
 
   std::optional<MergedWeights> weights;
   as_worker("check", [&] {
-    AdaptedModel model(Checkpoint::open(base_folder, spec));
+    FrozenModel model(PretrainedWeights::open(base_folder, spec));
     model.add(bind_to_model(adapter, model).changes);
     const std::optional<TrainedBase> trained = TrainedBase::read(adapter_folder);
     if (trained && request.is_part_of_run && trained->fingerprint != model.base().fingerprint) {
@@ -142,7 +142,7 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
 
   return world.phase("save", [&]() -> std::string {
     if (!world.is_root()) return {};
-    Checkpoint::open(staging, read_model_spec(staging));
+    PretrainedWeights::open(staging, read_model_spec(staging));
     output->commit(adapter.weights_file);
     if (rounding.kept() < kLeastKept) {
       log::warn("rounding kept only {:.0f}% of the update; merge with --dtype float32 to keep it all",

@@ -13,7 +13,7 @@ MergeTarget MergeTarget::choose(Onto onto, const std::optional<TrainedBase>& tra
     if (onto == Onto::kOriginal)
       throw InputError(
           "--onto original: the base is already quantized; give the model that it was made from with --base");
-    log::info("merging onto the dequantized base, which is stored as {}", describe(*base.quantized));
+    log::info("merging onto the dequantized base, which is stored as {}", base.quantized->codec->describe());
     if (onto == Onto::kAuto) {
       log::warn(
           "the base has no original weights, so quantizing this merge again would undo most of the update; "
@@ -21,18 +21,18 @@ MergeTarget MergeTarget::choose(Onto onto, const std::optional<TrainedBase>& tra
     }
     return {};
   }
-  const WeightEncoding recorded = trained ? trained->encoding : WeightEncoding::kDense;
+  const Codec* recorded = trained ? trained->codec : &codecs::kDense;
   if (onto != Onto::kQuantized) {
     log::info("merging onto the original weights");
-    return {.dora_norms = onto == Onto::kAuto ? recorded : WeightEncoding::kDense};
+    return {.dora_norms = onto == Onto::kAuto ? recorded : &codecs::kDense};
   }
-  const WeightEncoding chosen = recorded == WeightEncoding::kDense ? WeightEncoding::kNf4Nested : recorded;
+  const Codec* chosen = recorded == &codecs::kDense ? default_codec() : recorded;
   log::info(
       "merging onto the dequantized base ({}); quantizing the result again would undo most of the update",
-      describe(chosen));
+      chosen->describe());
   if (trained && chosen != recorded)
     log::warn("the adapter was trained with {}, so the result differs from the trained model",
-              describe(recorded));
+              recorded->describe());
   return {.weights = chosen, .dora_norms = chosen};
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "quant/weight_format.hpp"
+#include "quant/codec.hpp"
 
 namespace peftrun {
 
@@ -17,8 +17,8 @@ enum class Onto {
 
 // The quantizations that the base's linear weights pass through in a merge.
 struct MergeTarget {
-  WeightEncoding weights = WeightEncoding::kDense;     // Before the update is added to them.
-  WeightEncoding dora_norms = WeightEncoding::kDense;  // Before DoRA's norms are taken.
+  const Codec* weights = &codecs::kDense;     // Before the update is added to them.
+  const Codec* dora_norms = &codecs::kDense;  // Before DoRA's norms are taken.
 
   // Says what it chose. Throws InputError if `onto` asks for weights that the base does not have.
   static MergeTarget choose(Onto onto, const std::optional<TrainedBase>& trained, const ModelSpec& base);

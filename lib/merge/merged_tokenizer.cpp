@@ -43,7 +43,8 @@ MergedTokenizer MergedTokenizer::assemble(const fs::path& base_folder, const fs:
     const Tokenizer tokenizer = Tokenizer::load(stack.folder, base_folder, stack.files);
     if (tokenizer.size() > vocabulary) {
       log::warn(
-          "the tokenizer has {} tokens and the merged model {}: the adapter holds no rows for the others",
+          "the tokenizer has {} tokens and the merged model {}: the adapter holds no embeddings for the "
+          "others",
           tokenizer.size(), vocabulary);
     }
     merged.bos = tokenizer.bos_id();

@@ -14,6 +14,7 @@
 #include "adapter/kinds.hpp"
 #include "core/console/meter.hpp"
 #include "core/random.hpp"
+#include "model/weights/stored_names.hpp"
 #include "quant/packed_weight.hpp"
 
 namespace peftrun {
@@ -29,11 +30,11 @@ Descriptor open_for_writing(const fs::path& path) {
   return file;
 }
 
-// The same tensor, whose every read counts as headway.
-LazyTensor reporting_reads(LazyTensor tensor, Headway& headway) {
-  tensor.read_rows = [read_rows = std::move(tensor.read_rows), &headway](int64_t first, int64_t count) {
+// The same tensor, whose every read counts as progress.
+LazyTensor reporting_reads(LazyTensor tensor, MergeProgress& progress) {
+  tensor.read_rows = [read_rows = std::move(tensor.read_rows), &progress](int64_t first, int64_t count) {
     Tensor rows = read_rows(first, count);
-    headway.advance(0);
+    progress.advance(0);
     return rows;
   };
   return tensor;
@@ -41,7 +42,7 @@ LazyTensor reporting_reads(LazyTensor tensor, Headway& headway) {
 
 }  // namespace
 
-MergedWeights::MergedWeights(AdaptedModel model, MergeTarget target, std::optional<at::ScalarType> dtype)
+MergedWeights::MergedWeights(FrozenModel model, MergeTarget target, std::optional<at::ScalarType> dtype)
     : model_(std::move(model)), target_(target) {
   list_tensors(dtype);
   std::vector<std::vector<TensorDescription>> by_file(1);
@@ -67,7 +68,7 @@ MergedWeights::MergedWeights(AdaptedModel model, MergeTarget target, std::option
 }
 
 void MergedWeights::list_tensors(std::optional<at::ScalarType> dtype) {
-  const Checkpoint& base = model_.base();
+  const PretrainedWeights& base = model_.base();
   // A tensor that is new, or was stored quantized, takes the type of the embedding, which never is.
   const at::ScalarType usual = base.weight(Module::embedding(base.spec)).dtype;
   const auto type_of = [&](const std::string& name, const std::map<std::string, LazyTensor>& originals) {
@@ -112,20 +113,19 @@ void MergedWeights::create_files(const fs::path& folder) const {
   }
 }
 
-LazyTensor MergedWeights::source_of(const Entry& entry, WeightEncoding encoding, Headway& headway) const {
-  if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), headway);
-  LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), headway);
-  if (encoding == WeightEncoding::kDense || !model_.sources().quantizable.contains(entry.source))
-    return source;
-  const WeightFormat format{.encoding = encoding, .rows = source.rows(), .columns = source.columns()};
+LazyTensor MergedWeights::source_of(const Entry& entry, const Codec* codec, MergeProgress& progress) const {
+  if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), progress);
+  LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), progress);
+  if (codec == &codecs::kDense || !model_.sources().quantizable.contains(entry.source)) return source;
+  const WeightFormat format{.codec = codec, .rows = source.rows(), .columns = source.columns()};
   const Tensor bytes = at::empty({format.bytes()}, at::kByte);
-  if (!pack_weight(format, source.read_rows, bytes, {}))
+  if (!codec->quantize(format, source.read_rows, bytes, {}))
     throw InputError("{} holds NaN or infinity; download the model again", source.origin);
   return LazyTensor::from(PackedWeight(format, bytes).dense({}));
 }
 
 RowTransform MergedWeights::transform_of(const Entry& entry, const LazyTensor& source,
-                                         Headway& headway) const {
+                                         MergeProgress& progress) const {
   if (!entry.module || entry.source != entry.module->weight()) return {};
   const std::vector<LazyChange>& terms = model_.terms(*entry.module);
   if (target_.dora_norms == target_.weights || !model_.sources().quantizable.contains(entry.source) ||
@@ -134,7 +134,7 @@ RowTransform MergedWeights::transform_of(const Entry& entry, const LazyTensor& s
   // DoRA's magnitudes were learned against the quantized rows' norms. Over the original rows' they would
   // rescale each row by its quantization error, even where nothing was learned.
   ensure(terms.size() == 1, "a merge is of one adapter");
-  return [change = load(terms.front()), trained = source_of(entry, target_.dora_norms, headway)](
+  return [change = load(terms.front()), trained = source_of(entry, target_.dora_norms, progress)](
              const Tensor& rows, int64_t first) {
     return row_update(change, trained.read_rows(first, rows.size(0)).to(at::kFloat), first).apply(rows);
   };
@@ -142,17 +142,17 @@ RowTransform MergedWeights::transform_of(const Entry& entry, const LazyTensor& s
 
 // What an adapter replaced is measured from this.
 LazyTensor MergedWeights::original_of(const Entry& entry, const LazyTensor& source) const {
-  const Checkpoint& base = model_.base();
+  const PretrainedWeights& base = model_.base();
   if (entry.source == entry.module->weight()) return base.weight(*entry.module).resized(source.rows());
   return base.tensors.contains(entry.source) ? base.tensors.at(entry.source)
                                              : LazyTensor::filled(source.shape, 0);
 }
 
 Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const fs::path& path,
-                              Headway& headway) const {
+                              MergeProgress& progress) const {
   const std::string& name = entry.source;
-  const LazyTensor source = source_of(entry, target_.weights, headway);
-  const RowTransform transform = transform_of(entry, source, headway);
+  const LazyTensor source = source_of(entry, target_.weights, progress);
+  const RowTransform transform = transform_of(entry, source, progress);
   const bool is_replaced = model_.is_replaced(name);
   const LazyTensor original = is_replaced ? original_of(entry, source) : source;
   const bool is_changed = transform || is_replaced;
@@ -163,7 +163,7 @@ Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const 
   const auto append = [&](const Tensor& values) {
     write_all(file, {static_cast<const char*>(values.data_ptr()), values.nbytes()}, path, offset);
     offset += static_cast<int64_t>(values.nbytes());
-    headway.advance(static_cast<int64_t>(values.nbytes()));
+    progress.advance(static_cast<int64_t>(values.nbytes()));
   };
   std::vector<Tensor> columns;
   source.for_each_slab([&](int64_t first, const Tensor& rows) {
@@ -214,25 +214,25 @@ Rounding MergedWeights::write_share(const fs::path& folder, int index, int share
   at::set_num_threads(1);
   std::atomic<size_t> next = 0;
   const int worker_count = std::min(threads, kMostThreads);
-  Headway headway(worker_count);
+  MergeProgress progress(worker_count);
   const auto work = [&] {
     Rounding sum;
     try {
       at::init_num_threads();
       for (size_t i = next++; i < mine.size(); i = next++)
-        sum += write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name, headway);
+        sum += write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name, progress);
     } catch (...) {
       next = mine.size();
-      headway.leave();
+      progress.leave();
       throw;
     }
-    headway.leave();
+    progress.leave();
     return sum;
   };
   std::vector<std::future<Rounding>> workers(worker_count);
   for (auto& worker : workers) worker = std::async(std::launch::async, work);
   Meter meter;
-  while (const std::optional<int64_t> written = headway.wait()) {
+  while (const std::optional<int64_t> written = progress.wait()) {
     meter.update([&] {  // The shares are of about one size, and this one stands for all.
       return Reading{"merging",
                      static_cast<double>(*written) / static_cast<double>(loads[index]),

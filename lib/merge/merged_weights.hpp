@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "adapter/adapted_model.hpp"
+#include "adapter/frozen_model.hpp"
 #include "formats/safetensors.hpp"
-#include "merge/headway.hpp"
+#include "merge/merge_progress.hpp"
 #include "merge/merge_target.hpp"
 #include "merge/rounding.hpp"
 
@@ -17,7 +17,7 @@ namespace peftrun {
 class MergedWeights {
  public:
   // An unset `dtype` keeps the base's.
-  MergedWeights(AdaptedModel model, MergeTarget target, std::optional<at::ScalarType> dtype);
+  MergedWeights(FrozenModel model, MergeTarget target, std::optional<at::ScalarType> dtype);
 
   const ModelSpec& spec() const { return model_.sources().spec; }
   int64_t bytes() const;
@@ -32,7 +32,7 @@ class MergedWeights {
  private:
   struct Entry {
     TensorDescription tensor;      // As it is written.
-    std::string source;            // Its name in the Checkpoint.
+    std::string source;            // Its name in the PretrainedWeights.
     std::optional<Module> module;  // Unset for one of the checkpoint's other parts.
     bool is_transposed = false;
     size_t file = 0;
@@ -47,12 +47,13 @@ class MergedWeights {
   // Sets `entries_`, without their places.
   void list_tensors(std::optional<at::ScalarType> dtype);
   LazyTensor original_of(const Entry& entry, const LazyTensor& source) const;
-  // After `encoding` and back, if it is one of the weights that are quantized.
-  LazyTensor source_of(const Entry& entry, WeightEncoding encoding, Headway& headway) const;
-  RowTransform transform_of(const Entry& entry, const LazyTensor& source, Headway& headway) const;
-  Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path, Headway& headway) const;
+  // After `codec` and back, if it is one of the weights that are quantized.
+  LazyTensor source_of(const Entry& entry, const Codec* codec, MergeProgress& progress) const;
+  RowTransform transform_of(const Entry& entry, const LazyTensor& source, MergeProgress& progress) const;
+  Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path,
+                 MergeProgress& progress) const;
 
-  AdaptedModel model_;
+  FrozenModel model_;
   MergeTarget target_;
   std::vector<Entry> entries_;
   std::vector<File> files_;

@@ -1,6 +1,7 @@
 #include "ops/autograd.hpp"
 
 #include <c10/core/AutogradState.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 namespace peftrun {
@@ -52,17 +53,36 @@ Tensors record(const Tensors& inputs, const std::function<Differentiable(const T
 
 bool wants_gradient() { return at::GradMode::is_enabled(); }
 
-Graph::Graph(const Tensor& input, const std::function<Tensor(const Tensor&)>& forward)
-    : input_(input.detach().requires_grad_()) {
+Graph::Graph(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward) {
+  for (const Tensor& input : inputs) inputs_.push_back(input.detach().requires_grad_());
   const at::AutoGradMode recording(true);
-  output_ = forward(input_);
+  outputs_ = forward(inputs_);
 }
 
-Tensor Graph::backward(const Tensor& output_grad) && {
+Graph::Graph(const Tensor& input, const std::function<Tensor(const Tensor&)>& forward)
+    : Graph(Tensors{input}, [&](const Tensors& inputs) { return Tensors{forward(inputs.front())}; }) {}
+
+Tensors Graph::outputs() const {
+  Tensors values;
+  for (const Tensor& output : outputs_) values.push_back(output.detach());
+  return values;
+}
+
+Tensors Graph::backward(const Tensors& output_grads) && {
   // By default a GPU's nodes would run on a worker thread.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-  std::exchange(output_, {}).backward(output_grad);
-  return std::exchange(input_, {}).grad();
+  Tensors roots;
+  Tensors root_grads;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!output_grads.at(i).defined()) continue;
+    roots.push_back(std::move(outputs_[i]));
+    root_grads.push_back(output_grads[i]);
+  }
+  outputs_.clear();
+  torch::autograd::backward(std::exchange(roots, {}), root_grads);
+  Tensors input_grads;
+  for (const Tensor& input : std::exchange(inputs_, {})) input_grads.push_back(input.grad());
+  return input_grads;
 }
 
 }  // namespace peftrun

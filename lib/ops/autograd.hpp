@@ -25,20 +25,26 @@ Tensors record(const Tensors& inputs, const std::function<Differentiable(const T
 // Whether a backward pass may follow what is computed now.
 bool wants_gradient();
 
-// A graph from one input to one output.
+// A graph from some inputs to some outputs.
 class Graph {
  public:
+  Graph(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward);
+  // With one of each.
   Graph(const Tensor& input, const std::function<Tensor(const Tensor&)>& forward);
 
-  Tensor output() const { return output_.detach(); }
+  Tensors outputs() const;
+  Tensor output() const { return outputs_.front().detach(); }
 
-  // Returns the input's gradient, undefined if the output ignores it, and frees the graph. It runs on the
-  // calling thread.
-  Tensor backward(const Tensor& output_grad) &&;
+  // Returns the inputs' gradients, and frees the graph. The gradient of a tensor that nothing reads is
+  // undefined, on either side. It runs on the calling thread.
+  Tensors backward(const Tensors& output_grads) &&;
+  Tensor backward(const Tensor& output_grad) && {
+    return std::move(*this).backward(Tensors{output_grad}).front();
+  }
 
  private:
-  Tensor input_;
-  Tensor output_;
+  Tensors inputs_;
+  Tensors outputs_;
 };
 
 }  // namespace peftrun

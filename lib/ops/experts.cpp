@@ -1,7 +1,6 @@
 #include "ops/experts.hpp"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <numeric>
@@ -12,29 +11,6 @@
 
 namespace peftrun {
 namespace {
-
-// A row is one token at one of its experts. The rows are in the order of their experts.
-struct Grouping {
-  std::vector<int64_t> counts;  // Of each expert's rows.
-  Tensor tokens;                // [rows]
-  Tensor places;                // [tokens, per token]: each pick's row.
-};
-
-Grouping group_by_expert(const Tensor& picks, int64_t experts) {
-  const Tensor on_host = picks.contiguous().cpu();
-  const std::span<const int64_t> picked(on_host.data_ptr<int64_t>(), on_host.numel());
-  std::vector<int64_t> counts(experts);
-  for (const int64_t expert : picked) ++counts[expert];
-  std::vector<int64_t> next(experts);
-  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
-  std::vector<int64_t> tokens(picked.size());
-  std::vector<int64_t> places(picked.size());
-  for (int64_t pick = 0; pick < std::ssize(picked); ++pick) {
-    places[pick] = next[picked[pick]]++;
-    tokens[places[pick]] = pick / picks.size(1);
-  }
-  return {counts, upload(tokens, picks.device()), upload(places, picks.device()).view(picks.sizes())};
-}
 
 // `weights` may be undefined.
 Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights) {
@@ -48,16 +24,6 @@ Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights)
                                       .width = rows.size(1),
                                       .y = y.data_ptr()});
   return y;
-}
-
-// LibTorch's own gradient would add atomically, in 16 bits and in any order.
-Tensor spread(const Tensor& x, const Grouping& grouping, const Compute& compute) {
-  if (compute.reference) return x.index_select(0, grouping.tokens);
-  return record({x}, [&](const Tensors& inputs) {
-    return Differentiable{
-        {inputs[0].index_select(0, grouping.tokens)},
-        [places = grouping.places](const Tensors& grads) { return Tensors{sum_rows(grads[0], places, {})}; }};
-  })[0];
 }
 
 Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, const Compute& compute) {
@@ -87,24 +53,57 @@ Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, cons
 
 }  // namespace
 
-Tensor mix_experts(const Tensor& x, const Tensor& logits, const Tensor& token_keys, const ExpertsShape& shape,
-                   const RunExpert& run_expert, RouterBalance* balance, const Compute& compute) {
+Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBalance* balance) {
   Tensor probabilities = logits.softmax(1, at::kFloat);
-  const Tensor picks = std::get<1>(probabilities.detach().topk(shape.per_token, 1));
-  if (balance != nullptr) probabilities = balance->observe(probabilities, picks);
-  Tensor weights = probabilities.gather(1, picks);
-  if (shape.normalizes) weights = weights / weights.sum(1, /*keepdim=*/true);
+  const Tensor choices = std::get<1>(probabilities.detach().topk(k, 1));
+  if (balance != nullptr) probabilities = balance->observe(probabilities, choices);
+  const Tensor weights = probabilities.gather(1, choices);
+  return {choices, normalizes ? weights / weights.sum(1, /*keepdim=*/true) : weights};
+}
 
-  const Grouping grouping = group_by_expert(picks, shape.count);
-  const Tensors inputs = spread(x, grouping, compute).split_with_sizes(grouping.counts);
-  const Tensors keys = token_keys.defined()
-                           ? token_keys.index_select(0, grouping.tokens).split_with_sizes(grouping.counts)
-                           : Tensors(shape.count);
-  Tensors outputs;
-  for (int64_t expert = 0; expert < shape.count; ++expert) {
-    if (grouping.counts[expert] > 0) outputs.push_back(run_expert(expert, inputs[expert], keys[expert]));
+// A counting sort, which keeps each expert's tokens in order.
+ExpertGroups::ExpertGroups(const Routing& routing, int64_t experts, const Tensor& token_keys,
+                           const Compute& compute)
+    : compute_(compute), weights_(routing.weights), offsets_(experts + 1) {
+  const Tensor on_host = routing.choices.contiguous().cpu();
+  const std::span<const int64_t> choices(on_host.data_ptr<int64_t>(), on_host.numel());
+  for (const int64_t expert : choices) ++offsets_[expert + 1];
+  std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());
+  std::vector<int64_t> next = offsets_;
+  std::vector<int64_t> tokens(choices.size());
+  std::vector<int64_t> rows(choices.size());
+  for (int64_t i = 0; i < std::ssize(choices); ++i) {
+    rows[i] = next[choices[i]]++;
+    tokens[rows[i]] = i / on_host.size(1);
   }
-  return mix(at::cat(outputs), weights, grouping.places, compute);
+  token_of_row_ = upload(tokens, compute.device);
+  row_of_choice_ = upload(rows, compute.device).view(on_host.sizes());
+  if (token_keys.defined()) row_keys_ = token_keys.index_select(0, token_of_row_);
+}
+
+// LibTorch's own gradient would add atomically, in 16 bits and in any order.
+Tensor ExpertGroups::dispatch(const Tensor& x) const {
+  if (compute_.reference) return x.index_select(0, token_of_row_);
+  return record({x}, [&](const Tensors& inputs) {
+    return Differentiable{
+        {inputs[0].index_select(0, token_of_row_)},
+        [rows = row_of_choice_](const Tensors& grads) { return Tensors{sum_rows(grads[0], rows, {})}; }};
+  })[0];
+}
+
+Tensor ExpertGroups::grouped_linear(const Tensor& rows,
+                                    std::span<const std::vector<LinearLayer>* const> by_expert,
+                                    const WeightSource& weights) const {
+  std::vector<LinearGroup> groups;
+  for (size_t expert = 0; expert < by_expert.size(); ++expert) {
+    const int64_t count = offsets_.at(expert + 1) - offsets_[expert];
+    if (count > 0) groups.push_back({by_expert[expert], offsets_[expert], count});
+  }
+  return linear(rows, groups, row_keys_, weights, compute_);
+}
+
+Tensor ExpertGroups::combine(const Tensor& rows) const {
+  return mix(rows, weights_, row_of_choice_, compute_);
 }
 
 }  // namespace peftrun

@@ -5,9 +5,10 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ops/autograd.hpp"
-#include "ops/product.hpp"
+#include "ops/matmul.hpp"
 
 namespace peftrun {
 namespace {
@@ -53,64 +54,128 @@ Tensor linear_reference(const Tensor& x, const std::vector<LinearLayer>& layers,
   return at::cat(outputs, 1);
 }
 
-Tensor input_gradient(const Tensor& y_grad, const Tensor& weight, const std::vector<Part>& parts) {
+Tensor rows_of(const Tensor& matrix, const LinearGroup& group) {
+  return !matrix.defined() || group.rows == matrix.size(0) ? matrix
+                                                           : matrix.narrow(0, group.first_row, group.rows);
+}
+
+struct LinearInput {
+  Tensor x;
+  Tensor token_keys;
+  bool for_backward;
+  LinearOutput output;
+};
+
+// Fills y. Returns a Part for each layer.
+std::vector<Part> linear_forward(const LinearInput& input, const std::vector<LinearLayer>& layers,
+                                 const Tensors& biases, const WeightSource& weights, const Compute& compute,
+                                 const Tensor& y) {
+  const std::vector<PackedWeight> packed = packed_weights(layers, weights);
+  const Tensor weight = PackedWeight::stack(packed, compute);
+  const auto input_of = [&](const Part& part) {
+    return AdapterInput{input.x, part.rows(weight), input.token_keys, input.for_backward};
+  };
+  std::vector<Part> parts(layers.size());
+  for (size_t i = 0; i < layers.size(); ++i) {
+    Part& part = parts[i];
+    part.first = i == 0 ? 0 : parts[i - 1].first + parts[i - 1].count;
+    part.count = packed[i].format().rows;
+    part.rescaled = layers[i].adapter != nullptr && layers[i].adapter->rescales_base(input_of(part));
+  }
+  // A scale's gradient is the only one that depends on x Wᵀ.
+  if (input.output == LinearOutput::kRead || std::ranges::any_of(parts, &Part::rescaled)) {
+    gemm_into(y, input.x, weight.t());
+  } else {
+    y.zero_();
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    Part& part = parts[i];
+    if (layers[i].adapter != nullptr)
+      part.backward = layers[i].adapter->forward(input_of(part), part.columns(y));
+    if (biases[i].defined()) part.columns(y).add_(biases[i]);
+  }
+  return parts;
+}
+
+// Fills x_grad.
+void linear_backward(const Tensor& y_grad, const Tensor& weight, const std::vector<Part>& parts,
+                     const Tensor& x_grad) {
   if (std::ranges::none_of(parts, [](const Part& part) { return bool{part.backward}; }))
-    return product(y_grad, weight);
+    return gemm_into(x_grad, y_grad, weight);
   const bool any_rescaled = std::ranges::any_of(parts, &Part::rescaled);
   const Tensor base_grad = any_rescaled ? at::empty(y_grad.sizes(), y_grad.options()) : y_grad;
-  Tensor x_grad = y_grad.new_zeros({y_grad.size(0), weight.size(1)});
+  x_grad.zero_();
   for (const Part& part : parts) {
     if (any_rescaled && !part.rescaled) part.columns(base_grad).copy_(part.columns(y_grad));
     if (part.backward)
       part.backward({part.columns(y_grad), part.rows(weight), part.columns(base_grad), x_grad});
   }
-  add_product(x_grad, base_grad, weight);
-  return x_grad;
+  add_gemm(x_grad, base_grad, weight);
+}
+
+struct RecordedGroup {
+  LinearGroup group;
+  std::vector<Part> parts;
+};
+
+// The gradients of x, and then of the adapted biases.
+Tensors input_gradients(const Tensor& y_grad, const std::vector<RecordedGroup>& recorded, int64_t in_features,
+                        const WeightSource& weights, const Compute& compute) {
+  Tensors grads{at::empty({y_grad.size(0), in_features}, y_grad.options())};
+  for (const auto& [group, parts] : recorded) {
+    const std::vector<LinearLayer>& layers = *group.layers;
+    const Tensor group_grad = rows_of(y_grad, group);
+    linear_backward(group_grad, PackedWeight::stack(packed_weights(layers, weights), compute), parts,
+                    rows_of(grads.front(), group));
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (layers[i].bias_adapter) grads.push_back(parts[i].columns(group_grad).sum(0));
+    }
+  }
+  return grads;
 }
 
 }  // namespace
 
 Tensor linear(const Tensor& x, const std::vector<LinearLayer>& layers, const Tensor& token_keys,
               const WeightSource& weights, const Compute& compute, LinearOutput output) {
-  if (compute.reference) return linear_reference(x, layers, token_keys, weights, compute);
+  return linear(x, std::array{LinearGroup{&layers, 0, x.size(0)}}, token_keys, weights, compute, output);
+}
 
-  Tensors biases;
-  Tensors differentiable{x};  // And the adapted biases.
-  for (const LinearLayer& layer : layers) {
-    biases.push_back(bias_of(layer, weights, compute));
-    if (layer.bias_adapter) differentiable.push_back(biases.back());
+Tensor linear(const Tensor& x, std::span<const LinearGroup> groups, const Tensor& token_keys,
+              const WeightSource& weights, const Compute& compute, LinearOutput output) {
+  if (compute.reference) {
+    Tensors outputs;
+    for (const LinearGroup& group : groups)
+      outputs.push_back(
+          linear_reference(rows_of(x, group), *group.layers, rows_of(token_keys, group), weights, compute));
+    return outputs.size() == 1 ? outputs.front() : at::cat(outputs);
   }
+
+  std::vector<Tensors> biases(groups.size());
+  Tensors differentiable{x};  // And the adapted biases.
+  for (size_t i = 0; i < groups.size(); ++i) {
+    for (const LinearLayer& layer : *groups[i].layers) {
+      biases[i].push_back(bias_of(layer, weights, compute));
+      if (layer.bias_adapter) differentiable.push_back(biases[i].back());
+    }
+  }
+  int64_t out_features = 0;
+  for (const LinearLayer& layer : *groups.front().layers)
+    out_features += weights.weight(layer.weight).format().rows;
   const bool for_backward = wants_gradient();
   return record(differentiable, [&](const Tensors& inputs) {
-    const std::vector<PackedWeight> packed = packed_weights(layers, weights);
-    const Tensor weight = PackedWeight::stack(packed, compute);
-    const auto input_of = [&](const Part& part) {
-      return AdapterInput{inputs[0], part.rows(weight), token_keys, for_backward};
-    };
-    std::vector<Part> parts(layers.size());
-    for (size_t i = 0; i < layers.size(); ++i) {
-      Part& part = parts[i];
-      part.first = i == 0 ? 0 : parts[i - 1].first + parts[i - 1].count;
-      part.count = packed[i].format().rows;
-      part.rescaled = layers[i].adapter != nullptr && layers[i].adapter->rescales_base(input_of(part));
+    const Tensor y = at::empty({x.size(0), out_features}, x.options());
+    std::vector<RecordedGroup> recorded;
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const LinearGroup& group = groups[i];
+      const LinearInput input{rows_of(inputs[0], group), rows_of(token_keys, group), for_backward, output};
+      std::vector<Part> parts =
+          linear_forward(input, *group.layers, biases[i], weights, compute, rows_of(y, group));
+      if (for_backward) recorded.push_back({group, std::move(parts)});
     }
-    // A scale's gradient is the only one that depends on x Wᵀ.
-    const bool needs_base = output == LinearOutput::kRead || std::ranges::any_of(parts, &Part::rescaled);
-    const Tensor y =
-        needs_base ? product(inputs[0], weight.t()) : weight.new_zeros({x.size(0), weight.size(0)});
-    for (size_t i = 0; i < layers.size(); ++i) {
-      Part& part = parts[i];
-      if (layers[i].adapter != nullptr)
-        part.backward = layers[i].adapter->forward(input_of(part), part.columns(y));
-      if (biases[i].defined()) part.columns(y).add_(biases[i]);
-    }
-    const Backward backward = [&layers, &weights, compute, parts = std::move(parts)](const Tensors& grads) {
-      Tensors input_grads{
-          input_gradient(grads[0], PackedWeight::stack(packed_weights(layers, weights), compute), parts)};
-      for (size_t i = 0; i < layers.size(); ++i) {
-        if (layers[i].bias_adapter) input_grads.push_back(parts[i].columns(grads[0]).sum(0));
-      }
-      return input_grads;
+    const Backward backward = [&weights, compute, in_features = x.size(1),
+                               recorded = std::move(recorded)](const Tensors& grads) {
+      return input_gradients(grads[0], recorded, in_features, weights, compute);
     };
     return Differentiable{{y}, backward};
   })[0];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,17 @@ enum class LinearOutput { kRead, kUnread };
 // Applies layers that share their input with one GEMM, as one autograd node with their adapters and dropout.
 // x: [tokens, in]. Returns their outputs side by side. `layers` and `weights` must outlive the graph.
 Tensor linear(const Tensor& x, const std::vector<LinearLayer>& layers, const Tensor& token_keys,
+              const WeightSource& weights, const Compute& compute, LinearOutput output = LinearOutput::kRead);
+
+// Layers that share their input, and the consecutive rows of x that they apply to.
+struct LinearGroup {
+  const std::vector<LinearLayer>* layers = nullptr;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+};
+
+// As linear(), with other layers for each group of rows. The groups cover x in order, and have equal widths.
+Tensor linear(const Tensor& x, std::span<const LinearGroup> groups, const Tensor& token_keys,
               const WeightSource& weights, const Compute& compute, LinearOutput output = LinearOutput::kRead);
 
 }  // namespace peftrun

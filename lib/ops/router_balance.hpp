@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/attention.hpp"
+#include "ops/attention/attention.hpp"
 
 namespace peftrun {
 

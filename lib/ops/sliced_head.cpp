@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "kernels/api/softmax.hpp"
-#include "ops/product.hpp"
+#include "ops/matmul.hpp"
 
 namespace peftrun {
 
@@ -27,11 +27,11 @@ SlicedHead::SlicedHead(Tensor hidden, const TokenList& labels, float cap, bool w
 }
 
 void SlicedHead::add_slice(const Tensor& slice, int64_t first_token) {
-  const Tensor terms = compute_.reference ? hidden_.mm(slice.t()) : product(hidden_, slice.t());
+  const Tensor terms = compute_.reference ? hidden_.mm(slice.t()) : gemm(hidden_, slice.t());
   const Tensor rescale = compute_.reference ? fold_reference(terms, first_token) : fold(terms, first_token);
   if (!other_rows_.defined()) return;
   other_rows_.mul_(rescale.unsqueeze(1));
-  add_product(other_rows_, terms, slice);
+  add_gemm(other_rows_, terms, slice);
   labels_->copy_rows(slice, first_token, label_rows_);
 }
 
@@ -90,10 +90,10 @@ Tensor SlicedHead::gradient() const {
 
 Tensor SlicedHead::slice_gradient(const Tensor& slice, int64_t first_token, const Tensor& weights) const {
   const Tensor log_total = (running_max_ + total().log()).unsqueeze(1);
-  const Tensor logits = capped(product(hidden_, slice.t()).to(at::kFloat));
+  const Tensor logits = capped(gemm(hidden_, slice.t()).to(at::kFloat));
   const Tensor probabilities = (logits - log_total).exp_();
   const Tensor logit_grads = probabilities.neg_().add_(label_mask(first_token, slice.size(0))).mul_(weights);
-  return product(times_derivative(logit_grads, logits).to(compute_.dtype).t(), hidden_);
+  return gemm(times_derivative(logit_grads, logits).to(compute_.dtype).t(), hidden_);
 }
 
 }  // namespace peftrun

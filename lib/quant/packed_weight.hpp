@@ -1,10 +1,8 @@
 #pragma once
 
-#include <functional>
 #include <span>
 
-#include "device/compute.hpp"
-#include "quant/weight_format.hpp"
+#include "quant/codec.hpp"
 
 namespace peftrun {
 
@@ -25,18 +23,8 @@ class PackedWeight {
   static Tensor stack(std::span<const PackedWeight> weights, const Compute& compute);
 
  private:
-  void unpack_into(const Tensor& matrix, const Compute& compute) const;
-
   WeightFormat format_;
   Tensor bytes_;
 };
-
-// Gives `count` rows of a matrix, from row `first`, on the host.
-using RowReader = std::function<Tensor(int64_t first, int64_t count)>;
-
-// Packs a matrix into `bytes` on the compute device, a slab of rows at a time. False if it holds NaN or
-// infinity.
-bool pack_weight(const WeightFormat& format, const RowReader& read_rows, const Tensor& bytes,
-                 const Compute& compute);
 
 }  // namespace peftrun

@@ -23,14 +23,14 @@ void pack_unit(const Unit& unit, const UnitLayout& layout, const Tensor& bytes, 
     const RowReader read = [&](int64_t first, int64_t count) {
       return rows.tensor.read_rows(rows.first + first, count);
     };
-    if (pack_weight(format, read, bytes.narrow(0, offset, format.bytes()), compute)) continue;
-    const bool may_overflow = format.encoding == WeightEncoding::kDense && format.dense_dtype == at::kHalf &&
-                              rows.tensor.dtype != at::kHalf;
-    if (format.encoding == WeightEncoding::kInt8)
+    if (format.codec->quantize(format, read, bytes.narrow(0, offset, format.bytes()), compute)) continue;
+    const bool may_overflow =
+        format.is_dense() && format.dense_dtype == at::kHalf && rows.tensor.dtype != at::kHalf;
+    if (format.codec->has_float16_range)
       throw InputError(
-          "{} holds NaN, infinity or a value beyond float16, which int8 passes through; check the model, or "
+          "{} holds NaN, infinity or a value beyond float16, which {} passes through; check the model, or "
           "use another model.quantization",
-          rows.tensor.origin);
+          rows.tensor.origin, format.codec->name);
     throw InputError("{} holds NaN or infinity{}; download the model again", rows.tensor.origin,
                      may_overflow ? ", or is too large for float16 and needs another model.dtype" : "");
   }
@@ -38,7 +38,7 @@ void pack_unit(const Unit& unit, const UnitLayout& layout, const Tensor& bytes, 
 
 }  // namespace
 
-ShardedBase ShardedBase::load(const BaseModel& model, const Storage& storage, const Compute& compute,
+ShardedBase ShardedBase::load(const ModelUnits& model, const Storage& storage, const Compute& compute,
                               bool offload, Collectives& group, World& world) {
   ShardedBase base;
   base.offloaded_ = offload;

@@ -14,7 +14,7 @@ class ShardedBase {
   // In rounds: each rank of the group reads and packs a different unit, then each scatters its own. So a rank
   // reads about 1/N of the checkpoint, and holds its shards and one unit. `offload` keeps the shards in host
   // memory. Every rank of the world must call it.
-  static ShardedBase load(const BaseModel& model, const Storage& storage, const Compute& compute,
+  static ShardedBase load(const ModelUnits& model, const Storage& storage, const Compute& compute,
                           bool offload, Collectives& group, World& world);
 
   int64_t shard_bytes() const { return shards_.numel(); }

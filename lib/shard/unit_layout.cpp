@@ -1,12 +1,12 @@
 #include "shard/unit_layout.hpp"
 
-#include "config/sections/model.hpp"
 #include "core/units.hpp"
+#include "quant/stored_formats.hpp"
 
 namespace peftrun {
 
-Storage Storage::from(const ModelConfig& config, at::ScalarType compute_dtype) {
-  return {encoding_named(name_of(config.quantization), config.double_quant).value(), compute_dtype};
+Storage Storage::from(Quantization quantization, bool double_quant, at::ScalarType compute_dtype) {
+  return {find_codec(name_of(quantization), double_quant), compute_dtype};
 }
 
 UnitLayout UnitLayout::of(const Unit& unit, const Storage& storage) {
@@ -15,14 +15,14 @@ UnitLayout UnitLayout::of(const Unit& unit, const Storage& storage) {
     // 16-bit weights stay so under float32 compute: widening them on use is exact, and they travel at half
     // the size.
     const at::ScalarType stored = rows.tensor.dtype;
-    const bool is_narrower = c10::elementSize(stored) < c10::elementSize(storage.compute_dtype);
+    const at::ScalarType widest = rows.keep_float32 ? at::kFloat : storage.compute_dtype;
+    const bool is_narrower = c10::elementSize(stored) < c10::elementSize(widest);
     const WeightFormat format =
-        rows.quantized
-            ? rows.quantized->format
-            : WeightFormat{.encoding = rows.quantizable ? storage.linear_encoding : WeightEncoding::kDense,
-                           .dense_dtype = is_narrower ? stored : storage.compute_dtype,
-                           .rows = rows.count,
-                           .columns = rows.tensor.columns()};
+        rows.quantized ? rows.quantized->format
+                       : WeightFormat{.codec = rows.quantizable ? storage.linear_codec : &codecs::kDense,
+                                      .dense_dtype = is_narrower ? stored : widest,
+                                      .rows = rows.count,
+                                      .columns = rows.tensor.columns()};
     layout.slots[rows.name] = {format, layout.bytes};
     layout.bytes += format.bytes();
   }

@@ -3,18 +3,18 @@
 #include <map>
 #include <string>
 
-#include "config/fwd.hpp"
-#include "model/base_model.hpp"
-#include "quant/weight_format.hpp"
+#include "config/values/quantization.hpp"
+#include "model/weights/model_units.hpp"
+#include "quant/codec.hpp"
 
 namespace peftrun {
 
 // How the frozen weights are to be held.
 struct Storage {
-  WeightEncoding linear_encoding = WeightEncoding::kDense;
+  const Codec* linear_codec = &codecs::kDense;
   at::ScalarType compute_dtype = at::kFloat;
 
-  static Storage from(const ModelConfig& config, at::ScalarType compute_dtype);
+  static Storage from(Quantization quantization, bool double_quant, at::ScalarType compute_dtype);
 };
 
 // Where each of a unit's weights lies in the unit's one byte buffer. It is the same for any number of ranks.

@@ -1,22 +1,21 @@
 #include "train/train_state.hpp"
 
 #include "adapter/peft/tensor_keys.hpp"
-#include "model/modules.hpp"
+#include "model/model_spec.hpp"
 
 namespace peftrun {
 namespace {
 
-constexpr const char* kReferenceScores = "reference_scores";
-
 // Names the parts of any buffer that is laid out like one of an adapter's blocks.
-class Layout {
+class StateNames {
  public:
-  Layout(const Adapter& adapter, const ModelSpec& spec) {
+  StateNames(const Adapter& adapter, const ModelSpec& spec) {
     for (const Module& module : all_modules(spec)) {
       const LazyChange described = lazy(adapter.change(module));
       for (const auto& [role, tensor] : adapter.change(module).tensors)
-        names_.try_emplace(tensor.data_ptr(),
-                           tensor_key(module.path, role, described));  // A tied table has its first name.
+        names_.try_emplace(
+            tensor.data_ptr(),
+            tensor_key(module.path, role, described));  // Tied embeddings have their first name.
     }
   }
 
@@ -46,16 +45,15 @@ void read_into(const NamedTensors& views, const StoredTensors& stored) {
 
 }  // namespace
 
-NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const ShardedAdamW& optimizer,
-                          const ReferenceScores& scores) {
+NamedTensors gather_state(ShardedModel& model, const ShardedAdamW& optimizer, const Objective& objective) {
   Collectives& everyone = model.everyone();
   NamedTensors state;
-  const auto keep = [&](const Layout& layout, const char* kind, const ParameterBlock& block,
+  const auto keep = [&](const StateNames& layout, const char* kind, const ParameterBlock& block,
                         const Tensor& flat) {
     if (everyone.rank() == 0) state.merge(layout.views(kind, block, flat.cpu()));
   };
-  const Layout layout(model.adapter(), spec);
-  const std::vector<ParameterBlock>& blocks = model.adapter().blocks();
+  const StateNames layout(model.policy().adapter, model.spec());
+  const std::vector<ParameterBlock>& blocks = model.policy().adapter.blocks();
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
     const ParameterBlock& block = blocks[layer];
     if (block.flat.numel() == 0) continue;
@@ -67,18 +65,18 @@ NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const Shard
       keep(layout, kind, block, whole);
     }
   }
-  if (const Adapter* reference = model.reference()) {
-    const Layout frozen(*reference, spec);
-    for (const ParameterBlock& block : reference->blocks()) keep(frozen, "reference", block, block.flat);
-    if (everyone.rank() == 0) state[kReferenceScores] = scores.table();
+  if (const PeftModel* reference = model.reference()) {
+    const StateNames frozen(reference->adapter, model.spec());
+    for (const ParameterBlock& block : reference->adapter.blocks())
+      keep(frozen, "reference", block, block.flat);
   }
+  if (everyone.rank() == 0) state.merge(objective.state());
   return state;
 }
 
-void restore_state(const StoredTensors& stored, const ModelSpec& spec, LoadedModel& model,
-                   ShardedAdamW& optimizer) {
+void restore_state(const StoredTensors& stored, ShardedModel& model, ShardedAdamW& optimizer) {
   Collectives& everyone = model.everyone();
-  const auto scatter = [&](const Layout& layout, const char* kind, const ParameterBlock& block,
+  const auto scatter = [&](const StateNames& layout, const char* kind, const ParameterBlock& block,
                            const Tensor& part) {
     if (block.flat.numel() == 0) return;
     const Tensor whole = block.flat.new_zeros(block.flat.sizes());
@@ -86,7 +84,7 @@ void restore_state(const StoredTensors& stored, const ModelSpec& spec, LoadedMod
     everyone.scatter(part, whole, 0).wait();
   };
   const auto restore = [&](Adapter& adapter, const char* kind) {
-    const Layout layout(adapter, spec);
+    const StateNames layout(adapter, model.spec());
     for (const ParameterBlock& block : adapter.blocks()) {
       if (block.flat.numel() == 0) continue;
       const Tensor part = block.flat.new_empty({block.flat.numel() / everyone.size()});
@@ -95,27 +93,28 @@ void restore_state(const StoredTensors& stored, const ModelSpec& spec, LoadedMod
     }
     adapter.parameters_changed();
   };
-  restore(model.adapter(), "parameter");
-  if (model.reference() != nullptr) restore(*model.reference(), "reference");
-  const Layout layout(model.adapter(), spec);
-  const std::vector<ParameterBlock>& blocks = model.adapter().blocks();
+  restore(model.policy().adapter, "parameter");
+  if (model.reference() != nullptr) restore(model.reference()->adapter, "reference");
+  const StateNames layout(model.policy().adapter, model.spec());
+  const std::vector<ParameterBlock>& blocks = model.policy().adapter.blocks();
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
     scatter(layout, "mean", blocks[layer], optimizer.own_means(layer));
     scatter(layout, "square", blocks[layer], optimizer.own_squares(layer));
   }
 }
 
-void restore_reference_scores(const StoredTensors& stored, Collectives& everyone, at::Device device,
-                              ReferenceScores& scores) {
-  if (scores.table().numel() == 0) return;
-  if (everyone.rank() != 0) {
-    scores.table().zero_();
-  } else if (stored.contains(kReferenceScores)) {
-    read_into({{kReferenceScores, scores.table()}}, stored);
+void restore_objective(const StoredTensors& stored, ShardedModel& model, Objective& objective) {
+  Collectives& everyone = model.everyone();
+  for (const auto& [name, tensor] : objective.state()) {
+    if (everyone.rank() != 0) {
+      tensor.zero_();
+    } else if (stored.contains(name)) {
+      read_into({{name, tensor}}, stored);
+    }
+    const Tensor roots = tensor.to(model.placement().compute.device);
+    everyone.all_reduce(roots).wait();
+    tensor.copy_(roots);
   }
-  const Tensor roots = scores.table().to(device);
-  everyone.all_reduce(roots).wait();
-  scores.table().copy_(roots);
 }
 
 }  // namespace peftrun

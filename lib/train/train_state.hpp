@@ -1,28 +1,21 @@
 #pragma once
 
-#include <map>
-#include <string>
-
+#include "engine/sharded_model.hpp"
 #include "formats/stored_tensor.hpp"
-#include "train/loaded_model.hpp"
-#include "train/sharded_adamw.hpp"
+#include "objective/objective.hpp"
+#include "optim/sharded_adamw.hpp"
 
-// The tensors that a run continues from, whole and under PEFT's names, so they fit any number of ranks:
-// "parameter/NAME", AdamW's "mean/NAME" and "square/NAME", and DPO's "reference/NAME" and "reference_scores".
-// All ranks must call these functions, in lockstep.
+// The tensors that a run resumes from, whole and under PEFT's names, so they fit any number of ranks:
+// "parameter/NAME", AdamW's "mean/NAME" and "square/NAME", a reference model's "reference/NAME", and the
+// objective's own. All ranks must call these functions, in lockstep.
 namespace peftrun {
 
-using NamedTensors = std::map<std::string, Tensor>;
-
 // Only the root gets them, on the host. They are valid until the next step.
-NamedTensors gather_state(const ModelSpec& spec, LoadedModel& model, const ShardedAdamW& optimizer,
-                          const ReferenceScores& scores);
+NamedTensors gather_state(ShardedModel& model, const ShardedAdamW& optimizer, const Objective& objective);
 
 // Only the root's `stored` is read.
-void restore_state(const StoredTensors& stored, const ModelSpec& spec, LoadedModel& model,
-                   ShardedAdamW& optimizer);
-// A checkpoint need not have them. Scored again among other pairs, one might be rounded differently.
-void restore_reference_scores(const StoredTensors& stored, Collectives& everyone, at::Device device,
-                              ReferenceScores& scores);
+void restore_state(const StoredTensors& stored, ShardedModel& model, ShardedAdamW& optimizer);
+// What the checkpoint lacks of it stays as it is.
+void restore_objective(const StoredTensors& stored, ShardedModel& model, Objective& objective);
 
 }  // namespace peftrun

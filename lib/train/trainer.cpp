@@ -2,56 +2,57 @@
 
 #include <cmath>
 
+#include "config/config.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "device/memory.hpp"
-#include "train/schedule.hpp"
+#include "engine/sharded_engine.hpp"
+#include "optim/schedule.hpp"
 
 namespace peftrun {
 
-Trainer::Trainer(const Job& job, LoadedModel& model)
-    : job_(job),
+Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model)
+    : config_(*config.train),
+      data_(data),
+      dtype_(model.placement().compute.dtype),
       model_(model),
-      plan_(job.data.train, *job.config.train, job.config.data->shuffle),
-      optimizer_(model.adapter().blocks(), *job.config.train, model.everyone()),
-      reference_scores_(job.data.train),
-      loss_scale_(job.compute.dtype == at::kHalf,
-                  job.reference ? LossScale::kInitialForDpo : LossScale::kInitial) {}
+      plan_(data, config_, config.data->shuffle),
+      optimizer_(model.policy().adapter.blocks(), config_, model.everyone()),
+      objective_(objective_kind(config_.objective).make(config.objectives, data)),
+      loss_scale_(dtype_ == at::kHalf, objective_kind(config_.objective).initial_loss_scale) {}
 
 StepMetrics Trainer::take_step() {
   const int64_t step = step_++;
   const Stopwatch stopwatch;
-  const TrainConfig& config = *job_.config.train;
   const std::vector<int64_t> examples = plan_.examples(step);
-  const TokenCounts counts = count_tokens(job_.data.train, examples);
+  const TokenCounts counts = count_tokens(data_, examples);
   const int64_t gathered_before = model_.window().gathered_bytes();
   const double scale = loss_scale_.value();
-  const uint64_t step_key = derive_key(derive_key(config.seed, "dropout"), step);
+  const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step);
 
-  const Scores scores =
-      model_.engine().backpropagate(job_.data.train, examples, step_key, scale, config.router_aux_loss,
-                                    reference_scores_, optimizer_.gradients());
+  ShardedEngine engine(model_,
+                       TrainingStep{optimizer_.gradients(), dropout_key, scale, config_.router_aux_loss});
+  const Scores scores = objective_->compute(engine, examples);
   StepMetrics metrics{.step = step + 1,
-                      .loss = scores.loss,
-                      .preference = scores.preference,
-                      .router_aux_loss = scores.router_aux_loss,
-                      .learning_rate = learning_rate_at(config, step, plan_.steps()),
+                      .scores = scores,
+                      .router_aux_loss = engine.router_aux_loss(),
+                      .learning_rate = learning_rate_at(config_, step, plan_.steps()),
                       .grad_norm = optimizer_.gradient_norm() / scale,
                       .tokens = counts.tokens,
-                      .target_tokens = counts.labels};
+                      .trained_tokens = counts.labels};
   if (loss_scale_.is_dynamic()) metrics.loss_scale = scale;
-  metrics.skipped = !std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm);
+  metrics.skipped = !std::isfinite(scores.loss) || !std::isfinite(metrics.grad_norm);
   if (metrics.skipped) {
     skip(metrics);
   } else {
     optimizer_.step(metrics.learning_rate, metrics.grad_norm, scale);
-    model_.adapter().parameters_changed();
+    model_.policy().adapter.parameters_changed();
     loss_scale_.after_finite_step();
   }
-  synchronize(job_.compute.device);
+  synchronize(engine.device());
   metrics.gathered_bytes = model_.window().gathered_bytes() - gathered_before;
   metrics.seconds = stopwatch.seconds();
   return metrics;
@@ -70,27 +71,26 @@ void Trainer::skip(const StepMetrics& metrics) {
       ExitCode::kFailed,
       fmt::format("step {}: the loss is {} and the gradient's norm is {}, so training has diverged and this "
                   "step was not saved; lower train.learning_rate{}",
-                  metrics.step, metrics.loss, metrics.grad_norm,
+                  metrics.step, metrics.scores.loss, metrics.grad_norm,
                   loss_scale_.is_dynamic() ? ", or set model.dtype to bfloat16 or float32" : ""));
 }
 
 Progress Trainer::progress() const {
-  return {step_, optimizer_.updates(), dtype_name(job_.compute.dtype), loss_scale_.value(),
-          loss_scale_.finite_steps()};
+  return {step_, optimizer_.updates(), dtype_name(dtype_), loss_scale_.value(), loss_scale_.finite_steps()};
 }
 
-NamedTensors Trainer::state() { return gather_state(job_.model.spec, model_, optimizer_, reference_scores_); }
+NamedTensors Trainer::state() { return gather_state(model_, optimizer_, *objective_); }
 
 void Trainer::restore(const Progress& progress, const StoredTensors& state) {
-  restore_state(state, job_.model.spec, model_, optimizer_);
+  restore_state(state, model_, optimizer_);
   step_ = progress.step;
   optimizer_.set_updates(progress.updates);
-  if (progress.compute_dtype == dtype_name(job_.compute.dtype)) {
+  if (progress.compute_dtype == dtype_name(dtype_)) {
     loss_scale_.restore(progress.loss_scale, progress.finite_steps);
-    restore_reference_scores(state, model_.everyone(), job_.compute.device, reference_scores_);
+    restore_objective(state, model_, *objective_);
   } else {
     log::warn("the run has computed in {} so far, and model.dtype: auto is {} here", progress.compute_dtype,
-              dtype_name(job_.compute.dtype));
+              dtype_name(dtype_));
   }
 }
 

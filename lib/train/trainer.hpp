@@ -1,10 +1,10 @@
 #pragma once
 
 #include "data/batching/batch_plan.hpp"
-#include "train/loaded_model.hpp"
-#include "train/loss_scale.hpp"
-#include "train/metrics.hpp"
-#include "train/progress.hpp"
+#include "engine/sharded_model.hpp"
+#include "optim/loss_scale.hpp"
+#include "report/metrics.hpp"
+#include "run/progress.hpp"
 #include "train/train_state.hpp"
 
 namespace peftrun {
@@ -12,8 +12,8 @@ namespace peftrun {
 // Takes the plan's optimizer steps, one after the other. All ranks must make the same calls, in lockstep.
 class Trainer {
  public:
-  // Both must outlive it.
-  Trainer(const Job& job, LoadedModel& model);
+  // All three must outlive it.
+  Trainer(const Config& config, const Dataset& data, ShardedModel& model);
 
   const BatchPlan& plan() const { return plan_; }
   int64_t steps_done() const { return step_; }
@@ -28,11 +28,13 @@ class Trainer {
  private:
   void skip(const StepMetrics& metrics);
 
-  const Job& job_;
-  LoadedModel& model_;
+  const TrainConfig& config_;
+  const Dataset& data_;
+  at::ScalarType dtype_;
+  ShardedModel& model_;
   BatchPlan plan_;
   ShardedAdamW optimizer_;
-  ReferenceScores reference_scores_;
+  std::unique_ptr<Objective> objective_;
   LossScale loss_scale_;
   int64_t step_ = 0;
 };

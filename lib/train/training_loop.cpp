@@ -9,12 +9,13 @@
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "device/memory.hpp"
+#include "engine/sharded_engine.hpp"
 #include "formats/safetensors.hpp"
-#include "train/disk_space.hpp"
-#include "train/event_log.hpp"
+#include "optim/schedule.hpp"
+#include "report/event_log.hpp"
+#include "report/step_display.hpp"
+#include "run/disk_space.hpp"
 #include "train/interval_timer.hpp"
-#include "train/schedule.hpp"
-#include "train/step_display.hpp"
 #include "train/trainer.hpp"
 
 namespace peftrun {
@@ -25,26 +26,29 @@ constexpr double kCautiousBytesPerSecond = 50e6;
 
 class TrainingLoop {
  public:
-  TrainingLoop(const Job& job, LoadedModel& model, OutputFolder* output, const StopRule& stop, World& world)
-      : job_(job),
+  TrainingLoop(const RunInfo& info, const Datasets& data, ShardedModel& model, OutputFolder* output,
+               const StopRule& stop, World& world)
+      : config_(info.config),
+        data_(data),
+        objective_(objective_kind(config_.train->objective)),
         model_(model),
         output_(output),
         stop_(stop),
         world_(world),
-        trainer_(job, model),
-        eval_reference_(job.data.eval),
+        trainer_(config_, data.train, model),
+        eval_objective_(objective_.make(config_.objectives, data.eval)),
         steps_(trainer_.plan().steps()),
-        display_(steps_, job.compute.device),
-        evaluation_(job.config.train->eval_every, trainer_.plan().steps_per_epoch()),
-        saving_(job.config.output->save_every, trainer_.plan().steps_per_epoch()),
-        save_seconds_(static_cast<double>(OutputSizes::of(job).checkpoint) / kCautiousBytesPerSecond) {}
+        display_(objective_, steps_, model.placement().compute.device),
+        evaluation_(config_.train->eval_every, trainer_.plan().steps_per_epoch()),
+        saving_(config_.output->save_every, trainer_.plan().steps_per_epoch()),
+        save_seconds_(static_cast<double>(OutputSizes::of(info).checkpoint) / kCautiousBytesPerSecond) {}
 
   TrainingOutcome run() {
     History earlier = resume();
     first_step_ = step();
     world_.phase("train", [&] {
       if (output_ != nullptr)
-        events_.emplace(output_->events_file(), trainer_.plan().steps_per_epoch(), earlier);
+        events_.emplace(output_->events_file(), objective_, trainer_.plan().steps_per_epoch(), earlier);
       metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt,
                        std::move(earlier));
     });
@@ -64,7 +68,7 @@ class TrainingLoop {
     std::string lines;
     StoredTensors state;
     const std::optional<fs::path> folder =
-        output_ != nullptr ? output_->checkpoint_to_continue() : std::nullopt;
+        output_ != nullptr ? output_->checkpoint_to_resume() : std::nullopt;
     world_.phase("resume", [&] {
       if (!folder) return;
       progress = read_file(*folder / kProgressFile);
@@ -76,16 +80,18 @@ class TrainingLoop {
     return world_.lockstep("resume", [&] {
       trainer_.restore(Progress::parse(progress, kProgressFile), state);
       saved_step_ = step();
-      if (folder) log::info("continuing from {}", folder->string());
+      if (folder) log::info("resuming from {}", folder->string());
       return History::parse(world_.from_root(lines));
     });
   }
 
   void announce() const {
-    log::info("training for {} steps on {} examples, {} recomputation, in micro-batches of up to {} tokens",
-              steps_, job_.data.train.size(), job_.memory.recompute ? "with" : "without",
-              job_.memory.micro_batch_tokens);
-    if (learning_rate_at(*job_.config.train, 0, steps_) == 0 && steps_ == 1)
+    log::info(
+        "training for {} steps on {} examples, {} gradient checkpointing, in micro-batches of up to {} "
+        "tokens",
+        steps_, data_.train.size(), model_.placement().memory.recompute ? "with" : "without",
+        model_.placement().memory.micro_batch_tokens);
+    if (learning_rate_at(*config_.train, 0, steps_) == 0 && steps_ == 1)
       log::warn(
           "the only step is a warm-up step with learning rate 0, so nothing is learned; set train.warmup=0");
   }
@@ -101,10 +107,11 @@ class TrainingLoop {
         evaluate();
       }
       if (step() == steps_) return {};
-      const bool is_best = job_.config.output->keep_best && metrics_->history().best_step() == step();
+      const bool is_best = config_.output->keep_best && metrics_->history().best_step() == step();
       if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) {
         save();
-        release_freed_memory(job_.compute.device);  // The memory plan counts a save and a step apart.
+        release_freed_memory(
+            model_.placement().compute.device);  // The memory plan counts a save and a step apart.
       }
       if (std::string reason = reason_to_stop(true, step_seconds_); !reason.empty()) return reason;
       display_.before_step(step());
@@ -123,7 +130,7 @@ class TrainingLoop {
   // One that was put off for a stop is made up for by the next process.
   bool is_evaluation_due() {
     const std::vector<EvalMetrics>& done = metrics_->history().evaluations;
-    if (job_.data.eval.empty() || (!done.empty() && done.back().step == step())) return false;
+    if (data_.eval.empty() || (!done.empty() && done.back().step == step())) return false;
     return step() == 0 || step() == steps_ || evaluation_.is_due(step(), world_);
   }
 
@@ -131,15 +138,16 @@ class TrainingLoop {
   double evaluation_seconds() const {
     const History& history = metrics_->history();
     if (evaluation_seconds_ || history.steps.empty()) return evaluation_seconds_.value_or(0);
-    return step_seconds_ / 2 * static_cast<double>(job_.data.eval.total_tokens()) /
+    return step_seconds_ / 2 * static_cast<double>(data_.eval.total_tokens()) /
            static_cast<double>(history.steps.back().tokens);
   }
 
   void evaluate() {
     const Stopwatch stopwatch;
     world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
-      const Scores scores = model_.engine().evaluate(job_.data.eval, eval_reference_);
-      record(EvalMetrics{step(), scores.loss, scores.preference});
+      ShardedEngine engine(model_);
+      const Scores scores = eval_objective_->compute(engine, every_example(data_.eval));
+      record(EvalMetrics{step(), scores});
       require_finite(scores.loss, "on data.eval");
     });
     evaluation_seconds_ = stopwatch.seconds();
@@ -148,19 +156,20 @@ class TrainingLoop {
 
   // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.
   void try_last_update() {
-    if (!job_.data.eval.empty()) return;
+    if (!data_.eval.empty()) return;
     Dataset sample;
-    sample.add(job_.data.train[trainer_.plan().examples(steps_ - 1).front()]);
-    ReferenceScores unused(sample);
+    sample.add(data_.train[trainer_.plan().examples(steps_ - 1).front()]);
     world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
-      require_finite(model_.engine().evaluate(sample, unused).loss, "on a training example");
+      ShardedEngine engine(model_);
+      require_finite(objective_.make(config_.objectives, sample)->compute(engine, every_example(sample)).loss,
+                     "on a training example");
     });
   }
 
   // The loss was all-reduced, so every rank is here.
   void require_finite(double loss, const char* where) const {
     if (std::isfinite(loss)) return;
-    const bool is_narrow = job_.compute.dtype == at::kHalf;
+    const bool is_narrow = model_.placement().compute.dtype == at::kHalf;
     throw AgreedFailure(
         ExitCode::kFailed,
         step() == 0
@@ -174,7 +183,7 @@ class TrainingLoop {
 
   // Only float16 gets this far, by skipping the step.
   void check_last_loss() const {
-    if (std::isfinite(metrics_->history().steps.back().loss)) return;
+    if (std::isfinite(metrics_->history().steps.back().scores.loss)) return;
     throw AgreedFailure(
         ExitCode::kFailed,
         "the last step's loss is not finite, so the model overflows float16; its weights are in the "
@@ -190,7 +199,11 @@ class TrainingLoop {
     world_.phase(phase, [&] {
       if (output_ == nullptr) return;
       const fs::path folder =
-          output_->save_checkpoint(trainer_.progress(), state, adapter, metrics_->history());
+          output_->save_checkpoint(trainer_.progress(), state, adapter, metrics_->history().lines);
+      // Older ones go only once it is whole.
+      const std::vector<int64_t> steps = output_->checkpoint_steps();
+      output_->remove_old_checkpoints(metrics_->history().best_step(
+          [&](int64_t saved) { return config_.output->keep_best && std::ranges::count(steps, saved) > 0; }));
       log::info("saved {} in {}", folder.string(), format_duration(stopwatch.seconds()));
     });
     saved_step_ = step();
@@ -198,13 +211,15 @@ class TrainingLoop {
     saving_.done();
   }
 
-  const Job& job_;
-  LoadedModel& model_;
+  const Config& config_;
+  const Datasets& data_;
+  const ObjectiveKind& objective_;
+  ShardedModel& model_;
   OutputFolder* output_;
   const StopRule& stop_;
   World& world_;
   Trainer trainer_;
-  ReferenceScores eval_reference_;
+  std::unique_ptr<Objective> eval_objective_;
   int64_t steps_;
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;
@@ -221,10 +236,10 @@ class TrainingLoop {
 
 }  // namespace
 
-TrainingOutcome train_adapter(const Job& job, LoadedModel& model, OutputFolder* output, const StopRule& stop,
-                              World& world) {
+TrainingOutcome train_adapter(const RunInfo& info, const Datasets& data, ShardedModel& model,
+                              OutputFolder* output, const StopRule& stop, World& world) {
   return world
-      .phase("train", [&] { return std::make_unique<TrainingLoop>(job, model, output, stop, world); })
+      .phase("train", [&] { return std::make_unique<TrainingLoop>(info, data, model, output, stop, world); })
       ->run();
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "train/loaded_model.hpp"
-#include "train/output_folder.hpp"
+#include "data/load.hpp"
+#include "engine/sharded_model.hpp"
+#include "report/metrics.hpp"
+#include "run/output_folder.hpp"
 #include "train/stop_rule.hpp"
 
 namespace peftrun {
@@ -15,7 +17,7 @@ struct TrainingOutcome {
 // The train and evaluate phases: from the output folder's checkpoint, if it has one, to the plan's end or a
 // request to stop, with evaluations and checkpoints between. It ends on a checkpoint. Only the root has an
 // `output`. All ranks must call it.
-TrainingOutcome train_adapter(const Job& job, LoadedModel& model, OutputFolder* output, const StopRule& stop,
-                              World& world);
+TrainingOutcome train_adapter(const RunInfo& info, const Datasets& data, ShardedModel& model,
+                              OutputFolder* output, const StopRule& stop, World& world);
 
 }  // namespace peftrun

@@ -16,7 +16,7 @@ def measure_peak(scratch: Path) -> float:
 
 
 def operations_a_token(shape: workbench.Shape, length: int, rank: int = 16) -> int:
-    """For LoRA without recomputation. A frozen weight takes part in two products, and a trained one in three."""
+    """For LoRA without recomputation. A frozen weight takes part in two matmuls, and a trained one in three."""
     hidden, inner, kv_width = shape.hidden, shape.intermediate, shape.hidden // shape.heads * shape.kv_heads
     linears = 2 * [(hidden, hidden)] + 2 * [(hidden, kv_width)] + 3 * [(hidden, inner)]
     block = sum(4 * rows * columns + 6 * rank * (rows + columns) for rows, columns in linears)

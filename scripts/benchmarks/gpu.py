@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--shape", choices=workbench.SHAPES, default="llama-3.1-8b")
     parser.add_argument("--length", type=int, default=2048)
-    parser.add_argument("--recompute", action="store_true", help="in every run, for cards with less than 48 GB")
+    parser.add_argument("--recompute", action="store_true", help="in every run, for GPUs with less than 48 GB")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()

@@ -108,7 +108,7 @@ def fill_disk(bench: Bench, draw: random.Random) -> None:
         require(launch.finish() == 1, launch.log)
         launch.require_one_error("step", "No space left on device")
         (bench.output / "ballast").unlink()
-        continue_endless_run(bench)
+        resume_endless_run(bench)
 
 
 def limit_file_size(bench: Bench, draw: random.Random) -> None:
@@ -120,7 +120,7 @@ def limit_file_size(bench: Bench, draw: random.Random) -> None:
     resource.prlimit(launch.ranks()[0], resource.RLIMIT_FSIZE, (size, size))
     require(launch.finish() == 1, launch.log)
     launch.require_one_error("step", "cannot write it")
-    continue_endless_run(bench)
+    resume_endless_run(bench)
 
 
 def stop_rank(bench: Bench, draw: random.Random) -> float:
@@ -136,13 +136,13 @@ def stop_rank(bench: Bench, draw: random.Random) -> float:
     require(launch.finish() == 1, launch.log)
     require(noticed < TIMEOUT_SECONDS + SECONDS_TO_EXIT, f"the job took {noticed:.1f}s to notice")
     launch.require_one_error(f"rank {rank} (", "has not answered")
-    continue_endless_run(bench)
+    resume_endless_run(bench)
     return noticed
 
 
-def continue_endless_run(bench: Bench) -> None:
+def resume_endless_run(bench: Bench) -> None:
     launch = bench.launch("train.max_steps=1000000", "--stop-after", "1")
-    require(launch.finish() == 75 and "continuing from" in launch.log and "damaged" not in launch.log, launch.log)
+    require(launch.finish() == 75 and "resuming from" in launch.log and "damaged" not in launch.log, launch.log)
     bench.start_afresh()
 
 

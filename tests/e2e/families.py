@@ -1,7 +1,6 @@
-"""A tiny model of each row of the family table, with every window, cap and expert that the family can have."""
+"""A tiny model of each family, with every window, cap and expert that the family can have."""
 
 import json
-import re
 
 import peft
 import python_stack as stack
@@ -10,7 +9,7 @@ import transformers
 from harness import ROOT
 from safetensors.torch import load_file, save_file
 
-FAMILIES = re.findall(r'\.model_type = "(\w+)"', (ROOT / "lib/model/families.cpp").read_text())
+FAMILIES = [file.stem for file in sorted((ROOT / "lib/model/families").glob("*.cpp"))]
 
 # Each is set where the family's config has it.
 FEATURES = {

@@ -1,4 +1,4 @@
-"""Stopping and continuing a run, on the same ranks or on others, and what is kept of its checkpoints."""
+"""Stopping and resuming a run, on the same ranks or on others, and what is kept of its checkpoints."""
 
 import json
 import shutil
@@ -51,7 +51,7 @@ def assert_same_curve(folder, expected):
 
 
 @pytest.mark.parametrize("objective", ["sft", "dpo"])
-def test_a_continued_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(tiny_model, tmp_path, objective):
+def test_a_resumed_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(tiny_model, tmp_path, objective):
     earlier = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "earlier", use_dora=True)
     if objective == "sft":
         job = Float32Job(tmp_path, tiny_model, stack.token_rows(12), {**LONG, **SFT, "model.base_adapters": [earlier]})
@@ -65,7 +65,7 @@ def test_a_continued_run_has_the_same_bytes_and_on_other_ranks_the_same_curve(ti
 
     elsewhere = tmp_path / "elsewhere"
     shutil.copytree(job.output / "checkpoints", elsewhere / "checkpoints")
-    assert "continuing from" in job.call("train", flags=["--overwrite"], ranks=2).stderr
+    assert "resuming from" in job.call("train", flags=["--overwrite"], ranks=2).stderr
     assert_same_result(job.output, unbroken)
     job.call("train", {"output.dir": elsewhere}, ["--stop-after", 2], ranks=3, code=75)
     job.call("train", {"output.dir": elsewhere, "train.micro_batch_tokens": 30}, ["--stop-after", 2])
@@ -77,16 +77,16 @@ def test_kept_reference_scores_are_restored_and_a_checkpoint_may_lack_them(tiny_
     unbroken = job.train().folder
     job.call("train", flags=["--stop-after", 3], code=75)
 
-    def continue_after(edit, name):
+    def resume_after(edit, name):
         checkpoint = shutil.copytree(job.output / "checkpoints", tmp_path / name / "checkpoints") / "step-3"
         edit_tensors(checkpoint / "state.safetensors", edit)
         files = sorted(path.name for path in checkpoint.iterdir() if path.name != "SHA256SUMS")
         (checkpoint / "SHA256SUMS").write_bytes(subprocess.check_output(["sha256sum", *files], cwd=checkpoint))
-        assert "continuing from" in job.call("train", {"output.dir": tmp_path / name}, ranks=2).stderr
+        assert "resuming from" in job.call("train", {"output.dir": tmp_path / name}, ranks=2).stderr
         return tmp_path / name
 
-    assert_same_curve(continue_after(lambda tensors: tensors.pop("reference_scores"), "without"), unbroken)
-    shifted = continue_after(lambda tensors: tensors["reference_scores"].sub_(10), "shifted")
+    assert_same_curve(resume_after(lambda tensors: tensors.pop("reference_scores"), "without"), unbroken)
+    shifted = resume_after(lambda tensors: tensors["reference_scores"].sub_(10), "shifted")
     rewards = [
         [line for line in without_times(run) if "loss" in line][3]["reward_chosen"] for run in [shifted, unbroken]
     ]
@@ -119,7 +119,7 @@ def test_damaged_checkpoints_are_passed_over_and_step_10_is_newer_than_step_9(jo
     log = job.call("train", settings).stderr
     assert "step-12 is damaged, and is passed over: state.safetensors does not match" in log
     assert "step-11 is damaged, and is passed over: checkpoint.json is missing" in log
-    assert f"continuing from {job.output}/checkpoints/step-10" in log
+    assert f"resuming from {job.output}/checkpoints/step-10" in log
     assert_same_result(job.output, unbroken)
     others = {path.name for path in (job.output / "checkpoints").iterdir() if not path.name.startswith("step-")}
     assert others == {"damaged-step-11", "damaged-step-12", "kept-from-step-9"}
@@ -208,7 +208,7 @@ def test_the_checkpoint_and_adapter_of_format_1_still_open(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "kept")
     expected = Run(folder / "finished", None)
     result = peftrun("train", "job.yaml", "output.dir=stopped", cwd=folder)
-    assert "continuing from stopped/checkpoints/step-3" in result.stderr
+    assert "resuming from stopped/checkpoints/step-3" in result.stderr
     assert Run(folder / "stopped", None).losses == pytest.approx(expected.losses, abs=1e-4)
     measured = json.loads(peftrun("eval", "job.yaml", "--adapter", "finished", "--json", cwd=folder).stdout)
     assert measured["loss"] == pytest.approx(expected.column("eval_loss")[-1], abs=1e-4)

@@ -104,7 +104,7 @@ def test_cards_are_planned_for_from_the_config_alone(large_job):
     assert (small["fits"], small["steps"], small["parts"]["base"]) == (True, 7, 0)
     assert small["bytes_per_rank"] < 20 * GIB
     assert small["bytes_per_host"] > 2 * roomy["parts"]["base"]
-    # Shards that fill most of the host leave the cards' sweeps as wide as they were.
+    # Shards that fill most of the host leave the GPUs' passes as wide as they were.
     snug = plan(large_job, settings, "--ranks", 2, "--memory", "20GiB", "--host-memory", "56GiB")
     assert snug["settings"] == small["settings"]
     assert snug["settings"]["micro_batches_per_sweep"] > 1
@@ -176,14 +176,14 @@ def test_auto_gives_up_speed_as_memory_shrinks(large_job):
 
 
 @on_cpu
-def test_ranks_of_unlike_hosts_choose_alike_and_continue_to_the_same_bytes(tiny_model, tmp_path):
+def test_ranks_of_unlike_hosts_choose_alike_and_resume_to_the_same_bytes(tiny_model, tmp_path):
     rows = [{"input_ids": list(range(row, row + 128))} for row in range(64)]
     job = Job(tmp_path, tiny_model, rows, {"train.batch_size": 32})
     roomy = plan(job, None, "--ranks", 2)
     assert not roomy["settings"]["gradient_checkpointing"]
     small = f"{roomy['bytes_per_rank']}B"
-    sweeps = plan(job, None, "--ranks", 2, "--memory", small)["per_step"]["sweeps"]
-    assert sweeps > 1
+    passes = plan(job, None, "--ranks", 2, "--memory", small)["per_step"]["sweeps"]
+    assert passes > 1
 
     def train(*flags):
         command = ["peftrun", *job.arguments("train", None, flags)]
@@ -194,7 +194,7 @@ def test_ranks_of_unlike_hosts_choose_alike_and_continue_to_the_same_bytes(tiny_
     assert whole.returncode == 0, whole.stderr
     expected = (job.output / "adapter_model.safetensors").read_bytes()
     gathered = json.loads((job.output / "metrics.jsonl").read_text().splitlines()[0])["gathered_bytes"]
-    assert gathered == pytest.approx(sweeps * roomy["per_step"]["gathered_bytes"], rel=0.1)
+    assert gathered == pytest.approx(passes * roomy["per_step"]["gathered_bytes"], rel=0.1)
     shutil.rmtree(job.output)
     assert [train("--stop-after", 1).returncode, train().returncode] == [75, 0]
     assert (job.output / "adapter_model.safetensors").read_bytes() == expected

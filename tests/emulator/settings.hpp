@@ -29,7 +29,7 @@ enum class Order {
   kLateCompute,  // The default stream late, and the others at once.
 };
 
-// The EMULATOR_* variables, which docs/emulator.md lists.
+// The EMULATOR_* variables, which docs/testing.md lists.
 struct Settings {
   GpuModel gpu;
   std::vector<int> visible;  // The machine's GPUs that CUDA_VISIBLE_DEVICES leaves.

@@ -10,6 +10,7 @@
 #include "config/load.hpp"
 #include "config/sections/adapter.hpp"
 #include "device/memory.hpp"
+#include "job/job.hpp"
 #include "run_probe.hpp"
 #include "train/trainer.hpp"
 
@@ -19,7 +20,7 @@ namespace {
 namespace profiler = torch::autograd::profiler;
 namespace options = torch::profiler::impl;
 
-struct Cost {
+struct EventCost {
   int64_t calls = 0;
   double seconds = 0;
 };
@@ -33,10 +34,10 @@ Json profile_step(Trainer& trainer, at::Device device) {
   const double seconds = trainer.take_step().seconds;
   const auto recorded = profiler::disableProfiler();
 
-  std::map<std::string, Cost> costs;
+  std::map<std::string, EventCost> costs;
   for (const profiler::KinetoEvent& event : recorded->events()) {
     if (event.deviceType() != device.type()) continue;
-    Cost& cost = costs[event.name()];
+    EventCost& cost = costs[event.name()];
     ++cost.calls;
     cost.seconds += 1e-9 * static_cast<double>(event.durationNs());
   }
@@ -51,14 +52,14 @@ void probe(const std::vector<std::string>& words) {
   keep_freed_memory();
   World world;
   const Config config = load_config(words.front(), std::span(words).subspan(1));
-  const Job job = check_job(config, Purpose::kTrain, config.adapter->init_from, world);
-  LoadedModel model(job, world);
+  const Job job = check_job({.config = config, .adapter = config.adapter->init_from}, world);
+  ShardedModel model(job.model, job.placement, world);
   model.load();
   model.attach();
   world.lockstep("profile", [&] {
-    Trainer trainer(job, model);
+    Trainer trainer(job.config, job.data.train, model);
     if (trainer.plan().steps() < 2) throw InputError("the job has one step, and profiling takes two");
-    fmt::print("{}\n", profile_step(trainer, job.compute.device).dump());
+    fmt::print("{}\n", profile_step(trainer, job.placement.compute.device).dump());
   });
   model.unload();
 }

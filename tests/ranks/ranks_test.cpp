@@ -9,27 +9,20 @@
 #include <cmath>
 
 #include "comm/mpi_collectives.hpp"
-#include "core/console/log.hpp"
+#include "config/sections/train.hpp"
 #include "core/scratch_folder.hpp"
 #include "doctor/collective_checks.hpp"
 #include "doctor/compare.hpp"
 #include "doctor/tiny_job.hpp"
 #include "formats/safetensors.hpp"
 #include "late_collectives.hpp"
-#include "train/sharded_adamw.hpp"
+#include "optim/sharded_adamw.hpp"
+#include "shared_world.hpp"
 
 namespace peftrun {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-constexpr double kTimeout = 120;
-
-World& world() {
-  static World instance;
-  log::set_speaking(false);
-  return instance;
-}
 
 std::unique_ptr<Collectives> connect_late(World& all, const Group& group, at::Device device, double timeout) {
   return std::make_unique<LateCollectives>(group, connect(all, group, device, timeout));
@@ -131,7 +124,7 @@ TEST_CASE("a weight is readable only under its lease, and a copy kept longer is 
   const Tensor values = keyed_values({4, 8}, 1);
   stage_safetensors(folder.path() / "weights", {{"a", values}, {"b", values * 2}, {"c", values * 3}})
       .commit();
-  BaseModel model;
+  ModelUnits model;
   for (const auto& [name, tensor] : open_safetensors(folder.path() / "weights"))
     model.units.push_back({{name, LazyTensor::from(tensor), 0, 4}});
   // Hosts with unequal numbers of ranks make groups like the second.

@@ -12,7 +12,7 @@
 #include "adapter/peft/tensor_keys.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -136,7 +136,7 @@ Verdict vllm_verdict(const StoredAdapter& adapter) {
   return {true, join(advice, ", and ")};
 }
 
-// Stored copies of frozen tables, and duplicates, are not counted.
+// Stored copies of frozen embeddings, and duplicates, are not counted.
 int64_t parameter_count(const StoredAdapter& adapter) {
   int64_t count = 0;
   std::set<std::string> counted;

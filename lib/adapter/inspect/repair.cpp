@@ -9,7 +9,7 @@
 #include "core/home_folder.hpp"
 #include "core/small_file.hpp"
 #include "core/staged_folder.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 #include "text/chat/template_files.hpp"
 #include "text/tokenizer/tokenizer_stack.hpp"
 
@@ -72,7 +72,7 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
           path, rank, adapter.config->rank_of(path), lora_scale(change.alpha, spec.rslora, rank));
     }
   }
-  spec.tied_tables =
+  spec.tied_embeddings =
       adapter.config && (adapter.config->ties_weights || adapter.config->token_indices.contains(""));
 
   for (auto& [path, change] : spec.changes) change.rslora = spec.rslora;

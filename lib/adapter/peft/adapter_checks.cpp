@@ -5,7 +5,7 @@
 #include <set>
 
 #include "adapter/peft/tensor_keys.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -151,7 +151,7 @@ void check_for_gaps(StoredAdapter& adapter) {
   }
 }
 
-// Where a table of this name lies, in the first family that has one.
+// Where an embedding of this name lies, in the first family that has one.
 std::string usual_path(const std::string& name) {
   for (const Family& family : all_families()) {
     if (family.names.embedding == name) return std::string(family.names.prefix) + name;
@@ -179,7 +179,8 @@ void check_listed_names(StoredAdapter& adapter) {
   if (!has_rows && !adapter.config->token_indices.empty())
     adapter.report_missing(usual_path("embed_tokens"), Role::kRows);
   for (const std::string& name : adapter.config->modules_to_save) {
-    if (is_table_path(name) && !has_tensor([&](const std::string& path) { return ends_path(path, name); })) {
+    if (is_embedding_or_head_path(name) &&
+        !has_tensor([&](const std::string& path) { return ends_path(path, name); })) {
       adapter.report_missing(usual_path(name), Role::kSaved);
     }
   }

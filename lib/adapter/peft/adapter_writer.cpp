@@ -32,10 +32,10 @@ void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& 
   for (const auto& [path, change] : adapter.changes) {
     if (change.has(Role::kBias) && !change.has(Role::kSaved)) config["bias"] = "all";
     if (change.has(Role::kBBias)) config["lora_bias"] = true;
-    if (change.has(Role::kSaved) && is_table_path(path) && adapter.tied_tables)
+    if (change.has(Role::kSaved) && is_embedding_or_head_path(path) && adapter.tied_embeddings)
       config["ensure_weight_tying"] = true;
     if (!change.has(Role::kRows)) continue;
-    if (adapter.tied_tables) {
+    if (adapter.tied_embeddings) {
       config["trainable_token_indices"] = change.row_ids;
     } else {
       config["trainable_token_indices"][path.substr(path.rfind('.') + 1)] = change.row_ids;
@@ -81,7 +81,7 @@ std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec&
   if (alphas == Alphas::kFoldIntoB) stored = with_one_alpha(std::move(stored));
   for (const auto& [path, change] : stored.changes) {
     for (const auto& [role, tensor] : change.tensors) {
-      if (role == Role::kRows && path == kHeadPath && adapter.tied_tables)
+      if (role == Role::kRows && path == kHeadPath && adapter.tied_embeddings)
         continue;  // PEFT gives it the embedding's.
       const std::string name =
           tensor_key(change.has(Role::kSaved) ? peft_spelling(path) : path, role, change);

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "adapter/setup/targets.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -164,10 +164,10 @@ std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {
   return std::nullopt;
 }
 
-std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const AdaptedModel& frozen,
+std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const FrozenModel& frozen,
                                                AdapterType combined) {
   const ModelSpec& model = frozen.sources().spec;
-  if (model.experts.count == 0 || combined == AdapterType::kSsf) return std::nullopt;
+  if (model.experts == 0 || combined == AdapterType::kSsf) return std::nullopt;
   const Modules modules = all_modules(model);
   AdapterSpec whole = trained;  // Only which tensors it has matters.
   for (const Module& module : modules) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "adapter/adapted_model.hpp"
+#include "adapter/frozen_model.hpp"
 #include "adapter/peft/stored_adapter.hpp"
 
 namespace peftrun {
@@ -28,7 +28,7 @@ constexpr const char* kSomeExperts = "updates to only some of the experts";
 std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter);
 
 // The same for what will be saved of `trained` and the adapters under it, as one of type `combined`.
-std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const AdaptedModel& frozen,
+std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const FrozenModel& frozen,
                                                AdapterType combined);
 
 }  // namespace peftrun

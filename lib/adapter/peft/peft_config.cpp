@@ -8,7 +8,7 @@
 #include "adapter/peft/tensor_keys.hpp"
 #include "adapter/setup/path_regex.hpp"
 #include "core/console/log.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -190,8 +190,9 @@ PeftConfig PeftConfig::read(const fs::path& file) {
 
   const std::string key = "trainable_token_indices";
   if (fields.has(key) && fields.json().at(key).is_object()) {
-    const JsonFields tables = *fields.object(key);
-    for (const std::string& table : tables.keys()) config.token_indices[table] = read_indices(tables, table);
+    const JsonFields by_module = *fields.object(key);
+    for (const std::string& name : by_module.keys())
+      config.token_indices[name] = read_indices(by_module, name);
   } else if (fields.is_active(key)) {
     config.token_indices[""] = read_indices(fields, key);
   }
@@ -215,14 +216,14 @@ double PeftConfig::alpha_of(const std::string& path) const {
 bool PeftConfig::is_saved(const std::string& path) const {
   return std::ranges::any_of(modules_to_save, [&](const std::string& name) {
     return covers_path(path, name) || path.ends_with(name) ||
-           (ties_weights && is_table_path(name) && is_table_path(path));
+           (ties_weights && is_embedding_or_head_path(name) && is_embedding_or_head_path(path));
   });
 }
 
 // A tied head follows the embedding's.
 const std::vector<int64_t>* PeftConfig::token_indices_of(const std::string& path) const {
-  for (const auto& [table, indices] : token_indices) {
-    if (ends_path(path, table)) return &indices;
+  for (const auto& [name, indices] : token_indices) {
+    if (ends_path(path, name)) return &indices;
   }
   return token_indices.size() == 1 ? &token_indices.begin()->second : nullptr;
 }

@@ -30,7 +30,7 @@ struct PeftConfig {
   bool swaps_expert_sides =
       false;  // Whether its PEFT was older than 0.19, and so transposed fused experts' updates.
   std::vector<std::string> modules_to_save;
-  std::map<std::string, std::vector<int64_t>> token_indices;  // By a table's name; "" for a plain list.
+  std::map<std::string, std::vector<int64_t>> token_indices;  // By a module's name; "" for a plain list.
   bool trains_biases = false;
   bool lora_bias = false;
   bool ties_weights = false;

@@ -81,8 +81,8 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
     return adapter.report(
         Severity::kError, tensor.name,
         "is no part of a LoRA, DoRA or SSF adapter; remove it, or have PEFT merge the adapter");
-  // PEFT stores a resized table that it did not train under its plain name.
-  if (key->is_bare && key->role == Role::kSaved && is_table_path(key->path) && adapter.config &&
+  // PEFT stores a resized embedding that it did not train under its plain name.
+  if (key->is_bare && key->role == Role::kSaved && is_embedding_or_head_path(key->path) && adapter.config &&
       !adapter.config->is_saved(key->path)) {
     key->role = Role::kBase;
   }

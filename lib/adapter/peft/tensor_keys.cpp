@@ -120,7 +120,7 @@ std::string tensor_key(const std::string& path, Role role, const LazyChange& cha
   return fmt::format("{}{}.{}", kPrefix, path, suffix);
 }
 
-bool is_table_path(const std::string& path) {
+bool is_embedding_or_head_path(const std::string& path) {
   return is_embedding_path(path) || is_one_of(path.substr(path.rfind('.') + 1), {kHeadPath, "embed_out"});
 }
 

@@ -22,7 +22,7 @@ std::optional<TensorKey> parse_tensor_key(const std::string& name);
 std::string tensor_key(const std::string& path, Role role, const LazyChange& change);
 
 // By its name, in any family.
-bool is_table_path(const std::string& path);
+bool is_embedding_or_head_path(const std::string& path);
 bool is_embedding_path(const std::string& path);
 
 // The changes' entry for the embedding, or their end.

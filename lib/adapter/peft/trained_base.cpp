@@ -4,6 +4,7 @@
 
 #include "core/console/log.hpp"
 #include "core/home_folder.hpp"
+#include "quant/stored_formats.hpp"
 
 namespace peftrun {
 
@@ -41,15 +42,14 @@ std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
   if (!record) return std::nullopt;
   const JsonFields base = record->required(&JsonFields::object, "base");
   const std::string quantization = base.required(&JsonFields::text, "quantization");
-  const std::optional<WeightEncoding> encoding =
-      encoding_named(quantization, base.flag("double_quant").value_or(false));
-  if (!encoding) {
+  const Codec* codec = find_codec(quantization, base.flag("double_quant").value_or(false));
+  if (codec == nullptr) {
     throw base.error("quantization",
                      fmt::format("is '{}', which this peftrun does not know; upgrade peftrun", quantization));
   }
   return TrainedBase{.path = base.required(&JsonFields::text, "path"),
                      .fingerprint = base.required(&JsonFields::text, "fingerprint"),
-                     .encoding = *encoding,
+                     .codec = codec,
                      .included = record->texts("included_adapters").value_or(std::vector<std::string>())};
 }
 

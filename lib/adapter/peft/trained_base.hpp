@@ -6,7 +6,7 @@
 
 #include "core/json_fields.hpp"
 #include "core/written_files.hpp"
-#include "quant/weight_format.hpp"
+#include "quant/codec.hpp"
 
 // peftrun.json, as far as it says what an adapter was trained against. docs/output.md has the format.
 namespace peftrun {
@@ -26,7 +26,7 @@ std::string locate_base(const std::string& name, const fs::path& adapter_folder)
 struct TrainedBase {
   std::string path;
   std::string fingerprint;
-  WeightEncoding encoding = WeightEncoding::kDense;
+  const Codec* codec = &codecs::kDense;
   std::vector<std::string> included;  // Fingerprints of the frozen adapters that are part of this one.
 
   static std::optional<TrainedBase> read(const fs::path& adapter_folder);

@@ -6,23 +6,26 @@
 #include "adapter/peft/adapter_checks.hpp"
 #include "adapter/peft/expert_layouts.hpp"
 #include "adapter/peft/tensor_keys.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
 
 using Severity = Problem::Severity;
 
-bool can_take(const Module& module, Role role, const ModelSpec& model) {
+bool can_take(const Module& module, Role role) {
   if (module.kind == Module::Kind::kPositions) return false;
   if (role == Role::kBase || role == Role::kSaved) return true;
   if (role == Role::kBias) return module.has_bias;
-  if (role == Role::kRows) return module.is_table();
-  if (role == Role::kBBias || role == Role::kShift) return can_have_bias(model, module);
-  return role == Role::kScale ? !module.is_table() : module.kind != Module::Kind::kNorm;
+  if (role == Role::kRows) return module.spans_vocabulary();
+  if (role == Role::kBBias || role == Role::kShift) return module.can_have_bias();
+  return role == Role::kScale ? !module.spans_vocabulary() : module.kind != Module::Kind::kNorm;
 }
 
-bool has_whole_table(const LazyChange& change) { return change.has(Role::kBase) || change.has(Role::kSaved); }
+bool has_whole_weight(const LazyChange& change) {
+  return change.has(Role::kBase) || change.has(Role::kSaved);
+}
 
 void check_tensors(StoredAdapter& adapter, const ModelSpec& model) {
   std::map<std::string, Module> modules;
@@ -30,7 +33,7 @@ void check_tensors(StoredAdapter& adapter, const ModelSpec& model) {
   for (const auto& [place, name] : adapter.names) {
     const auto& [path, role] = place;
     const auto module = modules.find(path);
-    if (module == modules.end() || !can_take(module->second, role, model)) {
+    if (module == modules.end() || !can_take(module->second, role)) {
       adapter.report(
           Severity::kError, name,
           fmt::format(
@@ -79,13 +82,13 @@ void drop_other_parts(StoredAdapter& adapter, const ModelSpec& model) {
   }
 }
 
-// Each table needs a row for every token that either has.
+// The embedding and lm_head each need a row for every token that either has.
 void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t vocabulary) {
   const auto has_new_rows = [&](const std::string& path) {
     const auto found = adapter.spec.changes.find(path);
     if (found == adapter.spec.changes.end()) return false;
     const auto is_new = [&](int64_t id) { return id >= model.vocabulary; };
-    return has_whole_table(found->second) ||
+    return has_whole_weight(found->second) ||
            std::ranges::count_if(found->second.row_ids, is_new) == vocabulary - model.vocabulary;
   };
   const bool embedding = has_new_rows(Module::embedding(model).path);
@@ -98,19 +101,20 @@ void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t voca
                   vocabulary, model.vocabulary, embedding ? kHeadPath : Module::embedding(model).path));
 }
 
-// On a tied base, `table` follows what was done to the weight that it shares with `other`.
-void follow(LazyChange& table, const LazyChange& other, int64_t old_vocabulary) {
-  if (other.has(Role::kBase) && !has_whole_table(table)) table.tensors[Role::kBase] = other.at(Role::kBase);
-  if (table.has(Role::kSaved) || table.has(Role::kRows)) return;
+// On a tied base, `change` follows what was done to the weight that it shares with `other`.
+void follow(LazyChange& change, const LazyChange& other, int64_t old_vocabulary) {
+  if (other.has(Role::kBase) && !has_whole_weight(change))
+    change.tensors[Role::kBase] = other.at(Role::kBase);
+  if (change.has(Role::kSaved) || change.has(Role::kRows)) return;
   if (other.has(Role::kRows)) {
-    table.tensors[Role::kRows] = other.at(Role::kRows);
-    table.row_ids = other.row_ids;
-  } else if (other.has(Role::kSaved) && !table.has(Role::kBase) &&
+    change.tensors[Role::kRows] = other.at(Role::kRows);
+    change.row_ids = other.row_ids;
+  } else if (other.has(Role::kSaved) && !change.has(Role::kBase) &&
              other.at(Role::kSaved).rows() > old_vocabulary) {
-    table.row_ids.resize(other.at(Role::kSaved).rows() - old_vocabulary);
-    std::iota(table.row_ids.begin(), table.row_ids.end(), old_vocabulary);
-    table.tensors[Role::kRows] =
-        LazyTensor::from(other.at(Role::kSaved).read_rows(old_vocabulary, std::ssize(table.row_ids)));
+    change.row_ids.resize(other.at(Role::kSaved).rows() - old_vocabulary);
+    std::iota(change.row_ids.begin(), change.row_ids.end(), old_vocabulary);
+    change.tensors[Role::kRows] =
+        LazyTensor::from(other.at(Role::kSaved).read_rows(old_vocabulary, std::ssize(change.row_ids)));
   }
 }
 
@@ -143,14 +147,14 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
     if (has_rows && !model.tied_head) report_missing(module.path, Role::kRows);
     if (is_listed) {
       report_missing(module.path, Role::kSaved);
-    } else if (!is_skipped && config->is_target(module.path) && can_take(module, first, model) &&
+    } else if (!is_skipped && config->is_target(module.path) && can_take(module, first) &&
                !config->is_saved(module.path)) {
       report_missing(module.path, first);
     }
   }
 }
 
-AdapterSpec bind_to_model(const StoredAdapter& adapter, const AdaptedModel& model) {
+AdapterSpec bind_to_model(const StoredAdapter& adapter, const FrozenModel& model) {
   const ModelSpec& current = model.sources().spec;
   AdapterSpec spec = transpose_whole_weights(adapter.spec, current);
   for (const Module& module : all_modules(current)) {
@@ -169,8 +173,9 @@ AdapterSpec bind_to_model(const StoredAdapter& adapter, const AdaptedModel& mode
       return embedding.has(role) == head.has(role) &&
              (!head.has(role) || head.at(role).has_same_values(embedding.at(role)));
     };
-    spec.tied_tables = current.tied_head && is_shared(Role::kRows) && head.row_ids == embedding.row_ids &&
-                       is_shared(Role::kSaved) && (!head.has(Role::kSaved) || adapter.config->ties_weights);
+    spec.tied_embeddings = current.tied_head && is_shared(Role::kRows) && head.row_ids == embedding.row_ids &&
+                           is_shared(Role::kSaved) &&
+                           (!head.has(Role::kSaved) || adapter.config->ties_weights);
   }
   for (auto& [path, change] : spec.changes) {
     if (change.has(Role::kSaved)) change.tensors.erase(Role::kBase);
@@ -179,7 +184,7 @@ AdapterSpec bind_to_model(const StoredAdapter& adapter, const AdaptedModel& mode
   return spec;
 }
 
-void freeze_base_tensors(AdapterSpec& adapter, AdaptedModel& model) {
+void freeze_base_tensors(AdapterSpec& adapter, FrozenModel& model) {
   const int64_t vocabulary = vocabulary_of(adapter.changes, model.sources().spec.vocabulary);
   LazyChanges frozen;
   for (auto& [path, change] : adapter.changes) {

@@ -9,9 +9,7 @@
 
 #include "adapter/lora.hpp"
 #include "adapter/setup/targets.hpp"
-#include "config/load.hpp"
 #include "config/sections/adapter.hpp"
-#include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "core/random.hpp"
 #include "core/strings.hpp"
@@ -19,29 +17,29 @@
 namespace peftrun {
 namespace {
 
-// On a tied base, naming either table trains the one that they share.
-Modules saved_modules(const Config& config, const ModelSpec& model) {
-  std::vector<std::string> names = config.adapter->modules_to_save;
-  const std::string place = describe_key(config.origins, "adapter.modules_to_save");
-  if (model.tied_head && std::ranges::any_of(match_saved(names, model, place), &Module::is_table)) {
+// On a tied base, naming the embedding or lm_head trains the matrix that they share.
+Modules saved_modules(const AdapterRequest& request, const ModelSpec& model) {
+  std::vector<std::string> names = request.adapter.modules_to_save;
+  const std::string place = describe_key(request.origins, "adapter.modules_to_save");
+  if (model.tied_head && std::ranges::any_of(match_saved(names, model, place), &Module::spans_vocabulary)) {
     names.insert(names.end(), {Module::embedding(model).path, kHeadPath});
   }
   return match_saved(names, model, place);
 }
 
-Modules target_modules(const Config& config, const AdapterKind& kind, const ModelSpec& model) {
+Modules target_modules(const AdapterRequest& request, const AdapterKind& kind, const ModelSpec& model) {
   Modules candidates = all_modules(model);
   std::erase_if(candidates, [&](const Module& module) {
     return module.kind == Module::Kind::kPositions ||
-           (kind.has_rank ? module.kind == Module::Kind::kNorm : module.is_table());
+           (kind.has_rank ? module.kind == Module::Kind::kNorm : module.spans_vocabulary());
   });
-  const std::string place = describe_key(config.origins, "adapter.targets");
-  Modules targets = match_targets(config.adapter->targets, candidates, place);
-  const std::vector<std::string> saved_paths = paths_of(saved_modules(config, model));
+  const std::string place = describe_key(request.origins, "adapter.targets");
+  Modules targets = match_targets(request.adapter.targets, candidates, place);
+  const std::vector<std::string> saved_paths = paths_of(saved_modules(request, model));
   const std::set saved(saved_paths.begin(), saved_paths.end());
   const auto is_saved = [&](const Module& module) { return saved.contains(module.path); };
   const auto both = std::ranges::find_if(targets, is_saved);
-  if (both != targets.end() && config.adapter->targets.kind != Targets::Kind::kAllLinear) {
+  if (both != targets.end() && request.adapter.targets.kind != Targets::Kind::kAllLinear) {
     throw InputError("{}: {} is also trained in full, through adapter.modules_to_save; take it out of one",
                      place, both->path);
   }
@@ -51,26 +49,26 @@ Modules target_modules(const Config& config, const AdapterKind& kind, const Mode
   return targets;
 }
 
-void refuse_unused_settings(const Config& config, const AdapterKind& kind) {
+void refuse_unused_settings(const AdapterRequest& request, const AdapterKind& kind) {
   if (kind.has_rank) return;
-  const AdapterConfig& adapter = *config.adapter;
-  if (adapter.dropout > 0 || adapter.rslora || config.train->loraplus_ratio != 1) {
+  const AdapterConfig& adapter = request.adapter;
+  if (adapter.dropout > 0 || adapter.rslora || request.uses_loraplus) {
     const char* key = adapter.dropout > 0 ? "adapter.dropout"
                       : adapter.rslora    ? "adapter.rslora"
                                           : "train.loraplus_ratio";
-    throw InputError("{}: {} has no use for it; remove the setting", describe_key(config.origins, key),
+    throw InputError("{}: {} has no use for it; remove the setting", describe_key(request.origins, key),
                      kind.title);
   }
   for (const char* key : {"adapter.rank", "adapter.alpha"}) {
-    if (config.origins.contains(key))
-      log::info("{} is not used by {}", describe_key(config.origins, key), kind.title);
+    if (request.origins.contains(key))
+      log::info("{} is not used by {}", describe_key(request.origins, key), kind.title);
   }
 }
 
-// A table's DoRA magnitudes start as the norms of each output's weights.
-LazyTensor table_norms(const Module& module, const LazyTensor& table) {
+// The embedding's and lm_head's DoRA magnitudes start as the norms of each output's weights.
+LazyTensor output_norms(const Module& module, const LazyTensor& weight) {
   const Tensor squares = at::zeros({module.out}, at::kDouble);
-  table.for_each_slab([&](int64_t first, const Tensor& rows) {
+  weight.for_each_slab([&](int64_t first, const Tensor& rows) {
     const Tensor squared = rows.to(at::kFloat).square();
     if (module.kind == Module::Kind::kEmbedding) {
       squares.add_(squared.sum(0));
@@ -81,9 +79,9 @@ LazyTensor table_norms(const Module& module, const LazyTensor& table) {
   return LazyTensor::from(dora_norms(squares.to(at::kFloat)));
 }
 
-Tensor mean_row(const LazyTensor& table, int64_t tokens) {
-  const Tensor sum = at::zeros({table.columns()}, at::kDouble);
-  table.for_each_slab([&](int64_t first, const Tensor& rows) {
+Tensor mean_row(const LazyTensor& weight, int64_t tokens) {
+  const Tensor sum = at::zeros({weight.columns()}, at::kDouble);
+  weight.for_each_slab([&](int64_t first, const Tensor& rows) {
     if (first < tokens) sum.add_(rows.slice(0, 0, tokens - first).sum(0, false, at::kDouble));
   });
   return (sum / tokens).to(at::kFloat);
@@ -91,14 +89,14 @@ Tensor mean_row(const LazyTensor& table, int64_t tokens) {
 
 }  // namespace
 
-void check_new_adapter(const Config& config, const ModelSpec& model) {
-  const AdapterKind& kind = kind_of(config.adapter->type);
-  refuse_unused_settings(config, kind);
-  target_modules(config, kind, model);
+void check_new_adapter(const AdapterRequest& request, const ModelSpec& model) {
+  const AdapterKind& kind = kind_of(request.adapter.type);
+  refuse_unused_settings(request, kind);
+  target_modules(request, kind, model);
 }
 
-AdapterSpec plan_new_adapter(const Config& config, const AdaptedModel& model) {
-  const AdapterConfig& settings = *config.adapter;
+AdapterSpec plan_new_adapter(const AdapterRequest& request, const FrozenModel& model) {
+  const AdapterConfig& settings = request.adapter;
   const AdapterKind& kind = kind_of(settings.type);
   const ModelSpec& spec = model.sources().spec;
   AdapterSpec adapter{.type = settings.type,
@@ -106,15 +104,15 @@ AdapterSpec plan_new_adapter(const Config& config, const AdaptedModel& model) {
                       .alpha = settings.alpha,
                       .rslora = settings.rslora,
                       .dropout = settings.dropout,
-                      .tied_tables = spec.tied_head,
+                      .tied_embeddings = spec.tied_head,
                       .is_new = true};
-  for (const Module& module : target_modules(config, kind, spec)) {
+  for (const Module& module : target_modules(request, kind, spec)) {
     LazyChange& change = adapter.changes[module.path] =
-        kind.start(module, spec, settings, derive_key(derive_key(config.train->seed, "start"), module.path));
-    if (module.is_table() && change.has(Role::kMagnitude))
-      change.tensors[Role::kMagnitude] = table_norms(module, model.weight(module));
+        kind.start(module, settings, derive_key(derive_key(request.seed, "start"), module.path));
+    if (module.spans_vocabulary() && change.has(Role::kMagnitude))
+      change.tensors[Role::kMagnitude] = output_norms(module, model.weight(module));
   }
-  for (const Module& module : saved_modules(config, spec)) {
+  for (const Module& module : saved_modules(request, spec)) {
     adapter.changes[module.path].tensors[Role::kSaved] = model.weight(module);
     if (module.has_bias)
       adapter.changes[module.path].tensors[Role::kBias] = model.sources().tensors.at(module.bias());
@@ -122,14 +120,14 @@ AdapterSpec plan_new_adapter(const Config& config, const AdaptedModel& model) {
   return adapter;
 }
 
-void check_continuation(const Config& config, const AdapterSpec& stored, const ModelSpec& model) {
-  const auto is_set = [&](const char* key) { return config.origins.contains(key); };
+void check_init_from(const AdapterRequest& request, const AdapterSpec& stored, const ModelSpec& model) {
+  const auto is_set = [&](const char* key) { return request.origins.contains(key); };
   const auto check = [&](const char* key, bool is_same, const auto& stored_value) {
     if (is_same || !is_set(key)) return;
     throw InputError(
         "{}: it differs from the adapter in adapter.init_from, which has {}; remove the setting, or give "
         "that adapter in model.base_adapters to train a new one on top",
-        describe_key(config.origins, key), stored_value);
+        describe_key(request.origins, key), stored_value);
   };
   const auto check_paths = [&](const char* key, const Modules& asked, const std::vector<std::string>& paths) {
     std::vector<std::string> asked_paths = paths_of(asked);
@@ -137,9 +135,9 @@ void check_continuation(const Config& config, const AdapterSpec& stored, const M
     check(key, asked_paths == paths, "[" + join(short_names(paths, all_modules(model))) + "]");
   };
   const AdapterKind& kind = kind_of(stored.type);
-  const AdapterConfig& asked = *config.adapter;
+  const AdapterConfig& asked = request.adapter;
   check("adapter.type", asked.type == stored.type, kind.name);
-  refuse_unused_settings(config, kind);
+  refuse_unused_settings(request, kind);
   if (kind.has_rank) {
     check("adapter.rank", asked.rank == stored.rank, stored.rank);
     // rsLoRA is stored as the plain alpha that gives its scale.
@@ -149,27 +147,27 @@ void check_continuation(const Config& config, const AdapterSpec& stored, const M
     check("adapter.rslora", asked.rslora == stored.rslora || is_same_scale, stored.rslora);
   }
   if (is_set("adapter.targets"))
-    check_paths("adapter.targets", target_modules(config, kind, model), stored.targets());
-  ModelSpec as_stored = model;  // PEFT can save one of two tied tables alone.
+    check_paths("adapter.targets", target_modules(request, kind, model), stored.targets());
+  ModelSpec as_stored = model;  // PEFT can save one of two tied embeddings alone.
   as_stored.tied_head = model.tied_head && stored.changes.contains(Module::embedding(model).path) &&
                         stored.changes.contains(kHeadPath);
-  check_paths("adapter.modules_to_save", saved_modules(config, as_stored), stored.saved_modules());
+  check_paths("adapter.modules_to_save", saved_modules(request, as_stored), stored.saved_modules());
 }
 
-void add_token_rows(AdapterSpec& adapter, const std::vector<int64_t>& new_ids, const AdaptedModel& model,
-                    const Config& config) {
+void add_token_rows(AdapterSpec& adapter, const std::vector<int64_t>& new_ids, const FrozenModel& model,
+                    const Origins& origins) {
   if (new_ids.empty()) return;
   const ModelSpec& spec = model.sources().spec;
-  for (const Module& table : {Module::embedding(spec), Module::head(spec)}) {
-    LazyChange& change = adapter.changes[table.path];
+  for (const Module& module : {Module::embedding(spec), Module::head(spec)}) {
+    LazyChange& change = adapter.changes[module.path];
     if (change.has(Role::kA)) {
       throw InputError(
-          "{}: PEFT cannot load new tokens' rows together with a low-rank update of {}; put that table in "
+          "{}: PEFT cannot load new tokens' rows together with a low-rank update of {}; put that module in "
           "adapter.modules_to_save instead",
-          describe_key(config.origins, "tokenizer.add_tokens"), table.path);
+          describe_key(origins, "tokenizer.add_tokens"), module.path);
     }
     const LazyTensor values =
-        change.has(Role::kSaved) ? change.at(Role::kSaved).resized(spec.vocabulary) : model.weight(table);
+        change.has(Role::kSaved) ? change.at(Role::kSaved).resized(spec.vocabulary) : model.weight(module);
     const Tensor rows = mean_row(values, new_ids.front()).expand({std::ssize(new_ids), -1});
     if (change.has(Role::kSaved)) {
       const Tensor whole = values.read().to(at::kFloat, false, /*copy=*/true);

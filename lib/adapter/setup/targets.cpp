@@ -7,7 +7,7 @@
 #include "adapter/peft/tensor_keys.hpp"
 #include "adapter/setup/path_regex.hpp"
 #include "core/strings.hpp"
-#include "model/expert_paths.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -38,7 +38,7 @@ bool covers_path(const std::string& path, const std::string& name) {
 
 PathTest path_test(const Targets& targets, const std::string& place) {
   if (targets.kind == Targets::Kind::kAllLinear) {
-    return [](const std::string& path) { return !is_table_path(path); };
+    return [](const std::string& path) { return !is_embedding_or_head_path(path); };
   }
   if (targets.kind == Targets::Kind::kRegex) {
     return [regex = PathRegex(targets.regex, place)](const std::string& path) { return regex.matches(path); };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/values/adapters.hpp"
-#include "model/modules.hpp"
+#include "model/model_spec.hpp"
 
 // Naming modules, by PEFT's rules. Errors are InputErrors that start with `place`.
 namespace peftrun {

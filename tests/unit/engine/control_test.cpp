@@ -16,8 +16,8 @@
 #include "device/host_arena.hpp"
 #include "doctor/compare.hpp"
 #include "formats/safetensors.hpp"
-#include "train/loss_scale.hpp"
-#include "train/schedule.hpp"
+#include "optim/loss_scale.hpp"
+#include "optim/schedule.hpp"
 
 namespace peftrun {
 
@@ -136,16 +136,16 @@ TEST_CASE("a background thread's bursts do not hide a hang, and steady work is n
 }
 
 TEST_CASE("the loss scale halves on overflow, doubles after a calm stretch, and gives up at 1") {
-  LossScale scale(true);
+  LossScale scale(true, 4096);
   CHECK(scale.after_overflow());
   for (int64_t step = 1; step < LossScale::kStepsToGrow; ++step) scale.after_finite_step();
-  CHECK(scale.value() == LossScale::kInitial / 2);
+  CHECK(scale.value() == 2048);
   scale.after_finite_step();
-  CHECK(scale.value() == LossScale::kInitial);
+  CHECK(scale.value() == 4096);
   while (scale.after_overflow()) {
   }
   CHECK(scale.value() == 1);
-  CHECK_FALSE(LossScale(false).after_overflow());
+  CHECK_FALSE(LossScale(false, 4096).after_overflow());
 }
 
 TEST_CASE("a share of warm-up rounds up, but not for a rounding error") {

@@ -2,24 +2,56 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 
-#include "train/dpo_loss.hpp"
+#include "config/objectives/dpo.hpp"
+#include "objective/objective.hpp"
 
 namespace peftrun {
 namespace {
 
 using Catch::Matchers::WithinAbs;
 
-Tensor one_pair(double chosen, double rejected) {
-  return upload(std::vector{chosen, rejected}, at::kCPU).view({1, 2});
-}
+// One pair, with answers of 2 and 5 labels, whose log-probabilities under the reference model are -10 and
+// -20.
+struct OnePair final : Engine {
+  OnePair(const DpoConfig& config, double chosen, double rejected) : policy(by_label(chosen, rejected)) {
+    const std::vector<int32_t> ids(9);
+    pairs.add({ids, ids, 3});
+    ObjectiveSections sections;
+    sections.get<DpoConfig>() = config;
+    objective = objective_kind("dpo").make(sections, pairs);
+    loss = compute();
+  }
 
-// Against a reference of -10 and -20, on answers of 2 and 5 targets.
-DpoTerms terms_at(const DpoConfig& config, double chosen, double rejected) {
-  return dpo_terms(config, one_pair(chosen, rejected), one_pair(-10, -20), one_pair(2, 5));
-}
+  static Tensor by_label(double chosen, double rejected) {
+    return upload(std::vector{0.0, chosen, 0.0, 0.0, rejected, 0.0, 0.0}, at::kCPU);
+  }
+  double compute() { return objective->compute(*this, every_example(pairs)).loss; }
+
+  void run(const Request& request, const LossFunction& function) override {
+    reference_runs += request.with_reference ? 1 : 0;
+    derivatives = function({pack(pairs, request.examples, Slots{0}, 0), policy,
+                            request.with_reference ? by_label(-10, -20) : Tensor()});
+  }
+  void all_reduce(const Tensor& /*values*/) override {}
+  at::Device device() const override { return at::kCPU; }
+  bool has_reference() const override { return true; }
+
+  Tensor policy;
+  Dataset pairs;
+  std::unique_ptr<Objective> objective;
+  int reference_runs = 0;
+  Tensor derivatives;
+  double loss = 0;
+};
 
 double loss_at(const DpoConfig& config, double chosen, double rejected) {
-  return dpo_scores(terms_at(config, chosen, rejected).sums, 1).loss;
+  return OnePair(config, chosen, rejected).loss;
+}
+
+TEST_CASE("DPO's reference model scores a pair once") {
+  OnePair pair({.beta = 0.1}, -9, -21);
+  CHECK(pair.compute() == pair.loss);
+  CHECK(pair.reference_runs == 1);
 }
 
 TEST_CASE("DPO's losses have their known values") {
@@ -31,17 +63,17 @@ TEST_CASE("DPO's losses have their known values") {
   CHECK_THAT(loss_at({.beta = 0.1, .loss = DpoLoss::kIpo}, -8, -25), WithinAbs(9, 1e-9));
 }
 
-TEST_CASE("DPO's slopes are its loss's derivatives") {
+TEST_CASE("DPO's derivatives are those of its loss") {
   const DpoConfig config = GENERATE(DpoConfig{.beta = 0.3}, DpoConfig{.beta = 0.3, .label_smoothing = 0.2},
                                     DpoConfig{.beta = 0.3, .loss = DpoLoss::kIpo});
   constexpr double kStep = 1e-4;
-  const Tensor slopes = terms_at(config, -7, -22).slopes[0];
-  const auto slope = [&](double chosen, double rejected) {
+  const Tensor derivatives = OnePair(config, -7, -22).derivatives;
+  const auto difference_quotient = [&](double chosen, double rejected) {
     return (loss_at(config, -7 + chosen, -22 + rejected) - loss_at(config, -7 - chosen, -22 - rejected)) /
            (2 * kStep);
   };
-  CHECK_THAT(slopes[0].item<double>(), WithinAbs(slope(kStep, 0), 1e-8));
-  CHECK_THAT(slopes[1].item<double>(), WithinAbs(slope(0, kStep), 1e-8));
+  CHECK_THAT(derivatives[1].item<double>(), WithinAbs(difference_quotient(kStep, 0), 1e-8));
+  CHECK_THAT(derivatives[2].item<double>(), WithinAbs(difference_quotient(0, kStep), 1e-8));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "device/missing_gpu.hpp"
-#include "train/memory_choice.hpp"
+#include "planner/memory_choice.hpp"
 
 namespace peftrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/machine.hpp"
+#include "planner/machine.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 

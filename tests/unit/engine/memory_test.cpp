@@ -7,12 +7,11 @@
 #include <cstring>
 
 #include "../draws.hpp"
-#include "config/sections/data.hpp"
 #include "config/sections/train.hpp"
 #include "core/units.hpp"
 #include "data/batching/shared_prompts.hpp"
 #include "device/host_arena.hpp"
-#include "train/data_shape.hpp"
+#include "planner/data_shape.hpp"
 
 namespace peftrun {
 namespace {
@@ -76,15 +75,12 @@ TEST_CASE("the tokens that a pair is planned to share are those that it does") {
 TEST_CASE("a short run is planned by all its steps, and an endless one by its largest") {
   Datasets data;
   for (int64_t length = 2; length < 42; ++length) add_row(data.train, length);
-  Config config;
-  config.data->shuffle = true;
-  config.train->batch_size = 2;
-  config.train->epochs = 3;
-  const Workload few = DataShape::of(data, config).train;
+  TrainConfig config{.batch_size = 2, .epochs = 3};
+  const Workload few = DataShape::of(data, config, /*shuffle=*/true).train;
   CHECK((few.is_whole && few.steps.size() == 60));
 
-  config.train->epochs = 1e9;
-  const Workload many = DataShape::of(data, config).train;
+  config.epochs = 1e9;
+  const Workload many = DataShape::of(data, config, /*shuffle=*/true).train;
   CHECK(!many.is_whole);
   CHECK(std::ranges::any_of(many.steps, [](const std::vector<ExampleShape>& step) {
     return step.front().lengths.tokens() + step.back().lengths.tokens() == 40 + 41;

@@ -10,13 +10,13 @@
 #include "core/units.hpp"
 #include "doctor/compare.hpp"
 #include "formats/safetensors.hpp"
+#include "quant/codecs/four_bit.hpp"
+#include "quant/codecs/int8.hpp"
 #include "quant/packed_weight.hpp"
 #include "shard/unit_layout.hpp"
 
 namespace peftrun {
 namespace {
-
-using enum WeightEncoding;
 
 Tensor draw_matrix(Draws& draw) {
   const auto rows = draw.one_of<int64_t>({1, 2, 64, draw.between(1, 150)});
@@ -28,7 +28,7 @@ Tensor filled_bytes(int64_t count, int value) { return at::empty({count}, at::kB
 
 PackedWeight pack_into(const Tensor& bytes, const WeightFormat& format, const Tensor& matrix,
                        const Compute& compute) {
-  REQUIRE(pack_weight(
+  REQUIRE(format.codec->quantize(
       format, [&](int64_t first, int64_t count) { return matrix.narrow(0, first, count); }, bytes, compute));
   return {format, bytes};
 }
@@ -48,7 +48,8 @@ TEST_CASE("any unit's weights are aligned, apart, within the shards, and unharme
       const Tensor matrix = draw_matrix(draw).to(draw.one_of({at::kFloat, at::kBFloat16, at::kHalf}));
       unit.push_back({std::to_string(draw.key()), LazyTensor::from(matrix), 0, matrix.size(0), draw.flag()});
     }
-    const Storage storage{draw.one_of({kDense, kNf4, kNf4Nested, kFp4, kFp4Nested, kInt8}),
+    const Storage storage{draw.one_of({&codecs::kDense, &codecs::kNf4, &codecs::kNf4Nested, &codecs::kFp4,
+                                       &codecs::kFp4Nested, &codecs::kInt8}),
                           draw.one_of({at::kFloat, at::kBFloat16})};
     const UnitLayout layout = UnitLayout::of(unit, storage);
     const auto ranks = static_cast<int>(draw.between(1, 70));
@@ -66,7 +67,7 @@ TEST_CASE("any unit's weights are aligned, apart, within the shards, and unharme
     for (const WeightRows& rows : unit) {
       const auto& [format, offset] = layout.slots.at(rows.name);
       REQUIRE((offset % kWeightAlignment == 0 && offset + format.bytes() == std::exchange(end, offset)));
-      REQUIRE(format.encoding == (rows.quantizable ? storage.linear_encoding : kDense));
+      REQUIRE(format.codec == (rows.quantizable ? storage.linear_codec : &codecs::kDense));
       in_unit.push_back(
           pack_into(buffer.narrow(0, offset, format.bytes()), format, rows.tensor.read(), compute));
     }
@@ -78,33 +79,44 @@ TEST_CASE("any unit's weights are aligned, apart, within the shards, and unharme
   }
 }
 
+TEST_CASE("a unit narrows float32 weights to the compute type, but for those declared to keep it") {
+  const LazyTensor values = LazyTensor::from(keyed_values({5, 1}, 1));
+  const Unit unit{{.name = "plain", .tensor = values, .count = 5},
+                  {.name = "kept", .tensor = values, .count = 5, .keep_float32 = true}};
+  const UnitLayout layout = UnitLayout::of(unit, {.compute_dtype = at::kBFloat16});
+  CHECK(layout.slots.at("plain").format.dense_dtype == at::kBFloat16);
+  CHECK(packed(layout.slots.at("kept").format, values.read()).stored().equal(values.read()));
+}
+
 TEST_CASE("any matrix is quantized to within half a level's gap of each block's scale") {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     Draws draw(seed);
     Tensor matrix = draw_matrix(draw).pow(draw.one_of({1, 3, 9})) * draw.one_of({1e-12, 0.02, 1.0, 1e12});
     if (draw.flag()) matrix.select(0, draw.between(0, matrix.size(0) - 1)).zero_();
-    const WeightEncoding encoding = draw.one_of({kNf4, kNf4Nested, kFp4, kFp4Nested, kInt8});
+    const Codec* codec =
+        draw.one_of({&codecs::kNf4, &codecs::kNf4Nested, &codecs::kFp4, &codecs::kFp4Nested, &codecs::kInt8});
     // int8 is defined on float16 values, as in bitsandbytes.
-    if (encoding == kInt8) matrix = matrix.clamp(-6e4, 6e4).to(at::kHalf).to(at::kFloat);
-    const WeightFormat format{encoding, at::kFloat, matrix.size(0), matrix.size(1)};
+    if (codec == &codecs::kInt8) matrix = matrix.clamp(-6e4, 6e4).to(at::kHalf).to(at::kFloat);
+    const WeightFormat format{codec, at::kFloat, matrix.size(0), matrix.size(1)};
     const Tensor restored = packed(format, matrix).dense({});
     REQUIRE(restored.equal(packed(format, matrix, {.reference = true}).dense({.reference = true})));
 
-    const int64_t block = encoding == kInt8 ? format.columns : 64;
+    const int64_t block = codec == &codecs::kInt8 ? format.columns : 64;
     const auto block_peaks = [&](const Tensor& values) {
       const Tensor padded = values.new_zeros({round_up(values.numel(), block)});
       padded.narrow(0, 0, values.numel()).copy_(values.flatten());
       return padded.view({-1, block}).abs().amax(1);
     };
     // The widest gaps are from -1 to -0.696 in NF4, from 2/3 to 1 in FP4, and 1/127.
-    const bool is_nf4 = encoding == kNf4 || encoding == kNf4Nested;
-    const double half_gap = encoding == kInt8 ? 0.00394 : (is_nf4 ? 0.152 : 0.1667);
+    const bool is_nf4 = codec == &codecs::kNf4 || codec == &codecs::kNf4Nested;
+    const double half_gap = codec == &codecs::kInt8 ? 0.00394 : (is_nf4 ? 0.152 : 0.1667);
     Tensor allowed = block_peaks(matrix) * half_gap;
     // A nested scale is itself a code, of levels at most 0.0141 apart, relative to the largest scale.
-    if (is_nested(encoding)) allowed += matrix.abs().max() * 0.0141;
+    if (codec->double_quant == true) allowed += matrix.abs().max() * 0.0141;
     REQUIRE(block_peaks(restored - matrix).le(allowed).all().item<bool>());
-    if (encoding == kNf4 || encoding == kFp4) REQUIRE(packed(format, restored).dense({}).equal(restored));
+    if (codec == &codecs::kNf4 || codec == &codecs::kFp4)
+      REQUIRE(packed(format, restored).dense({}).equal(restored));
   }
 }
 

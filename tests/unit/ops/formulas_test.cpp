@@ -13,12 +13,12 @@
 #include "adapter/lora.hpp"
 #include "operands.hpp"
 #include "ops/activation.hpp"
-#include "ops/attention_kernels.hpp"
+#include "ops/attention/attention_kernels.hpp"
+#include "ops/attention/tiled_attention.hpp"
 #include "ops/autograd.hpp"
 #include "ops/dropout.hpp"
 #include "ops/linear.hpp"
 #include "ops/sliced_head.hpp"
-#include "ops/tiled_attention.hpp"
 
 namespace peftrun {
 namespace {
@@ -39,18 +39,17 @@ TEST_CASE("the comparison fails on NaN and on another shape") {
 }
 
 TEST_CASE("quantization gives the same bytes and weights by kernel and by plain ops, over several slabs") {
-  const auto encoding = GENERATE(WeightEncoding::kNf4, WeightEncoding::kNf4Nested, WeightEncoding::kFp4Nested,
-                                 WeightEncoding::kInt8);
+  const auto codec = GENERATE(&codecs::kNf4, &codecs::kNf4Nested, &codecs::kFp4Nested, &codecs::kInt8);
   const Tensor matrix = keyed_values({2200, 1001}, 2).pow(3);
   matrix.narrow(0, 5, 1).zero_();
-  const auto [weight, bytes] = packed(matrix, encoding, on_device());
+  const auto [weight, bytes] = packed(matrix, codec, on_device());
   const Compute reference{.reference = true};
-  const auto [expected, expected_bytes] = packed(matrix, encoding, reference);
+  const auto [expected, expected_bytes] = packed(matrix, codec, reference);
   CHECK(bytes.cpu().equal(expected_bytes));
   CHECK(weight.dense(on_device()).cpu().equal(expected.dense(reference)));
   // Half the widest gap between levels.
   const std::map<std::string_view, double> gaps{{"nf4", 0.16}, {"fp4", 0.17}, {"int8", 0.0045}};
-  CHECK(relative_error(weight.dense(on_device()), matrix) < gaps.at(quantization_name(encoding)));
+  CHECK(relative_error(weight.dense(on_device()), matrix) < gaps.at(codec->name));
 }
 
 TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
@@ -64,10 +63,9 @@ TEST_CASE("a linear with adapters and dropout matches the formula in float64") {
   constexpr double kScale = 0.7;
 
   Weights weights;
-  weights.by_name.emplace("plain", packed(keyed_values({9, 37}, 1), WeightEncoding::kDense, compute).first);
-  weights.by_name.emplace("adapted",
-                          packed(keyed_values({21, 37}, 2), WeightEncoding::kNf4Nested, compute).first);
-  weights.by_name.emplace("bias", packed(keyed_values({21, 1}, 3), WeightEncoding::kDense, compute).first);
+  weights.by_name.emplace("plain", packed(keyed_values({9, 37}, 1), &codecs::kDense, compute).first);
+  weights.by_name.emplace("adapted", packed(keyed_values({21, 37}, 2), &codecs::kNf4Nested, compute).first);
+  weights.by_name.emplace("bias", packed(keyed_values({21, 1}, 3), &codecs::kDense, compute).first);
   const auto exact = [&](const char* name) { return in_float64(weights.weight(name).dense(compute)); };
   Change ours{{{Role::kA, leaf(keyed_values({3, 37}, 4).to(device))},
                {Role::kB, leaf(keyed_values({21, 3}, 5).to(device))}},
@@ -106,7 +104,7 @@ TEST_CASE("an int8 layer's input gradient is the output's times the dequantized 
   const int64_t rows = GENERATE(1, 8, 33);
   Weights weights;
   const Compute compute = on_device();
-  weights.by_name.emplace("w", packed(keyed_values({rows, 37}, 1), WeightEncoding::kInt8, compute).first);
+  weights.by_name.emplace("w", packed(keyed_values({rows, 37}, 1), &codecs::kInt8, compute).first);
   const std::vector<LinearLayer> layers{{"w"}};
   Graph graph(keyed_values({5, 37}, 2).to(compute.device),
               [&](const Tensor& x) { return linear(x, layers, {}, weights, compute); });

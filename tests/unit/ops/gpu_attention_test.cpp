@@ -1,4 +1,4 @@
-#include "ops/gpu_attention.hpp"
+#include "ops/attention/gpu_attention.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -8,6 +8,8 @@
 #include "comm/placement/placement.hpp"
 #include "doctor/compare.hpp"
 #include "ops/weight_source.hpp"
+#include "quant/codecs/four_bit.hpp"
+#include "quant/codecs/int8.hpp"
 #include "tests/test_device.hpp"
 
 // The ops under test run on test_device(). What they are compared with is computed on the CPU.
@@ -22,11 +24,11 @@ inline Compute on_device(at::ScalarType dtype = at::kFloat, bool reference = fal
 inline Tensor in_float64(const Tensor& tensor) { return tensor.to(at::kCPU, at::kDouble); }
 
 // Packs the matrix, and gives the bytes too.
-inline std::pair<PackedWeight, Tensor> packed(const Tensor& matrix, WeightEncoding encoding,
+inline std::pair<PackedWeight, Tensor> packed(const Tensor& matrix, const Codec* codec,
                                               const Compute& compute) {
-  const WeightFormat format{encoding, compute.dtype, matrix.size(0), matrix.size(1)};
+  const WeightFormat format{codec, compute.dtype, matrix.size(0), matrix.size(1)};
   const Tensor bytes = at::empty({format.bytes()}, compute.options(at::kByte)).zero_();
-  REQUIRE(pack_weight(
+  REQUIRE(codec->quantize(
       format, [&](int64_t first, int64_t count) { return matrix.narrow(0, first, count); }, bytes, compute));
   return {PackedWeight(format, bytes), bytes};
 }

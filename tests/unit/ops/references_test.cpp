@@ -9,8 +9,8 @@
 #include "ops/activation.hpp"
 #include "ops/autograd.hpp"
 #include "ops/experts.hpp"
+#include "ops/matmul.hpp"
 #include "ops/norm.hpp"
-#include "ops/product.hpp"
 #include "ops/token_list.hpp"
 
 namespace peftrun {
@@ -51,8 +51,7 @@ TEST_CASE("a norm matches its unfused reference, with a residual, a bias and a t
   check_against_reference({33, 2 * width}, dtype, [&](const Tensor& x, const Compute& compute) {
     Weights& own = weights[compute.reference];
     for (const auto& [name, key] : {std::pair{"weight", 3}, {"bias", 4}})
-      own.by_name.emplace(name,
-                          packed(exact_values({width, 1}, key, {}), WeightEncoding::kDense, compute).first);
+      own.by_name.emplace(name, packed(exact_values({width, 1}, key, {}), &codecs::kDense, compute).first);
     const Normalized result = norm(x.narrow(1, 0, width), x.narrow(1, width, width), layer, own, compute);
     return at::cat({result.sum, result.normed}, 1);
   });
@@ -82,20 +81,29 @@ TEST_CASE("attention matches its unfused reference on packed examples, with part
 
 TEST_CASE("experts match their unfused reference, with the routers' loss and an expert that gets no token") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
-  const ExpertsShape shape{.count = 5, .per_token = 2, .normalizes = GENERATE(false, true)};
+  constexpr int64_t kExperts = 5;
+  const bool normalizes = GENERATE(false, true);
+  std::vector<std::vector<LinearLayer>> layers(kExperts);
+  std::map<bool, Weights> weights;
   std::map<bool, RouterBalance> balances;  // The backward pass reads them.
   std::map<bool, Tensor> losses;
   check_against_reference({41, 24}, dtype, [&](const Tensor& x, const Compute& compute) {
     // The offsets break ties, which devices may settle differently.
     const Tensor offsets = upload(std::vector{0.001F, 0.002F, -9.0F, 0.003F, 0.004F}, compute.device);
-    const Tensor logits = x.narrow(1, 0, shape.count).to(at::kFloat) + offsets;
-    const RunExpert run_expert = [](int64_t expert, const Tensor& rows, const Tensor&) {
-      CHECK(expert != 2);
-      return rows * (static_cast<double>(expert) - 1.5);
-    };
+    const Tensor logits = x.narrow(1, 0, kExperts).to(at::kFloat) + offsets;
+    std::vector<const std::vector<LinearLayer>*> by_expert;
+    for (int64_t expert = 0; expert < kExperts; ++expert) {
+      const std::string name = std::to_string(expert);
+      by_expert.push_back(&(layers[expert] = {{name}}));
+      if (expert == 2) continue;  // So reading its weight would throw.
+      weights[compute.reference].by_name.emplace(
+          name, packed(exact_values({19, 24}, 3 + expert, {}), &codecs::kDense, compute).first);
+    }
     const Sequences sequences = Sequences::from_boundaries({0, 9, 41}, compute.device);
-    RouterBalance& balance = balances.try_emplace(compute.reference, sequences, shape.count).first->second;
-    const Tensor y = mix_experts(x, logits, {}, shape, run_expert, &balance, compute);
+    RouterBalance& balance = balances.try_emplace(compute.reference, sequences, kExperts).first->second;
+    const ExpertGroups groups(route_top_k(logits, 2, normalizes, &balance), kExperts, {}, compute);
+    const Tensor y =
+        groups.combine(groups.grouped_linear(groups.dispatch(x), by_expert, weights[compute.reference]));
     losses[compute.reference] = balance.finish(3);
     return y;
   });
@@ -108,10 +116,10 @@ TEST_CASE("a matmul of transposed and strided factors matches float64, also when
   const Tensor left = exact_values({67, 45}, 1, compute).narrow(1, 3, 33).t();
   const Tensor right = exact_values({67, 21}, 2, compute);
   const Tensor expected = in_float64(left).mm(in_float64(right));
-  CHECK(relative_error(product(left, right), expected) < rounding_tolerance(compute.dtype));
+  CHECK(relative_error(gemm(left, right), expected) < rounding_tolerance(compute.dtype));
   for (const at::ScalarType dtype : {compute.dtype, at::kFloat}) {
     const Tensor total = left.new_ones({33, 21}, compute.options(dtype));
-    add_product(total, left, right, 0.5);
+    add_gemm(total, left, right, 0.5);
     CHECK(relative_error(total, 1 + 0.5 * expected) < rounding_tolerance(compute.dtype));
   }
 }
@@ -127,9 +135,9 @@ TEST_CASE("a matmul of parts of wider matrices takes nothing from the columns be
   const Tensor left = among_nans(141, depth, 1);
   const Tensor right = among_nans(depth, 48, 2);
   const Tensor expected = in_float64(left).mm(in_float64(right));
-  CHECK(relative_error(product(left, right), expected) < rounding_tolerance(compute.dtype));
+  CHECK(relative_error(gemm(left, right), expected) < rounding_tolerance(compute.dtype));
   const Tensor total = left.new_ones({141, 48});
-  add_product(total, left, right);
+  add_gemm(total, left, right);
   CHECK(relative_error(total, 1 + expected) < rounding_tolerance(compute.dtype));
 }
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "data/batching/packing.hpp"
+#include "device/compute.hpp"
+
+namespace peftrun {
+
+// What the forward pass made of one micro-batch. Both tensors are float32 [labels].
+struct MicroBatchOutput {
+  const PackedBatch& batch;
+  Tensor log_probs;
+  Tensor reference_log_probs;  // Under the reference model; undefined unless they were asked for.
+};
+
+// The model, as an objective sees it: it runs examples over all ranks, and when training also backpropagates.
+// Every rank must make the same calls.
+class Engine {
+ public:
+  struct Request {
+    const Dataset& dataset;
+    std::span<const int64_t> examples;
+    bool with_reference = false;
+    double normalizer = 1;  // What the summed loss is divided by.
+  };
+
+  // Called for each of this rank's micro-batches. Returns the derivative of the summed loss by each of
+  // `log_probs`.
+  using LossFunction = std::function<Tensor(const MicroBatchOutput&)>;
+
+  virtual ~Engine() = default;
+
+  virtual void run(const Request& request, const LossFunction& loss) = 0;
+  // Sums over the ranks, in place.
+  virtual void all_reduce(const Tensor& values) = 0;
+
+  virtual at::Device device() const = 0;
+  virtual bool has_reference() const = 0;
+};
+
+}  // namespace peftrun

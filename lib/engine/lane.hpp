@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/gradient_shards.hpp"
+#include "engine/peft_model.hpp"
+#include "ops/token_list.hpp"
+
+namespace peftrun {
+
+// Sequences end to end, on the device.
+struct MicroBatch {
+  TokenList tokens;
+  BatchContext context;
+  Tensor head_positions;  // The tokens whose outputs go through lm_head.
+};
+
+// What a lane makes of lm_head, which it sees a slice of the vocabulary at a time.
+class HeadConsumer {
+ public:
+  virtual ~HeadConsumer() = default;
+
+  // For each micro-batch in order, before any slice. hidden: [head positions, width].
+  virtual void add_input(Tensor hidden) = 0;
+  // weight: [tokens of the slice, width], in the compute type. It must not be kept.
+  virtual void add_slice(const Tensor& weight, int64_t first_token) = 0;
+};
+
+// The way back through a HeadConsumer.
+class HeadGradients {
+ public:
+  virtual ~HeadGradients() = default;
+
+  // For a slice that is trained: float32, summed over the micro-batches.
+  virtual Tensor slice_gradient(const Tensor& weight, int64_t first_token) const = 0;
+  // In the compute type. It is asked for once, after the slices'.
+  virtual Tensor take_input_gradient(size_t micro_batch) = 0;
+};
+
+// An adapter, its micro-batches, and what consumes the head. The policy, DPO's reference model and a decoding
+// step are each a lane. What it refers to must outlive its pass.
+struct Lane {
+  struct Training {
+    HeadGradients* head;
+    GradientShards* gradients;
+  };
+
+  PeftModel* model = nullptr;
+  std::vector<MicroBatch> batches;
+  HeadConsumer* head = nullptr;
+  std::optional<Training> training;  // Unset for a lane that only goes forward.
+};
+
+}  // namespace peftrun

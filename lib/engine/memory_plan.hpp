@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace peftrun {
+
+// The settings that trade memory for speed, with `auto` resolved. None changes the result.
+struct MemoryPlan {
+  bool recompute = true;
+  bool offload_weights = false;
+  bool offload_inputs = false;  // The block inputs that recomputation starts from.
+  int64_t micro_batch_tokens = 0;
+  int64_t micro_batches_per_training_pass = 1;
+  int64_t micro_batches_per_eval_pass = 1;
+  // Set where a run has more steps than the planner looked at: a larger step then takes more passes, not more
+  // memory.
+  int64_t tokens_per_training_pass = std::numeric_limits<int64_t>::max();
+};
+
+}  // namespace peftrun

@@ -1,0 +1,191 @@
+#include "engine/pass.hpp"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace peftrun {
+namespace {
+
+bool changes_slice(const Lane& lane, const VocabularySlice& slice) {
+  const std::optional<AdaptedHead>& head = lane.model->adapter.head();
+  return head && head->touches(slice.first_token, slice.tokens);
+}
+
+}  // namespace
+
+Pass::Pass(const PassContext& context, std::vector<Lane> lanes)
+    : context_(context), layers_(static_cast<int>(context.model.spec.layers)), lanes_(std::move(lanes)) {
+  for (Lane& lane : lanes_) {
+    if (lane.training) training_lanes_.push_back(&lane);
+    for (MicroBatch& batch : lane.batches) in_flight_.push_back({&lane, &batch});
+  }
+  if (context.memory.offload_inputs) offload_inputs();
+}
+
+void Pass::forward() {
+  const at::NoGradGuard no_grad;
+  context_.window.plan(route());
+  embed();
+  for (int layer = 0; layer < layers_; ++layer) forward_block(layer);
+  forward_head();
+}
+
+void Pass::backward() {
+  const at::NoGradGuard no_grad;
+  std::erase_if(in_flight_, [](const InFlight& item) { return !item.trains(); });
+  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layers_);
+  for (const VocabularySlice& slice : trained_head_slices()) backward_head_slice(slice);
+  backward_head_inputs();
+  for (int layer = layers_ - 1; layer >= 0; --layer) backward_block(layer);
+  for (InFlight& item : in_flight_) {
+    if (item.embedding) std::move(*item.embedding).backward(item.flow.front());
+  }
+  for (const Lane* lane : training_lanes_) lane->training->gradients->end_block(layers_);
+}
+
+Tensor Pass::InFlight::through(std::optional<Graph>& graph, const Tensor& input,
+                               const std::function<Tensor(const Tensor&)>& forward) const {
+  return trains() ? graph.emplace(input, forward).output() : forward(input);
+}
+
+Graph Pass::InFlight::record_block(int layer, const Tensors& input, const Lease& lease) const {
+  return Graph(input, [&](const Tensors& activations) {
+    return lane->model->decoder.block_forward(layer, activations, batch->context, lease.weights());
+  });
+}
+
+void Pass::offload_inputs() {
+  const int64_t hidden = context_.model.spec.hidden;
+  int64_t tokens = 0;
+  for (const InFlight& item : in_flight_) tokens += item.trains() ? item.batch->tokens.size() : 0;
+  if (tokens == 0) return;
+  Tensor rest = context_.offload_arena.take(layers_ * tokens * hidden, context_.compute);
+  for (InFlight& item : in_flight_) {
+    if (!item.trains()) continue;
+    const int64_t count = layers_ * item.batch->tokens.size() * hidden;
+    item.inputs = BlockInputs(rest.slice(0, 0, count).view({layers_, -1, hidden}));
+    rest = rest.slice(0, count);
+  }
+}
+
+std::vector<VocabularySlice> Pass::trained_head_slices() const {
+  std::vector<VocabularySlice> slices = context_.model.head;
+  std::erase_if(slices, [&](const VocabularySlice& slice) {
+    return std::ranges::none_of(training_lanes_,
+                                [&](const Lane* lane) { return changes_slice(*lane, slice); });
+  });
+  return slices;
+}
+
+std::vector<int> Pass::route() const {
+  std::vector<int> units;
+  units.reserve(2 * context_.model.units.size());
+  for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
+  for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
+  for (const VocabularySlice& slice : context_.model.head) units.push_back(slice.unit);
+  if (training_lanes_.empty()) return units;
+  for (const VocabularySlice& slice : trained_head_slices()) units.push_back(slice.unit);
+  for (int layer = layers_ - 1; layer >= 0; --layer) units.push_back(layer);
+  return units;
+}
+
+void Pass::embed() {
+  for (InFlight& item : in_flight_)
+    item.flow = {
+        at::empty({item.batch->tokens.size(), context_.model.spec.hidden}, context_.compute.options())};
+  for (const VocabularySlice& slice : context_.model.embedding) {
+    const Lease lease = context_.window.acquire(slice.unit);
+    const Tensor weight = lease.weights().weight(slice.weight).stored();
+    for (const InFlight& item : in_flight_)
+      item.batch->tokens.copy_rows(weight, slice.first_token, item.flow.front());
+    for (const Lane& lane : lanes_) {
+      if (std::optional<AdaptedEmbedding>& adapted = lane.model->adapter.embedding())
+        adapted->observe(weight, slice.first_token);
+    }
+  }
+  for (InFlight& item : in_flight_) {
+    const std::optional<AdaptedEmbedding>& adapted = item.lane->model->adapter.embedding();
+    if (!adapted) continue;
+    item.flow = {item.through(item.embedding, item.flow.front(), [&](const Tensor& rows) {
+      return adapted->forward(rows, item.batch->tokens.ids());
+    })};
+  }
+}
+
+void Pass::forward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  for (InFlight& item : in_flight_) {
+    if (item.trains() && !context_.memory.recompute) {
+      item.flow = item.graphs.emplace_back(item.record_block(layer, item.flow, lease)).outputs();
+      continue;
+    }
+    if (item.trains()) item.inputs.push(item.flow);
+    item.flow =
+        item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
+  }
+}
+
+void Pass::forward_head() {
+  for (InFlight& item : in_flight_) {
+    const MicroBatch& batch = *item.batch;
+    Tensor hidden = std::exchange(item.flow, {}).front().index_select(0, batch.head_positions);
+    if (const std::optional<AdaptedHead>& adapted = item.lane->model->adapter.head()) {
+      const Tensor keys =
+          item.trains() ? batch.context.token_keys.index_select(0, batch.head_positions) : Tensor();
+      hidden =
+          item.through(item.head_input, hidden, [&](const Tensor& x) { return adapted->input(x, keys); });
+    }
+    item.lane->head->add_input(std::move(hidden));
+  }
+  for (const VocabularySlice& slice : context_.model.head) {
+    const Lease lease = context_.window.acquire(slice.unit);
+    if (in_flight_.empty()) continue;
+    const Tensor frozen = lease.weights().weight(slice.weight).dense(context_.compute);
+    for (const Lane& lane : lanes_) {
+      if (lane.batches.empty()) continue;
+      lane.head->add_slice(
+          changes_slice(lane, slice) ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
+          slice.first_token);
+    }
+  }
+}
+
+void Pass::backward_head_slice(const VocabularySlice& slice) {
+  const Lease lease = context_.window.acquire(slice.unit);
+  for (const Lane* lane : training_lanes_) {
+    if (lane->batches.empty() || !changes_slice(*lane, slice)) continue;
+    Graph graph(lease.weights().weight(slice.weight).dense(context_.compute), [&](const Tensor& frozen) {
+      return lane->model->adapter.head()->slice(frozen, slice.first_token);
+    });
+    const Tensor weight = graph.output();
+    std::move(graph).backward(
+        lane->training->head->slice_gradient(weight, slice.first_token).to(weight.scalar_type()));
+  }
+}
+
+void Pass::backward_head_inputs() {
+  for (InFlight& item : in_flight_) {
+    Tensor gradient = item.lane->training->head->take_input_gradient(item.batch - item.lane->batches.data());
+    if (item.head_input) gradient = std::move(*item.head_input).backward(gradient);
+    item.flow = {gradient.new_zeros({item.batch->tokens.size(), gradient.size(1)})
+                     .index_copy_(0, item.batch->head_positions, gradient)};
+  }
+}
+
+void Pass::backward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layer);
+  for (InFlight& item : in_flight_) {
+    if (context_.memory.recompute) {
+      item.batch->context.recomputing = true;
+      item.graphs.push_back(item.record_block(layer, item.inputs.pop(), lease));
+    }
+    item.flow = std::move(item.graphs.back()).backward(item.flow);
+    item.graphs.pop_back();
+  }
+  for (const Lane* lane : training_lanes_) lane->training->gradients->end_block(layer);
+}
+
+}  // namespace peftrun

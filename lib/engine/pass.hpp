@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/block_inputs.hpp"
+#include "engine/lane.hpp"
+#include "engine/memory_plan.hpp"
+#include "model/weights/model_units.hpp"
+#include "shard/gather_window.hpp"
+
+namespace peftrun {
+
+// What a pass runs on. All must outlive it.
+struct PassContext {
+  const ModelUnits& model;
+  GatherWindow& window;
+  Compute compute;
+  MemoryPlan memory;
+  OffloadArena& offload_arena;
+};
+
+// The one walk over the units: forward, and back if a lane trains. Each unit is leased once each way, and
+// every micro-batch of every lane goes through it, so neither gradient accumulation nor a further lane adds a
+// gather. All ranks must run the same lanes; with no micro-batch a lane still takes part in every collective.
+class Pass {
+ public:
+  Pass(const PassContext& context, std::vector<Lane> lanes);
+
+  // Feeds each lane's HeadConsumer.
+  void forward();
+  // Adds to the gradients of each lane that trains. If one does, this must follow.
+  void backward();
+
+ private:
+  // A micro-batch on its way.
+  struct InFlight {
+    Lane* lane;
+    MicroBatch* batch;
+    Tensors flow;        // As Decoder::block_forward() takes them, and on the way back their gradients.
+    BlockInputs inputs;  // With recomputation,
+    std::vector<Graph> graphs;       // or else each block's graph.
+    std::optional<Graph> embedding;  // These two exist where the adapter changes the embedding, or lm_head.
+    std::optional<Graph> head_input;
+
+    bool trains() const { return lane->training.has_value(); }
+    // Applies `forward`, and keeps its graph if the lane trains.
+    Tensor through(std::optional<Graph>& graph, const Tensor& input,
+                   const std::function<Tensor(const Tensor&)>& forward) const;
+    Graph record_block(int layer, const Tensors& input, const Lease& lease) const;
+  };
+
+  void offload_inputs();
+  std::vector<VocabularySlice> trained_head_slices() const;
+  std::vector<int> route() const;
+  void embed();
+  void forward_block(int layer);
+  void forward_head();
+  void backward_head_slice(const VocabularySlice& slice);
+  void backward_head_inputs();
+  void backward_block(int layer);
+
+  PassContext context_;
+  int layers_;
+  std::vector<Lane> lanes_;
+  std::vector<Lane*> training_lanes_;
+  std::vector<InFlight> in_flight_;  // Lane after lane.
+};
+
+}  // namespace peftrun

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/engine.hpp"
+#include "engine/sharded_model.hpp"
+
+namespace peftrun {
+
+// The length at which an example's attention takes as many operations as its linear layers, for
+// assign_to_ranks().
+int64_t attention_span(const ModelSpec& spec);
+
+// Whether a pair's prompt is computed once. `router_weight` is the coefficient of the routers' auxiliary
+// loss.
+bool can_share_prompts(const ModelSpec& spec, double router_weight);
+
+struct TrainingStep {
+  GradientShards& gradients;  // They get the gradient of loss_scale times the loss.
+  uint64_t dropout_key = 0;
+  double loss_scale = 1;
+  double router_weight = 0;
+};
+
+// Assigns examples to the ranks, packs them into micro-batches, and runs as many passes as the busiest rank
+// needs.
+class ShardedEngine final : public Engine {
+ public:
+  // Without a step it evaluates: forward only, and with dropout off. The model must outlive it.
+  explicit ShardedEngine(ShardedModel& model, std::optional<TrainingStep> step = std::nullopt);
+
+  void run(const Request& request, const LossFunction& loss) override;
+  void all_reduce(const Tensor& values) override { model_.everyone().all_reduce(values).wait(); }
+  at::Device device() const override { return context_.compute.device; }
+  bool has_reference() const override { return model_.reference() != nullptr; }
+
+  // Of the last run, before its coefficient. Unset where that is 0.
+  std::optional<double> router_aux_loss() const { return router_aux_loss_; }
+
+ private:
+  double router_weight() const { return step_ ? step_->router_weight : 0; }
+  // This rank's micro-batches, by pass.
+  std::vector<MicroBatches> plan_passes(const Request& request) const;
+  // Returns the routers' loss, summed over the tokens, if it is wanted. `tokens` are those of the whole
+  // request.
+  Tensor run_pass(const Request& request, const std::vector<PackedBatch>& batches, double tokens,
+                  const LossFunction& loss);
+
+  ShardedModel& model_;
+  PassContext context_;
+  std::optional<TrainingStep> step_;
+  std::optional<double> router_aux_loss_;
+};
+
+}  // namespace peftrun

@@ -1,0 +1,131 @@
+#include "job/job.hpp"
+
+#include "comm/placement/cores.hpp"
+#include "comm/placement/placement.hpp"
+#include "config/sections/distributed.hpp"
+#include "config/sections/model.hpp"
+#include "config/sections/tokenizer.hpp"
+#include "job/chat_checks.hpp"
+#include "job/job_check.hpp"
+#include "job/requests.hpp"
+#include "planner/memory_choice.hpp"
+
+namespace peftrun {
+namespace {
+
+Group shard_group(const Config& config, const World& world) {
+  if (config.distributed->shard_over.kind == ShardOver::Kind::kNode) return Group::of_host(world);
+  return Group::of_run(world, shard_group_size(config, world.size(), world.size()));
+}
+
+Job place_job(const Config& config, World& world) {
+  const DistributedConfig& distributed = *config.distributed;
+  return {.config = config,
+          .placement = {
+              .compute = place_rank(world, distributed.device, config.model->dtype, distributed.kernels),
+              .shard_group = world.phase("check", [&] { return shard_group(config, world); }),
+              .timeout_seconds = distributed.timeout_seconds}};
+}
+
+// For reading a job's small files, which takes no GPU.
+Job job_on_cpu(const Config& config, World& world) {
+  return {.config = config,
+          .placement = {.compute = place_rank(world, DeviceChoice::kCpu, Precision::kFloat32,
+                                              config.distributed->kernels),
+                        .shard_group = Group::of_all(world)}};
+}
+
+void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check, const std::string& template_date,
+                     World& world) {
+  const std::vector<fs::path> folders = files.fetch_tokenizer(*job.config.tokenizer);
+  const std::string today = world.from_root(template_date.empty() ? todays_date() : template_date);
+  world.phase("check", [&] { check.read_tokenizer(folders, today); });
+}
+
+void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& world) {
+  const fs::path weights_folder = files.fetch_weights();
+  world.phase("check", [&] { check.assemble(weights_folder); });
+  for (const auto& [what, mine] : job.inputs.fingerprints) world.check_same(what, mine);
+}
+
+}  // namespace
+
+Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
+  const int threads = claim_cores(world);
+  Job job = place_job(request.config, world);
+  JobFiles files(job.config, request.adapter, world, request.commit);
+  JobCheck check(job, files, request.purpose);
+  // The small files come first, so that a mistake shows before a long download.
+  world.phase("check", [&] { check.read_configs(); });
+  check_tokenizer(job, files, check, request.template_date, world);
+  check.read_data(world, threads);
+  job.shape = world.phase("check", [&] { return check.shape(/*has_data=*/true); });
+  if (memory == MemoryCheck::kNow) fit_to_machine(job, world);
+  check_weights(job, files, check, world);
+  return job;
+}
+
+void fit_to_machine(Job& job, World& world) {
+  const Machine machine = Machine::of_job(job.placement.compute, job.placement.shard_group, world);
+  job.placement.memory = world.phase("check", [&] {
+    const MemorySettings settings = memory_settings(job.config);
+    const MemoryChoice choice = MemoryChoice::make(job.shape, settings, machine);
+    require_fit(choice, job.shape, settings, machine);
+    return choice.plan;
+  });
+}
+
+Job prepare_job(JobRequest request, World& world) {
+  // The node with the network is seldom the one with the GPUs, and neither cache depends on them.
+  DistributedConfig& distributed = *request.config.distributed;
+  distributed.device = DeviceChoice::kCpu;
+  distributed.shard_over = {};
+  distributed.offload = Offload::kAuto;
+  Job job = check_job(request, world, MemoryCheck::kSkip);
+  if (job.data.is_cached) return job;
+  throw AgreedFailure(ExitCode::kFailed,
+                      "the files are downloaded, but the tokens could not be cached; set PEFTRUN_CACHE to a "
+                      "folder that can be written and has room");
+}
+
+ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world) {
+  claim_cores(world);
+  Job job = place_job(config, world);
+  JobCheck check(job, files, Purpose::kEvaluate);
+  world.phase("check", [&] { check.read_configs(); });
+  check_tokenizer(job, files, check, "", world);
+  world.phase("check", [&] { check.read_other_input(read_input); });
+  check_weights(job, files, check, world);
+  return {std::move(job), *check.take_tokenizer()};
+}
+
+JobData check_data(const JobRequest& request, World& world) {
+  const int threads = claim_cores(world);
+  Job job = job_on_cpu(request.config, world);
+  job.config.distributed->offload = Offload::kAuto;
+  JobFiles files(job.config, request.adapter, world);
+  JobCheck check(job, files, request.purpose);
+  world.phase("check", [&] { check.read_configs(); });
+  check_tokenizer(job, files, check, request.template_date, world);
+  check.read_data(world, threads);
+  return {std::move(job.data), check.take_tokenizer()};
+}
+
+JobOutline outline_job(const JobRequest& request, World& world) {
+  const int threads = claim_cores(world);
+  Job job = job_on_cpu(request.config, world);
+  JobFiles files(job.config, request.adapter, world);
+  JobCheck check(job, files, request.purpose);
+  world.phase("check", [&] { check.read_configs(); });
+  std::optional<std::string> problem;
+  try {
+    check_tokenizer(job, files, check, request.template_date, world);
+    check.read_data(world, threads);
+  } catch (const AgreedFailure& failure) {
+    problem = failure.what();
+  }
+  JobShape shape = world.phase("check", [&] { return check.shape(/*has_data=*/!problem); });
+  return {std::move(job.config), std::move(shape), std::move(job.data), std::move(problem)};
+}
+
+}  // namespace peftrun

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "config/config.hpp"
+#include "data/load.hpp"
+#include "engine/model_setup.hpp"
+#include "job/job_inputs.hpp"
+#include "planner/job_shape.hpp"
+#include "text/tokenizer/tokenizer.hpp"
+
+namespace peftrun {
+
+class JobFiles;
+
+struct JobRequest {
+  Config config;
+  Purpose purpose = Purpose::kTrain;
+  std::optional<std::string> adapter;  // The stored one to train further or to evaluate.
+  // These two are empty unless an earlier launch of the run has fixed them.
+  std::string commit;  // Of a base on the hub.
+  std::string template_date;
+};
+
+// Everything that can be known, and refused, before the weights load. Each later stage takes the parts that
+// it uses.
+struct Job {
+  Config config;  // An adapter in model.path has been moved to model.base_adapters.
+  Placement placement;
+  ModelSetup model;
+  Datasets data;
+  JobShape shape;
+  JobInputs inputs;
+};
+
+// Whether the job is fitted to this machine's memory, or refused, before its weights are downloaded.
+enum class MemoryCheck { kNow, kSkip };
+
+// The check phase: finds or downloads the files, and reads all but the weights. All ranks must call each
+// function here.
+Job check_job(const JobRequest& request, World& world, MemoryCheck memory = MemoryCheck::kNow);
+
+// For a job that skipped it, and is to run here after all.
+void fit_to_machine(Job& job, World& world);
+
+// Leaves the files and the tokens in their caches, for a machine with no network. It takes no GPU.
+Job prepare_job(JobRequest request, World& world);
+
+struct JobData {
+  Datasets data;
+  std::optional<Tokenizer> tokenizer;
+};
+
+// The check phase as far as the data. It needs neither the base's weights nor a GPU.
+JobData check_data(const JobRequest& request, World& world);
+
+struct ModelJob {
+  Job job;
+  Tokenizer tokenizer;
+};
+
+using ReadInput = std::function<void(const TextTools&, const ModelSpec&)>;
+
+// The check phase of a job that only runs the config's model, with its frozen adapters, and has no data.
+// `read_input` runs in a phase, before the weights are fetched.
+ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world);
+
+struct JobOutline {
+  Config config;  // As in Job.
+  JobShape shape;
+  Datasets data;
+  std::optional<std::string>
+      data_problem;  // If set, `data` is empty and the shape has examples of full length.
+};
+
+// As check_data(), for a plan. It goes on without the data if that or the tokenizer cannot be had.
+JobOutline outline_job(const JobRequest& request, World& world);
+
+}  // namespace peftrun

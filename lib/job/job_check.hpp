@@ -1,0 +1,50 @@
+#pragma once
+
+#include "job/input_adapters.hpp"
+#include "job/job.hpp"
+#include "job/job_files.hpp"
+#include "text/chat/chat_template.hpp"
+#include "text/tokenizer/tokenizer_edits.hpp"
+
+namespace peftrun {
+
+// The checks of a job, in the order of the files that they need. They fill in the job, which must outlive
+// this, as must the files. All but read_data() are local work, for a phase.
+class JobCheck {
+ public:
+  JobCheck(Job& job, const JobFiles& files, Purpose purpose);
+
+  void read_configs();
+  void read_tokenizer(const std::vector<fs::path>& folders, const std::string& today);
+  // All ranks must call it, outside a phase: they share the work.
+  void read_data(World& world, int threads);
+  // For a job that trains nothing, and so has no embeddings for new tokens.
+  void read_other_input(const ReadInput& read_input) const;
+  // Without the weights' files, so that a job which cannot fit is refused before they are downloaded.
+  JobShape shape(bool has_data) const;
+  void assemble(const fs::path& weights_folder);
+
+  std::optional<Tokenizer> take_tokenizer();
+
+ private:
+  TextTools text_tools() const;
+  bool builds_on_chat() const;
+  AdapterSpec bind(const InputAdapter& adapter) const;
+  void prepare_reference();
+  void announce_result() const;
+  std::string config_fingerprint() const;
+
+  Job& job_;
+  const JobFiles& files_;
+  bool trains_;
+  const ObjectiveKind& objective_;
+  bool templates_pairs_ = false;
+  ModelSpec spec_;
+  ModelSpec resized_;  // With the vocabulary that the adapters and new tokens give it.
+  InputAdapters adapters_;
+  std::optional<EditedTokenizer> edited_;
+  std::optional<ChatTemplate> chat_;
+  std::vector<int64_t> new_ids_;
+};
+
+}  // namespace peftrun

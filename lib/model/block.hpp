@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "model/sublayer.hpp"
+
+namespace peftrun {
+
+// Where a block has norms, by their paths within it. An empty name is a norm that it lacks.
+struct BlockLayout {
+  std::string_view pre_mixer_norm = "input_layernorm";
+  std::string_view post_mixer_norm;
+  std::string_view pre_ffn_norm = "post_attention_layernorm";
+  std::string_view post_ffn_norm;
+  bool parallel_residual = false;  // Both halves read the block's input.
+};
+
+// A decoder block: a mixer and a feed-forward, each behind a norm and on a residual.
+class Block {
+ public:
+  template <typename Half>
+  using Make = std::function<std::shared_ptr<const Half>(BlockParameters&)>;
+
+  Block(BlockParameters parameters, int64_t hidden, const BlockLayout& layout, const Make<Mixer>& make_mixer,
+        const Make<FeedForward>& make_ffn);
+
+  const BlockParameters& parameters() const { return parameters_; }
+  Modules modules() const;  // In the order of a forward pass.
+  const Mixer& mixer() const { return *mixer_; }
+  Flops flops() const;
+  Block with_bias(std::string_view key) const;
+
+  // The output is their sum, which the caller can fuse with a norm.
+  struct Output {
+    Tensor update;
+    Tensor residual;
+  };
+  // hidden: [tokens, hidden]. `output` says whether anything will read the update's values.
+  Output forward(const Tensor& hidden, const BlockCall& call, LinearOutput output) const;
+  void count_memory(MemoryLedger& ledger) const;
+
+ private:
+  using Handle = BlockParameters::Handle;
+  std::optional<Handle> optional_norm(std::string_view name);
+
+  BlockParameters parameters_;
+  int64_t hidden_;
+  bool parallel_residual_;
+  // Constructing these declares the parameters, in this order.
+  Handle pre_mixer_norm_;
+  std::shared_ptr<const Mixer> mixer_;
+  std::optional<Handle> post_mixer_norm_;
+  Handle pre_ffn_norm_;
+  std::shared_ptr<const FeedForward> ffn_;
+  std::optional<Handle> post_ffn_norm_;
+};
+
+}  // namespace peftrun

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+
+#include "model/cost/cost.hpp"
+#include "model/module.hpp"
+#include "ops/attention/attention.hpp"
+
+namespace peftrun {
+
+// The planner's account of one block. A sublayer replays its forward pass on it, with sizes in place of
+// tensors, and the ledger knows what each op saves and what adapters add. `scripts/benchmark memory` compares
+// the result with real runs.
+class MemoryLedger {
+ public:
+  virtual ~MemoryLedger() = default;
+
+  // [tokens, width] in the compute type.
+  virtual Cost matrix(int64_t width) const = 0;
+
+  // From here on it is kept for the backward pass,
+  virtual void save(const Cost& cost) = 0;
+  // or by the block's own forward pass.
+  virtual void hold(const Cost& cost) = 0;
+  // A moment at which `live` exists beside all that is kept, on the way forward or back.
+  virtual void forward(const Cost& live) = 0;
+  virtual void backward(const Cost& live) = 0;
+
+  // Of an input that is saved already.
+  virtual void norm(const Module& module, const Cost& size) = 0;
+
+  // `live` is what exists on the way forward beside all that is held, x included. Returns the output's size.
+  virtual Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) = 0;
+  // The same for one projection of all experts, with `k` rows for each token.
+  virtual Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live) = 0;
+
+  struct Attended {
+    Cost output;
+    bool is_saved;
+  };
+  virtual Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) = 0;
+
+  // Where nothing else keeps the input.
+  void norm_of_new(const Module& module, const Cost& size) {
+    save(size);
+    norm(module, size);
+  }
+};
+
+}  // namespace peftrun

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "model/sublayer.hpp"
+#include "ops/activation.hpp"
+
+namespace peftrun {
+
+struct MlpConfig {
+  int64_t hidden = 0;
+  int64_t width = 0;
+  Activation activation = Activation::kSilu;
+  bool gated = true;
+
+  LayerNames in{"mlp.gate_proj", "mlp.up_proj"};
+  std::string out = "mlp.down_proj";
+  Bias bias;
+
+  std::vector<int64_t> in_widths() const { return std::vector(gated ? 2 : 1, width); }
+  int64_t weights() const { return hidden * width * (gated ? 3 : 2); }
+};
+
+class Mlp final : public FeedForward {
+ public:
+  Mlp(BlockParameters& parameters, MlpConfig config);
+
+  Tensor forward(const Tensor& x, const BlockCall& call, LinearOutput output) const override;
+  Flops flops() const override { return {Flops::kPerFrozenWeight * config_.weights()}; }
+  void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
+
+ private:
+  MlpConfig config_;
+  BlockParameters::Handle in_;
+  BlockParameters::Handle out_;
+};
+
+// From `wide` to `inner`, between an MLP's two matmuls.
+void count_activation(const Cost& wide, const Cost& inner, MemoryLedger& ledger);
+
+}  // namespace peftrun

@@ -1,0 +1,48 @@
+#include "model/module.hpp"
+
+#include "model/model_spec.hpp"
+
+namespace peftrun {
+namespace {
+
+std::string in_decoder(const ModelSpec& spec, std::string_view name) {
+  return fmt::format("{}{}", spec.family->names.prefix, name);
+}
+
+}  // namespace
+
+Module Module::embedding(const ModelSpec& spec) {
+  return {in_decoder(spec, spec.family->names.embedding), Kind::kEmbedding, spec.layers, spec.vocabulary,
+          spec.hidden};
+}
+
+Module Module::head(const ModelSpec& spec) {
+  return {kHeadPath, Kind::kHead, spec.layers, spec.hidden, spec.vocabulary};
+}
+
+Module Module::final_norm(const ModelSpec& spec) {
+  return spec.norms.module(in_decoder(spec, spec.family->names.final_norm), spec.layers - 1, spec.hidden);
+}
+
+std::optional<Module> Module::positions(const ModelSpec& spec) {
+  if (spec.family->names.positions.empty()) return std::nullopt;
+  return Module{in_decoder(spec, spec.family->names.positions), Kind::kPositions, 0, spec.max_positions,
+                spec.hidden};
+}
+
+std::vector<int64_t> Module::weight_shape() const {
+  if (kind == Kind::kNorm) return {out};
+  return kind == Kind::kEmbedding || kind == Kind::kPositions ? std::vector{in, out} : std::vector{out, in};
+}
+
+Module NormStyle::module(std::string path, int64_t layer, int64_t width) const {
+  return {.path = std::move(path),
+          .kind = Module::Kind::kNorm,
+          .layer = layer,
+          .in = width,
+          .out = width,
+          .has_bias = is_layer_norm,
+          .weight_offset = weight_offset};
+}
+
+}  // namespace peftrun

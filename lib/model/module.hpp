@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace peftrun {
+
+struct ModelSpec;
+
+constexpr const char* kHeadPath = "lm_head";
+
+// A module that holds parameters, under the path that transformers and PEFT use. The unit's layout, the
+// checkpoint's names, the adapter's targets, the merge and the memory plan all follow from these.
+struct Module {
+  enum class Kind { kLinear, kNorm, kEmbedding, kHead, kPositions };  // A kLinear lies in a block.
+  enum class Part { kOther, kMixer, kMlp, kRouter, kExpert };         // Of a kLinear.
+
+  std::string path;  // "model.layers.3.self_attn.q_proj"
+  Kind kind = Kind::kLinear;
+  // Learned positions count to the first block, the final norm to the last, and the embedding and lm_head to
+  // one after it.
+  int64_t layer = 0;
+  int64_t in = 0;  // The embedding's is the vocabulary.
+  int64_t out = 0;
+  bool has_bias = false;
+  std::string_view bias_key;  // The key of config.json that switches the bias, if there is one.
+  Part part = Part::kOther;
+  float weight_offset = 0;    // A norm multiplies by its weight plus this.
+  bool keep_float32 = false;  // Stored in float32, it is not narrowed to the compute type.
+
+  static Module embedding(const ModelSpec& spec);
+  static Module head(const ModelSpec& spec);
+  static Module final_norm(const ModelSpec& spec);
+  static std::optional<Module> positions(const ModelSpec& spec);
+
+  // The embedding or lm_head.
+  bool spans_vocabulary() const { return kind == Kind::kEmbedding || kind == Kind::kHead; }
+  // All linear layers but routers: those that are quantized, and that all-linear names.
+  bool is_projection() const { return kind == Kind::kLinear && part != Part::kRouter; }
+  bool can_have_bias() const { return has_bias || !bias_key.empty(); }
+  std::string weight() const { return path + ".weight"; }
+  std::string bias() const { return path + ".bias"; }
+  std::vector<int64_t> weight_shape() const;
+};
+
+using Modules = std::vector<Module>;
+
+// The norms of a model.
+struct NormStyle {
+  bool is_layer_norm = false;  // With a bias, in place of RMSNorm.
+  float epsilon = 0;
+  float weight_offset = 0;
+
+  Module module(std::string path, int64_t layer, int64_t width) const;
+};
+
+}  // namespace peftrun

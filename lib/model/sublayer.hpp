@@ -1,0 +1,75 @@
+#pragma once
+
+#include "model/batch_context.hpp"
+#include "model/block_parameters.hpp"
+#include "model/cost/memory_ledger.hpp"
+#include "ops/autograd.hpp"
+#include "ops/linear.hpp"
+#include "ops/norm.hpp"
+
+namespace peftrun {
+
+// A group of BlockParameters as the ops take it, with its adapters attached.
+struct AttachedGroup {
+  std::vector<LinearLayer> linears;
+  NormLayer norm;
+};
+
+// One block's run over one micro-batch.
+struct BlockCall {
+  using Handle = BlockParameters::Handle;
+
+  const std::vector<AttachedGroup>& groups;  // By handle.
+  const BatchContext& batch;
+  const WeightSource& weights;
+  const Compute& compute;
+  // What blocks hand on beside the hidden states, such as keys and values that later ones share. A sublayer
+  // may read them and add to them.
+  Tensors& shared;
+
+  Tensor linear(Handle layers, const Tensor& x, LinearOutput output = LinearOutput::kRead) const {
+    return peftrun::linear(x, groups[layers.index].linears, batch.token_keys, weights, compute, output);
+  }
+  Normalized norm(Handle layer, const Tensor& x, const Tensor& residual = {}) const {
+    return peftrun::norm(x, residual, groups[layer.index].norm, weights, compute);
+  }
+};
+
+// Of a forward and a backward pass together.
+struct Flops {
+  static constexpr int64_t kPerFrozenWeight = 4;
+
+  int64_t per_token = 0;
+  int64_t per_token_pair = 0;  // For each two tokens of one sequence.
+};
+
+// What the two halves of a block have in common. They are immutable, and know nothing of ranks or adapters.
+class Sublayer {
+ public:
+  virtual ~Sublayer() = default;
+
+  // For load balancing, and for the size of the embedding's slices.
+  virtual Flops flops() const = 0;
+  // Tells the planner what forward() and its backward pass allocate, op by op.
+  virtual void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const = 0;
+};
+
+// Moves information between the tokens of a sequence: attention, or a recurrence.
+class Mixer : public Sublayer {
+ public:
+  // x and the result: [tokens, hidden].
+  virtual Tensor forward(const Tensor& x, const BlockCall& call) const = 0;
+
+  virtual std::unique_ptr<Cache> new_cache() const = 0;
+  // About what the cache of a sequence of this length holds.
+  virtual int64_t cache_elements(int64_t tokens) const = 0;
+};
+
+// Works on each token by itself: an MLP, or experts.
+class FeedForward : public Sublayer {
+ public:
+  // x and the result: [tokens, hidden]. `output` says whether anything will read the result's values.
+  virtual Tensor forward(const Tensor& x, const BlockCall& call, LinearOutput output) const = 0;
+};
+
+}  // namespace peftrun

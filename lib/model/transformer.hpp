@@ -1,0 +1,76 @@
+#pragma once
+
+#include <set>
+
+#include "model/ffn/mixture_of_experts.hpp"
+#include "model/mixers/attention.hpp"
+#include "model/model_spec.hpp"
+
+namespace peftrun {
+
+// transformers' values for the keys that a family's config.json may leave out. Those that are unset here are
+// required, or follow from the others.
+struct TransformerDefaults {
+  std::optional<int64_t> vocabulary;
+  std::optional<int64_t> hidden;
+  std::optional<int64_t> intermediate;
+  std::optional<int64_t> layers;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> kv_heads;
+  std::optional<int64_t> head_size;
+  std::optional<int64_t> max_positions;
+  double norm_epsilon = 1e-6;
+  std::string activation = "silu";
+  bool gated_mlp =
+      true;  // Otherwise the intermediate size may be left out, and is four times the hidden size.
+  bool tied_head = false;
+};
+
+// How the family spells them.
+struct TransformerKeys {
+  std::string hidden = "hidden_size";
+  std::string intermediate = "intermediate_size";
+  std::string layers = "num_hidden_layers";
+  std::string heads = "num_attention_heads";
+  std::string max_positions = "max_position_embeddings";
+  std::string norm_epsilon = "rms_norm_eps";
+  std::string activation = "hidden_act";
+};
+
+// A model of attention and MLPs or experts, while a family reads it. It starts as Llama, with the sizes in
+// config.json; the family sets the fields in which it differs, and calls build(). Errors are InputError.
+class Transformer {
+ public:
+  // The config must outlive it.
+  Transformer(const Family& family, const JsonFields& config, const TransformerDefaults& defaults,
+              const TransformerKeys& keys = {});
+
+  ModelSpec spec;  // Without blocks and ropes.
+  BlockLayout layout;
+  AttentionConfig attention;
+  MlpConfig mlp;
+  RopeDefaults rope;
+  std::vector<bool> is_sliding;  // By layer: whether attention.rule.window applies. At first it does in all.
+  std::optional<ExpertsConfig> experts;
+  std::set<int64_t> dense_layers;  // That have the MLP in place of the experts.
+
+  // A null counts as false, as in Python.
+  bool read_flag(const std::string& key, bool fallback) const;
+  void read_attention_bias(bool fallback);
+  void read_sliding_window(std::optional<int64_t> fallback);
+  // Where there are `layer_types`, they replace is_sliding.
+  void read_layer_types();
+  // They start with the MLP's width and activation.
+  ExpertsConfig& read_experts(const std::string& count_key, int64_t default_count, int64_t default_top_k);
+
+  // `adjust` may change each layer's attention.
+  ModelSpec build(const std::function<void(int64_t layer, AttentionConfig&)>& adjust = {}) const;
+
+ private:
+  const JsonFields& config_;
+};
+
+// For a key that transformers knows by two names: `usual`, unless the config has only `other`.
+std::string spelling_in(const JsonFields& config, const std::string& usual, const std::string& other);
+
+}  // namespace peftrun

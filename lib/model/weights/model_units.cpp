@@ -1,0 +1,64 @@
+#include "model/weights/model_units.hpp"
+
+#include <algorithm>
+
+#include "core/units.hpp"
+
+namespace peftrun {
+namespace {
+
+// A slice in 16 bits is about as large as a block in 4, so neither makes the gather buffers larger.
+int64_t slice_rows(const ModelSpec& spec) {
+  constexpr int64_t kMostSlices = 64;
+  constexpr int64_t kRowMultiple = 64;  // Keeps a GEMM's leading dimension aligned.
+  constexpr int64_t kMostRows = 16384;  // A slice's logits are held whole.
+  const int64_t active_weights = spec.block(0).flops().per_token / Flops::kPerFrozenWeight;
+  const int64_t like_a_block = std::min(kMostRows, active_weights / 4 / spec.hidden);
+  return round_up(std::max(like_a_block, ceil_div(spec.vocabulary, kMostSlices)), kRowMultiple);
+}
+
+std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& name,
+                                        const LazyTensor& matrix) {
+  std::vector<VocabularySlice> slices;
+  const int64_t rows = slice_rows(model.spec);
+  for (int64_t first = 0; first < matrix.rows(); first += rows) {
+    const int64_t count = std::min(rows, matrix.rows() - first);
+    slices.push_back({static_cast<int>(model.units.size()), name, first, count});
+    model.units.push_back({{name, matrix, first, count}});
+  }
+  return slices;
+}
+
+}  // namespace
+
+ModelUnits ModelUnits::divide(const PretrainedWeights& checkpoint) {
+  ModelUnits model{.spec = checkpoint.spec, .units = std::vector<Unit>(checkpoint.spec.layers)};
+  for (const Module& module : all_modules(model.spec)) {
+    for (const std::string& name : {module.weight(), module.bias()}) {
+      const auto found = checkpoint.tensors.find(name);
+      if (found == checkpoint.tensors.end()) continue;
+      const LazyTensor& tensor = found->second;
+      if (module.spans_vocabulary()) {
+        (module.kind == Module::Kind::kHead ? model.head : model.embedding) = add_slices(model, name, tensor);
+      } else {
+        const auto quantized = checkpoint.quantized.find(name);
+        model.units[module.layer].push_back(
+            {name, tensor, 0, tensor.rows(), checkpoint.quantizable.contains(name),
+             quantized == checkpoint.quantized.end() ? std::nullopt : std::optional(quantized->second),
+             module.keep_float32});
+      }
+    }
+  }
+  if (model.spec.tied_head) model.head = model.embedding;
+  return model;
+}
+
+int64_t ModelUnits::parameters() const {
+  int64_t count = 0;
+  for (const Unit& unit : units) {
+    for (const WeightRows& rows : unit) count += rows.count * rows.tensor.columns();
+  }
+  return count;
+}
+
+}  // namespace peftrun

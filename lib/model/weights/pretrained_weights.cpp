@@ -1,0 +1,202 @@
+#include "model/weights/pretrained_weights.hpp"
+
+#include <algorithm>
+
+#include "core/console/log.hpp"
+#include "formats/weight_files.hpp"
+#include "model/weights/expert_paths.hpp"
+#include "model/weights/stored_names.hpp"
+
+namespace peftrun {
+namespace {
+
+constexpr const char* kByConfig = "according to config.json; use the config that belongs to these weights";
+
+// Takes tensors out of the files, so that what is left at the end has no place in the model.
+class TensorMatcher {
+ public:
+  TensorMatcher(const fs::path& folder, const ModelSpec& spec)
+      : folder_(folder),
+        stored_(open_model_weights(folder)),
+        model_{.spec = spec, .fingerprint = fingerprint(stored_)} {}
+
+  PretrainedWeights run() && {
+    const ModelSpec& spec = model_.spec;
+    restore_prefix();
+    for (const auto& block : spec.blocks) split_fused_experts(*block);
+    for (const Module& module : all_modules(spec)) {
+      if (module.spans_vocabulary() && spec.tied_head) continue;
+      const std::string path = stored_path(module);
+      model_.tensors[module.weight()] = take_weight(module, path);
+      if (module.has_bias)
+        model_.tensors[module.bias()] = LazyTensor::from(take(path + ".bias", {module.out}));
+      if (module.is_projection() && !spec.quantized) model_.quantizable.insert(module.weight());
+    }
+    if (spec.tied_head) take_tied_embeddings();
+    take_the_rest();
+    return std::move(model_);
+  }
+
+ private:
+  // AutoModel saves the decoder alone, without the first part of its names. torch.compile and
+  // DistributedDataParallel put one more before all names.
+  void restore_prefix() {
+    for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
+      if (std::ranges::all_of(stored_, [&](const auto& entry) { return entry.first.starts_with(wrapper); }))
+        rename([&](const std::string& name) { return name.substr(wrapper.size()); });
+    }
+    const std::string embedding = Module::embedding(model_.spec).weight();
+    const std::string prefix = embedding.substr(0, embedding.find('.') + 1);
+    if (stored_.contains(embedding) || !stored_.contains(embedding.substr(prefix.size()))) return;
+    is_decoder_alone_ = true;
+    const std::vector<std::string> heads = stored_paths(model_.spec, kHeadPath);
+    rename([&](const std::string& name) {
+      const bool is_head =
+          std::ranges::any_of(heads, [&](const auto& head) { return name.starts_with(head); });
+      return is_head || name.starts_with(prefix) || is_in_other_part(model_.spec, name) ? name
+                                                                                        : prefix + name;
+    });
+  }
+
+  // Two tensors that would get one name stay as they are, and so are found to have no place.
+  void rename(const std::function<std::string(const std::string&)>& new_name) {
+    StoredTensors renamed;
+    for (const auto& [name, tensor] : stored_) {
+      const std::string wanted = new_name(name);
+      renamed.emplace(stored_.contains(wanted) ? name : wanted, tensor);
+    }
+    stored_ = std::move(renamed);
+  }
+
+  std::string stored_path(const Module& module) const {
+    for (const std::string& path : stored_paths(model_.spec, module.path)) {
+      if (stored_.contains(path + ".weight")) return path;
+    }
+    return saved_path(model_.spec, module.path);
+  }
+
+  StoredTensor take(const std::string& name, at::IntArrayRef shape) {
+    const auto found = stored_.extract(name);
+    if (found.empty() && is_decoder_alone_ && name == saved_path(model_.spec, kHeadPath) + ".weight") {
+      throw InputError(
+          "{}: it has no head, since it was saved through AutoModel and config.json does not tie the head to "
+          "the embedding; save it from AutoModelForCausalLM",
+          folder_.string());
+    }
+    if (found.empty()) {
+      throw InputError(
+          "{}: its weights lack tensor '{}', which config.json calls for; download the model again, or use "
+          "the config that belongs to these weights",
+          folder_.string(), name);
+    }
+    found.mapped().expect_floats(shape, kByConfig);
+    return found.mapped();
+  }
+
+  LazyTensor take_weight(const Module& module, const std::string& path) {
+    const std::vector<int64_t> shape = module.weight_shape();
+    if (const auto quantized = take_quantized(path + ".weight")) {
+      const LazyTensor& values = quantized->values;
+      if (values.shape != shape)
+        throw InputError("{} has shape {}, but should have {} {}", values.origin, format_shape(values.shape),
+                         format_shape(shape), kByConfig);
+      model_.quantized[module.weight()] = *quantized;
+      return values;
+    }
+    const bool is_transposed = model_.spec.family->transposed && module.kind == Module::Kind::kLinear;
+    return LazyTensor::from(is_transposed ? take(path + ".weight", {module.in, module.out}).transposed()
+                                          : take(path + ".weight", shape));
+  }
+
+  // [experts, 2 * width, hidden], gate rows first, and [experts, hidden, width] become a tensor for each
+  // module.
+  void split_fused_experts(const Block& block) {
+    std::map<std::string, Modules> by_fused_name;
+    for (const Module& module : block.modules()) {
+      if (module.part == Module::Part::kExpert)
+        by_fused_name[fused_parameter(module.path).value()].push_back(module);
+    }
+    for (const auto& [name, modules] : by_fused_name) {
+      if (!stored_.contains(name)) continue;
+      const int64_t per_expert = std::ssize(modules) / model_.spec.experts;
+      const int64_t rows = modules.front().out;
+      const StoredTensor fused = take(name, {model_.spec.experts, per_expert * rows, modules.front().in});
+      for (int64_t i = 0; i < std::ssize(modules); ++i)
+        stored_[modules[i].weight()] = fused.entry(i / per_expert).rows(i % per_expert * rows, rows);
+    }
+  }
+
+  std::optional<StoredQuantized> take_quantized(const std::string& name) {
+    return model_.spec.quantized ? model_.spec.quantized->importer->take(stored_, name) : std::nullopt;
+  }
+
+  // Tied embeddings may be stored under either name, or under both. As in transformers, two that differ are
+  // not tied.
+  void take_tied_embeddings() {
+    const Module embedding = Module::embedding(model_.spec);
+    const Module head = Module::head(model_.spec);
+    const auto is_stored = [&](const Module& module) {
+      return stored_.contains(stored_path(module) + ".weight");
+    };
+    const bool has_only_head = is_stored(head) && !is_stored(embedding);
+    const LazyTensor& values = model_.tensors[embedding.weight()] =
+        take_weight(embedding, stored_path(has_only_head ? head : embedding));
+    if (!is_stored(head)) return;
+    const LazyTensor twin = take_weight(head, stored_path(head));
+    if (twin.has_same_values(values)) return;
+    log::warn(
+        "{}: config.json ties the head to the embedding, but their stored values differ; using each as "
+        "stored",
+        folder_.string());
+    model_.spec.tied_head = false;
+    model_.tensors[head.weight()] = twin;
+  }
+
+  void take_the_rest() {
+    // Old checkpoints store what the config also gives: frequencies, and causal masks.
+    std::erase_if(stored_, [](const auto& entry) {
+      return std::ranges::any_of(
+          std::array{"rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias"},
+          [&](const char* ending) { return entry.first.ends_with(ending); });
+    });
+    for (const auto& [name, tensor] : StoredTensors(stored_)) {
+      if (!is_in_other_part(model_.spec, name)) continue;
+      if (const auto quantized = take_quantized(name)) {
+        model_.quantized[name] = *quantized;
+        model_.other_parts[name] = quantized->values;
+      }
+    }
+    for (const auto& [name, tensor] : stored_) {
+      if (!is_in_other_part(model_.spec, name) || tensor.shape.empty() || tensor.bytes == 0) {
+        throw InputError(
+            "{}: tensor '{}' has no place in the model that config.json describes; use the config that "
+            "belongs to these weights, or remove the tensor",
+            tensor.file->path().string(), name);
+      }
+      tensor.expect_floats(tensor.shape, "");
+      model_.other_parts[name] = LazyTensor::from(tensor);
+    }
+  }
+
+  fs::path folder_;
+  StoredTensors stored_;
+  PretrainedWeights model_;
+  bool is_decoder_alone_ = false;
+};
+
+}  // namespace
+
+PretrainedWeights PretrainedWeights::open(const fs::path& folder, const ModelSpec& spec) {
+  return TensorMatcher(folder, spec).run();
+}
+
+std::string PretrainedWeights::weight_name(const Module& module) const {
+  return module.spans_vocabulary() && spec.tied_head ? Module::embedding(spec).weight() : module.weight();
+}
+
+Tensor PretrainedWeights::read_bias(const Module& module) const {
+  const auto found = tensors.find(module.bias());
+  return found == tensors.end() ? Tensor() : found->second.read().to(at::kFloat);
+}
+
+}  // namespace peftrun

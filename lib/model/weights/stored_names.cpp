@@ -1,0 +1,35 @@
+#include "model/weights/stored_names.hpp"
+
+#include <algorithm>
+
+namespace peftrun {
+namespace {
+
+std::string respelled(std::string path, const Respelling& respelling) {
+  const size_t at = path.find(respelling.ours);
+  return at == std::string::npos ? path : path.replace(at, respelling.ours.size(), respelling.theirs);
+}
+
+}  // namespace
+
+bool is_in_other_part(const ModelSpec& spec, const std::string& path) {
+  return std::ranges::any_of(spec.family->names.other_parts,
+                             [&](std::string_view part) { return path.find(part) != std::string::npos; });
+}
+
+std::string saved_path(const ModelSpec& spec, const std::string& path) {
+  std::string saved = path;
+  for (const Respelling& respelling : spec.family->names.respellings) {
+    if (respelling.is_written) saved = respelled(saved, respelling);
+  }
+  return saved;
+}
+
+std::vector<std::string> stored_paths(const ModelSpec& spec, const std::string& path) {
+  std::vector<std::string> paths{path};
+  for (const Respelling& respelling : spec.family->names.respellings)
+    paths.push_back(respelled(path, respelling));
+  return paths;
+}
+
+}  // namespace peftrun

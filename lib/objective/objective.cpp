@@ -1,0 +1,25 @@
+#include "objective/objective.hpp"
+
+#include <numeric>
+
+#include "objective/objectives/registry.hpp"
+
+namespace peftrun {
+
+const ObjectiveKind& objective_kind(std::string_view name) {
+  static const std::map<std::string_view, ObjectiveKind> table = [] {
+    std::map<std::string_view, ObjectiveKind> all;
+    for (const auto& [own_name, declare] : objectives::kRegistry)
+      (all[own_name] = declare()).info = &objective_info(own_name);
+    return all;
+  }();
+  return table.at(name);
+}
+
+std::vector<int64_t> every_example(const Dataset& dataset) {
+  std::vector<int64_t> examples(dataset.size());
+  std::iota(examples.begin(), examples.end(), 0);
+  return examples;
+}
+
+}  // namespace peftrun

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "config/objectives.hpp"
+#include "config/section.hpp"
+#include "engine/engine.hpp"
+#include "objective/scores.hpp"
+
+namespace peftrun {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+// A loss over the examples of one data set. Every rank makes one, and the same calls.
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  // Runs the examples through the engine, which backpropagates if it is training. All ranks get the same
+  // result.
+  virtual Scores compute(Engine& engine, std::span<const int64_t> examples) = 0;
+
+  // For when the reference model cannot be loaded beside the policy: `reference` runs it in the policy's
+  // place, and compute() must then do without it.
+  virtual void precompute_reference(Engine& /*reference*/, std::span<const int64_t> /*examples*/) {}
+
+  // What a checkpoint keeps of it: host tensors, the same on all ranks. Resuming writes into them.
+  virtual NamedTensors state() const { return {}; }
+};
+
+// What the check phase and the planner must know of an objective.
+struct Needs {
+  ExampleKind examples = ExampleKind::kSequence;
+  bool reference = false;  // A frozen copy of the model at the run's start. Dropout is then off.
+};
+
+// objectives/NAME.cpp returns it from NAME(), beside config/objectives/NAME.cpp; docs/extending.md shows how.
+struct ObjectiveKind {
+  const ObjectiveInfo* info = nullptr;  // Found by that name.
+  bool needs_reference = false;
+  double initial_loss_scale = 16384;  // In float16.
+
+  // The data set must outlive the result.
+  std::unique_ptr<Objective> (*make)(const ObjectiveSections& sections, const Dataset& dataset) = nullptr;
+  // What people judge a result by beside its loss, the most telling first. There is at least one.
+  std::vector<Figure> (*figures)(const Scores& scores) = nullptr;
+  // Its metrics under TRL's names, for TensorBoard. Null if it has none.
+  Metrics (*tracked)(const Scores& scores) = nullptr;
+
+  Needs needs() const { return {info->examples, needs_reference}; }
+  // "pairs" or "examples".
+  const char* examples_noun() const { return info->examples == ExampleKind::kPair ? "pairs" : "examples"; }
+};
+
+// `name` is a valid train.objective.
+const ObjectiveKind& objective_kind(std::string_view name);
+
+// The indices of the whole data set.
+std::vector<int64_t> every_example(const Dataset& dataset);
+
+}  // namespace peftrun

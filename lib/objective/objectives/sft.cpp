@@ -1,0 +1,42 @@
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+
+#include "objective/objective.hpp"
+
+namespace peftrun::objectives {
+namespace {
+
+// Cross-entropy, as the mean over all labels of the examples together.
+class Sft final : public Objective {
+ public:
+  explicit Sft(const Dataset& dataset) : dataset_(dataset) {}
+
+  Scores compute(Engine& engine, std::span<const int64_t> examples) override {
+    const auto labels = static_cast<double>(count_tokens(dataset_, examples).labels);
+    const Tensor sum = at::zeros({1}, at::TensorOptions(engine.device()).dtype(at::kDouble));
+    engine.run({.dataset = dataset_, .examples = examples, .normalizer = labels},
+               [&](const MicroBatchOutput& output) {
+                 sum.sub_(output.log_probs.sum(at::kDouble));
+                 return output.log_probs.new_full(output.log_probs.sizes(), -1);
+               });
+    engine.all_reduce(sum);
+    return {sum.item<double>() / labels};
+  }
+
+ private:
+  const Dataset& dataset_;
+};
+
+}  // namespace
+
+ObjectiveKind sft() {
+  return {
+      .make = [](const ObjectiveSections&, const Dataset& dataset) -> std::unique_ptr<Objective> {
+        return std::make_unique<Sft>(dataset);
+      },
+      .figures =
+          [](const Scores& scores) { return std::vector<Figure>{{"perplexity", std::exp(scores.loss), 2}}; }};
+}
+
+}  // namespace peftrun::objectives

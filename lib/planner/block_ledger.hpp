@@ -1,0 +1,45 @@
+#pragma once
+
+#include "planner/arithmetic.hpp"
+#include "planner/job_shape.hpp"
+#include "planner/memory_settings.hpp"
+
+namespace peftrun {
+
+// Follows Decoder::block_forward() and its backward pass. The block's input and its output's gradient are the
+// pass's, so they are left out.
+class BlockLedger final : private MemoryLedger {
+ public:
+  BlockLedger(const JobShape& job, int64_t layer, const MemorySettings& settings, const Machine& machine,
+              bool shares_prompts);
+
+  Cost saved;
+  Peak unrecorded;
+  Peak recorded;
+  AttentionShape attention_shape;
+
+ private:
+  Cost matrix(int64_t width) const override { return kToken * real(width) * math_.element; }
+  void save(const Cost& cost) override { saved += cost; }
+  void hold(const Cost& cost) override { locals_ += cost; }
+  void forward(const Cost& live) override;
+  void backward(const Cost& live) override;
+  void norm(const Module& module, const Cost& size) override;
+  Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) override;
+  Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live) override;
+  Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
+
+  // With `k` rows for each token. No one GEMM has more rows than there are tokens.
+  Cost count_linear(const Modules& layers, double k, const Cost& live, bool is_input_saved);
+
+  const JobShape& job_;
+  Arithmetic math_;
+  at::ScalarType dtype_;
+  UnitLayout layout_;
+  bool drops_;
+  bool shares_prompts_;
+  Cost hidden_;
+  Cost locals_;  // What the block's forward pass itself holds by now.
+};
+
+}  // namespace peftrun

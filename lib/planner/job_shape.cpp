@@ -1,0 +1,82 @@
+#include "planner/job_shape.hpp"
+
+#include "core/json_fields.hpp"
+
+namespace peftrun {
+namespace {
+
+// Without a word on it, transformers takes a checkpoint for float32.
+at::ScalarType stored_dtype(const fs::path& folder) {
+  const JsonFields config = JsonFields::read(folder / "config.json");
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.is_text(key) && config.text(key)->ends_with("float16")) return at::kBFloat16;
+  }
+  return at::kFloat;
+}
+
+}  // namespace
+
+const LazyChange& JobShape::change(const Module& module) const {
+  static const LazyChange none;
+  const auto found = adapter.changes.find(module.path);
+  return found == adapter.changes.end() ? none : found->second;
+}
+
+ModuleTerms ModuleTerms::of(const JobShape& job, const Module& module) {
+  const auto rank_of = [](const LazyChange& change) {
+    return change.has(Role::kA) ? static_cast<double>(change.at(Role::kA).rows()) : 0;
+  };
+  const LazyChange& trained = job.change(module);
+  ModuleTerms terms{.rank = rank_of(trained),
+                    .dora = trained.has(Role::kMagnitude),
+                    .ssf = trained.has(Role::kScale),
+                    .saved = trained.has(Role::kSaved)};
+  if (terms.saved) return terms;  // The frozen ones are in its starting values.
+  for (const LazyChange& change : job.frozen.terms(module)) {
+    ++terms.frozen_count;
+    terms.frozen_rank += rank_of(change);
+    terms.frozen_dora |= change.has(Role::kMagnitude);
+    terms.frozen_scale |= change.has(Role::kMagnitude) || change.has(Role::kScale);
+  }
+  return terms;
+}
+
+PretrainedWeights outline_checkpoint(const fs::path& folder, const ModelSpec& spec) {
+  const at::ScalarType dtype = stored_dtype(folder);
+  PretrainedWeights outline{.spec = spec};
+  for (const Module& module : all_modules(spec)) {
+    outline.tensors[outline.weight_name(module)] = LazyTensor::filled(module.weight_shape(), 0, dtype);
+    if (module.has_bias) outline.tensors[module.bias()] = LazyTensor::filled({module.out}, 0, dtype);
+    if (module.is_projection()) outline.quantizable.insert(module.weight());
+  }
+  return outline;
+}
+
+void outline_token_rows(AdapterSpec& adapter, int64_t tokens, const ModelSpec& spec) {
+  if (tokens == 0) return;
+  for (const Module& module : {Module::embedding(spec), Module::head(spec)}) {
+    LazyChange& change = adapter.changes[module.path];
+    if (!change.has(Role::kSaved))
+      change.tensors[Role::kRows] = LazyTensor::filled({std::ssize(change.row_ids) + tokens, spec.hidden}, 0);
+  }
+}
+
+int64_t count_parameters(const AdapterSpec& adapter, const std::string& path) {
+  const auto found = adapter.changes.find(path);
+  if (found == adapter.changes.end()) return 0;
+  int64_t count = 0;
+  for (const auto& [role, tensor] : found->second.tensors) {
+    const bool is_the_embeddings =
+        path == kHeadPath && adapter.tied_embeddings && (role == Role::kSaved || role == Role::kRows);
+    if (role != Role::kBase && !is_the_embeddings) count += c10::multiply_integers(tensor.shape);
+  }
+  return count;
+}
+
+int64_t count_parameters(const AdapterSpec& adapter) {
+  int64_t count = 0;
+  for (const auto& [path, change] : adapter.changes) count += count_parameters(adapter, path);
+  return count;
+}
+
+}  // namespace peftrun

@@ -1,0 +1,229 @@
+#include "planner/memory_choice.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <ranges>
+#include <utility>
+
+#include "core/console/log.hpp"
+#include "core/strings.hpp"
+#include "core/units.hpp"
+
+namespace peftrun {
+namespace {
+
+// Shares of the memory. Beyond the first, `auto` gives up speed to save more. Up to the second, it spends a
+// GPU's memory on speed.
+constexpr double kSafe = 0.9;
+constexpr double kSpareOfGpu = 0.85;
+constexpr int64_t kUnknownHostsBytesPerRank = 64 * kGiB;
+
+// Below the first, GEMMs slow down more than offloading would cost.
+constexpr int64_t kEfficientTokens = 1024;
+constexpr int64_t kFewestTokens = 128;
+constexpr int64_t kMostMicroBatches = 4096;
+constexpr int64_t kEvalPassTokens = 65536;  // Enough to hide any gather.
+
+double share_of(double bytes, std::optional<int64_t> limit) {
+  return limit ? bytes / static_cast<double>(*limit) : 0;
+}
+
+double fullness_of(const Footprint& need, const Machine& machine) {
+  return std::max(share_of(need.total(), machine.rank_bytes), share_of(need.host, machine.host_bytes));
+}
+
+// How far a plan may grow for the sake of speed. A host also serves other programs, so only half of what the
+// lean plan leaves of it is spare.
+class SpareMemory {
+ public:
+  SpareMemory(const Footprint& lean, const Machine& machine) : rank_bytes_(machine.rank_bytes) {
+    const int64_t host_bytes =
+        machine.host_bytes.value_or(machine.ranks_per_host * kUnknownHostsBytesPerRank);
+    host_limit_ = lean.host + std::max(0.0, kSafe * static_cast<double>(host_bytes) - lean.host) / 2;
+  }
+
+  bool holds(const Footprint& need) const {
+    return share_of(need.total(), rank_bytes_) <= kSpareOfGpu && need.host <= host_limit_;
+  }
+
+ private:
+  std::optional<int64_t> rank_bytes_;
+  double host_limit_ = 0;
+};
+
+// With recomputation unless the config turns it off, from the fastest to the leanest.
+std::vector<MemoryPlan> lean_plans(const MemorySettings& settings, const Machine& machine) {
+  MemoryPlan first = settings.plan(machine.has_gpus);
+  first.micro_batches_per_training_pass = first.micro_batches_per_eval_pass = 1;
+  std::vector<std::pair<bool, bool>> offloads{{first.offload_weights, first.offload_inputs}};
+  if (settings.offload == Offload::kAuto && machine.has_gpus)
+    offloads.insert(offloads.end(), {{false, true}, {true, false}, {true, true}});
+  std::vector<MemoryPlan> plans;
+  for (const int64_t fewest : {kEfficientTokens, kFewestTokens}) {
+    for (const auto& [weights, inputs] : offloads) {
+      if (inputs && !first.recompute) continue;
+      MemoryPlan plan = first;
+      plan.offload_weights = weights;
+      plan.offload_inputs = inputs;
+      do {
+        plans.push_back(plan);
+        plan.micro_batch_tokens /= 2;
+      } while (!settings.micro_batch_tokens && plan.micro_batch_tokens >= fewest);
+    }
+  }
+  return plans;
+}
+
+// Each pass gathers the base and reduces the gradients, so where either moves bytes, passes take the spare
+// memory.
+MemoryPlan with_wide_passes(MemoryPlan plan, const MemoryModel& model, const SpareMemory& spare) {
+  const Machine& machine = model.machine();
+  if (machine.ranks == 1 && !plan.offload_weights) return plan;
+  const auto widen = [&](int64_t& count, int64_t most) {
+    const auto counts = std::views::iota(int64_t{2}, std::max<int64_t>(2, most + 1));
+    const auto too_many = std::ranges::partition_point(counts, [&](int64_t tried) {
+      count = tried;
+      return spare.holds(model.footprint_when_full(plan));
+    });
+    count = 1 + static_cast<int64_t>(too_many - counts.begin());
+  };
+  widen(plan.micro_batches_per_training_pass, kMostMicroBatches);
+  widen(plan.micro_batches_per_eval_pass, kEvalPassTokens / plan.micro_batch_tokens);
+  return plan;
+}
+
+// Recomputation is dropped where the graphs fit in the spare memory, and that adds no pass to a step.
+std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& plans,
+                                                const MemoryModel& model, const SpareMemory& spare) {
+  const Machine& machine = model.machine();
+  for (MemoryPlan plan : plans) {
+    if (plan.offload_inputs || plan.offload_weights != plans.front().offload_weights) break;
+    if (plan.micro_batch_tokens < std::min(kEfficientTokens, plans.front().micro_batch_tokens)) break;
+    plan.recompute = false;
+    if (!spare.holds(model.footprint(plan))) continue;
+    plan = with_wide_passes(plan, model, spare);
+    const bool moves_bytes = machine.ranks > 1 || plan.offload_weights;
+    if (!moves_bytes || model.traffic(plan).passes <= 1) return plan;
+  }
+  return std::nullopt;
+}
+
+MemoryPlan choose(const MemorySettings& settings, const MemoryModel& model, bool trains) {
+  const std::vector<MemoryPlan> plans = lean_plans(settings, model.machine());
+  const auto risk = [&](const MemoryPlan& plan) {
+    return std::max(kSafe, fullness_of(model.footprint(plan), model.machine()));
+  };
+  const auto safe = std::ranges::find(plans, kSafe, risk);
+  const MemoryPlan lean = safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
+  const SpareMemory spare(model.footprint(lean), model.machine());
+  // The reference kernels also save every dequantized weight.
+  if (trains && !settings.gradient_checkpointing && settings.kernels == KernelChoice::kFast) {
+    if (const std::optional<MemoryPlan> plan = without_recomputation(plans, model, spare)) return *plan;
+  }
+  return with_wide_passes(lean, model, spare);
+}
+
+}  // namespace
+
+MemoryChoice MemoryChoice::make(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
+  const MemoryModel model(job, settings, machine);
+  MemoryPlan plan = choose(settings, model, job.trains);
+  plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
+  const Footprint footprint = model.footprint(plan);
+  return {plan, footprint, model.traffic(plan), fullness_of(footprint, machine)};
+}
+
+bool MemoryChoice::is_tight() const { return fits() && fullness > kSafe; }
+
+std::vector<std::string> ways_to_fit(const JobShape& job, const MemorySettings& settings,
+                                     const Machine& machine) {
+  std::vector<std::string> ways;
+  using Edit = std::function<void(JobShape&, MemorySettings&, Machine&)>;
+  const auto helps = [&](const std::string& way, const Edit& edit) {
+    JobShape other_job = job;
+    MemorySettings other_settings = settings;
+    Machine other_machine = machine;
+    edit(other_job, other_settings, other_machine);
+    const bool fits = MemoryChoice::make(other_job, other_settings, other_machine).fits();
+    if (fits) ways.push_back(way);
+    return fits;
+  };
+  const auto try_setting = [&](const char* setting, const std::function<void(MemorySettings&)>& edit) {
+    helps(fmt::format("set {}", setting), [&](JobShape&, MemorySettings& other, Machine&) { edit(other); });
+  };
+  if (machine.held_bytes > 0) {
+    helps("end the other programs on the GPU, which nvidia-smi lists",
+          [](JobShape&, MemorySettings&, Machine& other) {
+            *other.rank_bytes += std::exchange(other.held_bytes, 0);
+          });
+  }
+  try_setting("train.gradient_checkpointing=true",
+              [](MemorySettings& other) { other.gradient_checkpointing = true; });
+  try_setting("train.micro_batch_tokens=auto",
+              [](MemorySettings& other) { other.micro_batch_tokens.reset(); });
+  try_setting("distributed.offload=auto", [](MemorySettings& other) { other.offload = Offload::kAuto; });
+  try_setting("distributed.kernels=fast", [](MemorySettings& other) { other.kernels = KernelChoice::kFast; });
+  helps("set distributed.shard_over=all",
+        [](JobShape&, MemorySettings&, Machine& other) { other.shard_ranks = other.ranks; });
+  if (!job.model.spec.quantized && settings.quantization != Quantization::kNf4)
+    try_setting("model.quantization=nf4",
+                [](MemorySettings& other) { other.quantization = Quantization::kNf4; });
+  if (machine.has_gpus && machine.dtype == at::kFloat)
+    helps("set model.dtype=bfloat16",
+          [](JobShape&, MemorySettings&, Machine& other) { other.dtype = at::kBFloat16; });
+
+  const int64_t sides = job.needs.examples == ExampleKind::kPair ? 2 : 1;
+  const auto longest = static_cast<uint64_t>(std::max(job.data.train.longest, job.data.eval.longest) / sides);
+  for (auto length = static_cast<int64_t>(std::bit_ceil(longest) / 2); length >= kFewestTokens; length /= 2) {
+    const Edit cut = [&](JobShape& other, MemorySettings&, Machine&) {
+      other.data = job.data.cut_to(length, sides);
+    };
+    if (helps(fmt::format("set data.max_length={}", length), cut)) break;
+  }
+
+  constexpr int kMostTimes = 16;
+  for (int times = 2; times <= kMostTimes; times *= 2) {
+    const int ranks = times * machine.ranks;
+    const Edit spread = [&](JobShape&, MemorySettings&, Machine& other) {
+      other.shard_ranks = other.ranks = ranks;
+    };
+    const char* sharding = settings.shards_over_all ? "" : ", sharding over all";
+    if (helps(fmt::format("use {} ranks, {} to a host{}", ranks, machine.ranks_per_host, sharding), spread))
+      break;
+  }
+  return ways;
+}
+
+std::string describe_held_memory(const Machine& machine) {
+  if (machine.held_bytes == 0) return {};
+  return fmt::format(" free (other programs hold the rest of its {})",
+                     format_bytes(machine.rank_bytes.value_or(0) + machine.held_bytes));
+}
+
+std::string describe_need(const Footprint& footprint, const Machine& machine) {
+  if (share_of(footprint.total(), machine.rank_bytes) > share_of(footprint.host, machine.host_bytes)) {
+    return fmt::format("a rank needs about {}, and {} has {}{}", format_bytes(whole_bytes(footprint.total())),
+                       machine.has_gpus ? "its GPU" : "it", format_bytes(machine.rank_bytes.value_or(0)),
+                       describe_held_memory(machine));
+  }
+  return fmt::format("a host needs about {} for its {} rank{}, and has {}",
+                     format_bytes(whole_bytes(footprint.host)), machine.ranks_per_host,
+                     machine.ranks_per_host == 1 ? "" : "s", format_bytes(machine.host_bytes.value_or(0)));
+}
+
+void require_fit(const MemoryChoice& choice, const JobShape& job, const MemorySettings& settings,
+                 const Machine& machine) {
+  const std::string need = describe_need(choice.footprint, machine);
+  if (choice.is_tight()) log::warn("memory is tight: {}", need);
+  if (choice.fits() && !choice.is_tight()) log::info("{}", need);
+  if (choice.fits()) return;
+  const std::vector<std::string> ways = ways_to_fit(job, settings, machine);
+  const bool lacks_host = share_of(choice.footprint.host, machine.host_bytes) >= choice.fullness;
+  throw InputError(
+      "the job does not fit: {}; {}. `peftrun plan` shows the parts; to try anyway, set {} to a larger size",
+      need, ways.empty() ? kGeneralAdvice : join(ways, ", or "),
+      lacks_host ? "PEFTRUN_HOST_MEMORY" : "PEFTRUN_MEMORY");
+}
+
+}  // namespace peftrun

@@ -1,0 +1,306 @@
+#include "planner/memory_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "core/units.hpp"
+#include "device/gpu.hpp"
+#include "device/host_arena.hpp"
+#include "engine/sharded_engine.hpp"
+#include "kernels/cpu/matmul.hpp"
+#include "shard/unit_layout.hpp"
+
+namespace peftrun {
+namespace {
+
+// The program, its libraries and their buffers. These were measured, and rounded up.
+constexpr double kCpuRuntime = 165 * kMiB;
+constexpr double kParquetReader = 24 * kMiB;
+constexpr double kCudaLibraries = 225 * kMiB;  // Which a CUDA build loads on CPU ranks too.
+constexpr double kMpiRuntime = 5 * kMiB;
+constexpr double kTokenizerGrowth = 20;  // Times its files' size, while they are parsed and edited.
+// These are allowances: oneDNN's generated code, CUDA's context and cuBLAS, NCCL's buffers, and a module's
+// names and handles in all the maps that list it.
+constexpr double kOneDnnRuntime = 32 * kMiB;
+constexpr double kGpuRuntime = 1024 * kMiB;
+constexpr double kNcclRuntime = 512 * kMiB;
+constexpr double kGpuHostRuntime = 1536 * kMiB;
+constexpr double kModuleBytes = 12288;
+constexpr double kMallocKeepsBytes = 16 * kMiB;  // See keep_freed_memory().
+
+// What LibTorch's expandable segments hold beyond the tensors, as recorded on the emulator and rounded up:
+// cuBLAS's workspace and part-filled pages, and holes as shares of the tensors that are kept and that come
+// and go.
+constexpr double kGpuPages = 128 * kMiB;
+constexpr double kHolesAmongKept = 0.08;
+constexpr double kHolesAmongWorking = 0.4;
+constexpr double kHolesOfPlainSegments = 4;  // Times those.
+
+constexpr int kMostMergeThreads = 8;
+
+BatchSize size_of(const ExampleShape& example, bool shares_prompts) {
+  const int64_t places = example.lengths.tokens();
+  return {real(places - (shares_prompts ? example.shared : 0)), real(places), real(example.labels),
+          example.lengths.second > 0 ? 2.0 : 1.0};
+}
+
+// With nothing known of it but its places: none is shared, and each is a label.
+BatchSize worst_size(double places) { return {places, places, places, places / 2}; }
+
+bool shares_prompts(const JobShape& job, double router_weight) {
+  return job.needs.examples == ExampleKind::kPair && can_share_prompts(job.model.spec, router_weight);
+}
+
+}  // namespace
+
+int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, 0x1p62)); }
+
+MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, const Machine& machine)
+    : job_(job),
+      machine_(machine),
+      adapters_(AdapterCosts::of(job, settings, machine)),
+      training_{job.data.train, shares_prompts(job, settings.router_weight)},
+      eval_{job.data.eval, shares_prompts(job, 0)},
+      has_reference_(job.trains && job.needs.reference),
+      balances_routers_(settings.router_weight > 0),
+      merges_(job.trains && settings.merges),
+      descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
+                    job.data.held_bytes + adapters_.embeddings +
+                    (machine.has_parquet_reader ? kParquetReader : 0)) {
+  training_.costs = TokenCosts::of(job, settings, machine, training_.shares_prompts);
+  eval_.costs = eval_.shares_prompts == training_.shares_prompts
+                    ? training_.costs
+                    : TokenCosts::of(job, settings, machine, eval_.shares_prompts);
+  const ModelUnits& model = job.model;
+  std::vector<double> shards;
+  shards.reserve(model.units.size());
+  for (const Unit& unit : model.units) {
+    const UnitLayout layout = UnitLayout::of(unit, settings.storage(machine.dtype));
+    shards.push_back(real(layout.shard_bytes(machine.shard_ranks)));
+  }
+  shards_ = std::reduce(shards.begin(), shards.end());
+  largest_unit_ = std::ranges::max(shards) * machine.shard_ranks;
+  route_ = 2 * std::reduce(shards.begin(), shards.begin() + model.spec.layers);
+  for (const VocabularySlice& slice : model.embedding) route_ += shards[slice.unit];
+  const auto head = job.adapter.changes.find(kHeadPath);
+  const bool trains_head = head != job.adapter.changes.end() && !head->second.has_only(Role::kRows);
+  for (const VocabularySlice& slice : model.head) route_ += shards[slice.unit] * (trains_head ? 2 : 1);
+}
+
+MemoryModel::Load MemoryModel::load(const Phase& phase, int64_t micro_batch_tokens,
+                                    int64_t batches_per_pass) const {
+  const auto [found, is_new] = phase.steps.try_emplace(micro_batch_tokens);
+  const int64_t span = attention_span(job_.model.spec);
+  for (size_t step = 0; is_new && step < phase.work.steps.size(); ++step) {
+    const std::vector<ExampleShape>& examples = phase.work.steps[step];
+    std::vector<SequenceLengths> lengths(examples.size());
+    std::ranges::transform(examples, lengths.begin(), &ExampleShape::lengths);
+    // Further ranks would get nothing.
+    const int ranks = static_cast<int>(std::min<int64_t>(machine_.ranks, std::ssize(examples)));
+    Phase::Assigned& assigned = found->second.emplace_back();
+    for (const MicroBatches& batches : assign_to_ranks(lengths, ranks, micro_batch_tokens, span)) {
+      assigned.emplace_back();
+      for (const Slots& slots : batches) {
+        BatchSize& size = assigned.back().emplace_back();
+        for (const int64_t slot : slots) size = size + size_of(examples[slot], phase.shares_prompts);
+      }
+    }
+  }
+
+  Load most;
+  for (const Phase::Assigned& assigned : found->second) {
+    const int64_t busiest =
+        std::ssize(*std::ranges::max_element(assigned, {}, &std::vector<BatchSize>::size));
+    const int64_t passes = ceil_div(busiest, batches_per_pass);
+    most.passes = std::max(most.passes, passes);
+    most.batches_per_pass = std::max(most.batches_per_pass, ceil_div(busiest, passes));
+    for (const std::vector<BatchSize>& batches : assigned) {
+      std::vector<BatchSize> sums(passes);
+      for (int64_t i = 0; i < std::ssize(batches); ++i) {
+        most.batch.cover(batches[i]);
+        sums[i % passes] = sums[i % passes] + batches[i];
+      }
+      for (const BatchSize& sum : sums) most.pass.cover(sum);
+      most.step.cover(std::reduce(sums.begin(), sums.end()));
+    }
+  }
+  return most;
+}
+
+// For the steps that were not assigned here, the engine holds a pass to these places. One of their
+// micro-batches may be full, and of the examples that share the least and have the most labels.
+MemoryModel::Load MemoryModel::training_load(const MemoryPlan& plan) const {
+  Load most = load(training_, plan.micro_batch_tokens, plan.micro_batches_per_training_pass);
+  if (training_.work.is_whole) return most;
+  const double places =
+      std::max(real(training_.work.longest), std::min(real(plan.micro_batch_tokens), most.step.places));
+  most.batch = most.batch * (places / most.batch.places);
+  for (const std::vector<ExampleShape>& step : training_.work.steps) {
+    for (const ExampleShape& example : step) {
+      const BatchSize size = size_of(example, training_.shares_prompts);
+      most.batch.cover(
+          {.tokens = places * size.tokens / size.places, .labels = places * size.labels / size.places});
+    }
+  }
+  most.pass.cover(most.batch);
+  return most;
+}
+
+int64_t MemoryModel::tokens_per_training_pass(const MemoryPlan& plan) const {
+  return training_.work.is_whole ? std::numeric_limits<int64_t>::max()
+                                 : std::llround(training_load(plan).pass.places);
+}
+
+MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load) const {
+  if (!job_.trains) return {};
+  const TokenCosts& costs = training_.costs;
+  const auto& [batch, pass, step, batches, passes] = load;
+  const double layers = real(job_.model.spec.layers);
+  const double hidden = costs.hidden.at(pass);
+  // Each block's input, and the hidden states or their gradient. A graph also keeps the last output.
+  Held held{.kept = (layers + 1) * hidden};
+  if (!plan.recompute) held.kept += hidden + costs.graphs.at(pass) + costs.graphs.fixed * real(batches - 1);
+  if (plan.offload_inputs && machine_.has_gpus) {
+    held.offloaded = layers * hidden;
+    held.kept = 2 * hidden;
+  }
+  if (plan.offload_inputs) held.kept += costs.hidden.at(machine_.has_gpus ? batch : pass);  // In both places.
+  held.kept += (costs.context + costs.embedding).at(pass);
+  if (balances_routers_) held.kept += kFloat * pass.places * batch.sequences;
+
+  // The reference model goes forward beside the policy, and is gone before the way back.
+  const double twin = has_reference_ ? 1 : 0;
+  const double without_graph = has_reference_ || plan.recompute ? costs.forward.at(batch) : 0;
+  held.working =
+      std::max({(plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
+                twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
+                (costs.trained_head + costs.scored_head * twin).at(pass) + costs.training_head.at(batch)});
+  return held;
+}
+
+MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
+  const Workload& work = eval_.work;
+  if (work.tokens == 0) return {};
+  Load most = load(eval_, plan.micro_batch_tokens, plan.micro_batches_per_eval_pass);
+  if (!work.is_whole) {
+    most.batch = worst_size(real(std::max(work.longest, std::min(plan.micro_batch_tokens, work.tokens))));
+    most.pass =
+        worst_size(std::min(most.batch.places * real(plan.micro_batches_per_eval_pass), real(work.tokens)));
+  }
+  const TokenCosts& costs = eval_.costs;
+  const double lanes = has_reference_ ? 2 : 1;
+  const double hidden = lanes * costs.hidden.at(most.pass);
+  // The head's inputs take the place of the hidden states, a micro-batch at a time.
+  const double at_the_head = std::max(0.0, lanes * costs.scored_head.at(most.pass) - hidden) +
+                             std::max(costs.hidden.at(most.batch) * 3, costs.scoring_head.at(most.batch));
+  return {.kept = hidden + costs.context.at(most.pass),
+          .working = std::max(costs.forward.at(most.batch), at_the_head)};
+}
+
+// What a CPU rank holds outside its arena.
+double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
+  // A thread has a matmul's panels, ours and BLAS's. While it attends over one head of one sequence, it has
+  // four copies of the keys or values, and two bands of scores.
+  constexpr double kPanels = kMiB;
+  constexpr int64_t kBandQueries = 48;
+  const AttentionShape& attention = training_.costs.widest_attention;
+  const double length = real(std::max(training_.work.longest, eval_.work.longest));
+  const double attending = std::min(machine_.threads * length,
+                                    real(attention.heads) * std::max(length, real(plan.micro_batch_tokens)));
+  const double threads =
+      machine_.threads * kPanels + attending * kFloat * real(4 * attention.head_size + 2 * kBandQueries);
+  const bool uses_one_dnn =
+      machine_.dtype != at::kFloat &&
+      kernels::cpu_multiplies_narrow(machine_.dtype == at::kHalf ? kernels::Type::kFloat16
+                                                                 : kernels::Type::kBFloat16);
+  return kCpuRuntime + (built_with_cuda() ? kCudaLibraries : 0) + (uses_one_dnn ? kOneDnnRuntime : 0) +
+         (machine_.ranks > 1 ? kMpiRuntime : 0) + threads + descriptions_;
+}
+
+Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const {
+  const bool on_gpu = machine_.has_gpus;
+  const double ranks = machine_.ranks;
+  const double trains = job_.trains ? 1 : 0;
+  const bool offloads_base = plan.offload_weights && on_gpu;
+  const AdapterCosts& adapters = adapters_;
+  const Held& peak = step.kept + step.working >= evaluation.kept + evaluation.working ? step : evaluation;
+  Footprint sum{
+      .base = offloads_base ? 0 : shards_,
+      .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
+      .adapter = adapters.trained + adapters.reference + adapters.narrowed + adapters.frozen,
+      // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
+      .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
+      .activations = peak.kept};
+  const double lasting = sum.base + sum.gather_buffers + sum.adapter + sum.optimizer;
+
+  // Each other phase uses the room of a step's activations, and of what does not exist then.
+  const double loading = sum.base +
+                         largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
+                         adapters.loading - lasting;
+  const double attaching = adapters.attaching - sum.optimizer;
+  const double block = trains * std::max(adapters.largest_block, adapters.vocabulary_block);
+  // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
+  // the new parameters are sent from copies.
+  const double updating = std::max(2 * block, ranks > 1 ? trains * adapters.trained / ranks : 0);
+  // Among more than two CPU ranks, Open MPI reduces through buffers of its own, of up to twice the operand.
+  // Two blocks are in flight at once, or one and the embeddings. malloc may keep some of that afterwards.
+  const double reducing = !on_gpu && ranks > 2 ? 2 * (trains * adapters.largest_block + block) : 0;
+  const double kept_by_malloc = std::min(reducing, kMallocKeepsBytes);
+  const double stepping = std::max(peak.kept + peak.working, updating) + reducing;
+  const double on_any_rank = std::max({stepping, loading, attaching});
+  // The first rank collects both moments, and from a GPU the parameters too, once for each file.
+  const double collected =
+      trains * (2 * adapters.trained + (on_gpu ? 2 * adapters.trained + adapters.reference : 0));
+  const double saving =
+      collected + adapters.combined + std::max(adapters.writing, on_gpu ? 0 : adapters.combining);
+  // These two come before the weights load, and after they are gone.
+  const double merging = merges_ ? std::min(machine_.threads, kMostMergeThreads) * adapters.merging : 0;
+  const double unloaded = std::max(kTokenizerGrowth * real(job_.tokenizer_bytes), merging);
+
+  if (on_gpu) {
+    const double transient = std::max(on_any_rank, adapters.combining);
+    sum.working = transient - peak.kept;
+    // Loading and the update come when nothing is kept, and take few, large tensors.
+    const double holes = (kHolesAmongKept * (transient - peak.working) + kHolesAmongWorking * peak.working) *
+                         (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
+    sum.runtime = kGpuRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
+    const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
+    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_) +
+               std::max(machine_.ranks_per_host * pinned + saving, machine_.ranks_per_host * unloaded);
+    return sum;
+  }
+  const double on_others = std::max(on_any_rank, unloaded - lasting);
+  const double transient = std::max(on_others, saving + kept_by_malloc);
+  sum.working = transient - peak.kept;
+  sum.runtime = cpu_runtime(plan) + HostArena::kIdleShare * (lasting + transient) + HostArena::kIdleBytes;
+  sum.host = sum.total() + (machine_.ranks_per_host - 1) * (sum.total() - transient + on_others);
+  return sum;
+}
+
+Footprint MemoryModel::footprint(const MemoryPlan& plan) const {
+  return sum_up(plan, training(plan, training_load(plan)), scoring(plan));
+}
+
+Footprint MemoryModel::footprint_when_full(const MemoryPlan& plan) const {
+  Load full = training_load(plan);
+  full.batches_per_pass = plan.micro_batches_per_training_pass;
+  full.pass = full.batch * real(full.batches_per_pass);
+  return sum_up(plan, training(plan, full), scoring(plan));
+}
+
+Traffic MemoryModel::traffic(const MemoryPlan& plan) const {
+  const Load load = training_load(plan);
+  const double passes = real(load.passes);
+  const double from_others = 1 - 1 / static_cast<double>(machine_.ranks);
+  const double inputs = real(job_.model.spec.layers) * training_.costs.hidden.at(load.step);
+  const double offloaded =
+      (plan.offload_weights ? passes * route_ : 0) + (plan.offload_inputs ? 2 * inputs : 0);
+  return {.passes = load.passes,
+          .gathered = passes * route_ * (machine_.shard_ranks - 1),
+          .adapter = (passes + 1) * adapters_.trained * from_others,
+          .offload = machine_.has_gpus ? offloaded : 0};
+}
+
+}  // namespace peftrun

@@ -1,0 +1,123 @@
+#include "report/metrics.hpp"
+
+#include <fcntl.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "core/error.hpp"
+#include "core/json.hpp"
+#include "run/file_names.hpp"
+
+namespace peftrun {
+namespace {
+
+void add_metrics(OrderedJson& line, const std::string& prefix, const Scores& scores) {
+  for (const auto& [name, value] : scores.metrics) line[prefix + name] = value;
+}
+
+// JSON has null for a value that is not finite.
+double number(const Json& value) { return value.is_number() ? value.get<double>() : NAN; }
+
+std::optional<double> optional_number(const Json& line, const char* name) {
+  return line.contains(name) ? std::optional(number(line.at(name))) : std::nullopt;
+}
+
+// The objective's metrics are among the fields, and are looked up by name.
+Scores read_scores(const Json& line, const std::string& prefix) {
+  Scores scores{number(line.at(prefix + "loss"))};
+  for (const auto& [name, value] : line.items()) {
+    if (name.starts_with(prefix)) scores.metrics.emplace_back(name.substr(prefix.size()), number(value));
+  }
+  return scores;
+}
+
+}  // namespace
+
+History History::parse(std::string text) {
+  History history;
+  std::istringstream stream(text);
+  for (std::string row; std::getline(stream, row);) {
+    const Json line = parse_json(row, kMetricsFile);
+    if (line.contains("eval_loss")) {
+      history.evaluations.push_back({line.at("step"), read_scores(line, "eval_")});
+      continue;
+    }
+    history.steps.push_back({.step = line.at("step"),
+                             .scores = read_scores(line, ""),
+                             .router_aux_loss = optional_number(line, "router_aux_loss"),
+                             .learning_rate = line.at("learning_rate"),
+                             .grad_norm = number(line.at("grad_norm")),
+                             .tokens = line.at("tokens"),
+                             .trained_tokens = line.at("target_tokens"),
+                             .seconds = line.at("seconds"),
+                             .gathered_bytes = line.at("gathered_bytes"),
+                             .loss_scale = optional_number(line, "loss_scale"),
+                             .skipped = line.value("skipped", false)});
+  }
+  history.lines = std::move(text);
+  return history;
+}
+
+std::optional<int64_t> History::best_step(const std::function<bool(int64_t)>& is_candidate) const {
+  std::optional<int64_t> best;
+  double lowest = INFINITY;
+  for (const EvalMetrics& evaluation : evaluations) {
+    const bool is_better = evaluation.step > 0 && evaluation.scores.loss < lowest;
+    if (!is_better || (is_candidate && !is_candidate(evaluation.step))) continue;
+    best = evaluation.step;
+    lowest = evaluation.scores.loss;
+  }
+  return best;
+}
+
+int64_t History::tokens() const {
+  int64_t total = 0;
+  for (const StepMetrics& step : steps) total += step.tokens;
+  return total;
+}
+
+double History::seconds() const {
+  double total = 0;
+  for (const StepMetrics& step : steps) total += step.seconds;
+  return total;
+}
+
+MetricsLog::MetricsLog(std::optional<fs::path> path, History earlier)
+    : path_(std::move(path)), history_(std::move(earlier)) {
+  if (!path_) return;
+  StagedFile(*path_, history_.lines).commit();
+  file_ = Descriptor(::open(path_->c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (file_.get() < 0) fail_to_write(*path_);
+}
+
+void MetricsLog::add(const StepMetrics& metrics) {
+  OrderedJson line{{"step", metrics.step},
+                   {"loss", metrics.scores.loss},
+                   {"learning_rate", metrics.learning_rate},
+                   {"grad_norm", metrics.grad_norm},
+                   {"tokens", metrics.tokens},
+                   {"target_tokens", metrics.trained_tokens},
+                   {"seconds", metrics.seconds},
+                   {"gathered_bytes", metrics.gathered_bytes}};
+  add_metrics(line, "", metrics.scores);
+  if (metrics.router_aux_loss) line["router_aux_loss"] = *metrics.router_aux_loss;
+  if (metrics.loss_scale) line.update({{"loss_scale", *metrics.loss_scale}, {"skipped", metrics.skipped}});
+  append(line.dump());
+  history_.steps.push_back(metrics);
+}
+
+void MetricsLog::add(const EvalMetrics& metrics) {
+  OrderedJson line{{"step", metrics.step}, {"eval_loss", metrics.scores.loss}};
+  add_metrics(line, "eval_", metrics.scores);
+  append(line.dump());
+  history_.evaluations.push_back(metrics);
+}
+
+void MetricsLog::append(const std::string& line) {
+  history_.lines += line + "\n";
+  if (path_) write_all(file_, line + "\n", *path_);
+}
+
+}  // namespace peftrun

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+#include "objective/scores.hpp"
+
+namespace peftrun {
+
+struct StepMetrics {
+  int64_t step = 0;  // From 1.
+  Scores scores;
+  std::optional<double> router_aux_loss;  // Before its coefficient; the loss does not include it.
+  double learning_rate = 0;
+  double grad_norm = 0;  // Before clipping.
+  int64_t tokens = 0;
+  int64_t trained_tokens = 0;
+  double seconds = 0;
+  int64_t gathered_bytes = 0;
+  std::optional<double> loss_scale;  // In float16.
+  bool skipped = false;              // Its gradient overflowed float16.
+};
+
+struct EvalMetrics {
+  int64_t step = 0;
+  Scores scores;
+};
+
+struct History {
+  std::vector<StepMetrics> steps;
+  std::vector<EvalMetrics> evaluations;
+  std::string lines;  // Both, as the metrics file has them.
+
+  static History parse(std::string text);
+
+  int64_t tokens() const;
+  double seconds() const;
+  // The first step with the lowest evaluation loss, of those after the start that pass the test.
+  std::optional<int64_t> best_step(const std::function<bool(int64_t)>& is_candidate = nullptr) const;
+};
+
+// Keeps a run's history and, given a path, appends a line to that file for each entry.
+class MetricsLog {
+ public:
+  // The file starts over with the `earlier` lines, so a step that is taken again stands once.
+  MetricsLog(std::optional<fs::path> path, History earlier);
+
+  void add(const StepMetrics& metrics);
+  void add(const EvalMetrics& metrics);
+  const History& history() const { return history_; }
+
+ private:
+  void append(const std::string& line);
+
+  std::optional<fs::path> path_;
+  Descriptor file_;
+  History history_;
+};
+
+}  // namespace peftrun

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "data/load.hpp"
+#include "report/metrics.hpp"
+#include "run/run_info.hpp"
+
+namespace peftrun {
+
+// What `peftrun train` prints once the adapter is saved.
+std::string run_summary(const RunInfo& info, const History& history, at::Device device);
+
+// The commands that a user is likely to want next.
+std::string next_commands(const RunInfo& info, const Datasets& data, const Placement& placement);
+
+}  // namespace peftrun

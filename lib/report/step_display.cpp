@@ -1,0 +1,50 @@
+#include "report/step_display.hpp"
+
+#include "core/console/log.hpp"
+#include "device/memory.hpp"
+#include "report/figures.hpp"
+
+namespace peftrun {
+namespace {
+
+// The two most telling.
+std::string describe(const Scores& scores, const ObjectiveKind& objective) {
+  const std::vector<Figure> figures = objective.figures(scores);
+  return format_figure(figures.front()) + (figures.size() > 1 ? "  " + format_figure(figures[1]) : "");
+}
+
+}  // namespace
+
+Reading StepDisplay::reading(int64_t step) const {
+  return {fmt::format("step {}/{}", step, total_steps_),
+          static_cast<double>(step) / static_cast<double>(total_steps_)};
+}
+
+void StepDisplay::before_step(int64_t steps_done) {
+  if (meter_) return;
+  first_step_ = steps_done + 1;
+  meter_.emplace(reading(steps_done).share);
+  meter_->record(reading(steps_done), /*always_log=*/false);
+}
+
+void StepDisplay::show(const StepMetrics& metrics) {
+  if (metrics.skipped) {
+    log::warn("step {} was skipped: its gradient overflowed float16 at loss scale {}", metrics.step,
+              *metrics.loss_scale);
+  }
+  Reading now = reading(metrics.step);
+  now.figures = {fmt::format("loss {:.4f}", metrics.scores.loss),
+                 fmt::format("{:.0f} tokens/s", static_cast<double>(metrics.tokens) / metrics.seconds),
+                 memory_figure(peak_memory(device_))};
+  if (!metrics.scores.metrics.empty()) now.figures.push_back(describe(metrics.scores, objective_));
+  now.figures.push_back(fmt::format("grad norm {:.3f}", metrics.grad_norm));
+  now.figures.push_back(fmt::format("lr {:.2e}", metrics.learning_rate));
+  meter_->record(std::move(now), metrics.step == first_step_ || metrics.step == total_steps_);
+}
+
+void StepDisplay::show(const EvalMetrics& metrics) const {
+  log::info("{}  held-out loss {:.4f}  {}", reading(metrics.step).label, metrics.scores.loss,
+            describe(metrics.scores, objective_));
+}
+
+}  // namespace peftrun

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "core/console/meter.hpp"
+#include "objective/objective.hpp"
+#include "report/metrics.hpp"
+
+namespace peftrun {
+
+// Tells the user of a run's steps and evaluations.
+class StepDisplay {
+ public:
+  StepDisplay(const ObjectiveKind& objective, int64_t total_steps, at::Device device)
+      : objective_(objective), total_steps_(total_steps), device_(device) {}
+
+  // Call it before each step. The time left follows from the pace since the first such call, with the
+  // evaluations and saves between.
+  void before_step(int64_t steps_done);
+
+  void show(const StepMetrics& metrics);
+  void show(const EvalMetrics& metrics) const;
+
+ private:
+  Reading reading(int64_t step) const;
+
+  const ObjectiveKind& objective_;
+  int64_t total_steps_;
+  at::Device device_;
+  int64_t first_step_ = 0;  // This process's.
+  std::optional<Meter> meter_;
+};
+
+}  // namespace peftrun

@@ -1,0 +1,62 @@
+#include "train/evaluation.hpp"
+
+#include <cmath>
+
+#include "config/sections/train.hpp"
+#include "core/console/log.hpp"
+#include "engine/sharded_engine.hpp"
+
+namespace peftrun {
+namespace {
+
+Job check_evaluation(JobRequest request, const std::optional<std::string>& adapter, World& world) {
+  request.purpose = Purpose::kEvaluate;
+  request.adapter = adapter;
+  return check_job(request, world);
+}
+
+void with_engine(const Job& job, World& world, const std::function<void(Engine&)>& use) {
+  ShardedModel model(job.model, job.placement, world);
+  model.load();
+  model.attach();
+  world.lockstep("evaluate", [&] {
+    ShardedEngine engine(model);
+    use(engine);
+  });
+  model.unload();
+}
+
+}  // namespace
+
+Evaluation evaluate_adapter(const JobRequest& training, const std::optional<std::string>& adapter,
+                            World& world) {
+  Job job = check_evaluation(training, adapter, world);
+  const Dataset& data = job.data.eval;
+  const std::vector<int64_t> examples = every_example(data);
+  const ObjectiveKind& kind = objective_kind(job.config.train->objective);
+  const std::unique_ptr<Objective> objective = kind.make(job.config.objectives, data);
+  // A saved adapter holds the ones that it was trained on top of, so it and its reference model may need
+  // different frozen weights. They are loaded one after the other.
+  if (std::exchange(job.model.reference, std::nullopt)) {
+    Job start = check_evaluation(training, training.adapter, world);
+    if (start.inputs.fingerprints.at("eval_data") != job.inputs.fingerprints.at("eval_data")) {
+      throw AgreedFailure(ExitCode::kBadInput,
+                          fmt::format("the model and its reference model tokenize the {} differently; give "
+                                      "the config that the adapter was trained with, or set tokenizer.path",
+                                      kind.examples_noun()));
+    }
+    start.model.adapter = *std::exchange(start.model.reference, std::nullopt);
+    log::info("scoring the {} under the reference model, and then under the policy", kind.examples_noun());
+    with_engine(start, world, [&](Engine& engine) { objective->precompute_reference(engine, examples); });
+  }
+  Scores scores;
+  with_engine(job, world, [&](Engine& engine) { scores = objective->compute(engine, examples); });
+  if (!std::isfinite(scores.loss)) {
+    throw AgreedFailure(ExitCode::kFailed,
+                        fmt::format("the loss is {}, so the model overflowed {}; try a wider model.dtype",
+                                    scores.loss, dtype_name(job.placement.compute.dtype)));
+  }
+  return {kind, scores, data.size(), data.total_labels()};
+}
+
+}  // namespace peftrun
