@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by scripts/quickstart: finds out, with nothing built, whether peftrun will get a model from the hub.
-# It reads the variables of docs/hub.md.
+# It reads the variables of docs/models.md.
 
 is_on() { [[ ${1,,} =~ ^(1|true|yes|on)$ ]]; }
 

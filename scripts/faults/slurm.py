@@ -1,4 +1,4 @@
-"""Runs the Slurm commands and the batch script of docs/clusters.md on two nodes. It needs root, and Slurm with PMIx."""
+"""Runs the Slurm commands and batch script of docs/distributed.md on two nodes. It needs root and Slurm with PMIx."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from jobs import SETTINGS, Violation, curve, require, require_same_curve, train_
 from namespaces import linked_hosts
 from slurm_cluster import CORES, Cluster, slurm_cluster, wait_until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "clusters.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "distributed.md"
 SIZE = ["--nodes=2", f"--ntasks-per-node={CORES}"]
 MINUTES = 2  # Slurm looks at time limits twice a minute, so a shorter job may miss its signal.
 

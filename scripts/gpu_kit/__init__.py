@@ -1,1 +1,1 @@
-"""Checks and times peftrun on a GPU machine with no network. docs/gpu-kit.md describes it."""
+"""Checks and times peftrun on a GPU machine with no network. docs/testing.md describes it."""

@@ -1,4 +1,4 @@
-"""Input past each limit in docs/limits.md is refused by name, within 1 GB of memory.
+"""Input past each limit in docs/troubleshooting.md is refused by name, within 1 GB of memory.
 
 With -s, each case prints its processor time.
 """

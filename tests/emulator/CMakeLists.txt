@@ -1,4 +1,4 @@
-# The target `emulator`, which docs/emulator.md describes. Nothing installs it.
+# The target `emulator`, which docs/testing.md describes. Nothing installs it.
 find_package(zstd REQUIRED)
 include(missing_calls.cmake)
 

@@ -7,7 +7,7 @@ ON_CPU = {"distributed.device": "cpu"}
 
 
 def emulator(gpu="h100", **settings):
-    """The `env` of a command, from the EMULATOR_* variables of docs/emulator.md in lower case."""
+    """The `env` of a command, from the EMULATOR_* variables of docs/testing.md in lower case."""
     chosen = {"gpu": gpu, "order": "early", "memory": "", **settings}
     return {f"EMULATOR_{name.upper()}": str(int(value) if value is True else value) for name, value in chosen.items()}
 
