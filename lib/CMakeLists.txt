@@ -10,7 +10,7 @@ peftrun_registry(config/objectives peftrun::config::objectives config/objectives
 if(PEFTRUN_HUB)
   peftrun_library(hub PUBLIC peftrun_core PRIVATE CURL::libcurl EXCLUDE http_absent)
 else()
-  peftrun_library(hub PUBLIC peftrun_core EXCLUDE http_curl)
+  peftrun_library(hub PUBLIC peftrun_core EXCLUDE _curl)
 endif()
 if(NOT PEFTRUN_CPU_BUILD)  # No job spends its time in these.
   target_compile_options(peftrun_config PRIVATE $<$<CONFIG:Release>:-O1>)

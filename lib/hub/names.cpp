@@ -67,6 +67,16 @@ std::optional<int64_t> parse_count(std::string_view text) {
   return count;
 }
 
+std::string percent_encode(std::string_view text, std::string_view kept) {
+  const std::string plain = fmt::format("-.~{}", kept);
+  std::string encoded;
+  for (const char letter : text) {
+    const bool stays = is_word_letter(letter) || plain.find(letter) != std::string::npos;
+    encoded += stays ? std::string(1, letter) : fmt::format("%{:02X}", static_cast<unsigned char>(letter));
+  }
+  return encoded;
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));

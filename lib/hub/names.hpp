@@ -27,6 +27,9 @@ std::string with_unique_suffix(std::string_view path, std::string_view extension
 // A whole number of zero or more, with nothing around it.
 std::optional<int64_t> parse_count(std::string_view text);
 
+// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
+std::string percent_encode(std::string_view text, std::string_view kept = "");
+
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 

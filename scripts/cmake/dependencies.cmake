@@ -43,7 +43,7 @@ set(peftrun_built_with
     "PCRE2 ${PCRE2_VERSION}" "spdlog ${spdlog_VERSION}" "utf8proc ${UTF8PROC_VERSION}" "yaml-cpp ${yaml-cpp_VERSION}"
     "zlib ${ZLIB_VERSION_STRING}")
 if(PEFTRUN_HUB)
-  find_package(CURL REQUIRED)
+  find_package(CURL 7.84 REQUIRED)  # For its header API.
   list(APPEND peftrun_built_with "libcurl ${CURL_VERSION_STRING}")
 endif()
 if(PEFTRUN_PARQUET)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <exception>
 #include <new>
-#include <utility>
+#include <optional>
 
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
@@ -14,33 +14,38 @@
 namespace peftrun::hub {
 namespace {
 
+// The status and headers of the final response, without those of a proxy or an interim one.
+Response response_of(CURL* handle) {
+  long status = 0;
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+  Response response{.status = static_cast<int>(status)};
+  for (curl_header* header = nullptr;
+       (header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header)) != nullptr;)
+    response.headers[lower_case(header->name)] = header->value;
+  return response;
+}
+
 // What libcurl's callbacks share during one exchange.
 struct Exchange {
+  CURL* handle;
   const Request& request;
   const BodySink& sink;
-  Response response;
+  std::optional<Response> response;  // From the body's first bytes on.
   Stopwatch silence;
   std::exception_ptr failure;
-
-  void take_header(std::string_view line) {
-    if (line.starts_with("HTTP/")) {  // A new status line drops the headers of an interim response.
-      response = {.status = static_cast<int>(parse_count(line.substr(line.find(' ') + 1, 3)).value_or(0))};
-    } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1));
-    }
-  }
-
-  void take_body(std::string_view bytes) {
-    if (response.succeeded() && sink) sink(response, bytes);
-  }
 };
 
+size_t on_header(char* /*line*/, size_t /*one*/, size_t count, void* context) {
+  static_cast<Exchange*>(context)->silence.restart();
+  return count;
+}
+
 // An exception must not cross libcurl's C frames: it is kept, and a short count ends the transfer.
-template <void (Exchange::*Take)(std::string_view)>
-size_t on_bytes(char* data, size_t /*one*/, size_t count, void* context) {
+size_t on_body(char* data, size_t /*one*/, size_t count, void* context) {
   auto& exchange = *static_cast<Exchange*>(context);
   try {
-    (exchange.*Take)({data, count});
+    if (!exchange.response) exchange.response = response_of(exchange.handle);
+    if (exchange.response->succeeded() && exchange.sink) exchange.sink(*exchange.response, {data, count});
     exchange.silence.restart();
     return count;
   } catch (...) {
@@ -92,10 +97,9 @@ class CurlClient final : public HttpClient {
     if (!handle_) throw RunError("libcurl failed to start; check its installation");
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_USERAGENT, "peftrun");
-    set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_BUFFERSIZE, 512L * 1024);
-    set(CURLOPT_HEADERFUNCTION, &on_bytes<&Exchange::take_header>);
-    set(CURLOPT_WRITEFUNCTION, &on_bytes<&Exchange::take_body>);
+    set(CURLOPT_HEADERFUNCTION, &on_header);
+    set(CURLOPT_WRITEFUNCTION, &on_body);
     set(CURLOPT_XFERINFOFUNCTION, &on_tick);
     set(CURLOPT_NOPROGRESS, 0L);
 #if LIBCURL_VERSION_NUM >= 0x075700
@@ -112,7 +116,7 @@ class CurlClient final : public HttpClient {
   }
 
   Response send(const Request& request, const BodySink& sink) override {
-    Exchange exchange{request, sink};
+    Exchange exchange{handle_.get(), request, sink};
     const HeaderList headers = header_list(request.headers);
     set(CURLOPT_URL, request.url.text().c_str());
     set(CURLOPT_PROXY, proxy_for(request.url).c_str());
@@ -126,7 +130,7 @@ class CurlClient final : public HttpClient {
     const CURLcode code = curl_easy_perform(handle_.get());
     if (exchange.failure) std::rethrow_exception(exchange.failure);
     if (code != CURLE_OK) throw describe(code, request);
-    return std::move(exchange.response);
+    return response_of(handle_.get());
   }
 
  private:

@@ -6,8 +6,8 @@
 
 namespace peftrun::hub {
 
-// An http or https address. It is stricter than the standard (no user name, plain host names only), so that
-// libcurl cannot read another host in it than the one that decided whether the token is sent.
+// An http or https address without a user name. libcurl parses it, so a request goes to the very origin that
+// decided whether the token is sent. A build without libcurl parses none.
 struct Url {
   std::string origin;  // "scheme://host[:port]" in lower case, without a default port.
   std::string path;    // Starts with '/'.
@@ -20,8 +20,5 @@ struct Url {
 
   std::string text() const { return origin + path + query; }
 };
-
-// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
-std::string percent_encode(std::string_view text, std::string_view kept = "");
 
 }  // namespace peftrun::hub

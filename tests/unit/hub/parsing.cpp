@@ -1,6 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <string>
 
+#include "hub/http/http.hpp"
 #include "hub/http/retry.hpp"
 #include "hub/http/url.hpp"
 #include "hub/names.hpp"
@@ -36,6 +37,7 @@ TEST_CASE("a name cannot leave its folder") {
 }
 
 TEST_CASE("an origin is the scheme, the host and the port") {
+  if (!open_http_client({})) SKIP("this build has no libcurl");
   const auto origin = [](const char* text) { return Url::parse(text).value().origin; };
   CHECK(origin("HTTPS://Hub.Example:443/A") == "https://hub.example");
   CHECK(origin("http://hub.example:443") == "http://hub.example:443");
@@ -51,6 +53,7 @@ TEST_CASE("an origin is the scheme, the host and the port") {
 }
 
 TEST_CASE("redirects may be relative") {
+  if (!open_http_client({})) SKIP("this build has no libcurl");
   const Url base = Url::parse("https://hub.example/a/b?old").value();
   const auto follow = [&](const char* location) { return base.follow(location).value().text(); };
   CHECK(follow("http://cdn.example/x?sig=a%2Fb#part") == "http://cdn.example/x?sig=a%2Fb");
@@ -58,6 +61,10 @@ TEST_CASE("redirects may be relative") {
   CHECK(follow("/x y?to=http://z") == "https://hub.example/x%20y?to=http://z");
   CHECK(follow("c/d") == "https://hub.example/a/c/d");
   CHECK(follow("?new") == "https://hub.example/a/b?new");
+  CHECK(follow("/caf\u00e9/a%2Fb") == "https://hub.example/caf%C3%A9/a%2Fb");
+  CHECK(follow("https://cdn.example/x?sig=a+b%3d c") == "https://cdn.example/x?sig=a+b%3d%20c");
+  CHECK(follow("//cdn.example#@hub.example/") == "https://cdn.example/");
+  CHECK_FALSE(base.follow("//hub.example@cdn.example/x"));
   CHECK_FALSE(base.follow(""));
   CHECK_FALSE(base.follow("ftp://cdn.example/x"));
 }

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "core/stopwatch.hpp"
+#include "hub/http/http.hpp"
 #include "hub/http/proxy.hpp"
 #include "hub/hub.hpp"
 #include "hub/locks/lock_owner.hpp"
@@ -163,6 +164,7 @@ TEST_CASE("older names count where the present ones are empty") {
 }
 
 TEST_CASE("proxies are chosen as by huggingface_hub") {
+  if (!open_http_client({})) SKIP("this build has no libcurl");
   const auto proxy = [](const char* address, const Variables& variables) {
     const Environment environment(variables);
     return proxy_for(Url::parse(address).value());
