@@ -1,6 +1,6 @@
 # One library a folder, lowest layer first. A folder includes only folders on earlier layers.
 peftrun_library(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                PRIVATE spdlog::spdlog OpenSSL::Crypto Iconv::Iconv)
+                PRIVATE spdlog::spdlog OpenSSL::Crypto Iconv::Iconv PkgConfig::UTF8PROC)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE core/built_with.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_BUILT_WITH="${peftrun_built_with}")

@@ -11,8 +11,8 @@
 #include "core/error.hpp"
 #include "core/folders.hpp"
 #include "core/small_file.hpp"
+#include "core/text_decoder.hpp"
 #include "core/units.hpp"
-#include "core/wide_text.hpp"
 
 namespace peftrun {
 namespace {
@@ -92,10 +92,11 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string read_text_file(const fs::path& path) {
-  std::string text = read_small_file(path);
-  if (std::optional<WideDecoder> decoder = WideDecoder::detect(text, path.string()))
-    text = decoder->decode(text, /*is_last=*/true);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::string bytes = read_small_file(path);
+  TextDecoder decoder(path.string(), bytes);
+  std::string text = decoder.decode(std::move(bytes), /*is_last=*/true);
+  if (decoder.has_failed()) decoder.fail(1 + std::ranges::count(text, '\n'));
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
 }
 

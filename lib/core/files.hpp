@@ -49,7 +49,7 @@ inline bool has_entry(const fs::path& path) { return fs::exists(fs::symlink_stat
 
 std::string read_file(const fs::path& path);
 
-// The file's text without a UTF-8 byte order mark. UTF-16 is converted.
+// The file's text as TextDecoder reads it, without the byte order mark.
 std::string read_text_file(const fs::path& path);
 
 // A file that is written, synced and read back under a temporary name. It appears at its path only on

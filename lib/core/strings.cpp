@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -26,14 +26,13 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// Of the UTF-8 character that `text` starts with; 1 for a stray byte.
+// Of the UTF-8 character that `text` starts with; 0 if it starts with none.
 size_t character_size(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text.front());
-  const size_t size = std::countl_one(first);
-  const auto continues = [](unsigned char byte) { return std::countl_one(byte) == 1; };
-  const bool is_whole = first >= 0xc2 && first <= 0xf4 && size <= text.size() &&
-                        std::ranges::all_of(text.substr(1, size - 1), continues);
-  return is_whole ? size : 1;
+  if (static_cast<unsigned char>(text.front()) < 0x80) return 1;
+  utf8proc_int32_t code = 0;
+  const auto size =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  return size < 0 ? 0 : size;
 }
 
 }  // namespace
@@ -44,10 +43,19 @@ std::string nearest_name(std::string_view word, std::span<const std::string> can
   return nearest == candidates.end() ? std::string() : *nearest;
 }
 
+std::optional<size_t> find_invalid_utf8(std::string_view bytes) {
+  for (size_t position = 0; position < bytes.size();) {
+    const size_t size = character_size(bytes.substr(position));
+    if (size == 0) return position;
+    position += size;
+  }
+  return std::nullopt;
+}
+
 std::string escape_controls(std::string_view text) {
   std::string escaped;
   while (!text.empty()) {
-    const std::string_view character = text.substr(0, character_size(text));
+    const std::string_view character = text.substr(0, std::max<size_t>(character_size(text), 1));
     text.remove_prefix(character.size());
     // U+0080 to U+009F are controls too, and some terminals obey them as lone bytes.
     const auto last = static_cast<unsigned char>(character.back());

@@ -10,6 +10,9 @@ namespace peftrun {
 // The candidate with the smallest edit distance to `word`; empty if there are no candidates.
 std::string nearest_name(std::string_view word, std::span<const std::string> candidates);
 
+// The position of the first byte that starts no valid character.
+std::optional<size_t> find_invalid_utf8(std::string_view bytes);
+
 // Writes control characters other than newline as \xNN, so that users' text cannot drive the terminal.
 std::string escape_controls(std::string_view text);
 

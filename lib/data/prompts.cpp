@@ -2,6 +2,7 @@
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "data/formats/chat/row_dialogues.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
@@ -78,9 +79,9 @@ Prompt encode_row(const std::string& file, const RawRow& raw, const Columns& col
 }  // namespace
 
 Prompt encode_prompt(const std::string& text, const std::string& place, const PromptRules& rules) {
-  const std::optional<std::string> quoted = json_string(text);
-  if (!quoted) throw InputError("{}: the text is not UTF-8; check the terminal's encoding", place);
-  return encode_row(place, {.json = R"({"text":)" + *quoted + "}"}, {}, rules);
+  if (find_invalid_utf8(text))
+    throw InputError("{}: the text is not UTF-8; check the terminal's encoding", place);
+  return encode_row(place, {.json = R"({"text":)" + json_string(text) + "}"}, {}, rules);
 }
 
 std::vector<Prompt> read_prompts(const std::string& path, const Columns& columns, const PromptRules& rules) {

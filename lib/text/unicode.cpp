@@ -64,15 +64,6 @@ std::string to_utf8(char32_t code) {
   return {bytes.begin(), bytes.begin() + size};
 }
 
-std::optional<size_t> find_invalid_utf8(std::string_view bytes) {
-  for (size_t position = 0; position < bytes.size();) {
-    const Sequence sequence = sequence_at(bytes, position);
-    if (!sequence.valid) return position;
-    position += sequence.size;
-  }
-  return std::nullopt;
-}
-
 std::string repair_utf8(std::string_view bytes) {
   std::string text;
   for (size_t position = 0; position < bytes.size();) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,9 +29,6 @@ inline Character character_at(std::string_view text, size_t position) {
 Character character_before(std::string_view text, size_t position);
 
 std::string to_utf8(char32_t code);
-
-// The position of the first byte that starts no valid character.
-std::optional<size_t> find_invalid_utf8(std::string_view bytes);
 
 // Puts one U+FFFD for each cut-off character and each stray byte.
 std::string repair_utf8(std::string_view bytes);

@@ -2,9 +2,9 @@
 #include "text/jinja/template.hpp"
 
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "target.hpp"
 #include "text/chat/conversation.hpp"
-#include "text/unicode.hpp"
 
 void peftrun::fuzz(std::string_view input) {
   static const OrderedJson sample = OrderedJson::parse(R"({
@@ -20,7 +20,7 @@ void peftrun::fuzz(std::string_view input) {
   constexpr int64_t kSteps = 50'000;  // The real limit would let an endless loop take a minute here.
   const jinja::MarkedText out =
       jinja::Template(input, "t").render(variables.entries(), {.tm_mday = 1}, kSteps);
-  ensure(!text::find_invalid_utf8(out.str()), "a render is UTF-8");
+  ensure(!find_invalid_utf8(out.str()), "a render is UTF-8");
   for (const auto& [span, label, source] : out.marks())
     ensure(span.begin <= span.end && span.end <= out.size(), "marks lie in the text");
 }

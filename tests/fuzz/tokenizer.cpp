@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "target.hpp"
-#include "text/unicode.hpp"
 
 void peftrun::fuzz(std::string_view input) {
   fs::path folder;
@@ -21,5 +21,5 @@ void peftrun::fuzz(std::string_view input) {
   for (const int32_t id : encoding.ids) ensure(id >= 0 && id < tokenizer.size(), "ids are in the vocabulary");
   for (const Span span : encoding.offsets)
     ensure(span.begin <= span.end && span.end <= sample.size(), "offsets lie in the text");
-  ensure(!text::find_invalid_utf8(tokenizer.decode(encoding.ids, false)), "decoded text is UTF-8");
+  ensure(!find_invalid_utf8(tokenizer.decode(encoding.ids, false)), "decoded text is UTF-8");
 }

@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/strings.hpp"
@@ -22,13 +21,6 @@ std::optional<Number> parse_whole_text(std::string_view text) {
   return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
 }
 
-// Settings are recorded as JSON, which holds nothing else.
-bool is_utf8(const std::string& text) {
-  using Handler = nlohmann::json::error_handler_t;
-  const nlohmann::json value = text;
-  return value.dump(-1, ' ', false, Handler::ignore) == value.dump(-1, ' ', false, Handler::replace);
-}
-
 }  // namespace
 
 Value Value::child(const Node& child, std::string allowed) const {
@@ -37,7 +29,8 @@ Value Value::child(const Node& child, std::string allowed) const {
 
 const std::string& Value::text() const {
   if (!node_->is_scalar()) reject();
-  if (!is_utf8(node_->text)) fail("the value is not UTF-8; save the config as UTF-8");
+  // The command line may hold any bytes, and settings are recorded as JSON.
+  if (find_invalid_utf8(node_->text)) fail("the value is not UTF-8; check the terminal's encoding");
   if (node_->text.find('\0') != std::string::npos) reject();
   return node_->text;
 }

@@ -261,9 +261,6 @@ std::string Node::quoted() const {
 }
 
 Node parse_yaml_file(std::string_view text, std::string_view file) {
-  if (text.find('\0') != std::string_view::npos) {
-    throw InputError("{}: it is binary data; give a YAML file saved as UTF-8", file);
-  }
   if (text.size() > kMaxTextBytes) {
     throw InputError("{}: the YAML is larger than the limit of {} MiB; check that it is the right file", file,
                      kMaxTextBytes >> 20U);

@@ -13,8 +13,6 @@
 namespace peftrun {
 namespace {
 
-constexpr std::string_view kSaveAsUtf8 = "is not UTF-8; save the file as UTF-8 (in Excel, as 'CSV UTF-8')";
-
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
 }
@@ -40,13 +38,11 @@ CsvRows::CsvRows(const fs::path& path, const TableLayout& layout, const FieldNam
   read_header(options);
   std::set<std::string> seen;
   for (size_t i = 0; i < header_.size(); ++i) {
-    const std::optional<std::string> key = json_string(header_[i]);
-    if (!key) fail(header_line_, fmt::format("the name of column {} {}", i + 1, kSaveAsUtf8));
     const std::string field(names.ours(header_[i]));
     if (!seen.insert(header_[i]).second && !field.empty())
       fail(header_line_, fmt::format("two columns are named '{}'; rename or remove one", header_[i]));
     const bool is_wanted = options.columns.empty() || std::ranges::count(options.columns, header_[i]) > 0;
-    if (is_wanted && !is_blank(header_[i])) columns_.push_back({i, *key, field});
+    if (is_wanted && !is_blank(header_[i])) columns_.push_back({i, json_string(header_[i]), field});
   }
   for (const std::string& name : options.columns) {
     if (!header_.empty() && !seen.contains(name))
@@ -104,19 +100,19 @@ std::optional<CsvRecord> CsvRows::next_record() {
 
 std::string CsvRows::json_value(const Column& column, const CsvRecord& record) const {
   const std::string& cell = record.cells[column.index];
-  const auto refuse = [&](std::string_view problem) {
-    fail(record.line, fmt::format("field '{}' {}", header_[column.index], problem));
-  };
-  const std::optional<std::string> text = json_string(cell);
-  if (!text) refuse(kSaveAsUtf8);
+  std::string text = json_string(cell);
   const bool is_list = is_list_field(column.field);
   if (is_list && is_blank(cell)) return "null";
-  if (!(is_list && cell.starts_with('[')) && !holds_messages(column.field, cell)) return *text;
+  if (!(is_list && cell.starts_with('[')) && !holds_messages(column.field, cell)) return text;
   if (std::optional<std::string> json = literal_as_json(cell))
-    return is_list || is_conversation(parse_json(*json, records_.text().path())) ? *std::move(json) : *text;
-  if (column.field != "labels")
-    refuse("holds a list that is cut off or broken; write it with json.dumps, or use Parquet");
-  return *text;  // Beside text, `labels` is often a column of class names, which nothing reads.
+    return is_list || is_conversation(parse_json(*json, records_.text().path())) ? *std::move(json) : text;
+  if (column.field != "labels") {
+    fail(record.line,
+         fmt::format(
+             "field '{}' holds a list that is cut off or broken; write it with json.dumps, or use Parquet",
+             header_[column.index]));
+  }
+  return text;  // Beside text, `labels` is often a column of class names, which nothing reads.
 }
 
 void CsvRows::fail(int64_t line, std::string_view problem) const {

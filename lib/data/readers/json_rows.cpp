@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "core/text_decoder.hpp"
 
 namespace peftrun {
 namespace {
@@ -99,7 +100,7 @@ bool is_filler(char byte) {
 JsonRows::JsonRows(const fs::path& path, const std::string& text_field, const ReadOptions& options)
     : text_(path, options.encoding) {
   if (options.field.empty()) return;
-  text_key_ = json_string(text_field).value_or("");
+  text_key_ = json_string(text_field);
   enter_field(options.field);
 }
 

@@ -1,23 +1,19 @@
 #include "data/readers/text_rows.hpp"
 
-#include <algorithm>
 #include <utility>
-
-#include "core/error.hpp"
-#include "text/unicode.hpp"
 
 namespace peftrun {
 
 TextRows::TextRows(const fs::path& path, const std::string& field, const ReadOptions& options)
     : text_(path, options.encoding),
-      start_("{" + json_string(field).value_or("") + ":"),
+      start_("{" + json_string(field) + ":"),
       sample_by_(options.sample_by.empty() ? "line" : options.sample_by),
       keep_linebreaks_(options.keep_linebreaks) {}
 
 std::optional<RawRow> TextRows::next() {
   while (!text_.peek().empty()) {
     if (sample_by_ == "line") text_.skip_blank_lines();
-    int64_t line = text_.line();
+    const int64_t line = text_.line();
     std::string row;
     if (sample_by_ == "line") {
       row = text_.next_line(keep_linebreaks_).value_or("");
@@ -28,11 +24,7 @@ std::optional<RawRow> TextRows::next() {
                            "split the file, or set `sample_by` to paragraph");
     }
     row.erase(0, row.size() - without_byte_order_marks(row).size());
-    if (is_blank(row)) continue;
-    if (const std::optional<std::string> json = json_string(row)) return RawRow{line, start_ + *json + "}"};
-    row.resize(text::find_invalid_utf8(row).value_or(0));
-    line += std::ranges::count(row, '\n');
-    throw InputError("{}:{}: the line is not UTF-8; save the file as UTF-8", text_.path(), line);
+    if (!is_blank(row)) return RawRow{line, start_ + json_string(row) + "}"};
   }
   return std::nullopt;
 }

@@ -12,13 +12,14 @@ namespace peftrun {
 TextStream::TextStream(const fs::path& path, const std::string& encoding, int64_t max_row_bytes)
     : bytes_(path), max_row_bytes_(max_row_bytes) {
   std::string head = bytes_.next_block();
-  decoder_ = encoding.empty() ? WideDecoder::detect(head, path) : WideDecoder(encoding.c_str(), path);
+  decoder_.emplace(path.string(), head, encoding);
   load(std::move(head));
 }
 
 std::string_view TextStream::peek() {
-  while (used_ == buffer_.size() && load(bytes_.next_block())) {
+  while (used_ == buffer_.size() && !decoder_->has_failed() && load(bytes_.next_block())) {
   }
+  if (used_ == buffer_.size() && decoder_->has_failed()) decoder_->fail(line_);
   return std::string_view(buffer_).substr(used_);
 }
 
@@ -81,7 +82,7 @@ void TextStream::check_row_size(size_t bytes, int64_t first_line, std::string_vi
 // False at the end.
 bool TextStream::load(std::string block) {
   const bool is_last = block.empty();
-  buffer_ = decoder_ ? decoder_->decode(block, is_last) : std::move(block);
+  buffer_ = decoder_->decode(std::move(block), is_last);
   used_ = 0;
   if (after_return_ || buffer_.find('\r') != std::string::npos) {
     size_t kept = 0;
@@ -91,20 +92,11 @@ bool TextStream::load(std::string block) {
     }
     buffer_.resize(kept);
   }
-  if (const size_t zero = buffer_.find('\0'); zero != std::string::npos) {
-    throw InputError(
-        "{}:{}: the line holds zero bytes, so the file is damaged or is not text; write it again", path(),
-        line_ + std::ranges::count(std::string_view(buffer_).substr(0, zero), '\n'));
-  }
   return !is_last;
 }
 
-std::optional<std::string> json_string(const std::string& text) {
-  try {
-    return nlohmann::json(text).dump();
-  } catch (const nlohmann::json::type_error&) {
-    return std::nullopt;
-  }
+std::string json_string(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 bool is_blank(std::string_view text) {

@@ -6,18 +6,16 @@
 #include <string>
 #include <string_view>
 
-#include "core/wide_text.hpp"
+#include "core/text_decoder.hpp"
 #include "data/readers/byte_stream.hpp"
 #include "data/readers/raw_row.hpp"
 
 namespace peftrun {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-// A text file, however it was saved, as UTF-8 whose lines end in LF. Throws InputError.
+// A text file as UTF-8 whose lines end in LF. Throws InputError, for bad bytes only on reaching them.
 class TextStream {
  public:
-  // Without an `encoding`, it is UTF-8, or UTF-16 or UTF-32 where its start shows that.
+  // `encoding` is as for TextDecoder.
   explicit TextStream(const fs::path& path, const std::string& encoding = "",
                       int64_t max_row_bytes = kMaxRowBytes);
 
@@ -48,15 +46,15 @@ class TextStream {
 
   ByteStream bytes_;
   int64_t max_row_bytes_;
-  std::optional<WideDecoder> decoder_;
+  std::optional<TextDecoder> decoder_;
   std::string buffer_;
   size_t used_ = 0;
   int64_t line_ = 1;
   bool after_return_ = false;
 };
 
-// `text` as a JSON string; nothing if it is not UTF-8.
-std::optional<std::string> json_string(const std::string& text);
+// UTF-8 `text` as a JSON string.
+std::string json_string(const std::string& text);
 
 // Ctrl-Z counts too, with which DOS ended a file.
 constexpr bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\x1a'; }

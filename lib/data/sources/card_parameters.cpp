@@ -56,10 +56,12 @@ Names names_of(const Node& key) {
   return names;
 }
 
-// From Python's name to iconv's. The UTF encodings are told from the content.
+// From Python's name to iconv's. Empty for UTF-8, and where a byte order mark must tell.
 std::string encoding_of(const Node& key) {
   const std::string loose = loose_name(key.text);
   if (!key.is_scalar() || key.text.find('/') != std::string::npos) refuse(key);
+  if (loose.starts_with("utf") && (loose.ends_with("le") || loose.ends_with("be")))
+    return "utf-" + loose.substr(3);
   if (loose.starts_with("utf") || loose == "ascii") return "";
   std::string name = loose.starts_with("latin") ? loose : key.text;
   std::ranges::replace(name, '_', '-');

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "text/jinja/renderer.hpp"
 #include "text/unicode.hpp"
 
@@ -28,7 +29,7 @@ Template::Template(std::string_view source, std::string name, bool is_strict)
     : name_(std::move(name)), is_strict_(is_strict) {
   if (source.size() > kMaxSourceBytes)
     throw InputError("{}: the template is larger than 1 MiB; check that it is the right file", name_);
-  if (const std::optional<size_t> at = text::find_invalid_utf8(source)) {
+  if (const std::optional<size_t> at = find_invalid_utf8(source)) {
     throw InputError("{}:{}: the template is not UTF-8; convert it", name_,
                      1 + std::ranges::count(source.substr(0, *at), '\n'));
   }

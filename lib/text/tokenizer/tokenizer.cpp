@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/sha256.hpp"
 #include "core/small_file.hpp"
+#include "core/strings.hpp"
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/bpe.hpp"
 #include "text/tokenizer/steps/decoder.hpp"
@@ -32,7 +33,7 @@ void check_text(std::string_view input) {
     throw InputError("the text has {} bytes, and the tokenizer takes at most {}; split it", input.size(),
                      kMaxTextBytes);
   }
-  if (const std::optional<size_t> position = text::find_invalid_utf8(input)) {
+  if (const std::optional<size_t> position = find_invalid_utf8(input)) {
     throw InputError("the text is not UTF-8 at byte {} (0x{:02X}); convert it to UTF-8", *position,
                      static_cast<unsigned char>(input[*position]));
   }

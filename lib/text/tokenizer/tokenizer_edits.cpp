@@ -10,7 +10,6 @@
 #include "core/strings.hpp"
 #include "text/tokenizer/bpe.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
-#include "text/unicode.hpp"
 
 namespace peftrun::text {
 namespace {

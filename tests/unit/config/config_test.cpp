@@ -279,7 +279,8 @@ TEST_CASE("a file that is no config") {
   CHECK_THAT(error_of("- a\n- b\n"), ContainsSubstring("job.yaml:1: a config is a map"));
   CHECK_THAT(error_of(","), ContainsSubstring("invalid YAML"));
   CHECK_THAT(error_of("model:\n  path:\u00a0m\n"), ContainsSubstring("'path:<no-break space>m'"));
-  CHECK_THAT(error_of(std::string("m:\0\0", 4)), ContainsSubstring("binary data"));
+  CHECK_THAT(error_of(std::string("m:\0\0", 4)), ContainsSubstring("job.yaml:1: the line holds zero bytes"));
+  CHECK_THAT(error_of("model:\n  path: caf\xe9\n"), ContainsSubstring("job.yaml:2: the line is not UTF-8"));
   CHECK_THAT(error_of(std::string(1000, '[') + std::string(1000, ']')),
              ContainsSubstring("too deeply nested"));
   std::string doubling = "a0: &a0 [x]\n";

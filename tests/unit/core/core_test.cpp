@@ -8,6 +8,7 @@
 #include "core/scratch_folder.hpp"
 #include "core/sha256.hpp"
 #include "core/strings.hpp"
+#include "core/text_decoder.hpp"
 #include "core/units.hpp"
 
 namespace peftrun {
@@ -44,6 +45,24 @@ TEST_CASE("a file's fault is named") {
                     ContainsSubstring("UTF-16LE text, but broken"));
   CHECK_THROWS_WITH(read_file(folder.path()), ContainsSubstring("is a folder"));
   CHECK_THROWS_WITH(InputFile(folder.write("short", "abc")).read(2, 2), ContainsSubstring("cut off"));
+}
+
+TEST_CASE("text is UTF-8 or what its byte order mark says, wherever the blocks end") {
+  using namespace std::string_literals;
+  for (const std::string& bytes :
+       {"\ufeff😀é"s, "\xff\xfe\x3d\xd8\0\xde\xe9\0"s, "\xfe\xff\xd8\x3d\xde\0\0\xe9"s,
+        "\xff\xfe\0\0\0\xf6\x01\0\xe9\0\0\0"s, "\0\0\xfe\xff\0\x01\xf6\0\0\0\0\xe9"s}) {
+    TextDecoder decoder("file", bytes);
+    std::string text;
+    for (const char byte : bytes) text += decoder.decode({byte}, /*is_last=*/false);
+    CHECK(text + decoder.decode("", /*is_last=*/true) == "\ufeff😀é");
+    CHECK_FALSE(decoder.has_failed());
+  }
+  const ScratchFolder folder;
+  CHECK_THROWS_WITH(read_text_file(folder.write("f", "a\0b\0"s)),
+                    ContainsSubstring("without a byte order mark"));
+  CHECK_THROWS_WITH(read_text_file(folder.write("f", "a\n\xe9")),
+                    ContainsSubstring("f:2: the line is not UTF-8"));
 }
 
 TEST_CASE("a JSON error gives its line and column") {

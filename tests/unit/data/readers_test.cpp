@@ -105,7 +105,7 @@ TEST_CASE_METHOD(Reading, "however a file was saved or named, it gives the same 
       "prompt|completion\na, \"b\" }|\" é😀\nc\"\n\xef\xbb\xbfprompt|completion\nd\\|007\n",
       utf16(u"\ufeff" + tsv),
       utf16(u"\ufeff" + tsv, true),
-      gzip(utf16(tsv)),
+      gzip(utf16(u"\ufeff" + tsv)),
   }));
   const std::string name = GENERATE("rows", "rows.jsonl", "rows.csv");
   CAPTURE(name, bytes);
@@ -199,7 +199,10 @@ TEST_CASE_METHOD(Reading, "a broken or ambiguous file gives the place, the field
       {header + "a,b\nc\n", "a:3: field 'completion' is missing"},
       {header + "a,\"b\nc,d\n", "a:2: field 'completion' opens a quote that never closes"},
       {header + "\"a\"b,c\n", "a:2: field 'prompt' goes on after its closing quote"},
-      {header + "a,caf\xe9\n", "a:2: field 'completion' is not UTF-8"},
+      {header + "a,caf\xe9\n", "a:2: the line is not UTF-8 (byte 0xE9); save the file as UTF-8"},
+      {header + "a,caf\xc3", "a:2: the line is not UTF-8 (byte 0xC3)"},
+      {header + "a,b,c\nd,caf\xe9\ne,f\n", "a:2: the row goes on after its last field"},
+      {utf16(u"prompt,completion\na,b\n"), "UTF-16 without a byte order mark; save it again as UTF-8"},
       {header + "\"[{'role': 'user', 'content': 'a\",b\n",
        "a:2: field 'prompt' holds a list that is cut off"},
       {"prompt,completion,prompt\na,b,c\n", "a:1: two columns are named 'prompt'"},

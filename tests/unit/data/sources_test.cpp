@@ -132,6 +132,7 @@ TEST_CASE_METHOD(Sources, "a card's parameters shape the rows") {
           {"sample_by: paragraph", "a.txt", "a\nb\n\nc", {R"({"text":"a\nb"})", R"({"text":"c"})"}},
           {"sample_by: document, encoding: latin-1", "a.txt", "\xe9\n\nc", {R"({"text":"é\n\nc"})"}},
           {"keep_linebreaks: true, encoding: cp1252", "a.txt", "\x80\x80\x80\n", {R"({"text":"€€€\n"})"}},
+          {"encoding: utf_16_le", "a.txt", "\xac\x20", {R"({"text":"€"})"}},
           {"field: rows",
            "a.json",
            R"({"x": {"rows": [1]}, "y": "rows\":", "r\u006fws": [{"a": 1}, "b"], "z": [{}]})",
