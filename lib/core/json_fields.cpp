@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace peftrun {
 namespace {
@@ -12,13 +13,29 @@ std::optional<Value> value_of(const Json* field) {
   return field == nullptr ? std::nullopt : std::optional(field->get<Value>());
 }
 
+// Its address tells an absent value from a null one.
+const Json& absent_value() {
+  static const Json kAbsent;
+  return kAbsent;
+}
+
+std::string shown(const Json& value) {
+  constexpr size_t kLongest = 80;
+  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
+  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+}
+
 }  // namespace
+
+JsonFields JsonFields::of(Json value, const std::string& source) {
+  return {std::make_shared<const Json>(std::move(value)), source + ": "};
+}
 
 JsonFields::JsonFields(std::shared_ptr<const Json> object, std::string prefix)
     : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
 JsonFields JsonFields::read(const std::filesystem::path& path) {
-  return {std::make_shared<const Json>(read_json_object(path)), path.string() + ": "};
+  return of(read_json_object(path), path.string());
 }
 
 JsonFields JsonFields::parse(std::string_view text, const std::string& source) {
@@ -34,15 +51,14 @@ JsonFields JsonFields::with_defaults(const Json& defaults) const {
 }
 
 const Json* JsonFields::find(const std::string& key) const {
-  const auto field = object_->find(key);
+  const auto field = as_object().find(key);
   return field == object_->end() || field->is_null() ? nullptr : &*field;
 }
 
 const Json* JsonFields::find(const std::string& key, bool (*is_right)(const Json&),
                              const char* expected) const {
   const Json* field = find(key);
-  if (field != nullptr && !is_right(*field))
-    throw error(key, fmt::format("is {}; make it {}", show(key), expected));
+  if (field != nullptr && !is_right(*field)) (*this)[key].expect(false, expected);
   return field;
 }
 
@@ -50,7 +66,7 @@ bool JsonFields::has(const std::string& key) const { return find(key) != nullptr
 
 std::vector<std::string> JsonFields::keys() const {
   std::vector<std::string> keys;
-  for (const auto& field : object_->items()) keys.push_back(field.key());
+  for (const auto& field : as_object().items()) keys.push_back(field.key());
   return keys;
 }
 
@@ -61,11 +77,7 @@ bool JsonFields::is_active(const std::string& key) const {
 
 bool JsonFields::is_text(const std::string& key) const { return has(key) && find(key)->is_string(); }
 
-std::string JsonFields::show(const std::string& key) const {
-  constexpr size_t kLongest = 80;
-  const std::string text = has(key) ? find(key)->dump(-1, ' ', /*ensure_ascii=*/true) : "null";
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
+std::string JsonFields::show(const std::string& key) const { return shown((*this)[key].json()); }
 
 std::optional<bool> JsonFields::flag(const std::string& key) const {
   return value_of<bool>(find(key, [](const Json& field) { return field.is_boolean(); }, "true or false"));
@@ -77,6 +89,10 @@ std::optional<int64_t> JsonFields::count(const std::string& key) const {
            field == field.get<int64_t>();
   };
   return value_of<int64_t>(find(key, is_count, "a whole number from 1 to 2147483647"));
+}
+
+std::optional<int64_t> JsonFields::size(const std::string& key) const {
+  return has(key) ? std::optional((*this)[key].as_whole(std::numeric_limits<int64_t>::max())) : std::nullopt;
 }
 
 std::optional<double> JsonFields::number(const std::string& key) const {
@@ -114,6 +130,57 @@ std::optional<JsonFields> JsonFields::object(const std::string& key) const {
 
 InputError JsonFields::error(const std::string& key, const std::string& complaint) const {
   return InputError("{}{} {}", prefix_, key, complaint);
+}
+
+JsonFields JsonFields::operator[](std::string_view key) const {
+  const auto field = as_object().find(key);
+  return {{object_, field == object_->end() ? &absent_value() : &*field}, fmt::format("{}{}.", prefix_, key)};
+}
+
+JsonFields JsonFields::item(size_t index) const {
+  const Json& list = as_list();
+  return {{object_, index < list.size() ? &list[index] : &absent_value()},
+          fmt::format("{}[{}].", place(), index)};
+}
+
+std::vector<JsonFields> JsonFields::items() const {
+  std::vector<JsonFields> all;
+  all.reserve(as_list().size());
+  for (size_t i = 0; i < object_->size(); ++i) all.push_back(item(i));
+  return all;
+}
+
+bool JsonFields::present() const { return object_.get() != &absent_value(); }
+
+bool JsonFields::given() const { return !object_->is_null(); }
+
+std::string JsonFields::place() const { return prefix_.substr(0, prefix_.find_last_of(".:")); }
+
+std::string JsonFields::as_text() const {
+  expect(object_->is_string(), "a string");
+  return object_->get<std::string>();
+}
+
+int64_t JsonFields::as_whole(int64_t most) const {
+  if (!object_->is_number_unsigned() || std::cmp_greater(object_->get<uint64_t>(), most))
+    expect(false, fmt::format("a whole number from 0 to {}", most));
+  return object_->get<int64_t>();
+}
+
+const Json& JsonFields::as_object() const {
+  expect(object_->is_object(), "an object");
+  return *object_;
+}
+
+const Json& JsonFields::as_list() const {
+  expect(object_->is_array(), "a list");
+  return *object_;
+}
+
+void JsonFields::expect(bool is_right, std::string_view expected) const {
+  if (is_right) return;
+  if (!present()) throw InputError("{} is missing; add it as {}, or fetch the file again", place(), expected);
+  throw InputError("{} is {}; make it {}", place(), shown(*object_), expected);
 }
 
 }  // namespace peftrun

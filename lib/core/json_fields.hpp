@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/error.hpp"
@@ -13,13 +14,15 @@
 namespace peftrun {
 
 // Typed fields of a JSON object in a user's file. A null field counts as absent; a field of the wrong type is
-// an InputError that names the file and the key.
+// an InputError that names the file and the key. It can also stand for any value within the file, for formats
+// that nest lists or allow several types. Copies share the document.
 class JsonFields {
  public:
   static JsonFields read(const std::filesystem::path& path);
 
   // `source` names the text in messages.
   static JsonFields parse(std::string_view text, const std::string& source);
+  static JsonFields of(Json value, const std::string& source);
 
   // With those fields of the object `defaults` that it lacks. One that it has as null stays so.
   JsonFields with_defaults(const Json& defaults) const;
@@ -35,6 +38,7 @@ class JsonFields {
 
   std::optional<bool> flag(const std::string& key) const;
   std::optional<int64_t> count(const std::string& key) const;  // From 1 to 2^31 - 1.
+  std::optional<int64_t> size(const std::string& key) const;   // From 0 to 2^63 - 1.
   std::optional<double> number(const std::string& key) const;
   std::optional<double> positive(const std::string& key) const;
   std::optional<std::string> text(const std::string& key) const;
@@ -52,6 +56,24 @@ class JsonFields {
 
   // "FILE: KEY complaint".
   InputError error(const std::string& key, const std::string& complaint) const;
+
+  // The value of a field or of a list's item. One that is absent is null, and not present().
+  JsonFields operator[](std::string_view key) const;
+  JsonFields item(size_t index) const;
+  std::vector<JsonFields> items() const;
+
+  bool present() const;
+  bool given() const;  // Present, and not null.
+  // "FILE: model.merges[3]".
+  std::string place() const;
+
+  // The value itself, which is required.
+  std::string as_text() const;
+  int64_t as_whole(int64_t most) const;  // From 0.
+  const Json& as_object() const;
+  const Json& as_list() const;
+  // Unless `is_right`, throws "PLACE is VALUE; make it EXPECTED".
+  void expect(bool is_right, std::string_view expected) const;
 
  private:
   JsonFields(std::shared_ptr<const Json> object, std::string prefix);

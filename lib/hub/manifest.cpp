@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json_fields.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {
@@ -68,14 +68,13 @@ std::vector<std::string> named_templates(Content content, const std::set<std::st
 }
 
 std::vector<std::string> shards_named_by(const std::filesystem::path& index) {
-  const Json root = read_json_object(index);
-  const auto weight_map = root.find("weight_map");
-  if (weight_map == root.end() || !weight_map->is_object() || weight_map->empty()) {
+  const JsonFields weight_map = JsonFields::read(index)["weight_map"];
+  if (!weight_map.json().is_object() || weight_map.json().empty()) {
     throw InputError("{}: it has no weight_map that names the weight files; choose another revision",
                      index.string());
   }
   std::set<std::string> shards;
-  for (const auto& [tensor, file] : weight_map->items()) {
+  for (const auto& [tensor, file] : weight_map.json().items()) {
     if (!file.is_string() || !is_inner_path(file.get<std::string>())) {
       throw InputError(
           "{}: tensor '{}' is in {}, which is no file inside the repository; choose another revision",

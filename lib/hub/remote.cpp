@@ -1,12 +1,11 @@
 #include "hub/remote.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json_fields.hpp"
 #include "core/units.hpp"
 #include "hub/http/retry.hpp"
 #include "hub/names.hpp"
@@ -38,27 +37,16 @@ InputError missing_revision(const std::string& id, const std::string& revision) 
   return InputError("{}: it has no revision '{}'; give one of its branches, tags or commits", id, revision);
 }
 
-Json json_or_null(std::string_view text) {
-  try {
-    return parse_json(text, "the listing");
-  } catch (const InputError&) {
-    return {};
+std::optional<Listing> parse_listing(std::string_view text, RepoKind kind) try {
+  const JsonFields info = JsonFields::parse(text, "the listing");
+  Listing listing{.commit = info["sha"].as_text()};
+  if (!is_commit(listing.commit)) return std::nullopt;
+  if (kind == RepoKind::kModel) {
+    for (const JsonFields& file : info["siblings"].items()) listing.files.insert(file["rfilename"].as_text());
   }
-}
-
-std::optional<Listing> parse_listing(std::string_view text, RepoKind kind) {
-  const Json info = json_or_null(text);
-  try {
-    Listing listing{.commit = info.at("sha").get<std::string>()};
-    if (kind == RepoKind::kModel) {
-      for (const Json& file : info.at("siblings"))
-        listing.files.insert(file.at("rfilename").get<std::string>());
-    }
-    if (!is_commit(listing.commit)) return std::nullopt;
-    return listing;
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
+  return listing;
+} catch (const InputError&) {
+  return std::nullopt;
 }
 
 // The address in a Link header such as `<https://...>; rel="prev", <https://...>; rel="next"`.

@@ -4,23 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json_fields.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {
 namespace {
 
 constexpr int kFormatVersion = 1;
-
-bool has(const Json& object, const char* key) { return object.contains(key) && !object[key].is_null(); }
-
-std::string text_of(const Json& object, const char* key) {
-  return has(object, key) ? object[key].get<std::string>() : std::string();
-}
-
-std::optional<int64_t> count_of(const Json& object, const char* key) {
-  return has(object, key) ? std::optional(object[key].get<int64_t>()) : std::nullopt;
-}
+constexpr const char* kTreeSource = "the list of files";
 
 }  // namespace
 
@@ -31,24 +22,20 @@ std::set<std::string> paths_of(const Tree& tree) {
 }
 
 std::optional<Tree> parse_tree_page(std::string_view text) try {
-  const Json items = parse_json(text, "the list of files");
-  if (!items.is_array()) return std::nullopt;
   Tree tree;
-  for (const Json& item : items) {
-    if (item.at("type") != "file") continue;
-    TreeEntry& entry = tree[item.at("path").get<std::string>()];
-    entry = {.size = count_of(item, "size"),
-             .blob_id = text_of(item, "oid"),
-             .xet_hash = text_of(item, "xetHash")};
-    if (has(item, "lfs")) {
-      entry.lfs_sha256 = text_of(item["lfs"], "oid");
-      entry.lfs_size = count_of(item["lfs"], "size").value_or(entry.size.value_or(0));
+  for (const JsonFields& item : JsonFields::of(parse_json(text, kTreeSource), kTreeSource).items()) {
+    if (item["type"].as_text() != "file") continue;
+    TreeEntry& entry = tree[item["path"].as_text()];
+    entry = {.size = item.size("size"),
+             .blob_id = item.text("oid").value_or(""),
+             .xet_hash = item.text("xetHash").value_or("")};
+    if (const std::optional<JsonFields> lfs = item.object("lfs")) {
+      entry.lfs_sha256 = lfs->text("oid").value_or("");
+      entry.lfs_size = lfs->size("size").value_or(entry.size.value_or(0));
     }
   }
   return tree;
 } catch (const InputError&) {
-  return std::nullopt;
-} catch (const Json::exception&) {
   return std::nullopt;
 }
 
@@ -61,18 +48,18 @@ bool is_cacheable(const Tree& tree) {
 }
 
 std::optional<Tree> parse_cached_tree(std::string_view text) try {
-  const Json root = parse_json(text, "the list of files");
-  if (root.at("format_version") != kFormatVersion || !root.at("files").is_object()) return std::nullopt;
+  const JsonFields root = JsonFields::parse(text, kTreeSource);
+  if (root.count("format_version") != kFormatVersion) return std::nullopt;
+  const JsonFields files = root["files"];
   Tree tree;
-  for (const auto& [path, item] : root.at("files").items()) {
-    tree[path] = {count_of(item, "size"), text_of(item, "blob_id"), text_of(item, "lfs_sha256"),
-                  count_of(item, "lfs_size").value_or(0), text_of(item, "xet_hash")};
+  for (const std::string& path : files.keys()) {
+    const JsonFields item = files[path];
+    tree[path] = {item.size("size"), item.text("blob_id").value_or(""), item.text("lfs_sha256").value_or(""),
+                  item.size("lfs_size").value_or(0), item.text("xet_hash").value_or("")};
   }
   if (!is_cacheable(tree)) return std::nullopt;
   return tree;
 } catch (const InputError&) {
-  return std::nullopt;
-} catch (const Json::exception&) {
   return std::nullopt;
 }
 

@@ -30,12 +30,12 @@ endfunction()
 
 parser_library(core LINK spdlog::spdlog fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Iconv::Iconv
                     PkgConfig::UTF8PROC
-               FILES core/files core/folders core/json core/console/log core/scratch_folder core/sha256 core/small_file
+               FILES core/files core/folders core/json* core/console/log core/scratch_folder core/sha256 core/small_file
                      core/strings core/console/terminal core/units core/text_decoder)
 parser_library(unicode LINK core PkgConfig::UTF8PROC FILES text/unicode)
 parser_library(jinja LINK unicode FILES text/jinja/*)
 parser_library(tokenizer LINK unicode PkgConfig::PCRE2
-               FILES text/tokenizer/steps/* text/tokenizer/added_tokens text/tokenizer/bpe text/tokenizer/field
+               FILES text/tokenizer/steps/* text/tokenizer/added_tokens text/tokenizer/bpe text/tokenizer/definition
                      text/tokenizer/tokenizer text/tokenizer/tokenizer_files)
 parser_library(rows LINK unicode ZLIB::ZLIB ${CMAKE_DL_LIBS}
                FILES data/readers/*_stream data/readers/*_rows data/readers/csv_records data/readers/data_file

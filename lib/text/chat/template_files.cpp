@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/json_fields.hpp"
 #include "core/strings.hpp"
 #include "text/chat/builtin_templates.hpp"
-#include "text/tokenizer/field.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
 namespace peftrun {
@@ -16,15 +16,15 @@ constexpr const char* kSettingsFile = "tokenizer_config.json";
 constexpr const char* kKey = "chat_template";
 
 // One template, a list of {name, template}, or a map from names.
-TemplateSources read_from_settings(const Json& settings, const fs::path& path) {
-  const text::Field field = text::Field(settings, path.string())[kKey];
+TemplateSources read_from_settings(const JsonFields& settings) {
+  const JsonFields field = settings[kKey];
   TemplateSources sources;
-  const auto add = [&](const std::string& name, const text::Field& source) {
-    sources[name] = {source.place(), source.string()};
+  const auto add = [&](const std::string& name, const JsonFields& source) {
+    sources[name] = {source.place(), source.as_text()};
   };
-  if (field.is_array()) {
-    for (const text::Field& item : field.items()) add(item["name"].string(), item["template"]);
-  } else if (field.is_object()) {
+  if (field.json().is_array()) {
+    for (const JsonFields& item : field.items()) add(item["name"].as_text(), item["template"]);
+  } else if (field.json().is_object()) {
     for (const std::string& name : field.keys()) add(name, field[name]);
   } else if (field.given()) {
     add("default", field);
@@ -88,22 +88,21 @@ void store(const TemplateSources& sources, Json settings, const TemplateSources&
   files[kSettingsFile] = text::settings_text(std::move(settings));
 }
 
-Json settings_in(const TokenizerFileSet& files, const fs::path& path) {
-  return files.contains(kSettingsFile) ? parse_json(files.at(kSettingsFile), path.string()) : Json::object();
+JsonFields settings_in(const TokenizerFileSet& files, const fs::path& folder) {
+  return JsonFields::parse(files.contains(kSettingsFile) ? files.at(kSettingsFile) : "{}",
+                           (folder / kSettingsFile).string());
 }
 
 }  // namespace
 
 bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files) {
-  const fs::path path = folder / kSettingsFile;
-  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, path), path).empty();
+  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, folder)).empty();
 }
 
 TemplateSources choose_templates(const std::optional<std::string>& choice, const std::string& setting,
                                  const fs::path& folder, TokenizerFileSet& files) {
-  const fs::path path = folder / kSettingsFile;
-  Json settings = settings_in(files, path);
-  const TemplateSources in_settings = read_from_settings(settings, path);
+  const JsonFields settings = settings_in(files, folder);
+  const TemplateSources in_settings = read_from_settings(settings);
   TemplateSources sources = read_from_files(folder);
   if (sources.empty()) sources = in_settings;
   if (choice == "none") {
@@ -114,7 +113,7 @@ TemplateSources choose_templates(const std::optional<std::string>& choice, const
     TemplateSource chosen = read_choice(choice->substr(is_fallback ? kFallback.size() : 0), setting, sources);
     if (!is_fallback || sources.empty()) sources = {{"default", std::move(chosen)}};
   }
-  store(sources, std::move(settings), in_settings, files);
+  store(sources, settings.json(), in_settings, files);
   return sources;
 }
 

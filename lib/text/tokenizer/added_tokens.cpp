@@ -1,6 +1,7 @@
 #include "text/tokenizer/added_tokens.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "text/unicode.hpp"
@@ -17,17 +18,17 @@ bool touches_word(std::string_view text, Span span) {
 
 }  // namespace
 
-AddedToken AddedToken::read(const Field& field, bool special_by_default) {
-  if (field.is_string()) {
-    return {.content = field.string(), .special = special_by_default, .normalized = !special_by_default};
+AddedToken AddedToken::read(const JsonFields& field, bool special_by_default) {
+  if (field.json().is_string()) {
+    return {.content = field.as_text(), .special = special_by_default, .normalized = !special_by_default};
   }
-  const bool special = field["special"].flag_or(special_by_default);
-  return {.content = field["content"].string(),
+  const bool special = field.flag("special").value_or(special_by_default);
+  return {.content = field["content"].as_text(),
           .special = special,
-          .normalized = field["normalized"].flag_or(!special),
-          .single_word = field["single_word"].flag_or(false),
-          .lstrip = field["lstrip"].flag_or(false),
-          .rstrip = field["rstrip"].flag_or(false)};
+          .normalized = field.flag("normalized").value_or(!special),
+          .single_word = field.flag("single_word").value_or(false),
+          .lstrip = field.flag("lstrip").value_or(false),
+          .rstrip = field.flag("rstrip").value_or(false)};
 }
 
 void TokenFinder::add(std::string_view spelling, const AddedToken& token) {

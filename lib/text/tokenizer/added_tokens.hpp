@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "text/span.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 namespace peftrun::text {
 
@@ -24,7 +24,7 @@ struct AddedToken {
   bool rstrip = false;       // and to its right.
 
   // Reads a string or an object, without the id.
-  static AddedToken read(const Field& field, bool special_by_default);
+  static AddedToken read(const JsonFields& field, bool special_by_default);
 };
 
 // Cuts a text at added tokens: at each place the longest, from left to right.

@@ -16,19 +16,19 @@ uint64_t pair_key(int32_t left_id, int32_t right_id) {
   return static_cast<uint64_t>(left_id) << 32U | static_cast<uint64_t>(right_id);
 }
 
-void check_supported(const Field& model) {
+void check_supported(const JsonFields& model) {
   // Old files name no type. Of the models, only BPE has merges.
-  const std::string type = model["type"].string_or(model["merges"].present() ? "BPE" : "");
+  const std::string type = model.text("type").value_or(model["merges"].present() ? "BPE" : "");
   if (type != "BPE") {
-    model.unsupported(type.empty() ? "a model without merges" : fmt::format("the model '{}'", type),
+    throw unsupported(model, type.empty() ? "a model without merges" : fmt::format("the model '{}'", type),
                       "a BPE model");
   }
-  if (const Field dropout = model["dropout"]; dropout.given() && dropout.number() != 0) {
-    dropout.unsupported("BPE dropout", "dropout null");
+  if (model.number("dropout").value_or(0) != 0) {
+    throw unsupported(model["dropout"], "BPE dropout", "dropout null");
   }
   for (const char* const key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    const std::string affix = model[key].string_or("");
-    if (!affix.empty()) model[key].unsupported(fmt::format("the affix '{}'", affix), "none");
+    const std::string affix = model.text(key).value_or("");
+    if (!affix.empty()) throw unsupported(model[key], fmt::format("the affix '{}'", affix), "none");
   }
 }
 
@@ -48,54 +48,55 @@ std::optional<std::pair<std::string_view, std::string_view>> halves_of(const Jso
 
 }  // namespace
 
-Bpe::Bpe(const Field& model) {
+Bpe::Bpe(const JsonFields& model) {
   check_supported(model);
   read_vocabulary(model["vocab"]);
   read_merges(model["merges"]);
-  fuse_unknown_ = model["fuse_unk"].flag_or(false);
-  whole_words_first_ = model["ignore_merges"].flag_or(false);
+  fuse_unknown_ = model.flag("fuse_unk").value_or(false);
+  whole_words_first_ = model.flag("ignore_merges").value_or(false);
 
   for (char32_t code = 0; code < kLowCharacters; ++code) {
     low_character_ids_.push_back(vocabulary_.id(to_utf8(code)).value_or(kNone));
   }
   byte_ids_.fill(kNone);
-  if (model["byte_fallback"].flag_or(false)) {
+  if (model.flag("byte_fallback").value_or(false)) {
     for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
       byte_ids_[byte] = vocabulary_.id(fmt::format("<0x{:02X}>", byte)).value_or(kNone);
     }
   }
-  if (const Field unknown = model["unk_token"]; unknown.given()) {
-    unknown_id_ = vocabulary_.id(unknown.string()).value_or(kNone);
+  if (const JsonFields unknown = model["unk_token"]; unknown.given()) {
+    unknown_id_ = vocabulary_.id(unknown.as_text()).value_or(kNone);
     // Some files name one that they lack, which does no harm where every byte has a token.
     const auto has_token = [&](char32_t code) { return low_character_ids_[code] != kNone; };
     const bool can_occur =
         std::ranges::count(byte_ids_, kNone) > 0 && !std::ranges::all_of(kCharacterOfByte, has_token);
     if (unknown_id_ == kNone && can_occur) {
-      unknown.malformed(fmt::format("'{}' is not in the vocabulary", unknown.string()));
+      throw malformed(unknown, fmt::format("'{}' is not in the vocabulary", unknown.as_text()));
     }
   }
 }
 
-// These two loops run a million times, so they make a Field only to report an error.
-void Bpe::read_vocabulary(const Field& vocab) {
-  vocabulary_.reserve(vocab.object().size());
-  for (const auto& [token, id] : vocab.object().get_ref<const Json::object_t&>()) {
+// These two loops run a million times, so they make a JsonFields only to report an error.
+void Bpe::read_vocabulary(const JsonFields& vocab) {
+  vocabulary_.reserve(vocab.as_object().size());
+  for (const auto& [token, id] : vocab.as_object().get_ref<const Json::object_t&>()) {
     const bool is_index = id.is_number_unsigned() && id.get<uint64_t>() <= kMaxTokenId;
-    vocabulary_.add(token, is_index ? id.get<int32_t>() : vocab[token].index());
+    vocabulary_.add(token, is_index ? id.get<int32_t>() : token_id(vocab[token]));
   }
 }
 
-void Bpe::read_merges(const Field& merges) {
-  const Json& list = merges.array();
+void Bpe::read_merges(const JsonFields& merges) {
+  const Json& list = merges.as_list();
   merges_.reserve(list.size());
   std::string merged;
   for (size_t rank = 0; rank < list.size(); ++rank) {
     const auto halves = halves_of(list[rank]);
-    if (!halves) merges.item(rank).malformed(R"(it must be "left right" or ["left", "right"])");
+    if (!halves) throw malformed(merges.item(rank), R"(it must be "left right" or ["left", "right"])");
     const auto id_of = [&](std::string_view token) {
       const std::optional<int32_t> id = vocabulary_.id(token);
       if (!id)
-        merges.item(rank).malformed(fmt::format("it needs '{}', which is not in the vocabulary", token));
+        throw malformed(merges.item(rank),
+                        fmt::format("it needs '{}', which is not in the vocabulary", token));
       return *id;
     };
     const int32_t left_id = id_of(halves->first);

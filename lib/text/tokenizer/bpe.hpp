@@ -8,7 +8,7 @@
 
 #include "core/random.hpp"
 #include "text/span.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/flat_map.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
@@ -55,7 +55,7 @@ class Bpe {
     std::vector<Candidate> heap_;
   };
 
-  explicit Bpe(const Field& model);
+  explicit Bpe(const JsonFields& model);
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
  private:
@@ -67,8 +67,8 @@ class Bpe {
     uint64_t operator()(uint64_t pair) const { return mix_bits(pair); }
   };
 
-  void read_vocabulary(const Field& vocab);
-  void read_merges(const Field& merges);
+  void read_vocabulary(const JsonFields& vocab);
+  void read_merges(const JsonFields& merges);
   const Merge* find_merge(int32_t left_id, int32_t right_id) const;
   int32_t character_id(std::string_view character, char32_t code) const;
 

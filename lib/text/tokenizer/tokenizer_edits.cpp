@@ -149,30 +149,30 @@ class Editor {
   }
 
   // An entry of a template's special_tokens: a name for a run of tokens.
-  Json edit_run(const Field& run, bool opens_text) const {
+  Json edit_run(const JsonFields& run, bool opens_text) const {
     Json ids = Json::array();
     std::vector<std::string> tokens;
-    for (const Field& id : run["ids"].items()) {
-      const AddedToken* const token = successor(id.index(), opens_text);
-      tokens.push_back(token != nullptr ? token->content : run["tokens"].item(ids.size()).string());
-      ids.push_back(token != nullptr ? token->id : id.index());
+    for (const JsonFields& id : run["ids"].items()) {
+      const AddedToken* const token = successor(token_id(id), opens_text);
+      tokens.push_back(token != nullptr ? token->content : run["tokens"].item(ids.size()).as_text());
+      ids.push_back(token != nullptr ? token->id : token_id(id));
     }
-    if (ids == run["ids"].array()) return run.object();
+    if (ids == run["ids"].as_list()) return run.as_object();
     return {{"id", join(tokens, "")}, {"ids", ids}, {"tokens", tokens}};
   }
 
-  Json edit_template(const Field& step) const {
-    Json edited = step.object();
+  Json edit_template(const JsonFields& step) const {
+    Json edited = step.as_object();
     Json runs = Json::object();
     for (const char* const form : {"single", "pair"}) {
       if (!step[form].given()) continue;
-      const std::vector<Field> pieces = step[form].items();
+      const std::vector<JsonFields> pieces = step[form].items();
       const auto is_text = [&](size_t i) { return i < pieces.size() && pieces[i]["Sequence"].present(); };
       bool after_text = false;
       for (size_t i = 0; i < pieces.size(); ++i) {
         after_text = after_text || is_text(i);
         if (is_text(i)) continue;
-        const std::string old_name = pieces[i]["SpecialToken"]["id"].string();
+        const std::string old_name = pieces[i]["SpecialToken"]["id"].as_text();
         const bool opens_text = !after_text || (is_text(i + 1) && !is_text(0));
         const Json run = edit_run(step["special_tokens"][old_name], opens_text);
         const std::string name = run.value("id", old_name);
@@ -184,17 +184,17 @@ class Editor {
     return edited;
   }
 
-  Json edit_step(const Field& step) const {
-    const std::string type = step["type"].string();
+  Json edit_step(const JsonFields& step) const {
+    const std::string type = step["type"].as_text();
     if (type == "TemplateProcessing") return edit_template(step);
-    Json edited = step.object();
+    Json edited = step.as_object();
     if (type == "Sequence") {
       edited["processors"] = Json::array();
-      for (const Field& inner : steps_of(step, "processors"))
+      for (const JsonFields& inner : steps_of(step, "processors"))
         edited["processors"].push_back(edit_step(inner));
     } else if (type == "RobertaProcessing" || type == "BertProcessing") {
       for (const std::string key : {"cls", "sep"}) {
-        const AddedToken* const token = successor(step[key].item(1).index(), key == "cls");
+        const AddedToken* const token = successor(token_id(step[key].item(1)), key == "cls");
         if (token != nullptr) edited[key] = Json::array({token->content, token->id});
       }
     }
@@ -204,7 +204,7 @@ class Editor {
   Json main_document() const {
     Json document = original_.document("tokenizer.json");
     document["added_tokens"] = token_list(tokens_);
-    const Field post_processor = original_.component("post_processor");
+    const JsonFields post_processor = original_.component("post_processor");
     if (post_processor.given()) document["post_processor"] = edit_step(post_processor);
     return document;
   }
@@ -246,8 +246,8 @@ class Editor {
 
 void agree_on_main_file(const TokenizerFiles& original, const TokensById& tokens, TokenizerFileSet& files) {
   std::set<std::string> listed;
-  if (const Field list = original.component("added_tokens"); list.given()) {
-    for (const Field& token : list.items()) listed.insert(AddedToken::read(token, false).content);
+  if (const JsonFields list = original.component("added_tokens"); list.given()) {
+    for (const JsonFields& token : list.items()) listed.insert(AddedToken::read(token, false).content);
   }
   if (std::ranges::all_of(tokens, [&](const auto& entry) { return listed.contains(entry.second.content); }))
     return;

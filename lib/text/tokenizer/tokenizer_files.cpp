@@ -13,11 +13,11 @@
 namespace peftrun::text {
 namespace {
 
-Json read_document(const fs::path& path, const TokenizerFileSet& replaced) {
+JsonFields read_document(const fs::path& path, const TokenizerFileSet& replaced) {
   if (const auto found = replaced.find(path.filename().string()); found != replaced.end()) {
-    return parse_json(found->second, path.string());
+    return JsonFields::parse(found->second, path.string());
   }
-  return has_entry(path) ? read_json_object(path) : Json::object();
+  return has_entry(path) ? JsonFields::read(path) : JsonFields::of(Json::object(), path.string());
 }
 
 fs::path main_file(const fs::path& folder) {
@@ -38,13 +38,13 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
   return std::ranges::find(names, name) != names.end();
 }
 
-bool has_byte_level(const Field& component, std::string_view list_key) {
+bool has_byte_level(const JsonFields& component, std::string_view list_key) {
   return std::ranges::any_of(steps_of(component, list_key),
-                             [](const Field& step) { return step["type"].string() == "ByteLevel"; });
+                             [](const JsonFields& step) { return step["type"].as_text() == "ByteLevel"; });
 }
 
 // What LlamaTokenizer puts in place of the file's components.
-Json llama_components(bool add_prefix_space, bool legacy) {
+JsonFields llama_components(bool add_prefix_space, bool legacy) {
   constexpr std::string_view kComponents = R"({{
     "normalizer": null,
     "pre_tokenizer": {{"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "{}", "split": false}},
@@ -54,45 +54,46 @@ Json llama_components(bool add_prefix_space, bool legacy) {
       {{"type": "Fuse"}},
       {{"type": "Strip", "content": " ", "start": {}, "stop": 0}}]}}}})";
   const std::string_view scheme = add_prefix_space ? (legacy ? "always" : "first") : "never";
-  return parse_json(fmt::format(kComponents, scheme, add_prefix_space ? 1 : 0), "LlamaTokenizer");
+  return JsonFields::parse(fmt::format(kComponents, scheme, add_prefix_space ? 1 : 0), "LlamaTokenizer");
 }
 
 // An added token as a file lists it, with the id that the file claims.
 struct Listed {
   AddedToken token;
-  Field field;
+  JsonFields field;
 };
 
 void sort_by_id(std::vector<Listed>& list) {
   std::ranges::stable_sort(list, {}, [](const Listed& listed) { return listed.token.id; });
 }
 
-std::vector<Listed> read_token_list(const Field& field) {
+std::vector<Listed> read_token_list(const JsonFields& field) {
   std::vector<Listed> list;
   if (!field.given()) return list;
-  for (const Field& item : field.items()) {
+  for (const JsonFields& item : field.items()) {
     list.push_back({AddedToken::read(item, false), item});
-    list.back().token.id = item["id"].index();
+    list.back().token.id = token_id(item["id"]);
   }
   sort_by_id(list);
   return list;
 }
 
-std::vector<Listed> read_tokens_by_id(const Field& field) {
+std::vector<Listed> read_tokens_by_id(const JsonFields& field) {
   std::vector<Listed> list;
   for (const std::string& key : field.keys()) {
     list.push_back({AddedToken::read(field[key], false), field[key]});
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), list.back().token.id);
-    if (error != std::errc() || end != key.data() + key.size()) field[key].malformed("the key must be an id");
+    if (error != std::errc() || end != key.data() + key.size())
+      throw malformed(field[key], "the key must be an id");
   }
   sort_by_id(list);
   return list;
 }
 
-std::vector<Listed> read_ids_by_token(const Field& field) {
+std::vector<Listed> read_ids_by_token(const JsonFields& field) {
   std::vector<Listed> list;
   for (const std::string& key : field.keys()) {
-    list.push_back({{.content = key, .id = field[key].index(), .normalized = true}, field[key]});
+    list.push_back({{.content = key, .id = token_id(field[key]), .normalized = true}, field[key]});
   }
   sort_by_id(list);
   return list;
@@ -150,31 +151,24 @@ std::string settings_text(Json settings) {
   return settings.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-TokenizerFiles::Document::Document(const fs::path& path, const TokenizerFileSet& replaced)
-    : Document(std::make_shared<const Json>(read_document(path, replaced)), path) {}
-
-TokenizerFiles::Document::Document(std::shared_ptr<const Json> value, const fs::path& path)
-    : json(std::move(value)), root(*json, path.string()) {}
-
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& model_folder,
                                const TokenizerFileSet& replaced)
-    : tokenizer_(main_file(folder), replaced),
-      settings_(folder / "tokenizer_config.json", replaced),
-      special_tokens_(folder / "special_tokens_map.json", replaced),
-      old_added_tokens_(folder / "added_tokens.json", replaced),
-      model_config_(model_folder / "config.json", {}) {
+    : tokenizer_(read_document(main_file(folder), replaced)),
+      settings_(read_document(folder / "tokenizer_config.json", replaced)),
+      special_tokens_(read_document(folder / "special_tokens_map.json", replaced)),
+      old_added_tokens_(read_document(folder / "added_tokens.json", replaced)),
+      model_config_(read_document(model_folder / "config.json", {})) {
   if (has_llama_pipeline()) {
-    Json components = llama_components(settings_.root["add_prefix_space"].flag_or(true),
-                                       settings_.root["legacy"].flag_or(false));
-    class_components_.emplace(std::make_shared<const Json>(std::move(components)), "LlamaTokenizer");
+    class_components_ = llama_components(settings_.flag("add_prefix_space").value_or(true),
+                                         settings_.flag("legacy").value_or(false));
   }
 }
 
-bool TokenizerFiles::has_old_layout() const { return !settings_.root["added_tokens_decoder"].given(); }
+bool TokenizerFiles::has_old_layout() const { return !settings_["added_tokens_decoder"].given(); }
 
 std::string TokenizerFiles::class_name() const {
   std::string name =
-      settings_.root["tokenizer_class"].string_or(model_config_.root["tokenizer_class"].string_or(""));
+      settings_.text("tokenizer_class").value_or(model_config_.text("tokenizer_class").value_or(""));
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
   return name;
 }
@@ -182,109 +176,110 @@ std::string TokenizerFiles::class_name() const {
 // Many models name LlamaTokenizer without being SentencePiece models of Llama's kind.
 bool TokenizerFiles::has_llama_pipeline() const {
   return class_name() == "LlamaTokenizer" &&
-         !is_one_of(model_config_.root["model_type"].string_or(""), {"mistral", "mixtral", "phi3"}) &&
-         !has_byte_level(tokenizer_.root["pre_tokenizer"], "pretokenizers") &&
-         !has_byte_level(tokenizer_.root["decoder"], "decoders");
+         !is_one_of(model_config_.text("model_type").value_or(""), {"mistral", "mixtral", "phi3"}) &&
+         !has_byte_level(tokenizer_["pre_tokenizer"], "pretokenizers") &&
+         !has_byte_level(tokenizer_["decoder"], "decoders");
 }
 
 std::string TokenizerFiles::standalone_class() const {
   const std::string name = class_name();
   // In transformers GPT2Tokenizer drops the steps beside ByteLevel, such as SmolLM2's Digits. The generic
   // class keeps them, but cannot override add_prefix_space.
-  const std::vector<Field> steps = steps_of(tokenizer_.root["pre_tokenizer"], "pretokenizers");
-  const auto is_overridden = [&](const Field& step) {
-    return step["type"].string() == "ByteLevel" &&
-           step["add_prefix_space"].flag_or(true) != byte_level_prefix();
+  const std::vector<JsonFields> steps = steps_of(tokenizer_["pre_tokenizer"], "pretokenizers");
+  const auto is_overridden = [&](const JsonFields& step) {
+    return step["type"].as_text() == "ByteLevel" &&
+           step.flag("add_prefix_space").value_or(true) != byte_level_prefix();
   };
   const bool drops_steps =
       name == "GPT2Tokenizer" && steps.size() > 1 && std::ranges::none_of(steps, is_overridden);
   if (name.empty() || drops_steps || (name == "LlamaTokenizer" && !has_llama_pipeline()))
     return "PreTrainedTokenizerFast";
-  return settings_.root["tokenizer_class"].string_or(name);
+  return settings_.text("tokenizer_class").value_or(name);
 }
 
 const Json& TokenizerFiles::document(std::string_view name) const {
-  if (name == "tokenizer.json") return *tokenizer_.json;
-  if (name == "tokenizer_config.json") return *settings_.json;
-  if (name == "added_tokens.json") return *old_added_tokens_.json;
+  if (name == "tokenizer.json") return tokenizer_.json();
+  if (name == "tokenizer_config.json") return settings_.json();
+  if (name == "added_tokens.json") return old_added_tokens_.json();
   ensure(name == "special_tokens_map.json", "a tokenizer's document is asked for by its name");
-  return *special_tokens_.json;
+  return special_tokens_.json();
 }
 
-Field TokenizerFiles::component(std::string_view name) const {
-  const bool is_replaced = class_components_ && class_components_->root[name].present();
-  return is_replaced ? class_components_->root[name] : tokenizer_.root[name];
+JsonFields TokenizerFiles::component(std::string_view name) const {
+  const bool is_replaced = class_components_ && (*class_components_)[name].present();
+  return is_replaced ? (*class_components_)[name] : tokenizer_[name];
 }
 
 std::optional<bool> TokenizerFiles::byte_level_prefix() const {
   if (!is_one_of(class_name(), {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) return std::nullopt;
-  return settings_.root["add_prefix_space"].flag_or(false);
+  return settings_.flag("add_prefix_space").value_or(false);
 }
 
 bool TokenizerFiles::special_tokens_as_text() const {
-  return settings_.root["split_special_tokens"].flag_or(false);
+  return settings_.flag("split_special_tokens").value_or(false);
 }
 
 // The old layout puts special_tokens_map.json first. The new one asks it only for a missing BOS or EOS.
-Field TokenizerFiles::setting(std::string_view key) const {
-  const Field own = settings_.root[key];
-  const Field mapped = special_tokens_.root[key];
+JsonFields TokenizerFiles::setting(std::string_view key) const {
+  const JsonFields own = settings_[key];
+  const JsonFields mapped = special_tokens_[key];
   if (has_old_layout()) return mapped.present() ? mapped : own;
   return !own.present() && is_one_of(key, {"bos_token", "eos_token"}) ? mapped : own;
 }
 
-std::vector<Field> TokenizerFiles::named_tokens() const {
-  std::vector<Field> fields;
+std::vector<JsonFields> TokenizerFiles::named_tokens() const {
+  std::vector<JsonFields> fields;
   for (const std::string_view role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    if (const Field field = setting(fmt::format("{}_token", role)); field.given()) fields.push_back(field);
+    if (const JsonFields field = setting(fmt::format("{}_token", role)); field.given())
+      fields.push_back(field);
   }
   // A model may have roles of its own, such as image_token. Keys such as add_bos_token are not strings.
-  for (const std::string& key : settings_.root.keys()) {
-    if (key.ends_with("_token") && setting(key).is_string()) fields.push_back(setting(key));
+  for (const std::string& key : settings_.keys()) {
+    if (key.ends_with("_token") && setting(key).json().is_string()) fields.push_back(setting(key));
   }
-  if (const Field roles = setting("extra_special_tokens"); roles.is_object()) {
+  if (const JsonFields roles = setting("extra_special_tokens"); roles.json().is_object()) {
     for (const std::string& key : roles.keys()) fields.push_back(roles[key]);
   }
   return fields;
 }
 
-std::vector<Field> TokenizerFiles::extra_tokens() const {
-  if (const Field list = setting("extra_special_tokens"); list.is_array() && !list.array().empty()) {
+std::vector<JsonFields> TokenizerFiles::extra_tokens() const {
+  if (const JsonFields list = setting("extra_special_tokens");
+      list.json().is_array() && !list.as_list().empty()) {
     return list.items();
   }
-  const Field list = setting("additional_special_tokens");
-  return list.given() ? list.items() : std::vector<Field>();
+  const JsonFields list = setting("additional_special_tokens");
+  return list.given() ? list.items() : std::vector<JsonFields>();
 }
 
 std::vector<AddedToken> TokenizerFiles::added_tokens(const Vocabulary& vocabulary) const {
-  const std::vector<Field> named = named_tokens();
-  const std::vector<Field> extra = extra_tokens();
+  const std::vector<JsonFields> named = named_tokens();
+  const std::vector<JsonFields> extra = extra_tokens();
 
   Numbering numbering(vocabulary);
-  for (const Listed& listed : read_token_list(tokenizer_.root["added_tokens"])) numbering.put(listed);
+  for (const Listed& listed : read_token_list(tokenizer_["added_tokens"])) numbering.put(listed);
   if (has_old_layout()) {
     std::unordered_set<std::string> special;
-    for (const std::vector<Field>* fields : {&named, &extra}) {
-      for (const Field& field : *fields) special.insert(AddedToken::read(field, true).content);
+    for (const std::vector<JsonFields>* fields : {&named, &extra}) {
+      for (const JsonFields& field : *fields) special.insert(AddedToken::read(field, true).content);
     }
-    for (Listed& listed : read_ids_by_token(old_added_tokens_.root)) {
+    for (Listed& listed : read_ids_by_token(old_added_tokens_)) {
       if (numbering.find(listed.token.content) != nullptr) continue;
       listed.token.special = special.contains(listed.token.content);
       listed.token.normalized = !listed.token.special;
       numbering.put(listed);
     }
   } else {
-    for (const Listed& listed : read_tokens_by_id(settings_.root["added_tokens_decoder"]))
-      numbering.put(listed);
+    for (const Listed& listed : read_tokens_by_id(settings_["added_tokens_decoder"])) numbering.put(listed);
   }
 
-  for (const Field& field : named) {
+  for (const JsonFields& field : named) {
     AddedToken token = AddedToken::read(field, true);
     if (const AddedToken* const known = numbering.find(token.content)) token = *known;
     token.special = true;
     numbering.put(std::move(token));
   }
-  for (const Field& field : extra) {
+  for (const JsonFields& field : extra) {
     AddedToken token = AddedToken::read(field, true);
     if (numbering.find(token.content) == nullptr) numbering.put(std::move(token));
   }
@@ -294,28 +289,30 @@ std::vector<AddedToken> TokenizerFiles::added_tokens(const Vocabulary& vocabular
 std::optional<int32_t> TokenizerFiles::role_id(std::string_view role, const Vocabulary& added,
                                                int32_t size) const {
   // A null says that there is none, whatever config.json holds, as for Qwen's BOS.
-  if (const Field token = setting(fmt::format("{}_token", role)); token.present()) {
+  if (const JsonFields token = setting(fmt::format("{}_token", role)); token.present()) {
     return token.given() ? added.id(AddedToken::read(token, true).content) : std::nullopt;
   }
-  const Field ids = model_config_.root[fmt::format("{}_token_id", role)];
-  const Field id = ids.is_array() ? ids.item(0) : ids;
+  const JsonFields ids = model_config_[fmt::format("{}_token_id", role)];
+  const JsonFields id = ids.json().is_array() ? ids.item(0) : ids;
   if (!id.given()) return std::nullopt;
-  if (id.number() >= 0 && id.number() < size) return id.index();
-  log::warn("{}: {} is outside the tokenizer's {} ids, so it is not used", id.place(), id.number(), size);
+  id.expect(id.json().is_number(), "a token id");
+  if (id.json() >= 0 && id.json() < size) return token_id(id);
+  log::warn("{}: {} is outside the tokenizer's {} ids, so it is not used", id.place(), id.json().dump(),
+            size);
   return std::nullopt;
 }
 
 std::map<std::string, std::string> TokenizerFiles::role_tokens() const {
   std::map<std::string, std::string> tokens;
-  for (const Field* file : {&settings_.root, &special_tokens_.root}) {
+  for (const JsonFields* file : {&settings_, &special_tokens_}) {
     for (const std::string& key : file->keys()) {
-      const Field token = setting(key);
+      const JsonFields token = setting(key);
       if (key.ends_with("_token") &&
-          (token.is_string() || (token.is_object() && token["content"].is_string())))
+          (token.json().is_string() || (token.json().is_object() && token["content"].json().is_string())))
         tokens[key] = AddedToken::read(token, true).content;
     }
   }
-  if (const Field roles = setting("extra_special_tokens"); roles.is_object()) {
+  if (const JsonFields roles = setting("extra_special_tokens"); roles.json().is_object()) {
     for (const std::string& key : roles.keys()) tokens[key] = AddedToken::read(roles[key], true).content;
   }
   return tokens;
@@ -327,17 +324,17 @@ bool TokenizerFiles::has_default_roles() const {
 }
 
 void TokenizerFiles::warn_of_unused_settings(const PostProcessor& post_processor) const {
-  const auto check = [&](std::string_view key, bool is_added) {
-    const Field wanted = settings_.root[key];
-    if (wanted.flag_or(is_added) == is_added) return;
+  const auto check = [&](const std::string& key, bool is_added) {
+    if (settings_.flag(key).value_or(is_added) == is_added) return;
     log::warn(
         "{} is {}, but the post_processor in tokenizer.json decides, as in transformers 5, and it adds {}",
-        wanted.place(), !is_added, is_added ? "one" : "none");
+        settings_[key].place(), !is_added, is_added ? "one" : "none");
   };
   check("add_bos_token", !post_processor.before.empty());
   check("add_eos_token", !post_processor.after.empty());
-  if (const Field fix = settings_.root["fix_mistral_regex"]; fix.flag_or(false)) {
-    log::warn("{} is not applied; the pattern in tokenizer.json is used as it stands", fix.place());
+  if (settings_.flag("fix_mistral_regex").value_or(false)) {
+    log::warn("{} is not applied; the pattern in tokenizer.json is used as it stands",
+              settings_["fix_mistral_regex"].place());
   }
 }
 

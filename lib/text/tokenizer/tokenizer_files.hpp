@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,7 +8,7 @@
 
 #include "core/files.hpp"
 #include "text/tokenizer/added_tokens.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/steps/post_processor.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 #include "text/tokenizer/vocabulary.hpp"
@@ -25,7 +25,7 @@ class TokenizerFiles {
   TokenizerFiles(const fs::path& folder, const fs::path& model_folder, const TokenizerFileSet& replaced = {});
 
   // A top-level member of tokenizer.json, or what the tokenizer's class puts in its place.
-  Field component(std::string_view name) const;
+  JsonFields component(std::string_view name) const;
 
   // What overrides add_prefix_space in ByteLevel pre-tokenizers, if anything.
   std::optional<bool> byte_level_prefix() const;
@@ -53,28 +53,21 @@ class TokenizerFiles {
   void warn_of_unused_settings(const PostProcessor& post_processor) const;
 
  private:
-  // Owns a document. An absent file is an empty object.
-  struct Document {
-    Document(const fs::path& path, const TokenizerFileSet& replaced);
-    Document(std::shared_ptr<const Json> value, const fs::path& path);
-    std::shared_ptr<const Json> json;
-    Field root;
-  };
-
   // Files from before added_tokens_decoder keep its content in two files of their own.
   bool has_old_layout() const;
   std::string class_name() const;
   bool has_llama_pipeline() const;
-  Field setting(std::string_view key) const;
-  std::vector<Field> named_tokens() const;
-  std::vector<Field> extra_tokens() const;
+  JsonFields setting(std::string_view key) const;
+  std::vector<JsonFields> named_tokens() const;
+  std::vector<JsonFields> extra_tokens() const;
 
-  Document tokenizer_;
-  Document settings_;
-  Document special_tokens_;
-  Document old_added_tokens_;
-  Document model_config_;
-  std::optional<Document> class_components_;
+  // An absent file is an empty object.
+  JsonFields tokenizer_;
+  JsonFields settings_;
+  JsonFields special_tokens_;
+  JsonFields old_added_tokens_;
+  JsonFields model_config_;
+  std::optional<JsonFields> class_components_;
 };
 
 }  // namespace peftrun::text

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/small_file.hpp"
 #include "text/chat/template_files.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
 namespace peftrun {
@@ -32,23 +32,20 @@ struct Layer {
   bool has(const char* name) const { return files.contains(name); }
 
   // An absent file is an empty object.
-  Json document(const char* name) const {
-    if (!has(name)) return Json::object();
-    Json parsed = parse_json(files.at(name), (folder / name).string());
-    if (!parsed.is_object()) text::Field(parsed, (folder / name).string()).malformed("it must be an object");
-    return parsed;
+  JsonFields fields(const char* name) const {
+    return JsonFields::parse(has(name) ? std::string_view(files.at(name)) : "{}", (folder / name).string());
   }
+  Json document(const char* name) const { return fields(name).json(); }
 
   // Pieces by id. Without the added tokens, it is the same after a reserved token was renamed.
   std::map<int32_t, std::string> pieces(bool with_added) const {
-    const Json main = document(kMain);
-    const text::Field root(main, (folder / kMain).string());
+    const JsonFields root = fields(kMain);
     std::map<int32_t, std::string> by_id;
-    const text::Field vocabulary = root["model"]["vocab"];
-    for (const std::string& piece : vocabulary.keys()) by_id[vocabulary[piece].index()] = piece;
+    const JsonFields vocabulary = root["model"]["vocab"];
+    for (const std::string& piece : vocabulary.keys()) by_id[text::token_id(vocabulary[piece])] = piece;
     if (!root["added_tokens"].given()) return by_id;
-    for (const text::Field& token : root["added_tokens"].items())
-      by_id[token["id"].index()] = with_added ? token["content"].string() : "";
+    for (const JsonFields& token : root["added_tokens"].items())
+      by_id[text::token_id(token["id"])] = with_added ? token["content"].as_text() : "";
     return by_id;
   }
 };
@@ -56,10 +53,9 @@ struct Layer {
 // Whether the tokenizer.json of `fast` has each entry of the vocab.json of `slow`.
 bool has_vocabulary_of(const Layer& fast, const Layer& slow) {
   const std::map<int32_t, std::string> pieces = fast.pieces(/*with_added=*/true);
-  const Json document = slow.document(kVocabulary);
-  const text::Field vocabulary(document, (slow.folder / kVocabulary).string());
+  const JsonFields vocabulary = slow.fields(kVocabulary);
   return std::ranges::all_of(vocabulary.keys(), [&](const std::string& piece) {
-    const auto found = pieces.find(vocabulary[piece].index());
+    const auto found = pieces.find(text::token_id(vocabulary[piece]));
     return found != pieces.end() && found->second == piece;
   });
 }

@@ -148,13 +148,14 @@ TEST_CASE("what is unsupported or malformed is refused with its place") {
       {R"({"post_processor": {"single": []}})",
        "post_processor.single: a template that holds the text 0 times"},
       {R"({"decoder": {"type": "CTC"}})", "decoder: the decoder 'CTC' is not supported"},
-      {R"({"model": null})", "model: it is missing, and must be an object"},
-      {R"({"model": {"vocab": {"c": -1}}})", "model.vocab.c: it must be a whole number"},
-      {R"({"model": {"vocab": {"c": 4000000000}}})", "model.vocab.c: it must be a whole number"},
+      {R"({"model": null})", "model is missing; add it as an object"},
+      {R"({"model": {"vocab": {"c": -1}}})", "model.vocab.c is -1; make it a whole number"},
+      {R"({"model": {"vocab": {"c": 4000000000}}})", "model.vocab.c is 4000000000; make it a whole number"},
       {R"({"model": {"merges": ["b b", "a"]}})", "model.merges[1]: it must be"},
       {R"({"model": {"merges": ["b a"]}})", "model.merges[0]: it needs 'ba'"},
       {R"({"model": {"unk_token": "<unk>"}})", "model.unk_token: '<unk>' is not in the vocabulary"},
-      {R"({"pre_tokenizer": {"replacement": ""}})", "pre_tokenizer.replacement: it must be one character"},
+      {R"({"pre_tokenizer": {"replacement": ""}})",
+       R"(pre_tokenizer.replacement is ""; make it one character)"},
       {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [10]}}}})",
        "post_processor.special_tokens.<s>.ids[0]: the id 10 is beyond"},
       {split_patch("(a"), "pre_tokenizer.pattern.Regex: the regular expression is invalid"},
@@ -204,7 +205,7 @@ TEST_CASE("a missing or broken file is named, with a remedy") {
   folder.write("tokenizer.json", kTokenizer);
   folder.write("tokenizer_config.json", R"({"eos_token": 2})");
   CHECK_THAT(refusal_of_folder(folder.path()),
-             ContainsSubstring("tokenizer_config.json: eos_token: it must be"));
+             ContainsSubstring("tokenizer_config.json: eos_token is 2; make it"));
 }
 
 }  // namespace

@@ -114,22 +114,24 @@ Decoder::Step metaspace(const Metaspace& options) {
   };
 }
 
-Decoder::Step read_decoder_step(const Field& step) {
-  const std::string type = step["type"].string();
+Decoder::Step read_decoder_step(const JsonFields& step) {
+  const std::string type = step["type"].as_text();
   if (type == "ByteLevel") return byte_level;
   if (type == "ByteFallback") return byte_fallback;
   if (type == "Fuse") return fuse;
   if (type == "Metaspace") return metaspace(Metaspace::read(step));
-  if (type == "Replace") return replace_in_tokens(read_pattern(step["pattern"]), step["content"].string());
-  if (type == "Strip") return strip(step["content"].character(), step["start"].index(), step["stop"].index());
-  step.unsupported(fmt::format("the decoder '{}'", type),
-                   "ByteLevel, ByteFallback, Fuse, Metaspace, Replace or Strip");
+  if (type == "Replace") return replace_in_tokens(read_pattern(step["pattern"]), step["content"].as_text());
+  if (type == "Strip")
+    return strip(one_character(step["content"]), step["start"].as_whole(kMaxTokenId),
+                 step["stop"].as_whole(kMaxTokenId));
+  throw unsupported(step, fmt::format("the decoder '{}'", type),
+                    "ByteLevel, ByteFallback, Fuse, Metaspace, Replace or Strip");
 }
 
 }  // namespace
 
-Decoder::Decoder(const Field& definition) : separator_(definition.given() ? "" : " ") {
-  for (const Field& step : steps_of(definition, "decoders")) steps_.push_back(read_decoder_step(step));
+Decoder::Decoder(const JsonFields& definition) : separator_(definition.given() ? "" : " ") {
+  for (const JsonFields& step : steps_of(definition, "decoders")) steps_.push_back(read_decoder_step(step));
 }
 
 std::string Decoder::apply(Tokens tokens) const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 namespace peftrun::text {
 
@@ -14,7 +14,7 @@ class Decoder {
   using Tokens = std::vector<std::string>;  // Each is valid UTF-8, before and after every step.
   using Step = std::function<void(Tokens&)>;
 
-  explicit Decoder(const Field& definition);
+  explicit Decoder(const JsonFields& definition);
   std::string apply(Tokens tokens) const;
 
  private:

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 namespace peftrun::text {
 
@@ -15,15 +15,16 @@ struct Metaspace {
   bool split = true;
 
   // Old files have add_prefix_space in place of prepend_scheme, and no split.
-  static Metaspace read(const Field& step) {
-    Metaspace options{.marker = step["replacement"].character(), .split = step["split"].flag_or(true)};
-    const Field scheme = step["prepend_scheme"];
-    const std::string name = scheme.string_or("always");
+  static Metaspace read(const JsonFields& step) {
+    Metaspace options{.marker = one_character(step["replacement"]),
+                      .split = step.flag("split").value_or(true)};
+    const std::string name = step.text("prepend_scheme").value_or("always");
     if (name != "always" && name != "first" && name != "never") {
-      scheme.unsupported(fmt::format("the scheme '{}'", name), "always, first or never");
+      throw unsupported(step["prepend_scheme"], fmt::format("the scheme '{}'", name),
+                        "always, first or never");
     }
     if (name == "first") options.prepend = Prepend::kFirst;
-    if (name == "never" || !step["add_prefix_space"].flag_or(true)) options.prepend = Prepend::kNever;
+    if (name == "never" || !step.flag("add_prefix_space").value_or(true)) options.prepend = Prepend::kNever;
     return options;
   }
 };

@@ -50,24 +50,26 @@ Normalizer::Step strip(bool left, bool right) {
   };
 }
 
-Normalizer::Step read_normalizer_step(const Field& step) {
-  const std::string type = step["type"].string();
+Normalizer::Step read_normalizer_step(const JsonFields& step) {
+  const std::string type = step["type"].as_text();
   if (type == "NFC") return normal_form({.composed = true});
   if (type == "NFD") return normal_form({});
   if (type == "NFKC") return normal_form({.compatibility = true, .composed = true});
   if (type == "NFKD") return normal_form({.compatibility = true});
   if (type == "Lowercase") return to_lower_case;
-  if (type == "Prepend") return prepend(step["prepend"].string());
-  if (type == "Replace") return replace(read_pattern(step["pattern"]), step["content"].string());
-  if (type == "Strip") return strip(step["strip_left"].flag_or(true), step["strip_right"].flag_or(true));
-  step.unsupported(fmt::format("the normalizer '{}'", type),
-                   "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip");
+  if (type == "Prepend") return prepend(step["prepend"].as_text());
+  if (type == "Replace") return replace(read_pattern(step["pattern"]), step["content"].as_text());
+  if (type == "Strip")
+    return strip(step.flag("strip_left").value_or(true), step.flag("strip_right").value_or(true));
+  throw unsupported(step, fmt::format("the normalizer '{}'", type),
+                    "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip");
 }
 
 }  // namespace
 
-Normalizer::Normalizer(const Field& definition) {
-  for (const Field& step : steps_of(definition, "normalizers")) steps_.push_back(read_normalizer_step(step));
+Normalizer::Normalizer(const JsonFields& definition) {
+  for (const JsonFields& step : steps_of(definition, "normalizers"))
+    steps_.push_back(read_normalizer_step(step));
 }
 
 AlignedText Normalizer::apply(AlignedText text) const {

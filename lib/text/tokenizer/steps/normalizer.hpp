@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/steps/aligned_text.hpp"
 
 namespace peftrun::text {
@@ -13,7 +13,7 @@ class Normalizer {
  public:
   using Step = std::function<AlignedText(AlignedText)>;
 
-  explicit Normalizer(const Field& definition);
+  explicit Normalizer(const JsonFields& definition);
   AlignedText apply(AlignedText text) const;
 
  private:

@@ -22,7 +22,7 @@ Pattern literal_pattern(std::string literal) {
   };
 }
 
-Pattern regex_pattern(std::string_view expression, const Field& source) {
+Pattern regex_pattern(std::string_view expression, const JsonFields& source) {
   return [regex = Regex(expression, source)](std::string_view text) { return regex.find_all(text); };
 }
 
@@ -38,9 +38,9 @@ Pattern character_pattern(bool (*in_class)(char32_t)) {
   };
 }
 
-Pattern read_pattern(const Field& field) {
-  if (const Field regex = field["Regex"]; regex.present()) return regex_pattern(regex.string(), regex);
-  const std::string literal = field["String"].string();
+Pattern read_pattern(const JsonFields& field) {
+  if (const JsonFields regex = field["Regex"]; regex.present()) return regex_pattern(regex.as_text(), regex);
+  const std::string literal = field["String"].as_text();
   // The empty string matches between all characters, as the empty expression does.
   return literal.empty() ? regex_pattern("", field) : literal_pattern(literal);
 }

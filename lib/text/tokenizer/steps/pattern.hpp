@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "text/span.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 namespace peftrun::text {
 
@@ -14,12 +14,12 @@ namespace peftrun::text {
 using Pattern = std::function<std::vector<Span>(std::string_view)>;
 
 Pattern literal_pattern(std::string literal);
-Pattern regex_pattern(std::string_view expression, const Field& source);
+Pattern regex_pattern(std::string_view expression, const JsonFields& source);
 
 // Each character of the class is a match of its own.
 Pattern character_pattern(bool (*in_class)(char32_t));
 
 // Reads {"String": ...} or {"Regex": ...}.
-Pattern read_pattern(const Field& field);
+Pattern read_pattern(const JsonFields& field);
 
 }  // namespace peftrun::text

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 namespace peftrun::text {
 
@@ -12,7 +12,7 @@ struct PostProcessor {
   std::vector<int32_t> before;
   std::vector<int32_t> after;
 
-  static PostProcessor read(const Field& definition, int32_t vocabulary_size);
+  static PostProcessor read(const JsonFields& definition, int32_t vocabulary_size);
 };
 
 }  // namespace peftrun::text

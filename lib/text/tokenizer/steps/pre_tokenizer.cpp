@@ -23,14 +23,14 @@ constexpr std::string_view kWordsAndMarks = R"([\w\x{200C}\x{200D}]+|[^\w\x{200C
 // What becomes of a delimiter.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
-Behavior read_behavior(const Field& field) {
-  const std::string name = field.string_or("Isolated");
+Behavior read_behavior(const JsonFields& step) {
+  const std::string name = step.text("behavior").value_or("Isolated");
   if (name == "Removed") return Behavior::kRemoved;
   if (name == "Isolated") return Behavior::kIsolated;
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   if (name == "Contiguous") return Behavior::kContiguous;
-  field.unsupported(fmt::format("the behavior '{}'", name),
+  throw unsupported(step["behavior"], fmt::format("the behavior '{}'", name),
                     "Removed, Isolated, MergedWithPrevious, MergedWithNext or Contiguous");
 }
 
@@ -113,14 +113,14 @@ Step mark_spaces(Metaspace options) {
   });
 }
 
-std::vector<Step> read_steps(const Field& step, std::optional<bool> byte_level_prefix) {
-  const std::string type = step["type"].string();
+std::vector<Step> read_steps(const JsonFields& step, std::optional<bool> byte_level_prefix) {
+  const std::string type = step["type"].as_text();
   if (type == "ByteLevel") {
     std::vector<Step> steps;
-    if (byte_level_prefix.value_or(step["add_prefix_space"].flag_or(true))) {
+    if (byte_level_prefix.value_or(step.flag("add_prefix_space").value_or(true))) {
       steps.push_back(respell(spell_with_space));
     }
-    if (step["use_regex"].flag_or(true)) {
+    if (step.flag("use_regex").value_or(true)) {
       steps.push_back(split(regex_pattern(kByteLevelWords, step), Behavior::kIsolated));
     }
     steps.push_back(spell_bytes());
@@ -132,25 +132,23 @@ std::vector<Step> read_steps(const Field& step, std::optional<bool> byte_level_p
     return {mark_spaces(options), split(literal_pattern(options.marker), Behavior::kMergedWithNext)};
   }
   if (type == "Split") {
-    return {
-        split(read_pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag_or(false))};
+    return {split(read_pattern(step["pattern"]), read_behavior(step), step.flag("invert").value_or(false))};
   }
   if (type == "Digits") {
-    const bool individual = step["individual_digits"].flag_or(false);
+    const bool individual = step.flag("individual_digits").value_or(false);
     return {split(character_pattern(is_numeric), individual ? Behavior::kIsolated : Behavior::kContiguous)};
   }
-  if (type == "Punctuation")
-    return {split(character_pattern(is_punctuation), read_behavior(step["behavior"]))};
+  if (type == "Punctuation") return {split(character_pattern(is_punctuation), read_behavior(step))};
   if (type == "Whitespace") return {split(regex_pattern(kWordsAndMarks, step), Behavior::kRemoved, true)};
   if (type == "WhitespaceSplit") return {split(character_pattern(is_white_space), Behavior::kRemoved)};
-  step.unsupported(fmt::format("the pre-tokenizer '{}'", type),
-                   "ByteLevel, Metaspace, Split, Digits, Punctuation, Whitespace or WhitespaceSplit");
+  throw unsupported(step, fmt::format("the pre-tokenizer '{}'", type),
+                    "ByteLevel, Metaspace, Split, Digits, Punctuation, Whitespace or WhitespaceSplit");
 }
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const Field& definition, std::optional<bool> byte_level_prefix) {
-  for (const Field& field : steps_of(definition, "pretokenizers")) {
+PreTokenizer::PreTokenizer(const JsonFields& definition, std::optional<bool> byte_level_prefix) {
+  for (const JsonFields& field : steps_of(definition, "pretokenizers")) {
     for (Step& step : read_steps(field, byte_level_prefix)) steps_.push_back(std::move(step));
   }
 }

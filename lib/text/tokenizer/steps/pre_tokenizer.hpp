@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/steps/aligned_text.hpp"
 
 namespace peftrun::text {
@@ -21,7 +21,7 @@ class PreTokenizer {
   using Step = std::function<void(Words&)>;
 
   // `byte_level_prefix`, if given, overrides add_prefix_space in ByteLevel steps.
-  PreTokenizer(const Field& definition, std::optional<bool> byte_level_prefix);
+  PreTokenizer(const JsonFields& definition, std::optional<bool> byte_level_prefix);
   Words apply(const AlignedText& text, Span part) const;
 
  private:

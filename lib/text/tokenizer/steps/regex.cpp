@@ -74,7 +74,7 @@ class StepBudget {
 // group starts with a callout and each repeat ends in one, so no backtracking escapes the StepBudget.
 class Translator {
  public:
-  Translator(std::string_view expression, const Field& source) : rest_(expression), source_(source) {}
+  Translator(std::string_view expression, const JsonFields& source) : rest_(expression), source_(source) {}
 
   std::string translate() {
     std::string result;
@@ -85,7 +85,7 @@ class Translator {
         result += class_depth_ > 0 ? class_member() : plain();
       }
     }
-    if (class_depth_ > 0) source_.malformed("the regular expression has a '[' without a ']'");
+    if (class_depth_ > 0) throw malformed(source_, "the regular expression has a '[' without a ']'");
     return result;
   }
 
@@ -96,7 +96,7 @@ class Translator {
   static constexpr std::string_view kLatin1Numbers = R"(\xB2\xB3\xB9\xBC-\xBE)";
 
   [[noreturn]] void refuse(std::string_view construct) const {
-    source_.unsupported(fmt::format("'{}' in a regular expression", construct), "another pattern");
+    throw unsupported(source_, fmt::format("'{}' in a regular expression", construct), "another pattern");
   }
 
   std::string take(size_t count) {
@@ -108,7 +108,7 @@ class Translator {
   std::string take_braces() {
     const size_t close = rest_.find('}');
     if (!rest_.starts_with('{') || close == std::string_view::npos) {
-      source_.malformed("the regular expression has an escape without its braces");
+      throw malformed(source_, "the regular expression has an escape without its braces");
     }
     return take(close + 1).substr(1, close - 1);
   }
@@ -163,7 +163,7 @@ class Translator {
 
   std::string escape() {
     at_start_ = false;
-    if (rest_.size() == 1) source_.malformed("the regular expression ends in a backslash");
+    if (rest_.size() == 1) throw malformed(source_, "the regular expression ends in a backslash");
     std::string sequence = take(2);
     const char letter = sequence[1];
     const bool in_class = class_depth_ > 0;
@@ -211,20 +211,21 @@ class Translator {
   }
 
   std::string_view rest_;
-  const Field& source_;
+  const JsonFields& source_;
   int class_depth_ = 0;
   bool at_start_ = true;
 };
 
 }  // namespace
 
-Regex::Regex(std::string_view expression, const Field& source) : place_(source.place()) {
+Regex::Regex(std::string_view expression, const JsonFields& source) : place_(source.place()) {
   constexpr size_t kMaxBytes = 65536;
   if (expression.size() > kMaxBytes)
-    source.malformed(fmt::format("the regular expression is longer than the limit of {} bytes", kMaxBytes));
+    throw malformed(source,
+                    fmt::format("the regular expression is longer than the limit of {} bytes", kMaxBytes));
   int error = 0;
   Owned<pcre2_code> code = compile(Translator(expression, source).translate(), error);
-  if (!code) source.malformed(fmt::format("the regular expression is invalid: {}", message_of(error)));
+  if (!code) throw malformed(source, fmt::format("the regular expression is invalid: {}", message_of(error)));
   // Where there is no JIT this fails, and the interpreter finds the same matches.
   pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
   code_ = std::move(code);

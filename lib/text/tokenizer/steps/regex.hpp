@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "text/span.hpp"
-#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/definition.hpp"
 
 struct pcre2_real_code_8;  // NOLINT(readability-identifier-naming): PCRE2's name.
 
@@ -16,7 +16,7 @@ namespace peftrun::text {
 class Regex {
  public:
   // Errors name the place of `source`.
-  Regex(std::string_view expression, const Field& source);
+  Regex(std::string_view expression, const JsonFields& source);
 
   // The matches in valid UTF-8, in order. Some may be empty. Throws InputError unless that takes linear time.
   std::vector<Span> find_all(std::string_view text) const;
