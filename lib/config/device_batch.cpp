@@ -14,13 +14,13 @@ namespace peftrun {
 void take_device_batch(const DeviceBatch& batch, Config& config) {
   if (config.origins.contains("train.batch_size") || config.train->batch_tokens) return;
   config.batch_ranks = batch.sharers;
-  config.train->batch_size = batch.rows;
+  config.train->batch_size = batch.examples;
   if (!batch.packs) return;
   if (config.data->max_length.value_or(kNoMaxLength) == kNoMaxLength) {
     throw InputError("{}: packing needs a length; give a number, or pass train.batch_tokens too",
                      describe_key(config.origins, "data.max_length"));
   }
-  config.train->batch_tokens = batch.rows * *config.data->max_length;
+  config.train->batch_tokens = batch.examples * *config.data->max_length;
 }
 
 Config with_batch_of(Config loaded, int64_t ranks) {

@@ -2,13 +2,13 @@
 
 #include "config/config.hpp"
 
-// Other tools give a batch for each device, and our settings one for all ranks together.
+// Other tools give a per-device batch size, and our settings the global batch size.
 namespace peftrun {
 
 struct DeviceBatch {
-  int64_t rows = 1;     // With accumulation.
-  bool packs = false;   // A row is then data.max_length tokens.
-  int64_t sharers = 1;  // Devices that work on the same rows.
+  int64_t examples = 1;  // With gradient accumulation.
+  bool packs = false;    // An example is then data.max_length tokens.
+  int64_t sharers = 1;   // Devices that work on the same examples.
 };
 
 // Makes it the batch of config.batch_ranks ranks, the fewest that it can be, unless the user gave a batch in

@@ -157,7 +157,7 @@ void read_foreign(Node root, const fs::path& file, std::span<const std::string> 
   Translation translation = translate(root, file, objective);
   translation.announce(file.string());
   for (const std::string& assignment : ours) add_override(assignment, translation.settings);
-  // Two defaults go with others: the cap with the default warm-up, and the targets with a new adapter.
+  // Two defaults go with others: the cap with the default warmup, and the targets with a new adapter.
   if (translation.settings.contains("adapter.init_from")) translation.defaults.erase("adapter.targets");
   if (translation.settings.contains("train.warmup")) translation.defaults.erase("train.max_warmup_steps");
   read_given(translation.defaults, loaded);

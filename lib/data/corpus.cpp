@@ -50,9 +50,9 @@ class Tally {
 std::map<Fate, std::string> describe_fates(int64_t max_length) {
   const std::string limit = fmt::format("data.max_length, {} tokens", max_length);
   return {{Fate::kTruncated, "truncated to " + limit},
-          {Fate::kNoTarget, "dropped for having no target"},
+          {Fate::kNoLabel, "dropped for having no trained token"},
           {Fate::kTooLong, "dropped for having more than " + limit},
-          {Fate::kNoTargetLeft, "dropped for having no target within " + limit}};
+          {Fate::kNoLabelLeft, "dropped for having no trained token within " + limit}};
 }
 
 void report_formats(const Source& source, const std::vector<int64_t>& rows_by_file) {

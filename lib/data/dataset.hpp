@@ -26,7 +26,7 @@ struct Example {
   // Nothing comes before a sequence's first token, so its label never counts.
   int64_t trained_tokens() const;
   int64_t longest_sequence() const;
-  // Whether every sequence has a target.
+  // Whether every sequence has a trained token.
   bool is_scorable() const;
 };
 

@@ -23,8 +23,12 @@ namespace {
 // The sources of data.train or data.eval.
 class Part {
  public:
-  Part(const DataRequest& request, std::string_view key, Workers& team, Hub& hub)
-      : request_(request), key_(key), setting_(describe_key(request.origins, key)), team_(team), hub_(hub) {}
+  Part(const DataRequest& request, std::string_view key, Workers& workers, Hub& hub)
+      : request_(request),
+        key_(key),
+        setting_(describe_key(request.origins, key)),
+        workers_(workers),
+        hub_(hub) {}
 
   bool is_cached() const { return is_cached_; }
   bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
@@ -37,7 +41,7 @@ class Part {
     for (const DataSource& entry : entries) {
       const SourceFiles files = find_files(entry);
       const uint64_t sample_key = derive_key(derive_key(request_.seed, key_), sources_.size());
-      team_.together([&] { sources_.emplace_back(entry, files, request_.data, rules, sample_key); });
+      workers_.together([&] { sources_.emplace_back(entry, files, request_.data, rules, sample_key); });
       const auto is_completion = [](const Source::File& file) {
         return file.format->format == RowFormat::kCompletion;
       };
@@ -54,14 +58,15 @@ class Part {
   Corpus read(const LoadOptions& options) {
     Corpus corpus;
     for (const Source& source : sources_) {
-      const SourceTokens tokens = obtain_tokens(source, options.cache, team_, options.threads);
+      const SourceTokens tokens = obtain_tokens(source, options.cache, workers_, options.threads);
       is_cached_ = is_cached_ && tokens.is_cached;
-      team_.together([&] { corpus.add(source, tokens.file); });
+      workers_.together([&] { corpus.add(source, tokens.file); });
     }
-    team_.together([&] {
+    workers_.together([&] {
       if (corpus.size() > 0 || sources_.empty()) return;
-      throw InputError("{}: no row is left: {}; check the rows' targets, or raise data.max_length", setting_,
-                       join(corpus.warnings(), "; "));
+      throw InputError(
+          "{}: no row is left: {}; check that the rows have tokens to train on, or raise data.max_length",
+          setting_, join(corpus.warnings(), "; "));
     });
     for (const std::string& warning : corpus.warnings()) log::warn("{}", warning);
     return corpus;
@@ -71,22 +76,22 @@ class Part {
   // Rank 0 chooses the commit. One rank on each host finds or downloads the files, and tells the others.
   SourceFiles find_files(const DataSource& entry) {
     std::string commit;
-    team_.together([&] {
-      if (team_.rank() == 0) commit = resolve_source(entry, hub_);
+    workers_.together([&] {
+      if (workers_.rank() == 0) commit = resolve_source(entry, hub_);
     });
-    commit = team_.exchange(commit).front();
+    commit = workers_.exchange(commit).front();
     std::string found;
-    team_.together([&] {
-      if (team_.is_leader())
+    workers_.together([&] {
+      if (workers_.is_leader())
         found = find_source_files(entry, key_ == "data.eval", setting_, hub_, commit).serialize();
     });
-    return SourceFiles::parse(team_.exchange(found)[team_.leader()]);
+    return SourceFiles::parse(workers_.exchange(found)[workers_.leader()]);
   }
 
   const DataRequest& request_;
   std::string_view key_;
   std::string setting_;
-  Workers& team_;
+  Workers& workers_;
   Hub& hub_;
   std::vector<Source> sources_;
   bool is_cached_ = true;
@@ -119,22 +124,23 @@ Dataset whole(const Corpus& corpus) {
   return corpus.select([](int64_t) { return true; }, Corpus::Repeats::kByFraction);
 }
 
-void warn_of_long_rows(const Datasets& datasets, const ModelLimits& limits) {
+void warn_of_long_examples(const Datasets& datasets, const ModelLimits& limits) {
   int64_t longest = 0;
   for (const Dataset* dataset : {&datasets.train, &datasets.eval}) {
     for (int64_t i = 0; i < dataset->size(); ++i)
       longest = std::max(longest, (*dataset)[i].longest_sequence());
   }
   if (limits.max_positions > 0 && longest > limits.max_positions) {
-    log::warn("the longest row has {} tokens, above the model's limit of {} positions; set data.max_length",
-              longest, limits.max_positions);
+    log::warn(
+        "the longest example has {} tokens, above the model's limit of {} positions; set data.max_length",
+        longest, limits.max_positions);
   }
 }
 
 void report(std::string_view name, const Dataset& dataset) {
   if (dataset.empty()) return;
   log::info("{}: {}, {}, {}", name, counted(dataset.size(), "example"),
-            counted(dataset.total_tokens(), "token"), counted(dataset.total_labels(), "target"));
+            counted(dataset.total_tokens(), "token"), counted(dataset.total_labels(), "trained token"));
 }
 
 }  // namespace
@@ -167,23 +173,23 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   const SourceRules source_rules{rules, max_length(data, limits), data.too_long};
   Hub hub;
   Workers alone;
-  Workers& team = options.team != nullptr ? *options.team : alone;
+  Workers& workers = options.workers != nullptr ? *options.workers : alone;
   int64_t limit = 0;
-  team.together([&] { limit = cache_limit(); });
+  workers.together([&] { limit = cache_limit(); });
 
   // Every file is opened first: a mistake in the last should not wait for the others to be tokenized.
-  Part train_part(request, "data.train", team, hub);
-  Part eval_part(request, "data.eval", team, hub);
+  Part train_part(request, "data.train", workers, hub);
+  Part eval_part(request, "data.eval", workers, hub);
   if (purpose == Purpose::kTrain || data.eval.sources.empty()) train_part.open(data.train, source_rules);
   eval_part.open(data.eval.sources, source_rules);
 
   const Corpus train = train_part.read(options);
   const Corpus eval = eval_part.read(options);
-  team.together([&] {  // Last, when the job holds all of its own files.
-    if (team.is_leader()) trim_cache(options.cache, limit);
+  workers.together([&] {  // Last, when the job holds all of its own files.
+    if (workers.is_leader()) trim_cache(options.cache, limit);
   });
   Datasets datasets;
-  team.together([&] {
+  workers.together([&] {
     datasets =
         data.eval.share || data.eval.count ? hold_out(train, request) : Datasets{whole(train), whole(eval)};
   });
@@ -195,7 +201,7 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();
-  if (is_uncut) warn_of_long_rows(datasets, limits);
+  if (is_uncut) warn_of_long_examples(datasets, limits);
   report("training data", datasets.train);
   report("evaluation data", datasets.eval);
   return datasets;

@@ -52,14 +52,13 @@ struct Datasets {
 
 struct LoadOptions {
   int threads = 1;
-  Workers* team = nullptr;      // Null for a rank alone.
+  Workers* workers = nullptr;   // Null for a rank alone.
   std::filesystem::path cache;  // Empty for none.
 };
 
-// Finds, downloads and tokenizes the config's data, in file order. Every example has at least one target.
-// Neither the result nor the first
-// error depends on the options. All of a team's ranks must call it, outside a phase. Throws InputError, or
-// RunError if the network or the disk fails.
+// Finds, downloads and tokenizes the config's data, in file order. Every example has at least one trained
+// token. Neither the result nor the first error depends on the options. All the workers must call it, outside
+// a phase. Throws InputError, or RunError if the network or the disk fails.
 Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options = {});
 

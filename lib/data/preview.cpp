@@ -48,7 +48,7 @@ struct Lengths {
   std::vector<int64_t> sorted;
 };
 
-bool is_target(const Example& sequence, size_t i) { return i > 0 && sequence.labels[i] != kIgnoreLabel; }
+bool is_trained(const Example& sequence, size_t i) { return i > 0 && sequence.labels[i] != kIgnoreLabel; }
 
 // A decoder may drop the space that a text starts with, so a run is decoded behind the tokens before it.
 std::string run_text(const Example& sequence, size_t begin, size_t end, const Tokenizer* tokenizer) {
@@ -64,8 +64,8 @@ std::string run_text(const Example& sequence, size_t begin, size_t end, const To
 std::string marked_text(const Example& sequence, const Tokenizer* tokenizer, bool in_color) {
   std::string text;
   for (size_t begin = 0, end = 0; begin < sequence.input_ids.size(); begin = end) {
-    const bool marked = is_target(sequence, begin);
-    while (end < sequence.input_ids.size() && is_target(sequence, end) == marked) ++end;
+    const bool marked = is_trained(sequence, begin);
+    while (end < sequence.input_ids.size() && is_trained(sequence, end) == marked) ++end;
     if (tokenizer == nullptr && begin > 0) text += ' ';
     const std::string run = escape_controls(run_text(sequence, begin, end, tokenizer));
     text += !marked ? run : (in_color ? "\x1b[32m⟦" + run + "⟧\x1b[0m" : "⟦" + run + "⟧");
@@ -74,16 +74,16 @@ std::string marked_text(const Example& sequence, const Tokenizer* tokenizer, boo
 }
 
 std::string summary(std::string_view name, const Dataset& dataset, const RowCounts& counts) {
-  return fmt::format("{}: {} example{}, {} tokens, {} targets; {} truncated, {} dropped, {} split.\n", name,
+  return fmt::format("{}: {} example{}, {} tokens, {} trained; {} truncated, {} dropped, {} split.\n", name,
                      dataset.size(), dataset.size() == 1 ? "" : "s", dataset.total_tokens(),
                      dataset.total_labels(), counts.truncated, counts.dropped, counts.split);
 }
 
 OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
-  OrderedJson row{{"input_ids", std::vector(sequence.input_ids.begin(), sequence.input_ids.end())},
-                  {"labels", std::vector(sequence.labels.begin(), sequence.labels.end())}};
-  if (tokenizer != nullptr) row["text"] = tokenizer->decode(sequence.input_ids, false);
-  return row;
+  OrderedJson shown{{"input_ids", std::vector(sequence.input_ids.begin(), sequence.input_ids.end())},
+                    {"labels", std::vector(sequence.labels.begin(), sequence.labels.end())}};
+  if (tokenizer != nullptr) shown["text"] = tokenizer->decode(sequence.input_ids, false);
+  return shown;
 }
 
 OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
@@ -94,18 +94,18 @@ OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
 
 }  // namespace
 
-std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64_t rows, bool in_color) {
+std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64_t count, bool in_color) {
   std::string text;
-  for (int64_t i = 0; i < std::min(rows, data.train.size()); ++i) {
+  for (int64_t i = 0; i < std::min(count, data.train.size()); ++i) {
     const std::vector<Example> sequences = data.train[i].sequences();
     for (size_t side = 0; side < sequences.size(); ++side) {
       const char* name = sequences.size() == 1 ? "" : (side == 0 ? ", chosen" : ", rejected");
       text +=
-          fmt::format("Example {}{}: {} tokens, {} targets\n{}\n", i + 1, name, sequences[side].tokens(),
+          fmt::format("Example {}{}: {} tokens, {} trained\n{}\n", i + 1, name, sequences[side].tokens(),
                       sequences[side].trained_tokens(), marked_text(sequences[side], tokenizer, in_color));
     }
   }
-  if (rows > 0) text += "The model learns to predict what stands between ⟦ and ⟧.\n\n";
+  if (count > 0) text += "The model learns to predict what stands between ⟦ and ⟧.\n\n";
 
   const Lengths lengths(data.train);
   text +=
@@ -122,13 +122,13 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
   return text;
 }
 
-std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64_t rows) {
+std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64_t count) {
   OrderedJson document = figures_json(data.train, data.train_counts);
   if (!data.eval.empty()) document["eval"] = figures_json(data.eval, data.eval_counts);
   for (const auto& [from, to, examples] : Lengths(data.train).histogram())
     document["histogram"].push_back({{"from", from}, {"to", to}, {"examples", examples}});
   OrderedJson& list = document["rows"] = OrderedJson::array();
-  for (int64_t i = 0; i < std::min(rows, data.train.size()); ++i) {
+  for (int64_t i = 0; i < std::min(count, data.train.size()); ++i) {
     const std::vector<Example> sides = data.train[i].sequences();
     list.push_back(sides.size() == 1 ? sequence_json(sides[0], tokenizer)
                                      : OrderedJson{{"chosen", sequence_json(sides[0], tokenizer)},

@@ -5,11 +5,11 @@
 
 #include "data/load.hpp"
 
-// What `peftrun preview` prints: the first `rows` training examples, and figures of all.
+// What `peftrun preview` prints: the first `count` training examples, and figures of all.
 namespace peftrun {
 
-// Targets stand between ⟦ and ⟧. Without a tokenizer, which may be null, it shows ids.
-std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64_t rows, bool in_color);
-std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64_t rows);
+// Trained tokens stand between ⟦ and ⟧. Without a tokenizer, which may be null, it shows ids.
+std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64_t count, bool in_color);
+std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64_t count);
 
 }  // namespace peftrun

@@ -12,25 +12,25 @@
 namespace peftrun {
 namespace {
 
-// Fills `target` from elements that lie at these strides. Where they are far apart, as in a few rows of a
-// transposed matrix, it reads them in parts, so that memory follows the target and not the storage.
-void gather(const InputFile& file, int64_t offset, at::IntArrayRef strides, const Tensor& target) {
+// Fills `out` from elements that lie at these strides. Where they are far apart, as in a few rows of a
+// transposed matrix, it reads them in parts, so that memory follows `out` and not the storage.
+void gather(const InputFile& file, int64_t offset, at::IntArrayRef strides, const Tensor& out) {
   constexpr int64_t kSmallReadBytes = 16384;
   int64_t span = 1;
   int64_t widest = -1;
-  for (int64_t i = 0; i < target.dim(); ++i) {
-    span += (target.size(i) - 1) * strides[i];
-    if (target.size(i) > 1 && (widest < 0 || strides[i] > strides[widest])) widest = i;
+  for (int64_t i = 0; i < out.dim(); ++i) {
+    span += (out.size(i) - 1) * strides[i];
+    if (out.size(i) > 1 && (widest < 0 || strides[i] > strides[widest])) widest = i;
   }
-  if (span <= 2 * target.numel() || span * target.element_size() <= kSmallReadBytes) {
-    const Tensor elements = at::empty({span}, target.options());
-    file.read(offset, elements.data_ptr(), span * target.element_size());
-    target.copy_(elements.as_strided(target.sizes(), strides));
+  if (span <= 2 * out.numel() || span * out.element_size() <= kSmallReadBytes) {
+    const Tensor elements = at::empty({span}, out.options());
+    file.read(offset, elements.data_ptr(), span * out.element_size());
+    out.copy_(elements.as_strided(out.sizes(), strides));
     return;
   }
-  const int64_t half = target.size(widest) / 2;
-  gather(file, offset, strides, target.slice(widest, 0, half));
-  gather(file, offset + half * strides[widest] * target.element_size(), strides, target.slice(widest, half));
+  const int64_t half = out.size(widest) / 2;
+  gather(file, offset, strides, out.slice(widest, 0, half));
+  gather(file, offset + half * strides[widest] * out.element_size(), strides, out.slice(widest, half));
 }
 
 // `count` bytes from `first` on, as if the tensor were row-major.

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// The short texts that the hub deals in. Whatever becomes part of a path passes one of these checks first.
+// The hub's ids, paths and ETags. Whatever becomes part of a path passes one of these checks first.
 namespace peftrun::hub {
 
 // NAME or OWNER/NAME, by the hub's rules.

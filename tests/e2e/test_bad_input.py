@@ -88,7 +88,7 @@ def test_rows_that_truncation_leaves_no_target_are_reported_and_none_left_is_an_
     write_jsonl(job.data, [late, {"input_ids": [1, 2, 3]}])
     result = job.call("eval", {"data.max_length": 4}, ["--json"])
     assert json.loads(result.stdout)["examples"] == 1
-    assert "no target" in result.stderr
+    assert "no trained token" in result.stderr
     write_jsonl(job.data, [late])
     assert_mentions(job.refusal({"data.max_length": 4}, ranks=2), "max_length")
 

@@ -23,7 +23,7 @@ constexpr std::string_view kUnusedByAxolotl =
     "resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free precompute_ref_log_probs "
     "selective_checkpointing sdpa_varlen fused_attn_kernel large_head_attention gemma4_hybrid_attn_impl "
     "llama4_linearized_experts fp32_norm* "
-    // Preparing and padding rows.
+    // Preparing and padding examples.
     "dataset_prepared_path dataset_processes dataset_keep_in_memory num_dataset_shards_to_save "
     "skip_prepare_dataset push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* "
     "shuffle_merged_datasets shuffle_before_merging_datasets pad_to_sequence_len sample_packing_* "
@@ -188,11 +188,11 @@ DeviceBatch read_batch(Keys& keys, Translation& out) {
     out.notices.emplace_back(
         "batch_size gives the gradient accumulation, where axolotl 0.19 accumulates nothing and ends sooner");
   }
-  return {
-      .rows = micro * batch_factor(keys, "gradient_accumulation_steps", std::max<int64_t>(1, whole / micro)),
-      .packs = keys.flag("sample_packing"),
-      .sharers = batch_factor(keys, "context_parallel_size sequence_parallel_degree", 1) *
-                 batch_factor(keys, "tensor_parallel_size", 1)};
+  return {.examples =
+              micro * batch_factor(keys, "gradient_accumulation_steps", std::max<int64_t>(1, whole / micro)),
+          .packs = keys.flag("sample_packing"),
+          .sharers = batch_factor(keys, "context_parallel_size sequence_parallel_degree", 1) *
+                     batch_factor(keys, "tensor_parallel_size", 1)};
 }
 
 void read_times_per_epoch(Keys& keys, const char* name, const char* setting, Translation& out) {

@@ -74,7 +74,7 @@ OrderedJson read_datasets(Keys& keys, const Value& list, Trainer objective, Axol
   return sources;
 }
 
-// The `completion` type cuts a long text into rows before excess_length_strategy sees any.
+// The `completion` type cuts a long text into examples before excess_length_strategy sees any.
 void translate_long_rows(Keys& keys, const OrderedJson& sources, Translation& out) {
   out.copy("data.max_length", keys.take("sequence_len"));
   const auto count = [&](const char* format) {

@@ -7,7 +7,7 @@
 namespace peftrun::config {
 namespace {
 
-// None of these changes the adapter, beyond rounding and the random order of the rows.
+// None of these changes the adapter, beyond rounding and the random order of the examples.
 constexpr std::string_view kMachinery =
     // Devices and processes.
     "deepspeed fsdp* ddp* local_rank use_ipex use_mps_device tpu_* mp_parameters ray_* tp_size "
@@ -16,7 +16,7 @@ constexpr std::string_view kMachinery =
     "torch_empty_cache_steps gradient_checkpointing_kwargs activation_checkpointing_kwargs "
     "activation_offloading bf16_full_eval fp16_full_eval fp16_opt_level fp16_backend half_precision_backend "
     "jit_mode_eval full_determinism trust_remote_code low_cpu_mem_usage "
-    // Padding and loading rows.
+    // Padding and loading examples.
     "pad_to_multiple_of dataloader_num_workers dataloader_pin_memory dataloader_persistent_workers "
     "dataloader_prefetch_factor dataloader_multiprocessing_context dataloader_in_order dataset_num_proc "
     "remove_unused_columns label_names group_by_length length_column_name data_seed ignore_data_skip "
@@ -126,7 +126,7 @@ void translate_saving(Keys& keys, const RunLength& length, Translation& out) {
   } else if (strategy == "best") {
     out.set("output.keep_best", true, *given);
   } else if (strategy == "no") {
-    // A run always saves, so that it can be continued. It then does so rarely, and keeps one checkpoint.
+    // A run always saves, so that it can be resumed. It then does so rarely, and keeps one checkpoint.
     out.defaults.erase("output.save_every");
     out.set("output.keep", 1, *given);
   } else if (const Entry steps = keys.take("save_steps"); steps && !is_off(steps->node())) {
@@ -170,7 +170,7 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   if (const Entry resume = keys.take("resume_from_checkpoint")) {
     if (!parse_boolean(resume->text())) {
       refuse(*resume,
-             "remove it, since a run continues from its own newest checkpoint; to go on training another "
+             "remove it, since a run resumes from its own newest checkpoint; to go on training another "
              "tool's adapter, pass adapter.init_from=FOLDER");
     }
     keys.pass_over(resume);

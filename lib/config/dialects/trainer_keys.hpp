@@ -8,7 +8,7 @@ namespace peftrun::config {
 // The rate, the betas, decay, clipping and the seed. `name` is the optimizer's.
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out);
 
-// The schedule and its warm-up.
+// The schedule and its warmup.
 void translate_schedule(Keys& keys, const Entry& name, Translation& out);
 
 // How long the run is, which also gives a meaning to intervals that are a share of it.

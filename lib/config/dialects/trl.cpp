@@ -250,8 +250,8 @@ class TrlFile {
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);
-    out_.batch.rows = batch_factor(keys_, "per_device_train_batch_size per_gpu_train_batch_size", 8) *
-                      batch_factor(keys_, "gradient_accumulation_steps", 1);
+    out_.batch.examples = batch_factor(keys_, "per_device_train_batch_size per_gpu_train_batch_size", 8) *
+                          batch_factor(keys_, "gradient_accumulation_steps", 1);
     if (const Entry order = keys_.take("train_sampling_strategy"); order && order->text() == "sequential") {
       out_.set("data.shuffle", keys_.flag("shuffle_dataset"), *order);
     } else if (order && order->text() != "random") {

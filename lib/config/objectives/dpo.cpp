@@ -12,7 +12,7 @@ std::vector<Setting> dpo_settings() {
   using S = DpoConfig;
   return {
       {"dpo.beta", "0.1", field(&S::beta, positive()),
-       "A higher value keeps the model closer to the reference."},
+       "A higher value keeps the model closer to the reference model."},
       {"dpo.loss", "sigmoid",
        field(&S::loss, choice<DpoLoss>({{"sigmoid", DpoLoss::kSigmoid}, {"ipo", DpoLoss::kIpo}})),
        "`ipo` pulls the margin per token towards 1 / (2 beta)."},

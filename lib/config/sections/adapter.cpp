@@ -13,18 +13,20 @@ std::vector<Setting> adapter_settings() {
           choice<AdapterType>(
               {{"lora", AdapterType::kLora}, {"dora", AdapterType::kDora}, {"ssf", AdapterType::kSsf}})),
        "DoRA also trains a magnitude for each output; SSF only a scale and a shift."},
-      {"adapter.rank", "16", in(&S::rank, integer(1, 65536)), "The rank of the update BA."},
-      {"adapter.alpha", "32", in(&S::alpha, positive()), "The update is scaled by alpha / rank."},
+      {"adapter.rank", "16", in(&S::rank, integer(1, 65536)), "The LoRA rank, `r`, of the update BA."},
+      {"adapter.alpha", "32", in(&S::alpha, positive()), "LoRA alpha: the update is scaled by alpha / rank."},
       {"adapter.dropout", "0.0", in(&S::dropout, below_one()),
-       "The share of the adapter's inputs that is dropped."},
-      {"adapter.rslora", "false", in(&S::rslora, boolean()), "Scales by alpha / sqrt(rank) instead."},
+       "LoRA dropout: the probability of dropping each of the adapter's inputs."},
+      {"adapter.rslora", "false", in(&S::rslora, boolean()),
+       "Rank-stabilized LoRA: scales by alpha / sqrt(rank) instead."},
       {"adapter.targets", "all-linear", in(&S::targets, targets()),
-       "The layers that get an adapter. A regex must match a layer's whole path, as in PEFT."},
+       "The target modules, which get an adapter. A regex must match a module's whole path, as in PEFT."},
       {"adapter.modules_to_save", "[]",
        in(&S::modules_to_save, list_of("a list of name endings", text("a module's name"))),
        "Modules that are trained in full, such as `embed_tokens` and `lm_head`."},
       {"adapter.init_from", "", in(&S::init_from, or_unset(path("a folder or a hub id"))),
-       "An adapter to go on training. It gives the type, rank, alpha, rslora, targets and saved modules."},
+       "An adapter to train further. It gives the type, LoRA rank, alpha, rslora, target modules and modules "
+       "to save."},
   };
 }
 

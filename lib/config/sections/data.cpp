@@ -19,9 +19,9 @@ std::vector<Setting> data_settings() {
   using S = DataConfig;
   const auto in = [](auto member, const auto& type) { return field(&Config::data, member, type); };
   return {
-      {"data.train", kRequired, in(&S::train, data_sources()), "The rows to train on."},
+      {"data.train", kRequired, in(&S::train, data_sources()), "The training data."},
       {"data.eval", "", in(&S::eval, eval_data()),
-       "The rows to evaluate on. A share or a count is held out."},
+       "The validation data. A share or a count is held out from `data.train`."},
       {"data.format", "auto", in(&S::format, row_format()), "`auto` decides from each file's first row."},
       {"data.columns", "{}", in(&S::columns, columns()), "For a file whose fields have other names."},
       {"data.ignore", "[]", in(&S::ignore, list_of("a list of field names, or '*'", text("a field's name"))),
@@ -32,7 +32,8 @@ std::vector<Setting> data_settings() {
                                          {"all", TrainOn::kAll},
                                          {"completions", TrainOn::kCompletions},
                                          {"messages", TrainOn::kMessages}})),
-       "Every answer of a conversation, its last one, or all tokens. `completions` is all but a `prompt` "
+       "The loss mask: every assistant response, the last one, or all tokens. `completions` is all but a "
+       "`prompt` "
        "field. `messages` is all but the template's headers."},
       {"data.reasoning", "keep",
        in(&S::reasoning, choice<Reasoning>({{"keep", Reasoning::kKeep}, {"drop", Reasoning::kDrop}})),
@@ -40,16 +41,18 @@ std::vector<Setting> data_settings() {
       {"data.empty_system", "false", in(&S::empty_system, boolean()),
        "Gives an empty system message to a conversation that has none, if the template has that role."},
       {"data.max_length", "auto", in(&S::max_length, or_auto(length_or_none())),
-       "Tokens in a row; `auto` is 2048, or the model's limit if that is less. `none` keeps every row "
+       "The maximum sequence length in tokens; `auto` is 2048, or the model's limit if that is less. `none` "
+       "keeps every example "
        "whole."},
       {"data.too_long", "auto",
        in(&S::too_long, choice<TooLong>({{"auto", TooLong::kAuto},
                                          {"split", TooLong::kSplit},
                                          {"truncate", TooLong::kTruncate},
                                          {"drop", TooLong::kDrop}})),
-       "`auto` splits text and tokens rows into several, and drops the others."},
+       "For an example over `max_length`. `auto` splits it in the `text` and `tokens` formats, and drops it "
+       "in the others."},
       {"data.shuffle", "true", in(&S::shuffle, boolean()),
-       "A new order each epoch; otherwise the files' order."},
+       "Shuffles the examples each epoch; otherwise they keep the files' order."},
   };
 }
 

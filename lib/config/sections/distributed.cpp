@@ -12,22 +12,24 @@ std::vector<Setting> distributed_settings() {
        in(&S::device,
           choice<DeviceChoice>(
               {{"auto", DeviceChoice::kAuto}, {"cuda", DeviceChoice::kCuda}, {"cpu", DeviceChoice::kCpu}})),
-       "Where the ranks compute.", Effect::kKeepsResult},
+       "Whether to train on GPUs or CPUs.", Effect::kKeepsResult},
       {"distributed.shard_over", "all", in(&S::shard_over, shard_over()),
-       "The ranks that share one copy of the base; 1 keeps a whole copy on each.", Effect::kKeepsResult},
+       "The MPI ranks that shard one copy of the base model, as in FSDP or ZeRO-3; 1 keeps a whole copy on "
+       "each, as in DDP.",
+       Effect::kKeepsResult},
       {"distributed.offload", "auto",
        in(&S::offload, choice<Offload>({{"auto", Offload::kAuto},
                                         {"none", Offload::kNone},
                                         {"weights", Offload::kWeights},
                                         {"activations", Offload::kActivations},
                                         {"both", Offload::kBoth}})),
-       "What is kept in host memory.", Effect::kKeepsResult},
+       "CPU offload: what is kept in host memory.", Effect::kKeepsResult},
       {"distributed.kernels", "fast",
        in(&S::kernels,
           choice<KernelChoice>({{"fast", KernelChoice::kFast}, {"reference", KernelChoice::kReference}})),
-       "`reference` uses plain LibTorch ops, to rule a kernel out.", Effect::kKeepsResult},
+       "`reference` uses unfused LibTorch ops, to rule a kernel out.", Effect::kKeepsResult},
       {"distributed.timeout", "10m", in(&S::timeout_seconds, duration()),
-       "The job ends if a rank is silent or makes no progress for this long.", Effect::kKeepsResult},
+       "The job ends if an MPI rank is silent or makes no progress for this long.", Effect::kKeepsResult},
   };
 }
 

@@ -16,16 +16,17 @@ std::vector<Setting> model_settings() {
       {"model.quantization", "nf4",
        in(&S::quantization, choice<Quantization>({named(Quantization::kNf4), named(Quantization::kFp4),
                                                   named(Quantization::kInt8), named(Quantization::kNone)})),
-       "How the frozen base's linear layers are stored. A checkpoint that is already quantized keeps its "
+       "How the frozen base model's linear layers are stored: 4-bit (QLoRA), 8-bit or unquantized. A model "
+       "that is already quantized keeps its "
        "own."},
       {"model.double_quant", "true", in(&S::double_quant, boolean()),
-       "Also quantizes the scales of nf4 and fp4."},
+       "Double quantization: also quantizes the scales of nf4 and fp4."},
       {"model.dtype", "auto",
        in(&S::dtype, choice<Precision>({{"auto", Precision::kAuto},
                                         {"bfloat16", Precision::kBFloat16},
                                         {"float16", Precision::kFloat16},
                                         {"float32", Precision::kFloat32}})),
-       "The type of the computation; `auto` is the device's fastest."},
+       "The compute dtype; `auto` is the device's fastest."},
       {"model.base_adapters", "[]",
        in(&S::base_adapters, list_of("a list of folders or hub ids", path("a folder or a hub id"))),
        "Earlier adapters, frozen, that the new one is trained on top of."},

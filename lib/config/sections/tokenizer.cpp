@@ -17,7 +17,7 @@ std::vector<Setting> tokenizer_settings() {
       {"tokenizer.template_date", "", in(&S::template_date, or_unset(date())),
        "The day that the template takes for today. Unset: the day on which the run first started."},
       {"tokenizer.add_tokens", "[]", in(&S::add_tokens, list_of("a list of tokens", text("a token"))),
-       "New tokens. Their rows start at the mean, and are trained."},
+       "New tokens. Their embeddings start at the mean, and are trained."},
       {"tokenizer.bos_token", "", in(&S::bos_token, or_unset(text("a token"))),
        "Replaces the BOS token; one that is new is added."},
       {"tokenizer.eos_token", "", in(&S::eos_token, or_unset(text("a token"))),

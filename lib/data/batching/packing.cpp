@@ -110,7 +110,8 @@ std::vector<MicroBatches> assign_to_ranks(const Dataset& dataset, std::span<cons
 
 std::vector<MicroBatches> assign_to_ranks(std::span<const SequenceLengths> examples, int ranks,
                                           int64_t micro_batch_tokens, int64_t attention_span) {
-  ensure(ranks > 0 && micro_batch_tokens > 0 && attention_span > 0, "dealing needs positive sizes");
+  ensure(ranks > 0 && micro_batch_tokens > 0 && attention_span > 0,
+         "assigning to ranks needs positive sizes");
   std::vector<int64_t> lengths(examples.size());
   std::ranges::transform(examples, lengths.begin(), &SequenceLengths::tokens);
 
@@ -133,17 +134,17 @@ int64_t count_passes(const std::vector<std::vector<int64_t>>& tokens, int64_t mo
                      int64_t most_tokens) {
   int64_t busiest = 0;
   for (const std::vector<int64_t>& batches : tokens) busiest = std::max(busiest, std::ssize(batches));
-  int64_t sweeps = ceil_div(busiest, most_batches);
+  int64_t passes = ceil_div(busiest, most_batches);
   const auto fits = [&](const std::vector<int64_t>& batches) {
-    std::vector<int64_t> sums(sweeps);
+    std::vector<int64_t> sums(passes);
     for (int64_t i = 0; i < std::ssize(batches); ++i) {
-      sums[i % sweeps] += batches[i];
-      if (i >= sweeps && sums[i % sweeps] > most_tokens) return false;
+      sums[i % passes] += batches[i];
+      if (i >= passes && sums[i % passes] > most_tokens) return false;
     }
     return true;
   };
-  while (!std::ranges::all_of(tokens, fits)) ++sweeps;
-  return sweeps;
+  while (!std::ranges::all_of(tokens, fits)) ++passes;
+  return passes;
 }
 
 PackedBatch pack(const Dataset& dataset, std::span<const int64_t> examples, std::span<const int64_t> slots,

@@ -12,14 +12,14 @@ namespace peftrun {
 using Slots = std::vector<int64_t>;       // One micro-batch.
 using MicroBatches = std::vector<Slots>;  // One rank's work; it can be empty.
 
-// Deals the examples to `ranks` ranks by cost, then packs each rank's into few, evenly filled micro-batches
+// Assigns the examples to `ranks` ranks by cost, then packs each rank's into few, evenly filled micro-batches
 // of at most `micro_batch_tokens`; a longer example goes alone, and a pair is never split. A sequence of n
 // tokens costs n * (1 + n / attention_span): `attention_span` is the length at which attention costs as much
 // as the rest.
 std::vector<MicroBatches> assign_to_ranks(const Dataset& dataset, std::span<const int64_t> examples,
                                           int ranks, int64_t micro_batch_tokens, int64_t attention_span);
 
-// All that dealing needs to know of an example.
+// All that assign_to_ranks needs to know of an example.
 struct SequenceLengths {
   int64_t first = 0;
   int64_t second = 0;  // 0 unless it is a pair.
@@ -32,7 +32,7 @@ struct SequenceLengths {
 std::vector<MicroBatches> assign_to_ranks(std::span<const SequenceLengths> examples, int ranks,
                                           int64_t micro_batch_tokens, int64_t attention_span);
 
-// Sweep s of n takes a rank's micro-batches s, s + n, and so on. Gives the least n with which no sweep has
+// Pass p of n takes a rank's micro-batches p, p + n, and so on. Gives the least n with which no pass has
 // over `most_batches` of them, nor over `most_tokens` unless in one.  tokens: [ranks][micro-batches].
 int64_t count_passes(const std::vector<std::vector<int64_t>>& tokens, int64_t most_batches,
                      int64_t most_tokens);
@@ -42,9 +42,9 @@ struct PackedBatch {
   std::vector<int64_t> input_ids;        // [tokens]
   std::vector<int64_t> positions;        // [tokens], from 0 in each sequence.
   std::vector<int32_t> boundaries;       // [sequences + 1], cumulative lengths from 0.
-  std::vector<int64_t> label_positions;  // [targets], ascending: the token whose output predicts the target.
-  std::vector<int64_t> label_ids;        // [targets], the label of that sequence's next token.
-  std::vector<uint64_t> token_keys;      // [tokens], dropout's keys, the same however the step is dealt.
+  std::vector<int64_t> label_positions;  // [labels], ascending: the token whose output predicts the label.
+  std::vector<int64_t> label_ids;        // [labels], the label of that sequence's next token.
+  std::vector<uint64_t> token_keys;      // [tokens], dropout's keys, the same on whichever rank it runs.
   std::vector<int64_t> label_counts;     // [sequences]
   Slots slots;                           // [examples]
 

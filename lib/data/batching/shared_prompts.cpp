@@ -5,7 +5,7 @@
 namespace peftrun {
 namespace {
 
-int64_t tokens_before_first_target(const PackedBatch& batch, size_t sequence) {
+int64_t tokens_before_first_label(const PackedBatch& batch, size_t sequence) {
   const auto first = std::ranges::lower_bound(batch.label_positions, batch.boundaries[sequence]);
   const int64_t end = batch.boundaries[sequence + 1];
   return (first == batch.label_positions.end() ? end : std::min(*first, end)) - batch.boundaries[sequence];
@@ -22,13 +22,13 @@ std::vector<Value> picked(const std::vector<Value>& values, const std::vector<in
 
 int64_t shared_tokens(const Example& example) {
   const auto [chosen, rejected] = SequenceLengths::of(example);
-  const auto predicts_target = [&](int64_t start, int64_t length, int64_t position) {
+  const auto predicts_label = [&](int64_t start, int64_t length, int64_t position) {
     return position + 1 < length && example.labels[start + position + 1] != kIgnoreLabel;
   };
   int64_t shared = 0;
   while (shared < std::min(chosen, rejected) &&
          example.input_ids[shared] == example.input_ids[chosen + shared] &&
-         !predicts_target(0, chosen, shared) && !predicts_target(chosen, rejected, shared))
+         !predicts_label(0, chosen, shared) && !predicts_label(chosen, rejected, shared))
     ++shared;
   return shared;
 }
@@ -38,7 +38,7 @@ void share_prompts(PackedBatch& batch) {
     const int64_t chosen = batch.boundaries[side];
     const int64_t rejected = batch.boundaries[side + 1];
     const int64_t most =
-        std::min(tokens_before_first_target(batch, side), tokens_before_first_target(batch, side + 1));
+        std::min(tokens_before_first_label(batch, side), tokens_before_first_label(batch, side + 1));
     int64_t shared = 0;
     while (shared < most && batch.input_ids[chosen + shared] == batch.input_ids[rejected + shared]) ++shared;
 

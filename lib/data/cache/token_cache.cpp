@@ -15,7 +15,7 @@ namespace peftrun {
 namespace {
 
 // A host's copy of one source's records, in the hands of its leader. A failed write is only noted, since the
-// team is in the middle of a round; the next attempt then goes to a temporary folder.
+// workers are in the middle of a round; the next attempt then goes to a temporary folder.
 class HostCopy {
  public:
   HostCopy(const fs::path& cache, std::string key)
@@ -70,21 +70,21 @@ class HostCopy {
 };
 
 // The first rank's message that is not empty, if any.
-std::string first_of(Workers& team, const std::string& message) {
-  const std::vector<std::string> all = team.exchange(message);
+std::string first_of(Workers& workers, const std::string& message) {
+  const std::vector<std::string> all = workers.exchange(message);
   const auto first = std::ranges::find_if_not(all, &std::string::empty);
   return first == all.end() ? "" : *first;
 }
 
 // Ranks that read different rows would mix them into one cache file.
-std::string agreed_key(const Source& source, Workers& team) {
+std::string agreed_key(const Source& source, Workers& workers) {
   int64_t bytes = 0;
   for (const Source::File& file : source.files()) bytes += file.bytes;
   if (bytes > kGiB) log::info("{}: hashing {} to look for its tokens", source.name(), format_bytes(bytes));
   std::string key;
-  team.together([&] { key = cache_key(source); });
-  const std::string roots = first_of(team, key);
-  team.together([&] {
+  workers.together([&] { key = cache_key(source); });
+  const std::string roots = first_of(workers, key);
+  workers.together([&] {
     if (key == roots) return;
     throw InputError(
         "{}: its data differs from rank 0's, or its tokenizer does; give every rank the same files",
@@ -103,17 +103,17 @@ fs::path default_cache_folder() {
   return home ? fs::path(*home) / ".cache" / "peftrun" : fs::path();
 }
 
-SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& team, int threads) {
-  const std::string key = agreed_key(source, team);
+SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& workers, int threads) {
+  const std::string key = agreed_key(source, workers);
   std::optional<HostCopy> copy;
-  team.together([&] {
-    if (team.is_leader()) copy.emplace(cache, key);
+  workers.together([&] {
+    if (workers.is_leader()) copy.emplace(cache, key);
   });
   const auto some_host_lacks_it = [&] {
-    return !first_of(team, copy && !copy->file() ? "lacks" : "").empty();
+    return !first_of(workers, copy && !copy->file() ? "lacks" : "").empty();
   };
   const auto report_problem = [&] {
-    const std::string problem = first_of(team, copy ? copy->take_problem() : "");
+    const std::string problem = first_of(workers, copy ? copy->take_problem() : "");
     if (!problem.empty())
       log::warn("the tokens cannot be cached, so they go to a temporary file; set PEFTRUN_CACHE ({})",
                 problem);
@@ -122,18 +122,19 @@ SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers&
   const Stopwatch elapsed;
   bool is_fresh = false;
   for (; some_host_lacks_it(); is_fresh = true) {
-    team.together([&] {
+    workers.together([&] {
       if (copy) copy->begin();
     });
     report_problem();
-    tokenize_source(source, team, threads, [&](std::string_view records) { copy->append(records); });
+    tokenize_source(source, workers, threads, [&](std::string_view records) { copy->append(records); });
     if (copy) copy->finish();
     report_problem();
   }
 
-  const fs::path path = team.exchange(copy ? fs::absolute(copy->file()->path).string() : "")[team.leader()];
-  SourceTokens tokens{.is_cached = first_of(team, copy && copy->is_temporary() ? "no" : "").empty()};
-  team.together([&] { tokens.file = copy ? *copy->file() : TokenFile::map(path); });
+  const fs::path path =
+      workers.exchange(copy ? fs::absolute(copy->file()->path).string() : "")[workers.leader()];
+  SourceTokens tokens{.is_cached = first_of(workers, copy && copy->is_temporary() ? "no" : "").empty()};
+  workers.together([&] { tokens.file = copy ? *copy->file() : TokenFile::map(path); });
   if (is_fresh) {
     log::info("{}: tokenized in {}", source.name(), format_duration(elapsed.seconds()));
   } else {

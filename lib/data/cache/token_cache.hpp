@@ -14,9 +14,9 @@ struct SourceTokens {
   bool is_cached = false;  // Whether the next job on these hosts will find them.
 };
 
-// The source's records: from this host's cache, or else tokenized by the whole team and put there. Where the
+// The source's records: from this host's cache, or else tokenized by all the workers and put there. Where the
 // cache cannot be written, or its path is empty, they are kept in a temporary file. Hosts need not share a
 // disk.
-SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& team, int threads);
+SourceTokens obtain_tokens(const Source& source, const fs::path& cache, Workers& workers, int threads);
 
 }  // namespace peftrun

@@ -9,7 +9,7 @@
 namespace peftrun {
 
 // Of a split row's pieces, the first has kSplit and the others kLaterPiece.
-enum class Fate : uint8_t { kKept, kTruncated, kSplit, kLaterPiece, kNoTarget, kTooLong, kNoTargetLeft };
+enum class Fate : uint8_t { kKept, kTruncated, kSplit, kLaterPiece, kNoLabel, kTooLong, kNoLabelLeft };
 
 // What became of one row, as ranks send it and the cache stores it. A dropped row has a record too, so the
 // same warnings follow from a cached run of records as from a fresh one. A split or packed row has several.
@@ -23,7 +23,7 @@ struct TokenRecord {
   std::string_view fields;  // A serialized FieldReport.
   Example example;          // Empty if the row is dropped.
 
-  bool is_dropped() const { return fate >= Fate::kNoTarget; }
+  bool is_dropped() const { return fate >= Fate::kNoLabel; }
 
   std::string serialize() const;
 

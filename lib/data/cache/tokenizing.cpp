@@ -39,10 +39,14 @@ struct Failure {
 };
 
 // One rank's part of the work. Its threads take turns at the reader, so reading overlaps tokenizing.
-class Worker {
+class RankTokenizer {
  public:
-  Worker(const Source& source, const Workers& team, int threads)
-      : source_(source), rank_(team.rank()), ranks_(team.size()), threads_(threads), selection_(source) {}
+  RankTokenizer(const Source& source, const Workers& workers, int threads)
+      : source_(source),
+        rank_(workers.rank()),
+        ranks_(workers.size()),
+        threads_(threads),
+        selection_(source) {}
 
   const std::optional<Failure>& failure() const { return failure_; }
 
@@ -158,21 +162,21 @@ class Worker {
   Meter meter_;
 };
 
-int64_t least_of(int64_t mine, Workers& team) {
-  for (const std::string& text : team.exchange(std::to_string(mine)))
+int64_t least_of(int64_t mine, Workers& workers) {
+  for (const std::string& text : workers.exchange(std::to_string(mine)))
     mine = std::min<int64_t>(mine, std::stoll(text));
   return mine;
 }
 
-void throw_first_failure(const std::optional<Failure>& mine, Workers& team) {
+void throw_first_failure(const std::optional<Failure>& mine, Workers& workers) {
   std::optional<Failure> first;
-  for (const std::string& text : team.exchange(mine ? mine->serialize() : "")) {
+  for (const std::string& text : workers.exchange(mine ? mine->serialize() : "")) {
     if (text.empty()) continue;
     if (Failure failure = Failure::parse(text); !first || failure.row < first->row)
       first = std::move(failure);
   }
   if (!first) return;
-  team.together([&] {
+  workers.together([&] {
     if (first->code == ExitCode::kBadInput) throw InputError("{}", first->message);
     throw RunError("{}", first->message);
   });
@@ -193,19 +197,19 @@ std::string interleave(const std::vector<std::string>& shares, int64_t first_row
 
 }  // namespace
 
-void tokenize_source(const Source& source, Workers& team, int threads,
+void tokenize_source(const Source& source, Workers& workers, int threads,
                      const std::function<void(std::string_view)>& take) {
-  std::optional<Worker> worker;
-  team.together([&] { worker.emplace(source, team, threads); });
+  std::optional<RankTokenizer> tokenizer;
+  workers.together([&] { tokenizer.emplace(source, workers, threads); });
   // Rows differ in size, so a round ends at the row that the slowest rank has reached.
   for (int64_t start = 0, end = 0; start != kEnd; start = end) {
-    end = least_of(worker->work_ahead(), team);
-    const std::optional<Failure>& failure = worker->failure();
-    throw_first_failure(failure && failure->row < end ? failure : std::nullopt, team);
-    const std::vector<std::string> shares = team.exchange(worker->hand_over(end));
-    if (team.is_leader()) take(interleave(shares, start));
+    end = least_of(tokenizer->work_ahead(), workers);
+    const std::optional<Failure>& failure = tokenizer->failure();
+    throw_first_failure(failure && failure->row < end ? failure : std::nullopt, workers);
+    const std::vector<std::string> shares = workers.exchange(tokenizer->hand_over(end));
+    if (workers.is_leader()) take(interleave(shares, start));
   }
-  team.together([&] { source.check_unchanged(); });
+  workers.together([&] { source.check_unchanged(); });
 }
 
 }  // namespace peftrun

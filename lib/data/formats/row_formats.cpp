@@ -17,15 +17,15 @@
 namespace peftrun {
 namespace {
 
-EncodedRow encode_text(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_text(const Row& row, const EncodingRules& rules) {
   const std::string text = row.text("text");
-  EncodedRow encoded = tokenize_text(row, rules, text, 0);
-  // A blank row would teach the model to stop at once. Without targets it is dropped, and counted.
+  EncodedExample encoded = tokenize_text(row, rules, text, 0);
+  // A blank row would teach the model to stop at once. Without labels it is dropped, and counted.
   if (text::skip_white_space(text, 0) == text.size()) std::ranges::fill(encoded.labels, kIgnoreLabel);
   return encoded;
 }
 
-EncodedRow encode_completion(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_completion(const Row& row, const EncodingRules& rules) {
   const std::string prompt = row.text("prompt");
   return tokenize_completion(row, rules, prompt, row.text("completion"));
 }
@@ -91,7 +91,7 @@ const FormatSpec* detect(RowFormat wanted, const Row& row, const std::vector<std
 
 }  // namespace
 
-EncodedRow EncodedRow::pair(EncodedRow chosen, const EncodedRow& rejected) {
+EncodedExample EncodedExample::pair(EncodedExample chosen, const EncodedExample& rejected) {
   ensure(!chosen.input_ids.empty() && !rejected.input_ids.empty(), "both sides of a pair have tokens");
   if (chosen.caution.empty()) chosen.caution = rejected.caution;
   if (chosen.input_ids == rejected.input_ids)
@@ -102,7 +102,7 @@ EncodedRow EncodedRow::pair(EncodedRow chosen, const EncodedRow& rejected) {
   return chosen;
 }
 
-void EncodedRow::truncate(int64_t limit) {
+void EncodedExample::truncate(int64_t limit) {
   const int64_t kept = std::min(rejected_start, limit);
   for (std::vector<int32_t>* values : {&input_ids, &labels}) {
     values->resize(std::min(std::ssize(*values), rejected_start + limit));

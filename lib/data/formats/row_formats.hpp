@@ -13,14 +13,14 @@ class ChatTemplate;
 class Row;
 class Tokenizer;
 
-struct EncodedRow {
+struct EncodedExample {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
   int64_t rejected_start = 0;     // As in Example.
   std::string_view caution;       // What is doubtful about it, if anything. It follows "3 rows" in a warning.
   std::vector<int64_t> restarts;  // In a packed row, where each sequence but the first starts.
 
-  static EncodedRow pair(EncodedRow chosen, const EncodedRow& rejected);
+  static EncodedExample pair(EncodedExample chosen, const EncodedExample& rejected);
 
   Example example() const { return {input_ids, labels, rejected_start}; }
   // Keeps the first `limit` tokens of each sequence.
@@ -46,7 +46,7 @@ struct FormatSpec {
   RowFormat format{};
   std::vector<std::string> fields;
   std::vector<std::string> optional_fields;
-  EncodedRow (*encode)(const Row&, const EncodingRules&) = nullptr;
+  EncodedExample (*encode)(const Row&, const EncodingRules&) = nullptr;
   TooLong too_long{};                         // What `auto` means for it.
   bool (*is_detected)(const Row&) = nullptr;  // If set, `auto` needs this as well as the fields.
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "data/formats/chat/chat_targets.hpp"
+#include "data/formats/chat/chat_labels.hpp"
 #include "data/formats/chat/render_checks.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/text_ends.hpp"
@@ -24,7 +24,7 @@ const Tokenizer& tokenizer_for(const Row& row, const EncodingRules& rules) {
   return *rules.tokenizer;
 }
 
-EncodedRow without_targets(const Row& row, const EncodingRules& rules, std::vector<int32_t> ids) {
+EncodedExample without_labels(const Row& row, const EncodingRules& rules, std::vector<int32_t> ids) {
   if (const int32_t highest = ids.empty() ? 0 : std::ranges::max(ids); highest >= rules.vocabulary) {
     row.fail(
         fmt::format("the tokenizer gives id {}, outside the model's vocabulary of 0 to {}; use the tokenizer "
@@ -35,7 +35,7 @@ EncodedRow without_targets(const Row& row, const EncodingRules& rules, std::vect
   return {std::move(ids), std::vector(count, kIgnoreLabel)};
 }
 
-// Many templates print whatever role they are given, so a misspelt "assistant" would just lose its targets.
+// Many templates print whatever role they are given, so a misspelt "assistant" would just go untrained.
 void check_roles(const Conversation& conversation, const ChatTemplate& chat) {
   constexpr std::array kUsual{"user", "assistant", "system", "developer", "tool", "function", "ipython"};
   for (size_t i = 0; i < conversation.messages.size(); ++i) {
@@ -65,8 +65,8 @@ RenderedChat render(const Row& row, const ChatTemplate* chat, const Conversation
 }
 
 // The answer starts at byte `answer_start`.
-EncodedRow tokenize_plain(const Row& row, const EncodingRules& rules, const std::string& text,
-                          size_t answer_start, bool learns_prompt) {
+EncodedExample tokenize_plain(const Row& row, const EncodingRules& rules, const std::string& text,
+                              size_t answer_start, bool learns_prompt) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
   if (!tokenizer.eos_id())
     row.fail(
@@ -74,7 +74,7 @@ EncodedRow tokenize_plain(const Row& row, const EncodingRules& rules, const std:
 
   Encoding encoding = encode_with_one_bos(tokenizer, text, answer_start);
   end_with_one_eos(encoding, *tokenizer.eos_id(), text, answer_start);
-  EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));
+  EncodedExample encoded = without_labels(row, rules, std::move(encoding.ids));
   const std::vector<int32_t>& ids = encoded.input_ids;
   for (size_t i = 1; i < ids.size(); ++i) {
     if (learns_prompt || i + 1 == ids.size() || encoding.offsets[i].end > answer_start)
@@ -85,32 +85,32 @@ EncodedRow tokenize_plain(const Row& row, const EncodingRules& rules, const std:
 
 }  // namespace
 
-EncodedRow tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
-                         size_t target_start) {
-  return tokenize_plain(row, rules, text, target_start, target_start == 0);
+EncodedExample tokenize_text(const Row& row, const EncodingRules& rules, const std::string& text,
+                             size_t trained_start) {
+  return tokenize_plain(row, rules, text, trained_start, trained_start == 0);
 }
 
-EncodedRow tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
-                               const std::string& completion) {
+EncodedExample tokenize_completion(const Row& row, const EncodingRules& rules, const std::string& prompt,
+                                   const std::string& completion) {
   const std::string answer =
       rules.reasoning == Reasoning::kDrop ? text::without_reasoning(completion) : completion;
-  EncodedRow encoded = tokenize_plain(row, rules, prompt + answer, prompt.size(),
-                                      prompt.empty() || learns_prompts(rules.train_on));
+  EncodedExample encoded = tokenize_plain(row, rules, prompt + answer, prompt.size(),
+                                          prompt.empty() || learns_prompts(rules.train_on));
   if (answer.empty()) encoded.caution = "with an empty completion, which teaches the model to stop at once";
   return encoded;
 }
 
-EncodedRow tokenize_chat(const Row& row, const EncodingRules& rules, const Conversation& conversation,
-                         TrainOn train_on, size_t first_answer) {
+EncodedExample tokenize_chat(const Row& row, const EncodingRules& rules, const Conversation& conversation,
+                             TrainOn train_on, size_t first_answer) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
-  const ChatTargets targets(conversation, rules, train_on, first_answer);
-  const RenderedChat rendered = render(row, rules.chat_template, conversation, targets.answers());
-  const std::string_view caution = check_render(row, rules, conversation, rendered, targets.is_trained());
+  const ChatLabels labels(conversation, rules, train_on, first_answer);
+  const RenderedChat rendered = render(row, rules.chat_template, conversation, labels.answers());
+  const std::string_view caution = check_render(row, rules, conversation, rendered, labels.is_trained());
   Encoding encoding = tokenizer.encode(rendered.text, /*add_special_tokens=*/false);
   if (encoding.ids.empty()) row.fail("the chat template gives no text for the row; check the template");
-  EncodedRow encoded = without_targets(row, rules, std::move(encoding.ids));
+  EncodedExample encoded = without_labels(row, rules, std::move(encoding.ids));
   encoded.caution = caution;
-  targets.label(row, rendered, encoding.offsets, encoded);
+  labels.label(row, rendered, encoding.offsets, encoded);
   return encoded;
 }
 
@@ -119,7 +119,7 @@ std::vector<int32_t> tokenize_opening(const Row& row, const EncodingRules& rules
   auto [ids, offsets] = encode_with_one_bos(tokenizer, text, 0);
   if (ids.size() > 1 && ids.back() == tokenizer.eos_id() && offsets.back().end == 0) ids.pop_back();
   if (ids.empty() && tokenizer.bos_id()) ids.push_back(*tokenizer.bos_id());
-  return without_targets(row, rules, std::move(ids)).input_ids;
+  return without_labels(row, rules, std::move(ids)).input_ids;
 }
 
 std::vector<int32_t> tokenize_question(const Row& row, const EncodingRules& rules,
@@ -132,7 +132,7 @@ std::vector<int32_t> tokenize_question(const Row& row, const EncodingRules& rule
     row.fail(error.what());
   }
   Encoding encoding = tokenizer_for(row, rules).encode(text, /*add_special_tokens=*/false);
-  return without_targets(row, rules, std::move(encoding.ids)).input_ids;
+  return without_labels(row, rules, std::move(encoding.ids)).input_ids;
 }
 
 }  // namespace peftrun

@@ -100,7 +100,7 @@ void mark_starts_by_positions(const Row& row, size_t tokens, const std::vector<s
 
 }  // namespace
 
-EncodedRow encode_tokens(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_tokens(const Row& row, const EncodingRules& rules) {
   const std::vector<int32_t> ids = row.ids("input_ids", rules.vocabulary, std::nullopt);
   const bool has_labels = row.has("labels") || row.columns().contains("labels");
   std::vector<int32_t> labels = has_labels ? row.ids("labels", rules.vocabulary, kIgnoreLabel) : ids;
@@ -119,7 +119,7 @@ EncodedRow encode_tokens(const Row& row, const EncodingRules& rules) {
     mark_starts_by_lengths(row, field, ids.size(), kept, starts);
   mark_starts_by_positions(row, ids.size(), kept, starts);
 
-  EncodedRow encoded;
+  EncodedExample encoded;
   for (size_t i = 0; i < kept.size(); ++i) {
     if (i > 0 && (starts[i] || (!attention.empty() && attention[kept[i]] != attention[kept[i - 1]])))
       encoded.restarts.push_back(static_cast<int64_t>(i));

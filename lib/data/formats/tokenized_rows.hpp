@@ -5,6 +5,6 @@
 namespace peftrun {
 
 // A row of `input_ids`, with its labels, loss masks, padding and packing.
-EncodedRow encode_tokens(const Row& row, const EncodingRules& rules);
+EncodedExample encode_tokens(const Row& row, const EncodingRules& rules);
 
 }  // namespace peftrun

@@ -7,7 +7,7 @@
 #include "core/console/log.hpp"
 #include "core/error.hpp"
 #include "core/sha256.hpp"
-#include "data/formats/long_rows.hpp"
+#include "data/formats/long_examples.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
 #include "data/sources/splits.hpp"
@@ -131,7 +131,7 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
   Row row(path, composed ? *composed : raw, files_[file].columns);
   fields.unread = erase_ignored(row, format, rules.ignore);
   fields.in_prompt = add_context(row, format, rules);
-  EncodedRow encoded = format.encode(row, rules_.encoding);
+  EncodedExample encoded = format.encode(row, rules_.encoding);
   check_unread_fields(row, format, rules_.encoding, fields);
 
   const std::string news = fields.serialize_beyond(files_[file].first_fields);

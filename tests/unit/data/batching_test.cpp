@@ -107,23 +107,23 @@ TEST_CASE("a million epochs of token batches are counted without shuffling each"
   CHECK(sorted(examples_of(plan, 3000 * cycle, 3000 * cycle + first)) == range(1 << 14));
 }
 
-TEST_CASE("dealing uses each example once, within the micro-batch limit") {
+TEST_CASE("assigning to ranks uses each example once, within the micro-batch limit") {
   const auto [count, ranks] =
       GENERATE(table<int64_t, int>({{7, 3}, {1, 4}, {0, 2}, {100'000, 1}, {5000, 8}}));
   const Dataset dataset = of_random_lengths(count, 40);
   const Indices examples = range(count);
   const std::vector<MicroBatches> work = assign_to_ranks(dataset, examples, ranks, 32, 100);
   REQUIRE(std::ssize(work) == ranks);
-  Indices dealt;
+  Indices assigned;
   int64_t misfits = 0;
   for (const MicroBatches& batches : work) {
     for (const Slots& slots : batches) {
       misfits += slots.empty() || (slots.size() > 1 && count_tokens(dataset, slots).tokens > 32);
-      dealt.insert(dealt.end(), slots.begin(), slots.end());
+      assigned.insert(assigned.end(), slots.begin(), slots.end());
     }
   }
   CHECK(misfits == 0);
-  CHECK((sorted(dealt) == examples));
+  CHECK((sorted(assigned) == examples));
 }
 
 TEST_CASE("ranks are balanced by cost, and micro-batches are few and even") {
@@ -138,7 +138,7 @@ TEST_CASE("ranks are balanced by cost, and micro-batches are few and even") {
         MicroBatches{{0, 1}, {2, 3, 4}});
 }
 
-TEST_CASE("packing restarts positions, and no target crosses a boundary") {
+TEST_CASE("packing restarts positions, and no label crosses a boundary") {
   Dataset dataset;
   dataset.add({Ids{10, 11, 12}, Ids{10, 11, 12}});
   dataset.add({Ids{20, 21, 22, 23}, Ids{20, kIgnoreLabel, 7, 23}});
@@ -157,7 +157,7 @@ TEST_CASE("packing restarts positions, and no target crosses a boundary") {
   CHECK(dataset.total_labels() == 4);
 }
 
-TEST_CASE("a pair is dealt as one example, and packed as two sequences") {
+TEST_CASE("a pair is assigned as one example, and packed as two sequences") {
   Dataset dataset;
   dataset.add({Ids{10, 11, 12, 10, 13}, Ids{kIgnoreLabel, 11, 12, 10, 13}, 3});
   dataset.add({Ids{20, 21, 20, 22}, Ids{20, 21, 20, 22}, 2});

@@ -75,9 +75,9 @@ struct Cached : Job {
     members.reserve(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       members.emplace_back([&, rank] {
-        ThreadWorkers team(table, rank);
+        ThreadWorkers workers(table, rank);
         try {
-          const LoadOptions options{1 + rank % 2, &team, folder.path() / caches.at(rank / 2)};
+          const LoadOptions options{1 + rank % 2, &workers, folder.path() / caches.at(rank / 2)};
           results[rank] =
               load_datasets(DataRequest::of(config), {}, limits, purpose, options).train.fingerprint();
         } catch (const Error& error) {

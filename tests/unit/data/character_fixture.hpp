@@ -37,20 +37,20 @@ struct CharacterJob : Job {
     limits.max_positions = 0;
   }
 
-  // Each sequence of an example, with « and » around its targets, and | between a pair's two.
+  // Each sequence of an example, with « and » around its trained tokens, and | between a pair's two.
   std::string marked(const Dataset& examples, int64_t index) const {
     const Tokenizer tokenizer = Tokenizer::load(folder.path());
     std::string text;
     for (const Example& sequence : examples[index].sequences()) {
       if (!text.empty()) text += "|";
-      bool was_target = false;
+      bool was_trained = false;
       for (size_t i = 0; i < sequence.labels.size(); ++i) {
-        const bool is_target = sequence.labels[i] != kSkip;
-        if (is_target) REQUIRE(sequence.labels[i] == sequence.input_ids[i]);
-        if (is_target != std::exchange(was_target, is_target)) text += is_target ? "«" : "»";
+        const bool is_trained = sequence.labels[i] != kSkip;
+        if (is_trained) REQUIRE(sequence.labels[i] == sequence.input_ids[i]);
+        if (is_trained != std::exchange(was_trained, is_trained)) text += is_trained ? "«" : "»";
         text += tokenizer.decode(sequence.input_ids.subspan(i, 1), false);
       }
-      if (was_target) text += "»";
+      if (was_trained) text += "»";
     }
     return text;
   }

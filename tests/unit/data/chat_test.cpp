@@ -1,4 +1,4 @@
-// How conversations become tokens and targets.
+// How conversations become tokens and labels.
 #include <catch2/generators/catch_generators.hpp>
 
 #include "chat_fixture.hpp"
@@ -45,7 +45,7 @@ TEST_CASE_METHOD(Chat, "train_on and weights choose the answers") {
               "'weight': 0}]}") == "<s>a:«r</s>»a:s</s>");
 }
 
-TEST_CASE_METHOD(Chat, "a user's text is never a target, and never evaluated") {
+TEST_CASE_METHOD(Chat, "a user's text is never trained, and never evaluated") {
   CHECK(shown(chat({"r</s>a:r</s>", "r", "r", "r"})) == "<s>u:r</s>a:r</s></s>a:«r</s>»u:r</s>a:«r</s>»");
   CHECK(shown(chat({"{{ 1 }}{% if %}", "a</s>u:b"})) == "<s>u:{{ 1 }}{% if %}</s>a:«a</s>u:b</s>»");
 }
@@ -188,7 +188,7 @@ TEST_CASE_METHOD(Chat, "doubtful pairs are counted and reported") {
             .train.size() == 3);
   CHECK_THAT(log(), ContainsSubstring("2 rows with the same chosen and rejected answer") &&
                         ContainsSubstring("1 row whose sides differ before") &&
-                        ContainsSubstring("1 row dropped for having no target"));
+                        ContainsSubstring("1 row dropped for having no trained token"));
   CHECK(shown("{'prompt': 'q', 'chosen': 'r', 'rejected': 'w'}", {kDpo, "data.format=chat"}) ==
         "<s>u:q</s>a:«r</s>»|<s>u:q</s>a:«w</s>»");
   CHECK_THAT(error(json("{'ask': 'q', 'chosen': 'r', 'rejected': 'w'}"), {kDpo}),
@@ -429,7 +429,7 @@ TEST_CASE_METHOD(Chat, "parallel calls keep their results") {
         "u:q</s>a:«rf#own g#call00003 h#call00001 </s>»t:Gcall00003</s>t:Fown</s>t:Hcall00001</s>");
 }
 
-TEST_CASE_METHOD(Chat, "no header is a target, wherever the assistant speaks") {
+TEST_CASE_METHOD(Chat, "no header is trained, wherever the assistant speaks") {
   const std::string turn = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}</s>{% endfor %}";
   const std::string source = GENERATE_COPY(values<std::string>({
       turn + "{{ '<a>' if add_generation_prompt and messages[-1].role == 'user' }}",
@@ -467,17 +467,17 @@ TEST_CASE_METHOD(Chat, "a message's own BOS or end token is not doubled") {
   CHECK_THAT(log(), ContainsSubstring("closes with no token"));
 }
 
-TEST_CASE_METHOD(Chat, "a preview marks the targets and counts the lengths") {
+TEST_CASE_METHOD(Chat, "a preview marks the trained tokens and counts the lengths") {
   std::string rows;
   for (const size_t length : {1, 2, 30, 99}) rows += json(chat({"q\n", std::string(length, 'r')})) + "\n";
   const Datasets data = load(rows, {"data.max_length=50"});
   const Tokenizer tokenizer = Tokenizer::load(folder.path());
   CHECK_THAT(preview_text(data, &tokenizer, 1, false),
-             ContainsSubstring("Example 1: 10 tokens, 2 targets\n<s>u:q\n</s>a:⟦r</s>⟧\n") &&
+             ContainsSubstring("Example 1: 10 tokens, 2 trained\n<s>u:q\n</s>a:⟦r</s>⟧\n") &&
                  !ContainsSubstring("Example 2") &&
                  ContainsSubstring("least 10, median 11, 95% up to 39, most 39\n") &&
                  ContainsSubstring("8 - 11            2 " + std::string(40, '#') + "\n") &&
-                 ContainsSubstring("3 examples, 60 tokens, 36 targets; 0 truncated, 1 dropped"));
+                 ContainsSubstring("3 examples, 60 tokens, 36 trained; 0 truncated, 1 dropped"));
   CHECK_THAT(preview_text(load(R"({"input_ids": [7, 8, 9], "labels": [7, -100, 9]})"), nullptr, 9, false),
              ContainsSubstring("\n7 8 ⟦9⟧\n"));
 }

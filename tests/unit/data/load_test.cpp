@@ -6,7 +6,7 @@
 namespace peftrun {
 namespace {
 
-TEST_CASE_METHOD(Job, "text rows end in one EOS, which is a target though it is also the pad token") {
+TEST_CASE_METHOD(Job, "text rows end in one EOS, which is trained though it is also the pad token") {
   const Dataset rows = load("{\"text\": \"cab\"}\n{\"text\": \"c</s>\"}\n").train;
   CHECK(ids(rows) == Ids{0, 4, 5, 1});
   CHECK(labels(rows) == Ids{kSkip, 4, 5, 1});
@@ -14,7 +14,7 @@ TEST_CASE_METHOD(Job, "text rows end in one EOS, which is a target though it is 
   CHECK_THAT(log(), ContainsSubstring("rows.jsonl: 2 rows in the text format"));
 }
 
-TEST_CASE_METHOD(Job, "a token that reaches into the completion is a target") {
+TEST_CASE_METHOD(Job, "a token that reaches into the completion is trained") {
   const std::string row = R"({"prompt": "cca", "completion": "bc"})";
   CHECK(ids(load(row).train) == Ids{0, 4, 4, 5, 4, 1});
   CHECK(labels(load(row).train) == Ids{kSkip, kSkip, kSkip, 5, 4, 1});
@@ -107,8 +107,8 @@ TEST_CASE_METHOD(Job, "long rows are truncated or dropped, and counted") {
   const RowCounts counts = load(rows, {"data.max_length=4", "data.too_long=truncate"}).train_counts;
   CHECK((counts.truncated == 1 && counts.dropped == 1));
   CHECK(labels(cut, 1) == Ids{kSkip, kSkip, 2, 2});
-  CHECK_THAT(log(),
-             ContainsSubstring("1 row truncated") && ContainsSubstring("1 row dropped for having no target"));
+  CHECK_THAT(log(), ContainsSubstring("1 row truncated") &&
+                        ContainsSubstring("1 row dropped for having no trained token"));
   CHECK_THAT(
       error(rows, {"data.max_length=2", "data.too_long=truncate"}),
       ContainsSubstring("job.yaml:3: data.train: no row is left") && ContainsSubstring("3 rows dropped"));
@@ -157,15 +157,15 @@ TEST_CASE_METHOD(Job, "a long text is split into pieces that each start with BOS
   }
 }
 
-TEST_CASE_METHOD(Job, "split keeps every target of a prompted row, and refuses a long pair") {
+TEST_CASE_METHOD(Job, "split keeps every label of a prompted row, and refuses a long pair") {
   const Strings split{"data.max_length=4", "data.too_long=split"};
   const Dataset pieces = load(R"({"prompt": "cccc", "completion": "aaa"})", split).train;
   CHECK(pieces.total_labels() == 4);
-  CHECK_THAT(log(),
-             ContainsSubstring("1 row split so that later targets do not see the start of their prompt"));
+  CHECK_THAT(log(), ContainsSubstring(
+                        "1 row split so that later trained tokens do not see the start of their prompt"));
   const std::string late = R"({"input_ids": [5, 6, 7, 8, 9], "loss_mask": [0, 0, 0, 0, 1]})";
   CHECK(ids(load(late, split).train) == Ids{8, 9});
-  CHECK_THAT(error(late, {split[0]}), ContainsSubstring("no target within data.max_length"));
+  CHECK_THAT(error(late, {split[0]}), ContainsSubstring("no trained token within data.max_length"));
   CHECK_THAT(error(R"({"prompt": "c", "chosen": "aaa", "rejected": "b"})",
                    {split[0], split[1], "train.objective=dpo"}),
              ContainsSubstring("cannot be split"));

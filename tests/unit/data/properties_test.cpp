@@ -12,7 +12,7 @@
 #include "data/batching/packing.hpp"
 #include "data/cache/token_file.hpp"
 #include "data/cache/token_record.hpp"
-#include "data/formats/long_rows.hpp"
+#include "data/formats/long_examples.hpp"
 #include "data/readers/csv_records.hpp"
 
 namespace peftrun {
@@ -38,11 +38,11 @@ Dataset draw_dataset(Draws& draw) {
 using Work = std::multimap<uint64_t, std::tuple<int64_t, int64_t, int64_t>>;
 
 void add_work(const PackedBatch& batch, Work& work) {
-  Indices targets(batch.input_ids.size(), kIgnoreLabel);
+  Indices labels(batch.input_ids.size(), kIgnoreLabel);
   for (size_t i = 0; i < batch.label_positions.size(); ++i)
-    targets.at(batch.label_positions[i]) = batch.label_ids.at(i);
-  for (size_t i = 0; i < targets.size(); ++i)
-    work.insert({batch.token_keys.at(i), {batch.input_ids[i], batch.positions.at(i), targets[i]}});
+    labels.at(batch.label_positions[i]) = batch.label_ids.at(i);
+  for (size_t i = 0; i < labels.size(); ++i)
+    work.insert({batch.token_keys.at(i), {batch.input_ids[i], batch.positions.at(i), labels[i]}});
 }
 
 }  // namespace
@@ -144,36 +144,35 @@ TEST_CASE("any examples come back from a token file") {
   }
 }
 
-TEST_CASE("any split trains each target once, in order, behind the token that came before it") {
+TEST_CASE("any split trains each label once, in order, behind the token that came before it") {
   using Predictions = std::vector<std::pair<int32_t, int32_t>>;
-  const auto add_targets = [](const Example& example, Predictions& targets) {
+  const auto add_predictions = [](const Example& example, Predictions& labels) {
     for (int64_t i = 1; i < example.tokens(); ++i) {
-      if (example.labels[i] != kIgnoreLabel)
-        targets.emplace_back(example.input_ids[i - 1], example.labels[i]);
+      if (example.labels[i] != kIgnoreLabel) labels.emplace_back(example.input_ids[i - 1], example.labels[i]);
     }
   };
   for (uint64_t seed = 0; seed < 500; ++seed) {
     CAPTURE(seed);
     Draws draw(seed);
-    EncodedRow row;
+    EncodedExample row;
     const bool is_masked = draw.flag();
     for (int64_t tokens = draw.between(2, 50); tokens > 0; --tokens) {
       row.input_ids.push_back(static_cast<int32_t>(draw.between(0, 3)));
       row.labels.push_back(is_masked && draw.flag() ? kIgnoreLabel : static_cast<int32_t>(tokens));
     }
     Predictions expected;
-    add_targets(row.example(), expected);
+    add_predictions(row.example(), expected);
     const int64_t max_length = draw.between(2, 12);
     const std::string records = make_records(row, {max_length, TooLong::kSplit, false, 0}, {});
     REQUIRE(TokenRecord::row_size_at(records + records) == records.size());
-    Predictions targets;
+    Predictions labels;
     for (std::string_view rest = records; !rest.empty(); rest.remove_prefix(TokenRecord::size_at(rest))) {
       const TokenRecord record = TokenRecord::at(rest);
       REQUIRE(record.example.tokens() <= max_length);
       REQUIRE(record.is_dropped() != record.example.is_scorable());
-      add_targets(record.example, targets);
+      add_predictions(record.example, labels);
     }
-    REQUIRE(targets == expected);
+    REQUIRE(labels == expected);
   }
 }
 

@@ -11,7 +11,7 @@ struct Conversation;
 struct RenderedChat;
 
 // Refuses a conversation of which the render lacks a part, and names the setting that accepts the loss.
-// Returns what is doubtful all the same, as EncodedRow::caution. `is_trained` is by message.
+// Returns what is doubtful all the same, as EncodedExample::caution. `is_trained` is by message.
 std::string_view check_render(const Row& row, const EncodingRules& rules, const Conversation& conversation,
                               const RenderedChat& rendered, const std::vector<bool>& is_trained);
 

@@ -154,7 +154,7 @@ size_t shared_prompt_size(std::string_view chosen, std::string_view rejected) {
       row.describe_fields()));
 }
 
-EncodedRow encode_text_pair(const Row& row, const EncodingRules& rules, const std::string& prompt_field) {
+EncodedExample encode_text_pair(const Row& row, const EncodingRules& rules, const std::string& prompt_field) {
   const std::string prompt =
       prompt_field.empty() ? ""
                            : (prompt_field == "instruction" ? alpaca_prompt(row) : row.text(prompt_field));
@@ -173,8 +173,8 @@ EncodedRow encode_text_pair(const Row& row, const EncodingRules& rules, const st
     if (rules.reasoning == Reasoning::kDrop)
       *side = side->substr(0, start) + text::without_reasoning(side->substr(start));
   }
-  EncodedRow first = tokenize_text(row, rules, chosen, start);
-  return EncodedRow::pair(std::move(first), tokenize_text(row, rules, rejected, start));
+  EncodedExample first = tokenize_text(row, rules, chosen, start);
+  return EncodedExample::pair(std::move(first), tokenize_text(row, rules, rejected, start));
 }
 
 // Up to its last answer.
@@ -196,21 +196,21 @@ std::string prompt_field_of(const Row& row) {
 
 }  // namespace
 
-EncodedRow encode_chat(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_chat(const Row& row, const EncodingRules& rules) {
   const std::string field = first_meant(row, {"messages", "conversations"});
   const Conversation conversation =
       make_conversation(row, rules, read_messages(row, field.empty() ? "messages" : field, rules));
   return tokenize_chat(row, rules, conversation, without_completion(rules.train_on));
 }
 
-EncodedRow encode_exchange(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_exchange(const Row& row, const EncodingRules& rules) {
   const bool has_prompt = is_meant(row, "prompt") || !holds_messages(row, "completion");
   const auto [conversation, first_answer] =
       read_exchange(row, rules, has_prompt ? "prompt" : "", "completion");
   return tokenize_chat(row, rules, conversation, rules.train_on, first_answer);
 }
 
-EncodedRow encode_alpaca(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_alpaca(const Row& row, const EncodingRules& rules) {
   if (rules.chat_template == nullptr) {
     if (!read_tools(row, rules).is_null())
       row.fail(
@@ -225,7 +225,7 @@ EncodedRow encode_alpaca(const Row& row, const EncodingRules& rules) {
                        without_completion(rules.train_on));
 }
 
-EncodedRow encode_preference(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_preference(const Row& row, const EncodingRules& rules) {
   const std::string prompt = prompt_field_of(row);
   const bool has_messages = is_conversation_field(prompt) ||
                             (!prompt.empty() && holds_messages(row, prompt)) ||
@@ -235,7 +235,7 @@ EncodedRow encode_preference(const Row& row, const EncodingRules& rules) {
       prompt == "instruction" ? rules.chat_template != nullptr : row.has("system") || row.has_null("system");
   if (!has_messages && !has_turns && read_tools(row, rules).is_null())
     return encode_text_pair(row, rules, prompt);
-  EncodedRow pair = encode_chat_preference(row, rules);
+  EncodedExample pair = encode_chat_preference(row, rules);
   if (!has_messages && has_turns && prompt != "instruction" && pair.caution.empty())
     pair.caution =
         "that the template renders for their system field, unlike any text pairs without one; data.format: "
@@ -243,7 +243,7 @@ EncodedRow encode_preference(const Row& row, const EncodingRules& rules) {
   return pair;
 }
 
-EncodedRow encode_chat_preference(const Row& row, const EncodingRules& rules) {
+EncodedExample encode_chat_preference(const Row& row, const EncodingRules& rules) {
   const std::string prompt = prompt_field_of(row);
   const Exchange chosen = read_exchange(row, rules, prompt, "chosen");
   const Exchange rejected = read_exchange(row, rules, prompt, "rejected");
@@ -261,8 +261,8 @@ EncodedRow encode_chat_preference(const Row& row, const EncodingRules& rules) {
     }
     return tokenize_chat(row, rules, side.conversation, TrainOn::kLastResponse, side.first_answer);
   };
-  EncodedRow first = encode(chosen);
-  EncodedRow pair = EncodedRow::pair(std::move(first), encode(rejected));
+  EncodedExample first = encode(chosen);
+  EncodedExample pair = EncodedExample::pair(std::move(first), encode(rejected));
   if (pair.caution.empty() && Json(context) != Json(context_of(rejected.conversation)))
     pair.caution = "whose sides differ before their last answers, which alone are scored";
   return pair;

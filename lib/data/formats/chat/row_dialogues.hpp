@@ -16,12 +16,12 @@ Messages alpaca_turns(const Row& row);
 std::string alpaca_prompt(const Row& row);
 
 // `messages`, or `conversations`.
-EncodedRow encode_chat(const Row& row, const EncodingRules& rules);
+EncodedExample encode_chat(const Row& row, const EncodingRules& rules);
 // `prompt` and `completion` as turns.
-EncodedRow encode_exchange(const Row& row, const EncodingRules& rules);
-EncodedRow encode_alpaca(const Row& row, const EncodingRules& rules);
-EncodedRow encode_preference(const Row& row, const EncodingRules& rules);
+EncodedExample encode_exchange(const Row& row, const EncodingRules& rules);
+EncodedExample encode_alpaca(const Row& row, const EncodingRules& rules);
+EncodedExample encode_preference(const Row& row, const EncodingRules& rules);
 // A preference pair whose texts are turns.
-EncodedRow encode_chat_preference(const Row& row, const EncodingRules& rules);
+EncodedExample encode_chat_preference(const Row& row, const EncodingRules& rules);
 
 }  // namespace peftrun

@@ -15,11 +15,11 @@ struct RenderedChat;
 
 // Which tokens of a conversation are trained, by data.train_on and the messages' own flags. The arguments
 // must outlive it.
-class ChatTargets {
+class ChatLabels {
  public:
   // As in tokenize_chat.
-  ChatTargets(const Conversation& conversation, const EncodingRules& rules, TrainOn train_on,
-              size_t first_answer);
+  ChatLabels(const Conversation& conversation, const EncodingRules& rules, TrainOn train_on,
+             size_t first_answer);
 
   const std::vector<bool>& is_trained() const { return is_trained_; }  // By message.
   // The answers that the render has to find, to train or to mask them.
@@ -27,7 +27,7 @@ class ChatTargets {
 
   // Sets the labels of `encoded`, which has none yet. `offsets` are those of its tokens in the render.
   void label(const Row& row, const RenderedChat& rendered, std::span<const Span> offsets,
-             EncodedRow& encoded) const;
+             EncodedExample& encoded) const;
 
  private:
   std::vector<Span> trained_spans(const RenderedChat& rendered) const;

@@ -1,4 +1,4 @@
-#include "data/formats/long_rows.hpp"
+#include "data/formats/long_examples.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -25,7 +25,7 @@ class RecordWriter {
   void add_caution(std::string_view caution) { caution_ = caution_.empty() ? caution : caution_; }
 
   std::string finish() {
-    if (bytes_.empty()) write(Fate::kNoTarget);
+    if (bytes_.empty()) write(Fate::kNoLabel);
     return std::move(bytes_);
   }
 
@@ -35,16 +35,16 @@ class RecordWriter {
   std::string bytes_;
 };
 
-// A sequence's first token is never a target, so each piece starts with the last token of the one before. If
-// the row has a BOS, so has each piece: many models need it to attend to.
+// A sequence's first token is never trained, so each piece starts with the last token of the one before. If
+// the example has a BOS, so has each piece: many models need it to attend to.
 void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer) {
   const auto [ids, labels, rejected_start] = whole;
   if (whole.trained_tokens() < whole.tokens() - 1)
-    writer.add_caution("split so that later targets do not see the start of their prompt");
+    writer.add_caution("split so that later trained tokens do not see the start of their prompt");
   const bool has_bos = ids.front() == limit.bos && limit.max_length > 2;
   Fate fate = Fate::kSplit;
   for (int64_t next = 1, end = 0; next < whole.tokens(); next = end) {
-    EncodedRow piece;
+    EncodedExample piece;
     if (has_bos && ids[next - 1] != limit.bos) piece.input_ids.push_back(*limit.bos);
     piece.input_ids.push_back(ids[next - 1]);
     piece.labels.assign(piece.input_ids.size(), kIgnoreLabel);
@@ -55,36 +55,37 @@ void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer)
   }
 }
 
-void fit(EncodedRow row, const LengthLimit& limit, RecordWriter& writer) {
-  const Example whole = row.example();
-  if (!whole.is_scorable()) return writer.write(Fate::kNoTarget);
+void fit(EncodedExample encoded, const LengthLimit& limit, RecordWriter& writer) {
+  const Example whole = encoded.example();
+  if (!whole.is_scorable()) return writer.write(Fate::kNoLabel);
   if (whole.longest_sequence() <= limit.max_length) return writer.keep(Fate::kKept, whole);
   if (limit.too_long == TooLong::kDrop) return writer.write(Fate::kTooLong);
   if (limit.too_long == TooLong::kSplit) {
-    // Where the prompt alone fills a piece, no target would see its start. That takes the user's own choice.
+    // Where the prompt alone fills a piece, no trained token would see its start. That takes the user's own
+    // choice.
     const Example first{whole.input_ids.first(limit.max_length), whole.labels.first(limit.max_length)};
-    return limit.is_auto && !first.is_scorable() ? writer.write(Fate::kNoTargetLeft)
+    return limit.is_auto && !first.is_scorable() ? writer.write(Fate::kNoLabelLeft)
                                                  : split(whole, limit, writer);
   }
-  row.truncate(limit.max_length);
-  if (!row.example().is_scorable()) return writer.write(Fate::kNoTargetLeft);
-  writer.keep(Fate::kTruncated, row.example());
+  encoded.truncate(limit.max_length);
+  if (!encoded.example().is_scorable()) return writer.write(Fate::kNoLabelLeft);
+  writer.keep(Fate::kTruncated, encoded.example());
 }
 
 }  // namespace
 
-std::string make_records(EncodedRow row, const LengthLimit& limit, const TokenRecord& origin) {
-  RecordWriter writer(origin, row.caution);
-  if (row.restarts.empty()) {
-    fit(std::move(row), limit, writer);
+std::string make_records(EncodedExample encoded, const LengthLimit& limit, const TokenRecord& origin) {
+  RecordWriter writer(origin, encoded.caution);
+  if (encoded.restarts.empty()) {
+    fit(std::move(encoded), limit, writer);
     return writer.finish();
   }
-  row.restarts.push_back(std::ssize(row.input_ids));
+  encoded.restarts.push_back(std::ssize(encoded.input_ids));
   int64_t start = 0;
-  for (const int64_t end : row.restarts) {
+  for (const int64_t end : encoded.restarts) {
     if (end - start > 1) {  // Padding that has position 0 looks like sequences of one token.
-      fit({.input_ids = {row.input_ids.begin() + start, row.input_ids.begin() + end},
-           .labels = {row.labels.begin() + start, row.labels.begin() + end}},
+      fit({.input_ids = {encoded.input_ids.begin() + start, encoded.input_ids.begin() + end},
+           .labels = {encoded.labels.begin() + start, encoded.labels.begin() + end}},
           limit, writer);
     }
     start = end;

@@ -1,4 +1,4 @@
-#include "data/formats/chat/chat_targets.hpp"
+#include "data/formats/chat/chat_labels.hpp"
 
 #include <fmt/format.h>
 
@@ -24,8 +24,8 @@ bool reaches_into(Span token, Span span, std::string_view text, bool by_visible_
 
 }  // namespace
 
-ChatTargets::ChatTargets(const Conversation& conversation, const EncodingRules& rules, TrainOn train_on,
-                         size_t first_answer)
+ChatLabels::ChatLabels(const Conversation& conversation, const EncodingRules& rules, TrainOn train_on,
+                       size_t first_answer)
     : conversation_(conversation),
       rules_(rules),
       trains_all_(train_on == TrainOn::kAll),
@@ -49,7 +49,7 @@ ChatTargets::ChatTargets(const Conversation& conversation, const EncodingRules& 
   }
 }
 
-std::vector<Span> ChatTargets::trained_spans(const RenderedChat& rendered) const {
+std::vector<Span> ChatLabels::trained_spans(const RenderedChat& rendered) const {
   std::vector<Span> spans;
   for (size_t i = 0; i < is_trained_.size(); ++i) {
     const std::vector<Span>& own = rendered.turns[i].spans;
@@ -59,7 +59,7 @@ std::vector<Span> ChatTargets::trained_spans(const RenderedChat& rendered) const
   return spans;
 }
 
-std::vector<Span> ChatTargets::masked_spans(const Row& row, const RenderedChat& rendered) const {
+std::vector<Span> ChatLabels::masked_spans(const Row& row, const RenderedChat& rendered) const {
   std::vector<Span> spans;
   for (size_t i = 0; i < is_trained_.size(); ++i) {
     const RenderedChat::Turn& turn = rendered.turns[i];
@@ -88,8 +88,8 @@ std::vector<Span> ChatTargets::masked_spans(const Row& row, const RenderedChat& 
   return spans;
 }
 
-void ChatTargets::label(const Row& row, const RenderedChat& rendered, std::span<const Span> offsets,
-                        EncodedRow& encoded) const {
+void ChatLabels::label(const Row& row, const RenderedChat& rendered, std::span<const Span> offsets,
+                       EncodedExample& encoded) const {
   const std::vector<int32_t>& ids = encoded.input_ids;
   const auto set = [&](const std::vector<Span>& spans, bool trains) {
     for (const Span span : spans) {
