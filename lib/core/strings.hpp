@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,11 @@ std::optional<size_t> find_invalid_utf8(std::string_view bytes);
 
 // Writes control characters other than newline as \xNN, so that users' text cannot drive the terminal.
 std::string escape_controls(std::string_view text);
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names);
+
+// Of the ASCII letters only.
+std::string lower_case(std::string_view text);
 
 std::string join(std::span<const std::string> items, std::string_view separator = ", ");
 

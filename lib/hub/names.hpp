@@ -30,7 +30,6 @@ std::optional<int64_t> parse_count(std::string_view text);
 // Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
 std::string percent_encode(std::string_view text, std::string_view kept = "");
 
-std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 
 }  // namespace peftrun::hub

@@ -64,7 +64,7 @@ std::optional<fs::path> path_variable(const char* name) {
 
 bool flag_variable(const char* name) {
   const std::string value = environment_variable(name).value_or("0");
-  const std::string word = hub::lower_case(value);
+  const std::string word = lower_case(value);
   if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
   if (word == "0" || word == "false" || word == "no" || word == "off") return false;
   throw InputError("{} is '{}'; set it to 1 or 0", name, value);

@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/json_fields.hpp"
+#include "core/strings.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cctype>
 #include <cmath>
 
 #include "core/strings.hpp"
@@ -10,11 +9,6 @@
 
 namespace peftrun::config {
 namespace {
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 constexpr std::string_view kNumberPattern = "[+]?[0-9_.]+([eE][-+]?[0-9]+)?";
 constexpr const char* kTextSchema = R"({"type": ["string", "number"]})";

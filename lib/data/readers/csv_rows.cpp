@@ -7,15 +7,12 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "core/strings.hpp"
 #include "data/formats/row.hpp"
 #include "data/readers/python_literal.hpp"
 
 namespace peftrun {
 namespace {
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 bool is_list_field(std::string_view field) {
   return is_one_of(field, {"input_ids", "labels", "attention_mask", "messages", "conversations", "tools"});

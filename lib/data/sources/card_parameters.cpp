@@ -6,6 +6,7 @@
 #include "config/yaml/value.hpp"
 #include "core/console/log.hpp"
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "data/readers/data_file.hpp"
 
 namespace peftrun {
@@ -13,10 +14,6 @@ namespace {
 
 using config::Node;
 using Names = std::vector<std::string>;
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 [[noreturn]] void refuse(const Node& key) {
   throw InputError(

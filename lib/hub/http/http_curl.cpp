@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/stopwatch.hpp"
+#include "core/strings.hpp"
 #include "core/units.hpp"
 #include "hub/http/http.hpp"
 #include "hub/http/proxy.hpp"

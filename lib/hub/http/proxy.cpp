@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "core/strings.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <new>
 
+#include "core/strings.hpp"
 #include "hub/http/url.hpp"
 #include "hub/names.hpp"
 

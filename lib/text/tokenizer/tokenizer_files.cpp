@@ -9,6 +9,7 @@
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
+#include "core/strings.hpp"
 
 namespace peftrun::text {
 namespace {
@@ -32,10 +33,6 @@ fs::path main_file(const fs::path& folder) {
   throw InputError(
       "{}: there is no tokenizer.json; set tokenizer.path to a folder that has the model's tokenizer",
       folder.string());
-}
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
 }
 
 bool has_byte_level(const JsonFields& component, std::string_view list_key) {

@@ -13,10 +13,10 @@
 #include "config/sections/tokenizer.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
-#include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/scratch_folder.hpp"
 #include "core/strings.hpp"
+#include "tests/refusal.hpp"
 
 namespace peftrun {
 namespace {
@@ -39,12 +39,7 @@ Config load(const std::string& text, const Strings& overrides = {}) {
 Config with(const Strings& overrides) { return load(minimal(), overrides); }
 
 std::string error_of(const std::string& text, const Strings& overrides = {}) {
-  try {
-    load(text, overrides);
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "no error";
+  return refusal_of([&] { load(text, overrides); });
 }
 
 constexpr const char* kEverything = R"(
@@ -232,7 +227,7 @@ TEST_CASE("a source's keys are printed as they are read") {
 TEST_CASE("YAML as people save it") {
   const std::string text = GENERATE("\xef\xbb\xbfmodel:\r\n  path: m\r\ndata:\r\n  train: t.jsonl\r\n",
                                     "model:\r  path: m\rdata:\r  train: t.jsonl",
-                                    "---\nmodel:\n  path:\tm\t# caf\xe9\ndata: {train: t.jsonl}\n---\n",
+                                    "---\nmodel:\n  path:\tm\t# caf\u00e9\ndata: {train: t.jsonl}\n---\n",
                                     "model: {path: !!str m}\ndata: {train: [t.jsonl]}\n...\n");
   CHECK(to_json(load(text)) == to_json(with({})));
   std::string wide = "\xff\xfe";

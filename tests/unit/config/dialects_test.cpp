@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/scratch_folder.hpp"
 #include "core/strings.hpp"
+#include "tests/refusal.hpp"
 
 namespace peftrun {
 namespace {
@@ -53,12 +54,7 @@ void check_settings(const std::string& start, std::initializer_list<Translated> 
 void check_errors(const std::string& start, std::initializer_list<Translated> cases,
                   const std::string& name = "job.yaml") {
   for (const auto& [lines, expected, overrides] : cases) {
-    std::string message = "no error";
-    try {
-      load_foreign(start + lines, overrides, name);
-    } catch (const InputError& error) {
-      message = error.what();
-    }
+    const std::string message = refusal_of([&] { load_foreign(start + lines, overrides, name); });
     CHECK_THAT(message, Catch::Matchers::ContainsSubstring(expected));
   }
 }

@@ -8,11 +8,11 @@
 
 #include "config/load.hpp"
 #include "config/sections/tokenizer.hpp"
-#include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/scratch_folder.hpp"
 #include "data/chat_setup.hpp"
 #include "data/load.hpp"
+#include "tests/refusal.hpp"
 #include "text/tokenizer/tokenizer_edits.hpp"
 
 namespace peftrun {
@@ -88,12 +88,7 @@ struct Job {
   std::string log() const { return read_file(folder.path() / "log"); }
 
   std::string error(const std::string& rows, const Strings& overrides = {}) const {
-    try {
-      load(rows, overrides);
-    } catch (const InputError& error) {
-      return error.what();
-    }
-    return "no error";
+    return refusal_of([&] { load(rows, overrides); });
   }
 };
 

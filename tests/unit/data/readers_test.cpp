@@ -4,11 +4,11 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "core/error.hpp"
 #include "core/scratch_folder.hpp"
 #include "data/formats/row.hpp"
 #include "data/readers/byte_stream.hpp"
 #include "data/readers/data_file.hpp"
+#include "tests/refusal.hpp"
 
 namespace peftrun {
 namespace {
@@ -71,12 +71,7 @@ struct Reading {
   }
 
   std::string error(const std::string& name, const std::string& bytes) const {
-    try {
-      read(name, bytes);
-    } catch (const InputError& error) {
-      return error.what();
-    }
-    return "no error";
+    return refusal_of([&] { read(name, bytes); });
   }
 };
 

@@ -5,7 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <thread>
 
-#include "core/error.hpp"
+#include "tests/refusal.hpp"
 #include "text/jinja/template.hpp"
 
 namespace peftrun::jinja {
@@ -15,12 +15,7 @@ using Catch::Matchers::ContainsSubstring;
 using Case = std::pair<std::string, std::string>;
 
 std::string error_of(const std::string& source) {
-  try {
-    Template(source, "t").render({}, {}, /*max_steps=*/5'000'000);
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "no error";
+  return refusal_of([&] { Template(source, "t").render({}, {}, /*max_steps=*/5'000'000); });
 }
 
 std::string repeated(std::string_view text, int times) {

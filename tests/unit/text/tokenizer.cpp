@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/scratch_folder.hpp"
+#include "tests/refusal.hpp"
 
 namespace peftrun {
 namespace {
@@ -39,16 +40,6 @@ class Folder : public ScratchFolder {
   }
   Tokenizer load() const { return Tokenizer::load(path()); }
 };
-
-template <typename Action>
-std::string refusal_of(Action action) {
-  try {
-    action();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "nothing was refused";
-}
 
 std::string refusal_of_folder(const fs::path& folder) {
   return refusal_of([&] { Tokenizer::load(folder); });
