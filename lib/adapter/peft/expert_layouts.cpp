@@ -175,7 +175,7 @@ std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const
     if (!frozen.terms(module).empty()) tensors.try_emplace(Role::kA);
     if (combined == AdapterType::kDora && tensors.contains(Role::kA)) tensors.try_emplace(Role::kMagnitude);
   }
-  if (std::ranges::any_of(short_names(whole.trained_tokens(), modules), is_expert_path)) return kSomeExperts;
+  if (std::ranges::any_of(short_names(whole.targets(), modules), is_expert_path)) return kSomeExperts;
   return obstacle_to_fusing(whole);
 }
 
