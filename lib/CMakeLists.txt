@@ -1,6 +1,6 @@
 # One library a folder, lowest layer first. A folder includes only folders on earlier layers.
 peftrun_library(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                PRIVATE spdlog::spdlog OpenSSL::Crypto Iconv::Iconv)
+                PRIVATE spdlog::spdlog OpenSSL::Crypto Iconv::Iconv PkgConfig::UTF8PROC)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE core/built_with.cpp PROPERTY COMPILE_DEFINITIONS PEFTRUN_BUILT_WITH="${peftrun_built_with}")
@@ -10,7 +10,7 @@ peftrun_registry(config/objectives peftrun::config::objectives config/objectives
 if(PEFTRUN_HUB)
   peftrun_library(hub PUBLIC peftrun_core PRIVATE CURL::libcurl EXCLUDE http_absent)
 else()
-  peftrun_library(hub PUBLIC peftrun_core EXCLUDE http_curl)
+  peftrun_library(hub PUBLIC peftrun_core EXCLUDE _curl)
 endif()
 if(NOT PEFTRUN_CPU_BUILD)  # No job spends its time in these.
   target_compile_options(peftrun_config PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// The short texts that the hub deals in. Whatever becomes part of a path passes one of these checks first.
+// The hub's ids, paths and ETags. Whatever becomes part of a path passes one of these checks first.
 namespace peftrun::hub {
 
 // NAME or OWNER/NAME, by the hub's rules.
@@ -27,7 +27,9 @@ std::string with_unique_suffix(std::string_view path, std::string_view extension
 // A whole number of zero or more, with nothing around it.
 std::optional<int64_t> parse_count(std::string_view text);
 
-std::string lower_case(std::string_view text);
+// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
+std::string percent_encode(std::string_view text, std::string_view kept = "");
+
 std::string_view trim(std::string_view text);
 
 }  // namespace peftrun::hub

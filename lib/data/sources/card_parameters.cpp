@@ -6,6 +6,7 @@
 #include "config/yaml/value.hpp"
 #include "core/console/log.hpp"
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "data/readers/data_file.hpp"
 
 namespace peftrun {
@@ -13,10 +14,6 @@ namespace {
 
 using config::Node;
 using Names = std::vector<std::string>;
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 [[noreturn]] void refuse(const Node& key) {
   throw InputError(
@@ -56,10 +53,12 @@ Names names_of(const Node& key) {
   return names;
 }
 
-// From Python's name to iconv's. The UTF encodings are told from the content.
+// From Python's name to iconv's. Empty for UTF-8, and where a byte order mark must tell.
 std::string encoding_of(const Node& key) {
   const std::string loose = loose_name(key.text);
   if (!key.is_scalar() || key.text.find('/') != std::string::npos) refuse(key);
+  if (loose.starts_with("utf") && (loose.ends_with("le") || loose.ends_with("be")))
+    return "utf-" + loose.substr(3);
   if (loose.starts_with("utf") || loose == "ascii") return "";
   std::string name = loose.starts_with("latin") ? loose : key.text;
   std::ranges::replace(name, '_', '-');
