@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/built_with.hpp"
-#include "core/program_folder.hpp"
+#include "core/files/program_folder.hpp"
 #include "core/strings.hpp"
 #include "core/version.hpp"
 #include "doctor/versions.hpp"

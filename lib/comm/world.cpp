@@ -13,7 +13,7 @@
 #include "comm/liveness/monitor.hpp"
 #include "comm/liveness/stoppable_sleep.hpp"
 #include "core/console/log.hpp"
-#include "core/file_digest.hpp"
+#include "core/files/file_digest.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 

@@ -15,7 +15,7 @@
 #include "config/unknown_key.hpp"
 #include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 namespace config {

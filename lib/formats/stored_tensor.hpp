@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "device/compute.hpp"
 
 namespace peftrun {

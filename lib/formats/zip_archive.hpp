@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

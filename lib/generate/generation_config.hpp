@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "generate/request.hpp"
 #include "generate/sampling.hpp"
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "hub/hub.hpp"
 #include "hub/tree.hpp"
 

@@ -14,7 +14,7 @@ namespace hub {
 class Revision;
 }
 
-// Where the Hugging Face Hub and its cache are. docs/hub.md lists the environment variables.
+// Where the Hugging Face Hub and its cache are. docs/models.md lists the environment variables.
 struct HubSettings {
   std::filesystem::path cache;  // Holds the models--ORG--NAME folders; empty if there is no home folder.
   std::string endpoint = "https://huggingface.co";

@@ -1,7 +1,7 @@
 #include "hub/local_folder.hpp"
 
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "hub/names.hpp"
 
 namespace peftrun::hub {

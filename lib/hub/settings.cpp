@@ -8,7 +8,7 @@
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/strings.hpp"
 #include "hub/hub.hpp"
 #include "hub/names.hpp"

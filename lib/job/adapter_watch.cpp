@@ -1,7 +1,7 @@
 #include "job/adapter_watch.hpp"
 
 #include "core/error.hpp"
-#include "core/file_digest.hpp"
+#include "core/files/file_digest.hpp"
 #include "core/sha256.hpp"
 
 namespace peftrun {

@@ -6,7 +6,7 @@
 
 #include "comm/world.hpp"
 #include "config/fwd.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "hub/hub.hpp"
 
 namespace peftrun {

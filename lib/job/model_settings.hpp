@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/fwd.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "model/model_spec.hpp"
 
 namespace peftrun {

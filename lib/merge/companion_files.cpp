@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/small_file.hpp"
+#include "core/files/small_file.hpp"
 #include "hub/hub.hpp"
 #include "merge/merged_tokenizer.hpp"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "model/model_spec.hpp"
 
 namespace peftrun {

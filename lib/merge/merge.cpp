@@ -6,7 +6,7 @@
 #include "adapter/peft/trained_base.hpp"
 #include "adapter/setup/fit.hpp"
 #include "core/console/log.hpp"
-#include "core/home_folder.hpp"
+#include "core/files/home_folder.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "hub/recorded_commit.hpp"

@@ -7,7 +7,7 @@
 #include "adapter/peft/trained_base.hpp"
 #include "adapter/peft/trained_rows.hpp"
 #include "adapter/setup/path_regex.hpp"
-#include "core/folders.hpp"
+#include "core/files/folders.hpp"
 #include "formats/safetensors.hpp"
 #include "hub/hub.hpp"
 #include "text/chat/template_files.hpp"

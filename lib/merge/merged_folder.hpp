@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/staged_folder.hpp"
-#include "core/written_files.hpp"
+#include "core/files/staged_folder.hpp"
+#include "core/files/written_files.hpp"
 #include "merge/merge.hpp"
 
 // A merged model's folder, and peftrun-merge.json, which says what in it a merge wrote. docs/serving.md has

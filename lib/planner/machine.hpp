@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "comm/collectives.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/sizes.hpp"
 
 namespace peftrun {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "objective/objective.hpp"
 #include "report/metrics.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "objective/scores.hpp"
 
 namespace peftrun {

@@ -8,7 +8,7 @@
 #include "config/sections/data.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/train.hpp"
-#include "core/home_folder.hpp"
+#include "core/files/home_folder.hpp"
 #include "core/markup.hpp"
 #include "core/strings.hpp"
 #include "core/version.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

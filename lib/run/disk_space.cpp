@@ -5,7 +5,7 @@
 
 #include "adapter/peft/adapter_writer.hpp"
 #include "config/sections/output.hpp"
-#include "core/folders.hpp"
+#include "core/files/folders.hpp"
 #include "core/units.hpp"
 #include "planner/job_shape.hpp"
 

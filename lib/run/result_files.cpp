@@ -5,7 +5,7 @@
 
 #include "adapter/peft/adapter_writer.hpp"
 #include "core/console/log.hpp"
-#include "core/staged_folder.hpp"
+#include "core/files/staged_folder.hpp"
 #include "merge/merged_folder.hpp"
 
 namespace peftrun {

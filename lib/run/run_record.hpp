@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "adapter/peft/trained_base.hpp"
-#include "core/written_files.hpp"
+#include "core/files/written_files.hpp"
 #include "run/run_info.hpp"
 
 // peftrun.json: which run a folder holds. docs/output.md has the format.

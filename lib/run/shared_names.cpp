@@ -5,7 +5,7 @@
 #include "config/sections/model.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/tokenizer.hpp"
-#include "core/home_folder.hpp"
+#include "core/files/home_folder.hpp"
 
 namespace peftrun {
 

@@ -30,7 +30,7 @@ endfunction()
 
 parser_library(core LINK spdlog::spdlog fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Iconv::Iconv
                     PkgConfig::UTF8PROC
-               FILES core/files core/folders core/json* core/console/log core/scratch_folder core/sha256 core/small_file
+               FILES core/files/files core/files/folders core/json* core/console/log core/files/scratch_folder core/sha256 core/files/small_file
                      core/strings core/console/terminal core/units core/text_decoder)
 parser_library(unicode LINK core PkgConfig::UTF8PROC FILES text/unicode)
 parser_library(jinja LINK unicode FILES text/jinja/*)

@@ -2,7 +2,7 @@
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 
 namespace peftrun {
 

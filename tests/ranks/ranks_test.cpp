@@ -10,7 +10,7 @@
 
 #include "comm/mpi_collectives.hpp"
 #include "config/sections/train.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "doctor/collective_checks.hpp"
 #include "doctor/compare.hpp"
 #include "doctor/tiny_job.hpp"

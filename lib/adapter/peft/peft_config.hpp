@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "adapter/setup/targets.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

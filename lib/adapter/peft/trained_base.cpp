@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/console/log.hpp"
-#include "core/home_folder.hpp"
+#include "core/files/home_folder.hpp"
 #include "quant/stored_formats.hpp"
 
 namespace peftrun {

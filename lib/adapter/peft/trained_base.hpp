@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/files/written_files.hpp"
 #include "core/json_fields.hpp"
-#include "core/written_files.hpp"
 #include "quant/codec.hpp"
 
 // peftrun.json, as far as it says what an adapter was trained against. docs/output.md has the format.

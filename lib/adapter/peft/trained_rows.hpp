@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/json.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 // Keeps the token cache within its size. A job holds a shared lock on each file that it uses, and a file is
 // deleted only under an exclusive one. The kernel drops a killed job's locks.

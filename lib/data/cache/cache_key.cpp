@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/file_digest.hpp"
+#include "core/files/file_digest.hpp"
 #include "core/sha256.hpp"
 #include "core/version.hpp"
 #include "text/chat/chat_template.hpp"

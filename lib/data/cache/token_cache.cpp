@@ -5,7 +5,7 @@
 
 #include "core/console/log.hpp"
 #include "core/error.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/stopwatch.hpp"
 #include "core/strings.hpp"
 #include "data/cache/cache_key.hpp"

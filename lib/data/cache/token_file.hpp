@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 // FOLDER/KEY.tokens holds one source's TokenRecords end to end, then the key and a CRC-32 of the records.
 namespace peftrun {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 

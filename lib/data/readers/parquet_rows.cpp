@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/program_folder.hpp"
+#include "core/files/files.hpp"
+#include "core/files/program_folder.hpp"
 
 namespace peftrun {
 namespace {

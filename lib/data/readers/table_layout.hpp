@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "data/formats/field_names.hpp"
 #include "data/readers/read_options.hpp"
 

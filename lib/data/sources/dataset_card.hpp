@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/yaml/yaml_tree.hpp"
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 // Finds files on disk. Links are followed, but never back into a folder that the walk is in or below. Results
 // are in order of their paths, and errors are InputError.

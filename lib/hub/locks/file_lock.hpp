@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "hub/locks/soft_lock.hpp"
 
 namespace peftrun::hub {

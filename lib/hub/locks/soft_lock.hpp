@@ -3,7 +3,7 @@
 #include <string>
 #include <thread>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/stopwatch.hpp"
 
 namespace peftrun::hub {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/files/small_file.hpp"
 #include "core/sha256.hpp"
-#include "core/small_file.hpp"
 #include "core/strings.hpp"
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/bpe.hpp"

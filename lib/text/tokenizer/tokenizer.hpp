@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "text/span.hpp"
 
 namespace peftrun {

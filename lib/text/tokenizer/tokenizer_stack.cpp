@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/error.hpp"
-#include "core/small_file.hpp"
+#include "core/files/small_file.hpp"
 #include "text/chat/template_files.hpp"
 #include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 // The tokenizer of a model with adapters on it, each of which may hold all, some or none of its files.

@@ -13,8 +13,8 @@
 #include "config/sections/tokenizer.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
-#include "core/files.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/files.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/strings.hpp"
 #include "tests/refusal.hpp"
 

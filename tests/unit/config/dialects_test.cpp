@@ -7,7 +7,7 @@
 #include "config/load.hpp"
 #include "config/sections/train.hpp"
 #include "core/error.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/strings.hpp"
 #include "tests/refusal.hpp"
 

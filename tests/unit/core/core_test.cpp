@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/json.hpp"
-#include "core/scratch_folder.hpp"
 #include "core/sha256.hpp"
 #include "core/strings.hpp"
 #include "core/text_decoder.hpp"

@@ -8,8 +8,8 @@
 
 #include "config/load.hpp"
 #include "config/sections/tokenizer.hpp"
-#include "core/files.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/files.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "data/chat_setup.hpp"
 #include "data/load.hpp"
 #include "tests/refusal.hpp"

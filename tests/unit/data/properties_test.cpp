@@ -7,7 +7,7 @@
 
 #include "../draws.hpp"
 #include "config/sections/train.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "data/batching/batch_plan.hpp"
 #include "data/batching/packing.hpp"
 #include "data/cache/token_file.hpp"

@@ -4,7 +4,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "data/formats/row.hpp"
 #include "data/readers/byte_stream.hpp"
 #include "data/readers/data_file.hpp"

@@ -9,7 +9,7 @@
 
 #include "comm/liveness/gpu_watchdog.hpp"
 #include "comm/nccl_remedy.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "device/missing_gpu.hpp"

@@ -2,7 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/units.hpp"
 
 namespace peftrun {

@@ -6,7 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "../draws.hpp"
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/units.hpp"
 #include "doctor/compare.hpp"
 #include "formats/safetensors.hpp"

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "core/files/scratch_folder.hpp"
 #include "core/json.hpp"
-#include "core/scratch_folder.hpp"
 #include "tests/refusal.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 #include "data/formats/chat/row_messages.hpp"
 #include "data/formats/row_formats.hpp"
 
-// The row formats that hold questions and answers. docs/data.md lists their shapes.
+// The row formats that hold questions and answers. docs/chat.md lists their shapes.
 namespace peftrun {
 
 // The first of the fields that `columns` maps, else the first that the row has; empty if there is none.

@@ -1,7 +1,7 @@
-#include "core/written_files.hpp"
+#include "core/files/written_files.hpp"
 
 #include "core/console/log.hpp"
-#include "core/file_digest.hpp"
+#include "core/files/file_digest.hpp"
 #include "core/sha256.hpp"
 #include "core/units.hpp"
 

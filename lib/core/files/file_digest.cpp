@@ -1,4 +1,4 @@
-#include "core/file_digest.hpp"
+#include "core/files/file_digest.hpp"
 
 #include <algorithm>
 

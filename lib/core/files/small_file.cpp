@@ -1,4 +1,4 @@
-#include "core/small_file.hpp"
+#include "core/files/small_file.hpp"
 
 #include "core/error.hpp"
 #include "core/units.hpp"

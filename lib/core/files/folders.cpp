@@ -1,4 +1,4 @@
-#include "core/folders.hpp"
+#include "core/files/folders.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

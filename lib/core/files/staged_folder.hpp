@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 namespace peftrun {
 

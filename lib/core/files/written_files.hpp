@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 // peftrun removes a file only if a record proves that it wrote those bytes. Any other is moved out of the
 // way.

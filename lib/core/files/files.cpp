@@ -1,4 +1,4 @@
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -9,8 +9,8 @@
 #include <system_error>
 
 #include "core/error.hpp"
-#include "core/folders.hpp"
-#include "core/small_file.hpp"
+#include "core/files/folders.hpp"
+#include "core/files/small_file.hpp"
 #include "core/text_decoder.hpp"
 #include "core/units.hpp"
 

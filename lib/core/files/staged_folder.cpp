@@ -1,10 +1,10 @@
-#include "core/staged_folder.hpp"
+#include "core/files/staged_folder.hpp"
 
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "core/folders.hpp"
-#include "core/written_files.hpp"
+#include "core/files/folders.hpp"
+#include "core/files/written_files.hpp"
 
 namespace peftrun {
 

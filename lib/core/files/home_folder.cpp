@@ -1,8 +1,8 @@
-#include "core/home_folder.hpp"
+#include "core/files/home_folder.hpp"
 
 #include <vector>
 
-#include "core/files.hpp"
+#include "core/files/files.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun {

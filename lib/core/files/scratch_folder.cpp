@@ -1,4 +1,4 @@
-#include "core/scratch_folder.hpp"
+#include "core/files/scratch_folder.hpp"
 
 #include <fcntl.h>
 
