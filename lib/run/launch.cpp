@@ -55,8 +55,8 @@ ResumeState resume_state_of(Json recorded, const ModelConfig& model) {
 void announce_batch(const Config& config, int64_t ranks) {
   if (!config.batch_ranks) return;
   const TrainConfig& train = *config.train;
-  log::info("global batch size {} (train.{}), from the per-device one on {} rank{}{}",
-            train.batch_tokens.value_or(train.batch_size), train.batch_tokens ? "batch_tokens" : "batch_size",
+  log::info("the global batch size is train.{} {} on {} rank{}{}",
+            train.batch_tokens ? "batch_tokens" : "batch_size", train.batch_tokens.value_or(train.batch_size),
             *config.batch_ranks, *config.batch_ranks == 1 ? "" : "s",
             *config.batch_ranks == ranks ? "" : "; kept from the first launch of this run");
 }

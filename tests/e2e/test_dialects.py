@@ -195,10 +195,7 @@ def test_the_batch_of_the_first_start_stays_until_the_run_starts_afresh(tiny_mod
     )
     train(config, output, "--stop-after", "1", "--overwrite", code=75)
     resumed = train(config, output)
-    assert (
-        "size 4 (train.batch_size), from the per-device one on 2 ranks; kept from the first launch"
-        in resumed.result.stderr
-    )
+    assert "train.batch_size 4 on 2 ranks; kept from the first launch" in resumed.result.stderr
     assert resumed.losses == pytest.approx(whole.losses, abs=1e-4)
     assert len(train(config, output, "--overwrite").losses) == 6
 
