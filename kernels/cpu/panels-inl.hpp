@@ -17,6 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
 
+// On Skylake this is as fast as MKL; more prefetching and other block sizes gained nothing.
 // A tile's sums take 24 of 32 registers, or 12 of 16.
 constexpr int64_t kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;

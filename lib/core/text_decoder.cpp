@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <utility>
 
@@ -18,6 +19,14 @@ std::string marked_encoding(std::string_view head) {
   if (head.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
   if (head.starts_with("\xff\xfe")) return "UTF-16LE";
   return head.starts_with("\xfe\xff") ? "UTF-16BE" : "";
+}
+
+// Whether invalid UTF-8 is only the first bytes of a character.
+bool is_cut_character(std::string_view rest) {
+  if (rest.empty()) return false;
+  const auto leading_ones = [](char byte) { return std::countl_one(static_cast<unsigned char>(byte)); };
+  return std::cmp_less(rest.size(), leading_ones(rest.front())) &&
+         std::ranges::all_of(rest.substr(1), [&](char byte) { return leading_ones(byte) == 1; });
 }
 
 }  // namespace
@@ -45,10 +54,16 @@ std::string TextDecoder::decode(std::string block, bool is_last) {
         "mark; save it again as UTF-8";
   } else if (!converter_ && !is_last && text.size() - valid < kLongestCharacter) {
     pending_ = text.substr(valid);
+  } else if (is_cut_character(std::string_view(text).substr(valid))) {
+    fault_ = fmt::format(
+        "the file ends within a character (byte 0x{:02X}), so it was cut off or is not UTF-8; fetch it "
+        "again, or save it as UTF-8",
+        static_cast<unsigned char>(text[valid]));
   } else if (valid < text.size()) {
-    fault_ = fmt::format("the line is not UTF-8 (byte 0x{:02X}); save the file as UTF-8{}",
-                         static_cast<unsigned char>(text[valid]),
-                         file_.ends_with(".csv") ? " (in Excel, as 'CSV UTF-8')" : "");
+    fault_ = fmt::format(
+        "the line is not UTF-8 (byte 0x{:02X}); save the file as UTF-8{}",
+        static_cast<unsigned char>(text[valid]),
+        file_.ends_with(".csv") || file_.ends_with(".csv.gz") ? " (in Excel, as 'CSV UTF-8')" : "");
   }
   text.resize(std::min(valid, zero));
   return text;

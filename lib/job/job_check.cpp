@@ -157,6 +157,10 @@ void JobCheck::assemble(const fs::path& weights_folder) {
   if (trains_ && !files_.adapter())
     job_.model.adapter = plan_new_adapter(adapter_request(job_.config), job_.model.frozen);
   add_token_rows(job_.model.adapter, new_ids_, job_.model.frozen, job_.config.origins);
+  if (objective_.disables_dropout && std::exchange(job_.model.adapter.dropout, 0) > 0 && trains_) {
+    log::warn("{} is off under {}, whose loss its noise would distort",
+              describe_key(job_.config.origins, "adapter.dropout"), objective_.info->title);
+  }
   if (objective_.needs_reference) prepare_reference();
   job_.model.units = ModelUnits::divide(job_.model.frozen.frozen_weights());
   if (trains_) announce_result();
@@ -197,9 +201,6 @@ AdapterSpec JobCheck::bind(const InputAdapter& adapter) const {
 }
 
 void JobCheck::prepare_reference() {
-  if (std::exchange(job_.model.adapter.dropout, 0) > 0 && trains_)
-    log::warn("{} is off under {}, where it would set the policy apart from its reference model",
-              describe_key(job_.config.origins, "adapter.dropout"), objective_.info->title);
   if (files_.adapter()) {
     job_.model.reference = job_.model.adapter;
     return;

@@ -10,7 +10,7 @@ namespace peftrun {
 namespace {
 
 int64_t read_size(const JsonFields& config, const std::string& key, std::optional<int64_t> fallback) {
-  return fallback ? config.count(key).value_or(*fallback) : config.required(&JsonFields::count, key);
+  return fallback && !config.has_key(key) ? *fallback : config.required(&JsonFields::count, key);
 }
 
 Activation read_activation(const JsonFields& config, const std::string& key, const std::string& fallback) {
@@ -31,8 +31,10 @@ AttentionShape read_attention_shape(const JsonFields& config, int64_t heads, int
                                     const TransformerDefaults& defaults) {
   const AttentionShape shape{
       .heads = heads,
-      .kv_heads =
-          config.or_default(&JsonFields::count, "num_key_value_heads", defaults.kv_heads).value_or(heads),
+      .kv_heads = defaults.grouped_query
+                      ? config.or_default(&JsonFields::count, "num_key_value_heads", defaults.kv_heads)
+                            .value_or(heads)
+                      : heads,
       .head_size =
           config.or_default(&JsonFields::count, "head_dim", defaults.head_size).value_or(hidden / heads)};
   if (heads % shape.kv_heads != 0)
@@ -61,8 +63,8 @@ Transformer::Transformer(const Family& family, const JsonFields& config, const T
                 .shape = read_attention_shape(config, read_size(config, keys.heads, defaults.heads),
                                               spec.hidden, defaults)},
       mlp{.hidden = spec.hidden,
-          .width = read_size(config, keys.intermediate,
-                             defaults.gated_mlp ? defaults.intermediate : 4 * spec.hidden),
+          .width = defaults.gated_mlp ? read_size(config, keys.intermediate, defaults.intermediate)
+                                      : config.count(keys.intermediate).value_or(4 * spec.hidden),
           .activation = read_activation(config, keys.activation, defaults.activation),
           .gated = defaults.gated_mlp},
       config_(config) {

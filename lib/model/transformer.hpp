@@ -23,6 +23,7 @@ struct TransformerDefaults {
   std::string activation = "silu";
   bool gated_mlp =
       true;  // Otherwise the intermediate size may be left out, and is four times the hidden size.
+  bool grouped_query = true;  // Otherwise num_key_value_heads means nothing.
   bool tied_head = false;
 };
 

@@ -34,13 +34,15 @@ class Objective {
 // What the check phase and the planner must know of an objective.
 struct Needs {
   ExampleKind examples = ExampleKind::kSequence;
-  bool reference = false;  // A frozen copy of the model at the run's start. Dropout is then off.
+  bool reference = false;  // A frozen copy of the model at the run's start.
+  bool no_dropout = false;
 };
 
 // objectives/NAME.cpp returns it from NAME(), beside config/objectives/NAME.cpp; docs/extending.md shows how.
 struct ObjectiveKind {
   const ObjectiveInfo* info = nullptr;  // Found by that name.
   bool needs_reference = false;
+  bool disables_dropout = false;
   double initial_loss_scale = 16384;  // In float16.
 
   // The data set must outlive the result.
@@ -50,7 +52,7 @@ struct ObjectiveKind {
   // Its metrics under TRL's names, for TensorBoard. Null if it has none.
   Metrics (*tracked)(const Scores& scores) = nullptr;
 
-  Needs needs() const { return {info->examples, needs_reference}; }
+  Needs needs() const { return {info->examples, needs_reference, disables_dropout}; }
   // "pairs" or "examples".
   const char* examples_noun() const { return info->examples == ExampleKind::kPair ? "pairs" : "examples"; }
 };

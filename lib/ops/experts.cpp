@@ -1,6 +1,7 @@
 #include "ops/experts.hpp"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <numeric>
@@ -11,6 +12,29 @@
 
 namespace peftrun {
 namespace {
+
+struct SortedChoices {
+  std::vector<int64_t> counts;  // Of each expert's rows.
+  Tensor token_of_row;          // [rows]
+  Tensor row_of_choice;         // [tokens, k]
+};
+
+// A counting sort, which keeps each expert's tokens in order.
+SortedChoices sort_by_expert(const Tensor& choices, int64_t experts) {
+  const Tensor on_host = choices.contiguous().cpu();
+  const std::span<const int64_t> chosen(on_host.data_ptr<int64_t>(), on_host.numel());
+  std::vector<int64_t> counts(experts);
+  for (const int64_t expert : chosen) ++counts[expert];
+  std::vector<int64_t> next(experts);
+  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
+  std::vector<int64_t> tokens(chosen.size());
+  std::vector<int64_t> rows(chosen.size());
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
+    rows[i] = next[chosen[i]]++;
+    tokens[rows[i]] = i / choices.size(1);
+  }
+  return {counts, upload(tokens, choices.device()), upload(rows, choices.device()).view(choices.sizes())};
+}
 
 // `weights` may be undefined.
 Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights) {
@@ -24,6 +48,17 @@ Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights)
                                       .width = rows.size(1),
                                       .y = y.data_ptr()});
   return y;
+}
+
+// LibTorch's own gradient would add atomically, in 16 bits and in any order.
+Tensor dispatch(const Tensor& x, const SortedChoices& sorted, const Compute& compute) {
+  if (compute.reference) return x.index_select(0, sorted.token_of_row);
+  return record({x}, [&](const Tensors& inputs) {
+    return Differentiable{{inputs[0].index_select(0, sorted.token_of_row)},
+                          [rows = sorted.row_of_choice](const Tensors& grads) {
+                            return Tensors{sum_rows(grads[0], rows, {})};
+                          }};
+  })[0];
 }
 
 Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, const Compute& compute) {
@@ -61,49 +96,36 @@ Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBala
   return {choices, normalizes ? weights / weights.sum(1, /*keepdim=*/true) : weights};
 }
 
-// A counting sort, which keeps each expert's tokens in order.
-ExpertGroups::ExpertGroups(const Routing& routing, int64_t experts, const Tensor& token_keys,
-                           const Compute& compute)
-    : compute_(compute), weights_(routing.weights), offsets_(experts + 1) {
-  const Tensor on_host = routing.choices.contiguous().cpu();
-  const std::span<const int64_t> choices(on_host.data_ptr<int64_t>(), on_host.numel());
-  for (const int64_t expert : choices) ++offsets_[expert + 1];
-  std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());
-  std::vector<int64_t> next = offsets_;
-  std::vector<int64_t> tokens(choices.size());
-  std::vector<int64_t> rows(choices.size());
-  for (int64_t i = 0; i < std::ssize(choices); ++i) {
-    rows[i] = next[choices[i]]++;
-    tokens[rows[i]] = i / on_host.size(1);
-  }
-  token_of_row_ = upload(tokens, compute.device);
-  row_of_choice_ = upload(rows, compute.device).view(on_host.sizes());
-  if (token_keys.defined()) row_keys_ = token_keys.index_select(0, token_of_row_);
-}
-
-// LibTorch's own gradient would add atomically, in 16 bits and in any order.
-Tensor ExpertGroups::dispatch(const Tensor& x) const {
-  if (compute_.reference) return x.index_select(0, token_of_row_);
-  return record({x}, [&](const Tensors& inputs) {
-    return Differentiable{
-        {inputs[0].index_select(0, token_of_row_)},
-        [rows = row_of_choice_](const Tensors& grads) { return Tensors{sum_rows(grads[0], rows, {})}; }};
-  })[0];
-}
-
 Tensor ExpertGroups::grouped_linear(const Tensor& rows,
                                     std::span<const std::vector<LinearLayer>* const> by_expert,
                                     const WeightSource& weights) const {
   std::vector<LinearGroup> groups;
-  for (size_t expert = 0; expert < by_expert.size(); ++expert) {
-    const int64_t count = offsets_.at(expert + 1) - offsets_[expert];
-    if (count > 0) groups.push_back({by_expert[expert], offsets_[expert], count});
+  int64_t first_row = 0;
+  for (size_t i = 0; i < counts_.size(); first_row += counts_[i++]) {
+    if (counts_[i] > 0) groups.push_back({by_expert[first_expert_ + i], first_row, counts_[i]});
   }
   return linear(rows, groups, row_keys_, weights, compute_);
 }
 
-Tensor ExpertGroups::combine(const Tensor& rows) const {
-  return mix(rows, weights_, row_of_choice_, compute_);
+Tensor mix_experts(const Tensor& x, const Routing& routing, int64_t experts, const Tensor& token_keys,
+                   ExpertSchedule schedule, const RunExperts& run, const Compute& compute) {
+  const SortedChoices sorted = sort_by_expert(routing.choices, experts);
+  const Tensor keys = token_keys.defined() ? token_keys.index_select(0, sorted.token_of_row) : Tensor();
+  const auto combine = [&](const Tensor& rows) {
+    return mix(rows, routing.weights, sorted.row_of_choice, compute);
+  };
+  if (schedule == ExpertSchedule::kAllAtOnce)
+    return combine(run(dispatch(x, sorted, compute), {0, sorted.counts, keys, compute}));
+
+  const Tensors inputs = dispatch(x, sorted, compute).split_with_sizes(sorted.counts);
+  const Tensors own_keys = keys.defined() ? keys.split_with_sizes(sorted.counts) : Tensors(experts);
+  Tensors outputs;
+  for (size_t expert = 0; expert < inputs.size(); ++expert) {
+    if (sorted.counts[expert] > 0)
+      outputs.push_back(
+          run(inputs[expert], {expert, {&sorted.counts[expert], 1}, own_keys[expert], compute}));
+  }
+  return combine(at::cat(outputs));
 }
 
 }  // namespace peftrun

@@ -13,7 +13,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       math_(machine),
       dtype_(machine.dtype),
       layout_(UnitLayout::of(job.model.units[layer], settings.storage(machine.dtype))),
-      drops_(job.trains && job.adapter.dropout > 0 && !job.needs.reference),
+      drops_(job.trains && job.adapter.dropout > 0 && !job.needs.no_dropout),
       shares_prompts_(shares_prompts),
       hidden_(matrix(job.model.spec.hidden)) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
@@ -44,21 +44,23 @@ void BlockLedger::norm(const Module& module, const Cost& size) {
 }
 
 Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_saved) {
-  return count_linear(layers, 1, live, is_input_saved);
+  return count_linear(layers, 1, live, {}, is_input_saved);
 }
 
 // The routing cannot be known, so this is the worst: all tokens choose the same experts, with the most
 // adapters.
-Cost BlockLedger::grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live) {
+Cost BlockLedger::grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
+                                 const Cost& beside) {
   const Modules* heaviest = *std::ranges::max_element(by_expert, {}, [&](const Modules* layers) {
     int64_t count = 0;
     for (const Module& layer : *layers) count += count_parameters(job_.adapter, layer.path);
     return count;
   });
-  return count_linear(*heaviest, real(k), live, /*is_input_saved=*/false);
+  return count_linear(*heaviest, real(k), live + beside, beside, /*is_input_saved=*/false);
 }
 
-Cost BlockLedger::count_linear(const Modules& layers, double k, const Cost& live, bool is_input_saved) {
+Cost BlockLedger::count_linear(const Modules& layers, double k, const Cost& live, const Cost& gradients,
+                               bool is_input_saved) {
   const double in = real(layers.front().in);
   const Cost x = matrix(layers.front().in);
   double out = 0;
@@ -106,7 +108,7 @@ Cost BlockLedger::count_linear(const Modules& layers, double k, const Cost& live
   save(saves * k);
   recorded.add(ahead, saved + locals_ + live + weight + y * k);
   save(when(saves_input && !is_input_saved, x * k));
-  recorded.add(back, saved + hidden_ * 2 + weight + y * (rescales ? k + 1 : k) + x * k);
+  recorded.add(back, saved + hidden_ * 2 + gradients + weight + y * (rescales ? k + 1 : k) + x * k);
   return y * k;
 }
 

@@ -26,11 +26,13 @@ class BlockLedger final : private MemoryLedger {
   void backward(const Cost& live) override;
   void norm(const Module& module, const Cost& size) override;
   Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) override;
-  Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live) override;
+  Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
+                      const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
 
   // With `k` rows for each token. No one GEMM has more rows than there are tokens.
-  Cost count_linear(const Modules& layers, double k, const Cost& live, bool is_input_saved);
+  Cost count_linear(const Modules& layers, double k, const Cost& live, const Cost& gradients,
+                    bool is_input_saved);
 
   const JobShape& job_;
   Arithmetic math_;

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
-#include "core/json.hpp"
+#include "core/json_fields.hpp"
 
 namespace peftrun {
 
@@ -18,13 +18,16 @@ std::string Progress::text() const {
 }
 
 Progress Progress::parse(const std::string& text, const std::string& source) {
-  const Json fields = parse_json(text, source);
-  if (const int version = fields.at("format_version"); version > kCheckpointFormatVersion) {
+  const JsonFields fields = JsonFields::parse(text, source);
+  if (const int64_t version = fields.required(&JsonFields::count, "format_version");
+      version > kCheckpointFormatVersion) {
     throw InputError("{}: it is of format {}, and this peftrun reads up to {}; upgrade peftrun", source,
                      version, kCheckpointFormatVersion);
   }
-  return {fields.at("step"), fields.at("updates"), fields.at("compute_dtype"), fields.at("loss_scale"),
-          fields.at("finite_steps")};
+  return {fields.required(&JsonFields::size, "step"), fields.required(&JsonFields::size, "updates"),
+          fields.required(&JsonFields::text, "compute_dtype"),
+          fields.required(&JsonFields::positive, "loss_scale"),
+          fields.required(&JsonFields::size, "finite_steps")};
 }
 
 }  // namespace peftrun

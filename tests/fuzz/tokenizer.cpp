@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/strings.hpp"
 #include "target.hpp"
+#include "text/unicode.hpp"
 
 void peftrun::fuzz(std::string_view input) {
   fs::path folder;

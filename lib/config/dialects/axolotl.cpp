@@ -162,7 +162,7 @@ void read_adapter(Keys& keys, Trainer objective, Translation& out) {
     out.copy("adapter.init_from", earlier);  // It brings its own shape.
     if (objective == Trainer::kDpo) {
       out.notices.emplace_back(
-          "DPO goes on training lora_model_dir, where axolotl 0.19 leaves it unread and starts a new "
+          "DPO trains lora_model_dir further, where axolotl 0.19 leaves it unread and starts a new "
           "adapter");
     }
   } else {

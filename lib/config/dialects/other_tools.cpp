@@ -42,7 +42,7 @@ constexpr auto kTools = std::to_array<Tool>({
      "give the training config instead; peftrun shards the model itself, and distributed.offload offloads "
      "it"},
     {"an adapter's config", "", "peft_type",
-     "give a training config, with the adapter's folder as adapter.init_from to go on training it"},
+     "give a training config, with the adapter's folder as adapter.init_from to train it further"},
     {"a model's config", "", "architectures",
      "give a training config, with the model's folder as model.path"},
 });

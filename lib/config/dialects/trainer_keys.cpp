@@ -170,7 +170,7 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   if (const Entry resume = keys.take("resume_from_checkpoint")) {
     if (!parse_boolean(resume->text())) {
       refuse(*resume,
-             "remove it, since a run resumes from its own newest checkpoint; to go on training another "
+             "remove it, since a run resumes from its own newest checkpoint; to train on from another "
              "tool's adapter, pass adapter.init_from=FOLDER");
     }
     keys.pass_over(resume);

@@ -17,6 +17,6 @@ struct LengthLimit {
 
 // The serialized records of a row: one for each sequence that is packed in it, and for each piece that these
 // are split into. `origin` gives the row's place and its report of the fields.
-std::string make_records(EncodedExample row, const LengthLimit& limit, const TokenRecord& origin);
+std::string make_records(EncodedExample encoded, const LengthLimit& limit, const TokenRecord& origin);
 
 }  // namespace peftrun

@@ -24,8 +24,8 @@ std::optional<Url> resolve_references(std::initializer_list<std::string_view> re
   const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
   if (!url) throw std::bad_alloc();
   for (const std::string_view reference : references) {
-    // Servers put raw spaces and UTF-8 in Location headers. CURLU_URLENCODE would also respell the escapes
-    // that are there, which breaks a signature.
+    // Servers put raw spaces and UTF-8 in Location headers. CURLU_URLENCODE would also respell the escapes of
+    // an absolute address, such as a signed one. Those of a relative one become upper case either way.
     const std::string encoded = percent_encode(reference, "%!#$&'()*+,/:;=?@[]");
     if (encoded.empty() ||
         curl_url_set(url.get(), CURLUPART_URL, encoded.c_str(), CURLU_DISALLOW_USER) != CURLUE_OK)

@@ -31,8 +31,9 @@ class MemoryLedger {
 
   // `live` is what exists on the way forward beside all that is held, x included. Returns the output's size.
   virtual Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) = 0;
-  // The same for one projection of all experts, with `k` rows for each token.
-  virtual Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live) = 0;
+  // The same for one projection of some experts, with `k` rows for each token. `beside` exists both ways.
+  virtual Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
+                              const Cost& beside) = 0;
 
   struct Attended {
     Cost output;

@@ -5,14 +5,17 @@ namespace {
 
 ModelSpec read_gpt_neox(const Family& family, const JsonFields& config) {
   Transformer model(family, config,
-                    {.max_positions = 2048, .norm_epsilon = 1e-5, .activation = "gelu", .gated_mlp = false},
+                    {.max_positions = 2048,
+                     .norm_epsilon = 1e-5,
+                     .activation = "gelu",
+                     .gated_mlp = false,
+                     .grouped_query = false},
                     {.norm_epsilon = "layer_norm_eps"});
   model.spec.norms.is_layer_norm = true;
   model.layout.parallel_residual = model.read_flag("use_parallel_residual", true);
   model.attention.qkv = {"attention.query_key_value"};
   model.attention.out = "attention.dense";
   model.attention.qkv_by_head = true;
-  model.attention.shape.kv_heads = model.attention.shape.heads;
   model.read_attention_bias(true);
   model.mlp.in = {"mlp.dense_h_to_4h"};
   model.mlp.out = "mlp.dense_4h_to_h";

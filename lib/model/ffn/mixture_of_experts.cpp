@@ -25,20 +25,24 @@ MixtureOfExperts::MixtureOfExperts(BlockParameters& parameters, ExpertsConfig co
 
 // The routing weights' gradient needs the experts' outputs, so those are always computed.
 Tensor MixtureOfExperts::forward(const Tensor& x, const BlockCall& call, LinearOutput /*output*/) const {
-  const ExpertGroups groups(
-      route_top_k(call.linear(router_, x), config_.top_k, config_.normalizes, call.batch.balance.get()),
-      config_.count, call.batch.token_keys, call.compute);
-  const auto project = [&](const ByExpert& handles, const Tensor& rows) {
+  const auto layers_of = [&](const ByExpert& handles) {
     std::vector<const std::vector<LinearLayer>*> layers(handles.size());
     std::ranges::transform(handles, layers.begin(),
                            [&](auto handle) { return &call.groups[handle.index].linears; });
-    return groups.grouped_linear(rows, layers, call.weights);
+    return layers;
   };
-  Tensor rows = groups.dispatch(x);  // Each step frees the one before.
-  rows = project(in_, rows);
-  rows = activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
-  rows = project(out_, rows);
-  return groups.combine(rows);
+  // Each step frees the one before.
+  const RunExperts run = [&, in = layers_of(in_), out = layers_of(out_)](Tensor rows,
+                                                                         const ExpertGroups& groups) {
+    rows = groups.grouped_linear(rows, in, call.weights);
+    rows = activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
+    return groups.grouped_linear(std::exchange(rows, {}), out, call.weights);
+  };
+  const Routing routing =
+      route_top_k(call.linear(router_, x), config_.top_k, config_.normalizes, call.batch.balance.get());
+  return mix_experts(x, routing, config_.count, call.batch.token_keys,
+                     runs_all_at_once() ? ExpertSchedule::kAllAtOnce : ExpertSchedule::kOneAtATime, run,
+                     call.compute);
 }
 
 Flops MixtureOfExperts::flops() const {
@@ -49,20 +53,30 @@ Flops MixtureOfExperts::flops() const {
 void MixtureOfExperts::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   constexpr double kChoiceBytes = 48;  // Its indices and weights.
   const double k = real(config_.top_k);
-  const auto project = [&](const ByExpert& handles, const Cost& rows) {
-    std::vector<const Modules*> layers(handles.size());
-    std::ranges::transform(handles, layers.begin(), [&](auto handle) { return &parameters[handle]; });
-    return ledger.grouped_linear(layers, config_.top_k, rows);
+  const Cost hidden = ledger.matrix(config_.expert.hidden);
+  // With `rows` for each token.
+  const auto run = [&](int64_t rows, const Cost& inputs, const Cost& beside) {
+    const auto project = [&](const ByExpert& handles, const Cost& live) {
+      std::vector<const Modules*> layers(handles.size());
+      std::ranges::transform(handles, layers.begin(), [&](auto handle) { return &parameters[handle]; });
+      return ledger.grouped_linear(layers, rows, live, beside);
+    };
+    const Cost inner = ledger.matrix(config_.expert.width) * real(rows);
+    count_activation(project(in_, inputs), inner, beside, ledger);
+    project(out_, inner);
   };
   ledger.linear(parameters[router_], {}, /*is_input_saved=*/false);
   ledger.save(kToken * (2 * kFloat * real(config_.count) + kChoiceBytes * k));
-  const Cost hidden = ledger.matrix(config_.expert.hidden);
-  const Cost inner = ledger.matrix(config_.expert.width) * k;
-  count_activation(project(in_, hidden * k), inner, ledger);
-  const Cost outputs = project(out_, inner);
-  ledger.forward(outputs + hidden);
-  ledger.save(outputs);
-  ledger.backward(outputs);
+  if (runs_all_at_once()) {
+    run(config_.top_k, hidden * k, {});
+    ledger.forward(hidden * (k + 1));
+  } else {
+    // At worst k experts get all tokens. The others' rows wait as inputs or outputs, or as their gradients.
+    for (int64_t choice = 0; choice < config_.top_k; ++choice) run(1, {}, hidden * (2 * k - 1));
+    ledger.forward(hidden * (3 * k + 1));  // The inputs, the outputs, their joined copy and its sum.
+  }
+  ledger.save(hidden * k);
+  ledger.backward(hidden * k);
 }
 
 }  // namespace peftrun

@@ -24,6 +24,10 @@ class MixtureOfExperts final : public FeedForward {
  private:
   using ByExpert = std::vector<BlockParameters::Handle>;
 
+  // Up to the hidden size, the intermediate rows of all experts take no more room than their inputs and
+  // outputs.
+  bool runs_all_at_once() const { return config_.expert.width <= config_.expert.hidden; }
+
   ExpertsConfig config_;
   BlockParameters::Handle router_;
   ByExpert in_;

@@ -16,14 +16,14 @@ Tensor Mlp::forward(const Tensor& x, const BlockCall& call, LinearOutput output)
 
 void Mlp::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   const Cost inner = ledger.matrix(config_.width);
-  count_activation(ledger.linear(parameters[in_], {}, /*is_input_saved=*/false), inner, ledger);
+  count_activation(ledger.linear(parameters[in_], {}, /*is_input_saved=*/false), inner, {}, ledger);
   ledger.linear(parameters[out_], inner, /*is_input_saved=*/false);
 }
 
-void count_activation(const Cost& wide, const Cost& inner, MemoryLedger& ledger) {
-  ledger.forward(wide + inner);
+void count_activation(const Cost& wide, const Cost& inner, const Cost& beside, MemoryLedger& ledger) {
+  ledger.forward(beside + wide + inner);
   ledger.save(wide);
-  ledger.backward(inner + wide);
+  ledger.backward(beside + inner + wide);
 }
 
 }  // namespace peftrun

@@ -34,6 +34,6 @@ class Mlp final : public FeedForward {
 };
 
 // From `wide` to `inner`, between an MLP's two matmuls.
-void count_activation(const Cost& wide, const Cost& inner, MemoryLedger& ledger);
+void count_activation(const Cost& wide, const Cost& inner, const Cost& beside, MemoryLedger& ledger);
 
 }  // namespace peftrun

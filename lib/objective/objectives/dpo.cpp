@@ -148,7 +148,9 @@ Metrics dpo_tracked(const Scores& scores) {
 
 ObjectiveKind dpo() {
   return {.needs_reference = true,
-          // DPO sums over an answer's tokens where SFT averages, so its gradients start that much larger.
+          .disables_dropout = true,  // It would set the policy apart from the reference model.
+                                     // DPO sums over an answer's tokens where SFT averages, so its gradients
+                                     // start that much larger.
           .initial_loss_scale = 1024,
           .make = [](const ObjectiveSections& sections, const Dataset& pairs) -> std::unique_ptr<Objective> {
             return std::make_unique<Dpo>(sections.get<DpoConfig>(), pairs);

@@ -2,10 +2,8 @@
 
 #include "quant/importer.hpp"
 
-namespace peftrun {
+namespace peftrun::importers {
 
-namespace importers {
 extern const Importer kBitsAndBytes;
-}
 
-}  // namespace peftrun
+}  // namespace peftrun::importers

@@ -19,7 +19,7 @@ namespace peftrun::text {
 std::string settings_text(Json settings);
 
 // The JSON files of a tokenizer, combined as the AutoTokenizer of transformers 5 combines them.
-// docs/chat.md lists the rules and the deliberate differences.
+// docs/chat.md lists the deliberate differences.
 class TokenizerFiles {
  public:
   TokenizerFiles(const fs::path& folder, const fs::path& model_folder, const TokenizerFileSet& replaced = {});

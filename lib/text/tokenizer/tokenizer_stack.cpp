@@ -160,7 +160,8 @@ void overlay(StackedTokenizer& stack, const Layer& upper) {
 TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
   TokenizerFileSet files;
   for (const std::string& name : tokenizer_file_names()) {
-    if (has_entry(folder / name)) files[name] = read_small_file(folder / name);
+    if (has_entry(folder / name))
+      files[name] = (name.ends_with(".json") ? read_text_file : read_small_file)(folder / name);
   }
   return files;
 }

@@ -370,7 +370,7 @@ TEST_CASE("configs/schema.json is that of the settings table") {
     StagedFile(path, config::settings_schema()).commit();
     SKIP("the schema was regenerated");
   }
-  INFO("To regenerate it, run in the repository's root: PEFTRUN_UPDATE_DOCS=1 scripts/run test_config");
+  INFO("To regenerate it: scripts/build && PEFTRUN_UPDATE_DOCS=1 scripts/run test_config");
   CHECK(read_text_file(path) == config::settings_schema());
 }
 
@@ -385,7 +385,7 @@ TEST_CASE("docs/config.md shows the settings table") {
     StagedFile(path, page.replace(begin, length, config::settings_reference())).commit();
     SKIP("the page was regenerated");
   }
-  INFO("To regenerate the page, run in the repository's root: PEFTRUN_UPDATE_DOCS=1 scripts/run test_config");
+  INFO("To regenerate it: scripts/build && PEFTRUN_UPDATE_DOCS=1 scripts/run test_config");
   CHECK(page.substr(begin, length) == config::settings_reference());
 }
 

@@ -61,7 +61,7 @@ TEST_CASE("text is UTF-8 or what its byte order mark says, wherever the blocks e
   const ScratchFolder folder;
   CHECK_THROWS_WITH(read_text_file(folder.write("f", "a\0b\0"s)),
                     ContainsSubstring("without a byte order mark"));
-  CHECK_THROWS_WITH(read_text_file(folder.write("f", "a\n\xe9")),
+  CHECK_THROWS_WITH(read_text_file(folder.write("f", "a\n\xe9\n")),
                     ContainsSubstring("f:2: the line is not UTF-8"));
 }
 

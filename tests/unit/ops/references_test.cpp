@@ -83,6 +83,7 @@ TEST_CASE("experts match their unfused reference, with the routers' loss and an 
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   constexpr int64_t kExperts = 5;
   const bool normalizes = GENERATE(false, true);
+  const auto schedule = GENERATE(ExpertSchedule::kAllAtOnce, ExpertSchedule::kOneAtATime);
   std::vector<std::vector<LinearLayer>> layers(kExperts);
   std::map<bool, Weights> weights;
   std::map<bool, RouterBalance> balances;  // The backward pass reads them.
@@ -101,9 +102,11 @@ TEST_CASE("experts match their unfused reference, with the routers' loss and an 
     }
     const Sequences sequences = Sequences::from_boundaries({0, 9, 41}, compute.device);
     RouterBalance& balance = balances.try_emplace(compute.reference, sequences, kExperts).first->second;
-    const ExpertGroups groups(route_top_k(logits, 2, normalizes, &balance), kExperts, {}, compute);
-    const Tensor y =
-        groups.combine(groups.grouped_linear(groups.dispatch(x), by_expert, weights[compute.reference]));
+    const RunExperts run = [&](const Tensor& rows, const ExpertGroups& groups) {
+      return groups.grouped_linear(rows, by_expert, weights[compute.reference]);
+    };
+    const Tensor y = mix_experts(x, route_top_k(logits, 2, normalizes, &balance), kExperts, {},
+                                 compute.reference ? ExpertSchedule::kOneAtATime : schedule, run, compute);
     losses[compute.reference] = balance.finish(3);
     return y;
   });

@@ -93,7 +93,7 @@ Decoder::Step replace_in_tokens(Pattern pattern, std::string content) {
 }
 
 // Takes up to `left` and `right` of the character from the ends of each token.
-Decoder::Step strip(std::string character, int left, int right) {
+Decoder::Step strip(std::string character, int64_t left, int64_t right) {
   return [character = std::move(character), left, right](Tokens& tokens) {
     for (std::string& token : tokens) {
       std::string_view rest = token;
