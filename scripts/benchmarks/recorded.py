@@ -20,6 +20,7 @@ MOST_ABOVE = 0.15
 # The plan's allowances for what is outside the allocator, which only a GPU can measure.
 CUDA_BYTES, NCCL_BYTES = GIB, GIB // 2
 HEADS_OF_256 = Shape(3584, 14336, 42, 16, 8, 256000, tied=True, stated_head_size=256)
+NARROW_EXPERTS = dataclasses.replace(SHAPES["qwen3-30b-a3b"], layers=6)
 
 
 def skewed_step(seed: int) -> list[int]:
@@ -38,6 +39,7 @@ MACHINES = {
     "8b-80gb": ("Llama 3.1 8B", RecordedJob(SHAPES["llama-3.1-8b"], [], "h100")),
     "9b-24gb": ("9B with heads of 256", RecordedJob(HEADS_OF_256, [], "rtx3090")),
     "experts-80gb": ("Mixtral 8x7B", RecordedJob(SHAPES["mixtral-8x7b"], [], "h100")),
+    "narrow-experts-24gb": ("6 blocks of Qwen3-30B-A3B", RecordedJob(NARROW_EXPERTS, [], "rtx3090")),
     "70b-2x24gb": ("Llama 3.1 70B", RecordedJob(SHAPES["llama-3.1-70b"], [], "rtx3090", gpus=2)),
 }
 

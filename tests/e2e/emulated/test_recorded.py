@@ -32,7 +32,7 @@ def test_the_plan_bounds_the_allocator_and_no_block_waits_for_the_host(scratch, 
         assert [event["device"] for event in trace.of("context")] == [rank]
         assert len(trace.steps()) == 2
         for step in trace.steps():
-            # A router's picks are read on the host, which then launches each expert.
+            # A router's choices are read on the host, which then launches each expert.
             assert len(step.waits_among_blocks()) == len(step.launches("gatherTopK"))
             assert bool(step.launches("gatherTopK")) == bool(job.shape.experts)
 
