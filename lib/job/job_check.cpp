@@ -113,7 +113,7 @@ void JobCheck::read_other_input(const ReadInput& read_input) const {
 }
 
 JobShape JobCheck::shape(bool has_data) const {
-  JobShape shape{.frozen = FrozenModel(outline_checkpoint(files_.model_config(), spec_)),
+  JobShape shape{.frozen = FrozenModel(outline_weights(files_.model_config(), spec_)),
                  .new_tokens = std::ssize(new_ids_),
                  .trains = trains_,
                  .needs = objective_.needs()};

@@ -41,7 +41,7 @@ ModuleTerms ModuleTerms::of(const JobShape& job, const Module& module) {
   return terms;
 }
 
-PretrainedWeights outline_checkpoint(const fs::path& folder, const ModelSpec& spec) {
+PretrainedWeights outline_weights(const fs::path& folder, const ModelSpec& spec) {
   const at::ScalarType dtype = stored_dtype(folder);
   PretrainedWeights outline{.spec = spec};
   for (const Module& module : all_modules(spec)) {

@@ -26,8 +26,8 @@ struct JobShape {
   const LazyChange& change(const Module& module) const;
 };
 
-// The checkpoint that config.json describes, with zeros for its values. `folder` holds that file.
-PretrainedWeights outline_checkpoint(const fs::path& folder, const ModelSpec& spec);
+// The weights that config.json describes, with zeros for their values. `folder` holds that file.
+PretrainedWeights outline_weights(const fs::path& folder, const ModelSpec& spec);
 
 // Gives the adapter zeros where add_token_rows() gives it rows for new tokens.
 void outline_token_rows(AdapterSpec& adapter, int64_t tokens, const ModelSpec& spec);

@@ -37,7 +37,7 @@ def main() -> None:
         "Micro-batch",
         "Recomputes",
         "Offload",
-        "Sweeps",
+        "Passes",
         "Gathered a step",
     ]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")

@@ -101,8 +101,8 @@ def block_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
 
 def weight_parts(shape: Shape) -> list[dict[str, tuple[int, ...]]]:
     """The sizes by name of the weights outside the blocks, and then of each block's."""
-    tables = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
-    outside: dict[str, tuple[int, ...]] = {f"{table}.weight": (shape.vocabulary, shape.hidden) for table in tables}
+    modules = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
+    outside: dict[str, tuple[int, ...]] = {f"{name}.weight": (shape.vocabulary, shape.hidden) for name in modules}
     block = block_weights(shape).items()
     return [
         {"model.norm.weight": (shape.hidden,), **outside},

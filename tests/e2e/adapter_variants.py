@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 TIED = {"tie_word_embeddings": True}
 BIASED = {"attention_bias": True, "mlp_bias": True}
-TABLES = ["embed_tokens", "lm_head"]
+EMBEDDINGS = ["embed_tokens", "lm_head"]
 GROWN = stack.VOCABULARY + 2
 TRAINING = {"train.batch_size": 4, "train.epochs": 2, "train.learning_rate": 1e-2, "train.warmup": 0}
 
@@ -68,16 +68,16 @@ VARIANTS = {
     "rank and alpha patterns": Variant(
         {"rank_pattern": {"q_proj": 2, r"layers\.1\.mlp\..*": 7}, "alpha_pattern": {"^model.layers.0.*k_proj": 40}}
     ),
-    "lora on both tables, tied": Variant({"target_modules": [*TABLES, "v_proj"]}, TIED),
-    "dora on both tables": Variant({"target_modules": [*TABLES, "v_proj"], "use_dora": True}),
+    "lora on both embeddings, tied": Variant({"target_modules": [*EMBEDDINGS, "v_proj"]}, TIED),
+    "dora on both embeddings": Variant({"target_modules": [*EMBEDDINGS, "v_proj"], "use_dora": True}),
     "saved head, norms and mlp, tied": Variant(
         {"target_modules": ["v_proj"], "modules_to_save": ["lm_head", "norm", "input_layernorm", "mlp"]},
         {**TIED, **BIASED},
     ),
-    "saved tables that stay tied": Variant({"modules_to_save": TABLES, "ensure_weight_tying": True}, TIED),
+    "saved embeddings that stay tied": Variant({"modules_to_save": EMBEDDINGS, "ensure_weight_tying": True}, TIED),
     "saved embedding of more rows, tied": Variant({"modules_to_save": ["embed_tokens"]}, TIED, GROWN),
-    "tables resized but not trained": Variant({}, vocabulary=GROWN),
-    "saved tables of fewer rows": Variant({"modules_to_save": TABLES}, vocabulary=stack.VOCABULARY - 9),
+    "embeddings resized but not trained": Variant({}, vocabulary=GROWN),
+    "saved embeddings of fewer rows": Variant({"modules_to_save": EMBEDDINGS}, vocabulary=stack.VOCABULARY - 9),
     "trained tokens, tied": Variant({"trainable_token_indices": [GROWN - 1, 7, GROWN - 2]}, TIED, GROWN),
     "trained tokens in each table": Variant({"trainable_token_indices": {"embed_tokens": [7], "lm_head": [300, 7]}}),
     "all biases": Variant({"target_modules": ["k_proj", "up_proj"], "bias": "all"}, BIASED),

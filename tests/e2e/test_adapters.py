@@ -6,7 +6,7 @@ import peft
 import pytest
 import python_stack as stack
 import transformers
-from adapter_variants import BIASED, TABLES, TIED, TRAINING, VARIANTS, merged
+from adapter_variants import BIASED, EMBEDDINGS, TIED, TRAINING, VARIANTS, merged
 from harness import Float32Job as Job
 from harness import contents, peftrun, write_jsonl
 from safetensors.torch import load_file
@@ -128,10 +128,10 @@ def test_a_chain_of_three_with_ssf_in_it_is_saved_as_one(tmp_path):
     "settings",
     [
         {"adapter.type": "ssf", "adapter.targets": r".*(_proj|norm)", "adapter.modules_to_save": ["lm_head"]},
-        {"adapter.type": "dora", "adapter.targets": [*TABLES, "k_proj"], "adapter.dropout": 0.3},
+        {"adapter.type": "dora", "adapter.targets": [*EMBEDDINGS, "k_proj"], "adapter.dropout": 0.3},
         {"adapter.modules_to_save": ["norm", "down_proj"]},
     ],
-    ids=["ssf", "dora on the tables", "saved modules"],
+    ids=["ssf", "dora on the embeddings", "saved modules"],
 )
 def test_a_new_adapter_starts_as_the_identity_and_ranks_and_kernels_agree(tmp_path, settings):
     model = stack.make_model(tmp_path / "model", **TIED, **BIASED)
@@ -146,7 +146,7 @@ def test_a_new_adapter_starts_as_the_identity_and_ranks_and_kernels_agree(tmp_pa
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("saved", [[], ["embed_tokens"]], ids=["rows", "saved"])
 def test_new_tokens_start_at_the_mean_are_trained_and_reach_peft_and_the_merge(tmp_path, tied, saved):
-    # The tokenizer has 258 tokens, so one new row lies within the tables and two beyond them.
+    # The tokenizer has 258 tokens, so one new row lies within the embeddings and two beyond them.
     model = stack.make_model(tmp_path / "model", vocab_size=259, tie_word_embeddings=tied)
     texts = ["<a> one <b>", "two <b> <a> <a>"]
     settings = {
@@ -168,9 +168,9 @@ def test_new_tokens_start_at_the_mean_are_trained_and_reach_peft_and_the_merge(t
     assert before == pytest.approx(stack.evaluate(base, rows), abs=TOLERANCE)
 
     tensors = load_file(run.folder / "adapter_model.safetensors")
-    tables = {name: tensor for name, tensor in tensors.items() if "proj" not in name}
-    assert all(not tensor[-1].equal(tensor[-2]) for tensor in tables.values())
-    assert saved or all(tensor.shape == (3, 40) for tensor in tables.values())
+    embeddings = {name: tensor for name, tensor in tensors.items() if "proj" not in name}
+    assert all(not tensor[-1].equal(tensor[-2]) for tensor in embeddings.values())
+    assert saved or all(tensor.shape == (3, 40) for tensor in embeddings.values())
     loaded = peft.PeftModel.from_pretrained(base, run.folder)
     assert stack.evaluate(loaded, rows) == pytest.approx(after, abs=TOLERANCE)
     result = merged(run.folder, quantized=True)

@@ -74,11 +74,11 @@ ENDS = {
     "phi_3": "<|end|>",
     "phi_35": "<|end|>",
 }
-TABLES = ["embed_tokens", "lm_head"]
+EMBEDDINGS = ["embed_tokens", "lm_head"]
 
 
 def template_settings(name):
-    new_end = {"special_tokens": {"eos_token": ENDS[name]}, "lora_modules_to_save": TABLES} if name in ENDS else {}
+    new_end = {"special_tokens": {"eos_token": ENDS[name]}, "lora_modules_to_save": EMBEDDINGS} if name in ENDS else {}
     return {"chat_template": name, **new_end}
 
 

@@ -86,7 +86,7 @@ def test_the_smoothed_loss_reaches_trained_tables_as_in_pytorch(tiny_model, tmp_
 
 
 NEW_ADAPTERS = {
-    "dora on the tables too": {"adapter.type": "dora", "adapter.targets": ["embed_tokens", "lm_head", "up_proj"]},
+    "dora on the embeddings too": {"adapter.type": "dora", "adapter.targets": ["embed_tokens", "lm_head", "up_proj"]},
     "ssf and new tokens": {"adapter.type": "ssf", "tokenizer.add_tokens": ["ae", "bc"]},
     "saved modules and new tokens": {
         "adapter.modules_to_save": ["embed_tokens", "lm_head", "norm", "o_proj"],

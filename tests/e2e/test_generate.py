@@ -60,7 +60,7 @@ def model(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_greedy_tokens_are_pefts_in_every_family(tmp_path, family):
-    # A random model with tied tables only repeats its last token.
+    # A random model with tied embeddings only repeats its last token.
     model = families.make_model(tmp_path / "model", family, tie_word_embeddings=family == "gemma3")
     if families.has_experts(family):
         adapter = families.make_expert_adapter(model, tmp_path / "adapter")
@@ -84,7 +84,7 @@ def test_a_long_text_outgrows_the_caches_first_buffer(tmp_path, family, settings
 
 
 @pytest.mark.parametrize(
-    "name", ["dora on both tables", "saved head, norms and mlp, tied", "trained tokens, tied", "all biases"]
+    "name", ["dora on both embeddings", "saved head, norms and mlp, tied", "trained tokens, tied", "all biases"]
 )
 def test_adapters_of_tables_norms_and_biases(tmp_path, name):
     variant = VARIANTS[name]

@@ -36,8 +36,8 @@ def test_the_merge_gives_pefts_logits_and_the_same_bytes_on_any_ranks(tmp_path, 
 @pytest.mark.parametrize(
     ("name", "tied", "vocabulary"),
     [
-        ("lora on both tables, tied", False, stack.VOCABULARY),
-        ("saved tables that stay tied", False, stack.VOCABULARY),
+        ("lora on both embeddings, tied", False, stack.VOCABULARY),
+        ("saved embeddings that stay tied", False, stack.VOCABULARY),
         ("saved embedding of more rows, tied", False, GROWN),
         ("trained tokens, tied", True, GROWN),
     ],

@@ -25,8 +25,8 @@ def model_of(tmp_path_factory):
 
 
 def module_names(model):
-    """The last words of the paths of the linear layers, of the norms and of the two tables."""
-    linears, norms, tables = set(), set(), {"lm_head"}
+    """The last words of the paths of the linear layers, of the norms and of the two embeddings."""
+    linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
             *parents, name, role = key.split(".")
@@ -37,8 +37,8 @@ def module_names(model):
             ):
                 continue
             is_vector = len(tensors.get_slice(key).get_shape()) == 1
-            (norms if is_vector else linears if any(map(str.isdigit, parents)) else tables).add(name)
-    return sorted(linears), sorted(norms), sorted(tables)
+            (norms if is_vector else linears if any(map(str.isdigit, parents)) else embeddings).add(name)
+    return sorted(linears), sorted(norms), sorted(embeddings)
 
 
 def some(draw, names, share):
@@ -46,19 +46,19 @@ def some(draw, names, share):
 
 
 def draw_adapter(draw, model):
-    linears, norms, tables = module_names(model)
+    linears, norms, embeddings = module_names(model)
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
     saved = some(draw, norms, 0.35) + some(draw, [name for name in linears if name != spared], 0.1)
-    saved_tables = some(draw, tables, 0.2)
-    settings = {"adapter.type": kind, "adapter.modules_to_save": saved + saved_tables}
-    adapted_tables = [] if kind == "ssf" or saved_tables else some(draw, tables, 0.4)
-    if adapted_tables or draw.random() < 0.5:
+    saved_embeddings = some(draw, embeddings, 0.2)
+    settings = {"adapter.type": kind, "adapter.modules_to_save": saved + saved_embeddings}
+    adapted_embeddings = [] if kind == "ssf" or saved_embeddings else some(draw, embeddings, 0.4)
+    if adapted_embeddings or draw.random() < 0.5:
         others = [name for name in linears + (norms if kind == "ssf" else []) if name not in saved]
-        settings["adapter.targets"] = sorted({spared, *some(draw, others, 0.6), *adapted_tables})
+        settings["adapter.targets"] = sorted({spared, *some(draw, others, 0.6), *adapted_embeddings})
     if kind != "ssf":
         settings |= {"adapter.rank": draw.choice([1, 3, 8]), "adapter.dropout": draw.choice([0, 0.2])}
-    if not adapted_tables and draw.random() < 0.2:
+    if not adapted_embeddings and draw.random() < 0.2:
         settings["tokenizer.add_tokens"] = ["ae", "bc"]
     return settings
 

@@ -93,9 +93,9 @@ def test_cards_are_planned_for_from_the_config_alone(large_job):
     assert (roomy["fits"], roomy["device"], roomy["dtype"], roomy["steps"]) == (True, "cuda", "bfloat16", None)
     assert "absent.jsonl" in roomy["data_problem"]
     assert (roomy["parameters"], roomy["trainable_parameters"]) == (70_553_706_496, 207_093_760)
-    tables = 2 * 128256 * 8192
+    embeddings = 2 * 128256 * 8192
     assert 2 * roomy["parts"]["base"] == pytest.approx(
-        (roomy["parameters"] - tables) * 4.127 / 8 + 2 * tables, rel=1e-3
+        (roomy["parameters"] - embeddings) * 4.127 / 8 + 2 * embeddings, rel=1e-3
     )
     assert roomy["settings"]["offload"] == "none"
 

@@ -31,20 +31,20 @@ std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& na
 
 }  // namespace
 
-ModelUnits ModelUnits::divide(const PretrainedWeights& checkpoint) {
-  ModelUnits model{.spec = checkpoint.spec, .units = std::vector<Unit>(checkpoint.spec.layers)};
+ModelUnits ModelUnits::divide(const PretrainedWeights& weights) {
+  ModelUnits model{.spec = weights.spec, .units = std::vector<Unit>(weights.spec.layers)};
   for (const Module& module : all_modules(model.spec)) {
     for (const std::string& name : {module.weight(), module.bias()}) {
-      const auto found = checkpoint.tensors.find(name);
-      if (found == checkpoint.tensors.end()) continue;
+      const auto found = weights.tensors.find(name);
+      if (found == weights.tensors.end()) continue;
       const LazyTensor& tensor = found->second;
       if (module.spans_vocabulary()) {
         (module.kind == Module::Kind::kHead ? model.head : model.embedding) = add_slices(model, name, tensor);
       } else {
-        const auto quantized = checkpoint.quantized.find(name);
+        const auto quantized = weights.quantized.find(name);
         model.units[module.layer].push_back(
-            {name, tensor, 0, tensor.rows(), checkpoint.quantizable.contains(name),
-             quantized == checkpoint.quantized.end() ? std::nullopt : std::optional(quantized->second),
+            {name, tensor, 0, tensor.rows(), weights.quantizable.contains(name),
+             quantized == weights.quantized.end() ? std::nullopt : std::optional(quantized->second),
              module.keep_float32});
       }
     }

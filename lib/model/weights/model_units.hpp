@@ -38,7 +38,7 @@ struct ModelUnits {
   std::vector<VocabularySlice> embedding;
   std::vector<VocabularySlice> head;  // The embedding's own slices, if tied.
 
-  static ModelUnits divide(const PretrainedWeights& checkpoint);
+  static ModelUnits divide(const PretrainedWeights& weights);
   int64_t parameters() const;
 };
 
