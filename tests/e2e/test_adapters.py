@@ -86,7 +86,7 @@ def test_a_chain_on_nf4_is_the_trained_model_and_loads_alone_in_peft(tiny_model,
     stack.assert_same_logits(merged(run.folder, quantized=True), alone, ROWS, 1e-3)
 
 
-def test_chains_on_the_tables_of_a_tied_base(tmp_path):
+def test_chains_on_the_embeddings_of_a_tied_base(tmp_path):
     model = stack.make_model(tmp_path / "model", **TIED)
     job = Job(tmp_path, model, [{"text": "a <a> b"}], {**TRAINING, "data.eval": tmp_path / "train.jsonl"})
     idle_head = job.train({"adapter.targets": ["lm_head"], "train.learning_rate": 0}).folder

@@ -61,7 +61,7 @@ def test_the_curve_is_trls(tiny_model, tmp_path, loss, use_dora, rank_counts):
         assert run.column("grad_norm") == pytest.approx([line["grad_norm"] for line in theirs], rel=1e-3)
 
 
-def test_the_smoothed_loss_reaches_trained_tables_as_in_pytorch(tiny_model, tmp_path):
+def test_the_smoothed_loss_reaches_trained_embeddings_as_in_pytorch(tiny_model, tmp_path):
     targets = {"target_modules": ["v_proj", "lm_head"], "modules_to_save": ["embed_tokens"]}
     adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "sft", **targets)
     model = stack.load_adapter(stack.load_base(tiny_model), adapter)

@@ -78,7 +78,7 @@ def test_ssf_on_every_layer_and_norm_merges(tmp_path, family):
         ("gpt_neox", ["query_key_value", "lm_head"], ["embed_in", "final_layer_norm"]),
     ],
 )
-def test_tables_and_whole_modules_train_and_merge(tmp_path, family, targets, saved):
+def test_embeddings_and_whole_modules_train_and_merge(tmp_path, family, targets, saved):
     model = families.make_model(tmp_path / "model", family)
     base = lambda: stack.load_base(model, "none")  # noqa: E731
     dora = family != "gemma2"

@@ -86,7 +86,7 @@ def test_a_long_text_outgrows_the_caches_first_buffer(tmp_path, family, settings
 @pytest.mark.parametrize(
     "name", ["dora on both embeddings", "saved head, norms and mlp, tied", "trained tokens, tied", "all biases"]
 )
-def test_adapters_of_tables_norms_and_biases(tmp_path, name):
+def test_adapters_of_embeddings_norms_and_biases(tmp_path, name):
     variant = VARIANTS[name]
     model, adapter = variant.make(tmp_path)
     prompts = [row["input_ids"] for row in variant.rows(2)]
