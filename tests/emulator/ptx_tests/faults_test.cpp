@@ -24,12 +24,12 @@ std::string fault_of(const std::string& body, uint32_t threads = 32) {
   return "";
 }
 
-struct Case {
+struct FaultCase {
   const char* code;
   const char* message;
 };
 
-constexpr Case kCases[] = {
+constexpr FaultCase kCases[] = {
     {"ld.global.u32 %r0, [%own+-4];", "out-of-bounds read of 4 bytes at 0x6ffffffffffc in global memory"},
     {"mad.wide.u32 %rd0, %t, 0x80000000, %words; ld.u8 %r0, [%rd0];", "thread (1, 0, 0)"},
     {"ld.global.v2.u32 {%r0, %r1}, [%own];", "misaligned read of 8 bytes at 0x700000000004"},
