@@ -59,6 +59,17 @@ Tensor rows_of(const Tensor& matrix, const LinearGroup& group) {
                                                            : matrix.narrow(0, group.first_row, group.rows);
 }
 
+// Gives a group's rows of a result. It is allocated when they are first needed, after the dequantized weight:
+// the memory plan's allowance for fragmentation is fitted to that order.
+using ResultRows = std::function<Tensor(int64_t width)>;
+
+ResultRows result_rows(Tensor& result, const Tensor& operand, const LinearGroup& group) {
+  return [&](int64_t width) {
+    if (!result.defined()) result = at::empty({operand.size(0), width}, operand.options());
+    return rows_of(result, group);
+  };
+}
+
 struct LinearInput {
   Tensor x;
   Tensor token_keys;
@@ -66,10 +77,10 @@ struct LinearInput {
   LinearOutput output;
 };
 
-// Fills y. Returns a Part for each layer.
+// Returns a Part for each layer.
 std::vector<Part> linear_forward(const LinearInput& input, const std::vector<LinearLayer>& layers,
                                  const Tensors& biases, const WeightSource& weights, const Compute& compute,
-                                 const Tensor& y) {
+                                 const ResultRows& y_rows) {
   const std::vector<PackedWeight> packed = packed_weights(layers, weights);
   const Tensor weight = PackedWeight::stack(packed, compute);
   const auto input_of = [&](const Part& part) {
@@ -82,6 +93,7 @@ std::vector<Part> linear_forward(const LinearInput& input, const std::vector<Lin
     part.count = packed[i].format().rows;
     part.rescaled = layers[i].adapter != nullptr && layers[i].adapter->rescales_base(input_of(part));
   }
+  const Tensor y = y_rows(weight.size(0));
   // A scale's gradient is the only one that depends on x Wᵀ.
   if (input.output == LinearOutput::kRead || std::ranges::any_of(parts, &Part::rescaled)) {
     gemm_into(y, input.x, weight.t());
@@ -97,14 +109,13 @@ std::vector<Part> linear_forward(const LinearInput& input, const std::vector<Lin
   return parts;
 }
 
-// Fills x_grad.
 void linear_backward(const Tensor& y_grad, const Tensor& weight, const std::vector<Part>& parts,
-                     const Tensor& x_grad) {
+                     const ResultRows& x_grad_rows) {
   if (std::ranges::none_of(parts, [](const Part& part) { return bool{part.backward}; }))
-    return gemm_into(x_grad, y_grad, weight);
+    return gemm_into(x_grad_rows(weight.size(1)), y_grad, weight);
   const bool any_rescaled = std::ranges::any_of(parts, &Part::rescaled);
   const Tensor base_grad = any_rescaled ? at::empty(y_grad.sizes(), y_grad.options()) : y_grad;
-  x_grad.zero_();
+  const Tensor x_grad = x_grad_rows(weight.size(1)).zero_();
   for (const Part& part : parts) {
     if (any_rescaled && !part.rescaled) part.columns(base_grad).copy_(part.columns(y_grad));
     if (part.backward)
@@ -119,14 +130,14 @@ struct RecordedGroup {
 };
 
 // The gradients of x, and then of the adapted biases.
-Tensors input_gradients(const Tensor& y_grad, const std::vector<RecordedGroup>& recorded, int64_t in_features,
+Tensors input_gradients(const Tensor& y_grad, const std::vector<RecordedGroup>& recorded,
                         const WeightSource& weights, const Compute& compute) {
-  Tensors grads{at::empty({y_grad.size(0), in_features}, y_grad.options())};
+  Tensors grads(1);
   for (const auto& [group, parts] : recorded) {
     const std::vector<LinearLayer>& layers = *group.layers;
     const Tensor group_grad = rows_of(y_grad, group);
     linear_backward(group_grad, PackedWeight::stack(packed_weights(layers, weights), compute), parts,
-                    rows_of(grads.front(), group));
+                    result_rows(grads.front(), y_grad, group));
     for (size_t i = 0; i < layers.size(); ++i) {
       if (layers[i].bias_adapter) grads.push_back(parts[i].columns(group_grad).sum(0));
     }
@@ -159,23 +170,19 @@ Tensor linear(const Tensor& x, std::span<const LinearGroup> groups, const Tensor
       if (layer.bias_adapter) differentiable.push_back(biases[i].back());
     }
   }
-  int64_t out_features = 0;
-  for (const LinearLayer& layer : *groups.front().layers)
-    out_features += weights.weight(layer.weight).format().rows;
   const bool for_backward = wants_gradient();
   return record(differentiable, [&](const Tensors& inputs) {
-    const Tensor y = at::empty({x.size(0), out_features}, x.options());
+    Tensor y;
     std::vector<RecordedGroup> recorded;
     for (size_t i = 0; i < groups.size(); ++i) {
       const LinearGroup& group = groups[i];
       const LinearInput input{rows_of(inputs[0], group), rows_of(token_keys, group), for_backward, output};
       std::vector<Part> parts =
-          linear_forward(input, *group.layers, biases[i], weights, compute, rows_of(y, group));
+          linear_forward(input, *group.layers, biases[i], weights, compute, result_rows(y, x, group));
       if (for_backward) recorded.push_back({group, std::move(parts)});
     }
-    const Backward backward = [&weights, compute, in_features = x.size(1),
-                               recorded = std::move(recorded)](const Tensors& grads) {
-      return input_gradients(grads[0], recorded, in_features, weights, compute);
+    const Backward backward = [&weights, compute, recorded = std::move(recorded)](const Tensors& grads) {
+      return input_gradients(grads[0], recorded, weights, compute);
     };
     return Differentiable{{y}, backward};
   })[0];
