@@ -42,6 +42,12 @@ void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check, const std
   world.phase("check", [&] { check.read_tokenizer(folders, today); });
 }
 
+void check_text(const Job& job, JobFiles& files, JobCheck& check, const JobRequest& request, int threads,
+                World& world) {
+  check_tokenizer(job, files, check, request.template_date, world);
+  check.read_data(world, threads);
+}
+
 void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& world) {
   const fs::path weights_folder = files.fetch_weights();
   world.phase("check", [&] { check.assemble(weights_folder); });
@@ -57,8 +63,7 @@ Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
   JobCheck check(job, files, request.purpose);
   // The small files come first, so that a mistake shows before a long download.
   world.phase("check", [&] { check.read_configs(); });
-  check_tokenizer(job, files, check, request.template_date, world);
-  check.read_data(world, threads);
+  check_text(job, files, check, request, threads, world);
   job.shape = world.phase("check", [&] { return check.shape(/*has_data=*/true); });
   if (memory == MemoryCheck::kNow) fit_to_machine(job, world);
   check_weights(job, files, check, world);
@@ -106,8 +111,7 @@ JobData check_data(const JobRequest& request, World& world) {
   JobFiles files(job.config, request.adapter, world);
   JobCheck check(job, files, request.purpose);
   world.phase("check", [&] { check.read_configs(); });
-  check_tokenizer(job, files, check, request.template_date, world);
-  check.read_data(world, threads);
+  check_text(job, files, check, request, threads, world);
   return {std::move(job.data), check.take_tokenizer()};
 }
 
@@ -119,8 +123,7 @@ JobOutline outline_job(const JobRequest& request, World& world) {
   world.phase("check", [&] { check.read_configs(); });
   std::optional<std::string> problem;
   try {
-    check_tokenizer(job, files, check, request.template_date, world);
-    check.read_data(world, threads);
+    check_text(job, files, check, request, threads, world);
   } catch (const AgreedFailure& failure) {
     problem = failure.what();
   }

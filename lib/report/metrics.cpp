@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -24,11 +26,18 @@ std::optional<double> optional_number(const Json& line, const char* name) {
   return line.contains(name) ? std::optional(number(line.at(name))) : std::nullopt;
 }
 
-// The objective's metrics are among the fields, and are looked up by name.
+// Every field that is not one of these is the objective's.
+constexpr std::array kCommonFields{
+    "step",    "loss",           "learning_rate",   "grad_norm",  "tokens", "target_tokens",
+    "seconds", "gathered_bytes", "router_aux_loss", "loss_scale", "skipped"};
+
 Scores read_scores(const Json& line, const std::string& prefix) {
   Scores scores{number(line.at(prefix + "loss"))};
   for (const auto& [name, value] : line.items()) {
-    if (name.starts_with(prefix)) scores.metrics.emplace_back(name.substr(prefix.size()), number(value));
+    if (!name.starts_with(prefix)) continue;
+    std::string bare = name.substr(prefix.size());
+    if (std::ranges::count(kCommonFields, bare) == 0)
+      scores.metrics.emplace_back(std::move(bare), number(value));
   }
   return scores;
 }
