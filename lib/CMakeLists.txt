@@ -31,7 +31,7 @@ peftrun_library(device TORCH PUBLIC peftrun_core peftrun_kernels_cpu EXCLUDE no_
 peftrun_library(formats TORCH PUBLIC peftrun_device)
 peftrun_library(comm TORCH PUBLIC peftrun_device peftrun_config MPI::MPI_C EXCLUDE no_nccl)
 
-peftrun_library(quant TORCH PUBLIC peftrun_formats)
+peftrun_library(quant TORCH PUBLIC peftrun_formats PRIVATE peftrun_text)
 
 peftrun_library(ops TORCH PUBLIC peftrun_quant)
 

@@ -83,8 +83,9 @@ void print_plan_text(const JobPlan& report) {
   };
   const auto& [plan, footprint, traffic, fullness] = choice;
 
+  const std::optional<StoredFormat>& stored = job.shape.model.spec.quantized;
   line("Model", fmt::format("{:.1f}M parameters, {}", millions(job.shape.model.parameters()),
-                            name_of(job.config.model->quantization)));
+                            stored ? stored->describe() : name_of(job.config.model->quantization)));
   line("Adapter", fmt::format("{}: {:.2f}M trainable parameters", job.shape.adapter.describe(),
                               millions(count_parameters(job.shape.adapter))));
   line("Ranks",

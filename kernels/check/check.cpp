@@ -13,6 +13,7 @@ namespace check {
 void quantize_4bit(const Backend& backend, const Case& c, Trial& trial);
 void dequantize_4bit(const Backend& backend, const Case& c, Trial& trial);
 void dequantize_int8(const Backend& backend, const Case& c, Trial& trial);
+void dequantize_groupwise(const Backend& backend, const Case& c, Trial& trial);
 void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
@@ -45,6 +46,10 @@ std::vector<Kernel> all_kernels() {
       {"quantize_4bit", check::quantize_4bit, {"nf4", "nf4, special", "fp4, special"}},
       {"dequantize_4bit", check::dequantize_4bit, {"nf4", "nf4, nested", "fp4"}},
       {"dequantize_int8", check::dequantize_int8, {"plain"}},
+      {"dequantize_groupwise",
+       check::dequantize_groupwise,
+       {"e4m3, blocks", "e2m1, levels", "uint4, zero points, float16", "uint4, zero points, shuffled",
+        "uint8, whole rows, bfloat16", "uint8, odd groups"}},
       {"norm", check::norm, {"plain", "residual, offset", "residual, centred"}},
       {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred"}},
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},

@@ -11,6 +11,7 @@
 
 #include "kernels/cpu/activation-inl.hpp"
 #include "kernels/cpu/elementwise-inl.hpp"
+#include "kernels/cpu/groupwise-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
 #include "kernels/cpu/quantized-inl.hpp"
@@ -48,6 +49,7 @@ Backend make_backend() {
     run_parallel(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock);
   });
   add_by_rows<DequantizeInt8>(backend);
+  add_by_rows<DequantizeGroupwise>(backend);
   add_by_rows<Norm>(backend);
   add_by_rows<NormBackward>(backend);
   backend.add<Rotary>([](const Rotary& call) { run_parallel(call, call.rows, call.heads * call.head_size); });

@@ -1,5 +1,6 @@
 #include "kernels/api/activation.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/groupwise.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/quantized.hpp"
@@ -17,6 +18,7 @@ namespace cuda {
 void enqueue(const Queue& queue, const Quantize4Bit& call);
 void enqueue(const Queue& queue, const Dequantize4Bit& call);
 void enqueue(const Queue& queue, const DequantizeInt8& call);
+void enqueue(const Queue& queue, const DequantizeGroupwise& call);
 void enqueue(const Queue& queue, const Norm& call);
 void enqueue(const Queue& queue, const NormBackward& call);
 void enqueue(const Queue& queue, const Rotary& call);
@@ -75,6 +77,7 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<Quantize4Bit>(backend, queue);
   add_queued<Dequantize4Bit>(backend, queue);
   add_queued<DequantizeInt8>(backend, queue);
+  add_queued<DequantizeGroupwise>(backend, queue);
   add_queued<Norm>(backend, queue);
   add_queued<NormBackward>(backend, queue);
   add_queued<Rotary>(backend, queue);

@@ -24,7 +24,8 @@ struct TypeName {
   at::ScalarType dtype;
 };
 
-constexpr std::array<TypeName, 10> kTypes{{{"F64", at::kDouble},
+// The 8-bit floats are read as bytes: they are codes, which mean nothing without their scales.
+constexpr std::array<TypeName, 12> kTypes{{{"F64", at::kDouble},
                                            {"F32", at::kFloat},
                                            {"BF16", at::kBFloat16},
                                            {"F16", at::kHalf},
@@ -33,6 +34,8 @@ constexpr std::array<TypeName, 10> kTypes{{{"F64", at::kDouble},
                                            {"I16", at::kShort},
                                            {"I8", at::kChar},
                                            {"U8", at::kByte},
+                                           {"F8_E4M3", at::kByte},
+                                           {"F8_E8M0", at::kByte},
                                            {"BOOL", at::kBool}}};
 
 std::string read_header(const InputFile& file) {

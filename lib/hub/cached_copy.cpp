@@ -37,7 +37,7 @@ CachedCopy::CachedCopy(const RepoCache& cache, const std::optional<std::string>&
       missing.push_back(fmt::format("a valid {}", manifest.required.back()));
     }
   }
-  if (listed) std::ranges::copy(named_templates(content, *listed), std::back_inserter(missing));
+  if (listed) std::ranges::copy(listed_extras(content, *listed), std::back_inserter(missing));
   may_lack_templates = !listed && (content == Content::kTokenizer || content == Content::kAdapter);
   std::erase_if(missing, present);
 

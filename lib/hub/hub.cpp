@@ -138,7 +138,7 @@ class Fetch {
 
     const Manifest manifest = manifest_for(listed);
     obtain(manifest.optional);
-    obtain(named_templates(content_, listed));
+    obtain(listed_extras(content_, listed));
     obtain(manifest.required);
     if (manifest.sharded) {
       const auto shards = shards_named_by(cache_.snapshot(commit) / manifest.required.back());

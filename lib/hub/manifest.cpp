@@ -56,8 +56,11 @@ Manifest manifest_of(Content content, const std::function<bool(const std::string
       present);
 }
 
-std::vector<std::string> named_templates(Content content, const std::set<std::string>& files) {
+std::vector<std::string> listed_extras(Content content, const std::set<std::string>& files) {
   constexpr std::string_view kFolder = "additional_chat_templates/";
+  constexpr const char* kQuantization = "hf_quant_config.json";
+  if ((content == Content::kConfig || content == Content::kModel) && files.contains(kQuantization))
+    return {kQuantization};
   std::vector<std::string> templates;
   if (content != Content::kTokenizer && content != Content::kAdapter) return templates;
   std::ranges::copy_if(files, std::back_inserter(templates), [&](const std::string& file) {

@@ -21,9 +21,9 @@ struct Manifest {
 // then a single weight file over an index.
 Manifest manifest_of(Content content, const std::function<bool(const std::string&)>& present);
 
-// The files of additional_chat_templates/ among a repository's `files`, where the content has a tokenizer.
-// Only a listing tells their names.
-std::vector<std::string> named_templates(Content content, const std::set<std::string>& files);
+// Those of a repository's `files` that are fetched only where a listing shows them: a tokenizer's
+// additional_chat_templates/, and the file in which ModelOpt says how it quantized a model.
+std::vector<std::string> listed_extras(Content content, const std::set<std::string>& files);
 
 // The distinct files that an index names, in order. Throws InputError.
 std::vector<std::string> shards_named_by(const std::filesystem::path& index);

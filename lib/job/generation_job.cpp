@@ -75,9 +75,10 @@ void follow_training(Config& config, const std::vector<fs::path>& adapters, cons
   config.data->empty_system = rows.empty_system;
   if (!is_open("model.quantization")) return;
   config.model->quantization = recorded.quantization;
-  if (trained) {
+  // A codec that cannot quantize comes with the base, or not at all.
+  if (trained && trained->codec->quantize != nullptr) {
     log::info("the adapter was trained on a base with {}, and runs on the same", trained->codec->describe());
-  } else if (!adapters.empty()) {
+  } else if (!trained && !adapters.empty()) {
     log::info(
         "the adapter does not record its base's quantization, so it runs on the original weights; pass "
         "model.quantization=nf4 if it was trained on NF4");

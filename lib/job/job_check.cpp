@@ -52,6 +52,7 @@ void JobCheck::read_configs() {
   const MemorySettings memory = memory_settings(config);
   job_.placement.memory = memory.plan(compute.device.is_cuda());
   job_.model.storage = memory.storage(compute.dtype);
+  if (spec_.quantized) job_.model.storage.linear_codec = spec_.quantized->codec;
   job_.model.seed = config.train->seed;
 
   for (const fs::path& folder : files_.base_adapters()) adapters_.read(folder, /*is_top=*/false, resized_);

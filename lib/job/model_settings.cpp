@@ -13,15 +13,18 @@
 namespace peftrun {
 namespace {
 
-void adopt_quantization(Config& config, const Codec& stored) {
+void adopt_quantization(Config& config, const StoredFormat& stored) {
   const ModelConfig model = *config.model;
-  set_quantization(*config.model, stored);
+  set_quantization(*config.model, *stored.codec);
   log::info("{} is already quantized, as {}, and loads as it is", model.path, stored.describe());
+  if (const std::string unapplied = stored.unapplied(); !unapplied.empty())
+    log::info("its config also quantizes {}, which is not applied: only the weights are quantized",
+              unapplied);
   for (const auto& [key, differs] :
        {std::pair{"model.quantization", config.model->quantization != model.quantization},
         {"model.double_quant", config.model->double_quant != model.double_quant}}) {
     if (differs && config.origins.contains(key))
-      log::warn("{} does not apply to a checkpoint that is already quantized",
+      log::warn("{} does not apply to a checkpoint that is already quantized; it runs on the stored weights",
                 describe_key(config.origins, key));
   }
 }
@@ -30,7 +33,9 @@ void adopt_quantization(Config& config, const Codec& stored) {
 
 void set_quantization(ModelConfig& model, const Codec& codec) {
   const auto* name = std::ranges::find(kQuantizationNames, codec.name);
-  model.quantization = static_cast<Quantization>(name - kQuantizationNames.begin());
+  model.quantization = name == kQuantizationNames.end()
+                           ? Quantization::kNone
+                           : static_cast<Quantization>(name - kQuantizationNames.begin());
   model.double_quant = codec.double_quant.value_or(model.double_quant);
 }
 
@@ -45,7 +50,7 @@ void adopt_router_loss(Config& config, const ModelSpec& model, const fs::path& f
 }
 
 void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {
-  if (model.quantized) adopt_quantization(config, *model.quantized->codec);
+  if (model.quantized) adopt_quantization(config, *model.quantized);
   if (trains && config.train->router_aux_loss > 0 && model.experts == 0) {
     throw InputError("{}: this {} model has no experts; remove the setting",
                      describe_key(config.origins, "train.router_aux_loss"), model.family->model_type);

@@ -6,6 +6,7 @@
 
 namespace peftrun {
 
+// A codec that only checkpoints bring is `none`: nothing is quantized as it loads.
 void set_quantization(ModelConfig& model, const Codec& codec);
 
 // Gives train.router_aux_loss: auto its value, from the config.json in `folder`.

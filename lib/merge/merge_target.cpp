@@ -13,7 +13,7 @@ MergeTarget MergeTarget::choose(Onto onto, const std::optional<TrainedBase>& tra
     if (onto == Onto::kOriginal)
       throw InputError(
           "--onto original: the base is already quantized; give the model that it was made from with --base");
-    log::info("merging onto the dequantized base, which is stored as {}", base.quantized->codec->describe());
+    log::info("merging onto the dequantized base, which is stored as {}", base.quantized->describe());
     if (onto == Onto::kAuto) {
       log::warn(
           "the base has no original weights, so quantizing this merge again would undo most of the update; "
@@ -22,6 +22,20 @@ MergeTarget MergeTarget::choose(Onto onto, const std::optional<TrainedBase>& tra
     return {};
   }
   const Codec* recorded = trained ? trained->codec : &codecs::kDense;
+  if (recorded->quantize == nullptr) {
+    if (onto == Onto::kQuantized) {
+      throw InputError(
+          "--onto quantized: the adapter was trained on a checkpoint in {}, which peftrun cannot make from "
+          "the "
+          "original weights; give that checkpoint with --base",
+          recorded->describe());
+    }
+    log::info(
+        "merging onto the original weights; the adapter was trained on {}, whose row norms a DoRA adapter "
+        "loses here",
+        recorded->describe());
+    return {};
+  }
   if (onto != Onto::kQuantized) {
     log::info("merging onto the original weights");
     return {.dora_norms = onto == Onto::kAuto ? recorded : &codecs::kDense};

@@ -53,7 +53,7 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
   refuse_unimplemented(decoder);
   ModelSpec spec = family.read(family, decoder);
   spec.tied_head = whole.flag("tie_word_embeddings").value_or(spec.tied_head);
-  spec.quantized = read_stored_format(whole);
+  spec.quantized = read_stored_format(whole, folder);
   return spec;
 }
 

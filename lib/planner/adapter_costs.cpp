@@ -118,6 +118,7 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
   constexpr double kMergeSlabs = 8 * kMiB;
   const bool is_quantized = settings.quantization != Quantization::kNone;
   costs.merging = kMergeSlabs + (is_quantized ? costs.loading + (kFloat + 1) * largest_linear : 0) +
+                  (spec.quantized && !is_quantized ? costs.loading : 0) +
                   (spec.family->transposed ? 2 * kFloat * largest_linear : 0);
   return costs;
 }

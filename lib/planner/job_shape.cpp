@@ -1,6 +1,7 @@
 #include "planner/job_shape.hpp"
 
 #include "core/json_fields.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -47,7 +48,13 @@ PretrainedWeights outline_weights(const fs::path& folder, const ModelSpec& spec)
   for (const Module& module : all_modules(spec)) {
     outline.tensors[outline.weight_name(module)] = LazyTensor::filled(module.weight_shape(), 0, dtype);
     if (module.has_bias) outline.tensors[module.bias()] = LazyTensor::filled({module.out}, 0, dtype);
-    if (module.is_projection()) outline.quantizable.insert(module.weight());
+    if (!module.is_projection()) continue;
+    if (!spec.quantized) {
+      outline.quantizable.insert(module.weight());
+    } else if (const auto format =
+                   spec.quantized->outline(stored_paths(spec, module.path), module.out, module.in)) {
+      outline.quantized[module.weight()] = {*format};
+    }
   }
   return outline;
 }

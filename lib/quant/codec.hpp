@@ -20,7 +20,7 @@ using RowReader = std::function<Tensor(int64_t first, int64_t count)>;
 // One way to hold a matrix in bytes. Each is a row of the table in stored_formats.cpp, and is known by its
 // address.
 struct Codec {
-  std::string_view name;             // As model.quantization spells it.
+  std::string_view name;             // As model.quantization and peftrun.json spell it.
   std::optional<bool> double_quant;  // Unset where there is no such choice.
   bool has_float16_range = false;    // Larger values do not survive quantize().
 
@@ -28,7 +28,8 @@ struct Codec {
   // Fills `matrix`, which is contiguous and of the compute type.
   void (*dequantize)(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
                      const Compute& compute) = nullptr;
-  // Fills `bytes` on the compute device. False if the matrix holds NaN or infinity.
+  // Fills `bytes` on the compute device. False if the matrix holds NaN or infinity. Null for a codec that
+  // only checkpoints bring.
   bool (*quantize)(const WeightFormat& format, const RowReader& read_rows, const Tensor& bytes,
                    const Compute& compute) = nullptr;
 
@@ -40,12 +41,22 @@ namespace codecs {
 extern const Codec kDense;  // Plain floats.
 }
 
+// Which weights of a matrix share a scale and a zero point, for the codecs that leave it to the checkpoint.
+struct GroupLayout {
+  int64_t rows = 1;  // A group's size. Those at the matrix's edges may be smaller.
+  int64_t columns = 1;
+  at::ScalarType scale_dtype = at::kFloat;  // Bytes index a table of 256 floats.
+  bool has_zero_points = false;             // Without them, integer codes are centred on their range.
+  bool has_column_groups = false;           // Each column names its group, as under GPTQ's activation order.
+};
+
 // How a matrix is laid out in bytes. A vector is a matrix of one column.
 struct WeightFormat {
   const Codec* codec = &codecs::kDense;
   at::ScalarType dense_dtype = at::kFloat;
   int64_t rows = 0;
   int64_t columns = 0;
+  GroupLayout groups;
 
   bool is_dense() const { return codec == &codecs::kDense; }
   int64_t count() const { return rows * columns; }

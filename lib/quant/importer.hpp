@@ -1,5 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "core/json_fields.hpp"
 #include "formats/lazy_tensor.hpp"
 #include "quant/codec.hpp"
@@ -13,13 +18,34 @@ struct StoredQuantized {
   LazyTensor values;                                   // Dequantized, in float32.
 };
 
-// Maps the checkpoints that one tool quantizes to codecs. Each is a row of the table in stored_formats.cpp.
-// Both functions throw InputError for what they cannot read.
+// Whether a config names the module at this path.
+using ModuleFilter = std::function<bool(const std::string& path)>;
+
+// How a config says that some projections are stored.
+struct Scheme {
+  const Codec* codec = &codecs::kDense;
+  GroupLayout groups;    // A size may exceed the matrix's.
+  ModuleFilter targets;  // Unset for all.
+};
+
+// Maps the tensors of one checkpoint to codecs. A function in importers/importers.hpp makes it from the
+// checkpoint's quantization_config. All throw InputError for what they cannot read.
 struct Importer {
-  std::string_view method;  // config.json's quant_method.
-  const Codec* (*read_config)(const JsonFields& quantization_config) = nullptr;
-  // If the weight `name` is quantized, takes it and the tensors that belong to it out of `stored`.
-  std::optional<StoredQuantized> (*take)(StoredTensors& stored, const std::string& name) = nullptr;
+  // If the weight `name` is quantized, takes it and the tensors that belong to it out of `stored`. The
+  // tensors themselves say which weights are quantized, and how.
+  std::function<std::optional<StoredQuantized>(StoredTensors& stored, const std::string& name)> take;
+  // The same for fused experts of [experts, parts * out, in], as experts * parts matrices of [out, in], in
+  // that order. Empty if they are not quantized.
+  std::function<std::vector<StoredQuantized>(StoredTensors& stored, const std::string& name, int64_t parts)>
+      take_fused = [](StoredTensors& /*stored*/, const std::string& /*name*/, int64_t /*parts*/) {
+        return std::vector<StoredQuantized>();
+      };
+
+  // For the memory plan, which comes before the tensors. The first that targets a module holds.
+  std::vector<Scheme> schemes;
+  bool quantizes_activations = false;
+  bool quantizes_kv_cache = false;
+  bool adds_zero_biases = false;  // To layers that have none.
 };
 
 }  // namespace peftrun

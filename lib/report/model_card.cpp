@@ -48,11 +48,12 @@ std::string front_matter(const RunInfo& info, const AdapterSpec& saved) {
 
 std::string introduction(const RunInfo& info, const AdapterSpec& saved) {
   const ModelConfig& model = *info.config.model;
-  const bool is_quantized = model.quantization != Quantization::kNone;
+  const Codec* codec = info.model.storage.linear_codec;
+  const bool is_quantized = codec != &codecs::kDense;
   return fmt::format(
       "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
       markdown_text(abbreviate_home(model.path)), saved.describe(), objective_of(info).info->title, version(),
-      is_quantized ? fmt::format("{}-quantized", name_of(model.quantization)) : "unquantized",
+      is_quantized ? fmt::format("{}-quantized", codec->name) : "unquantized",
       is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
 }
 

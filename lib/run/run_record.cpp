@@ -92,7 +92,7 @@ std::string run_record_text(const RunInfo& info, int64_t steps, const RunFiles& 
   const ModelConfig& model = *config.model;
   OrderedJson base{{"path", model.path},
                    {"fingerprint", info.inputs.fingerprints.at("base")},
-                   {"quantization", name_of(model.quantization)},
+                   {"quantization", info.model.storage.linear_codec->name},
                    {"double_quant", info.model.storage.linear_codec->double_quant.value_or(false)},
                    {"compute_dtype", dtype_name(info.dtype)}};
   if (const std::string commit = base_commit(info); !commit.empty()) {

@@ -11,7 +11,7 @@ namespace peftrun {
 
 // How the frozen weights are to be held.
 struct Storage {
-  const Codec* linear_codec = &codecs::kDense;
+  const Codec* linear_codec = &codecs::kDense;  // That of a quantized checkpoint, if it is one.
   at::ScalarType compute_dtype = at::kFloat;
 
   static Storage from(Quantization quantization, bool double_quant, at::ScalarType compute_dtype);

@@ -8,6 +8,7 @@
 
 #include "kernels/api/activation.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/groupwise.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/quantized.hpp"
@@ -66,6 +67,11 @@ Backend faulty_backend() {
   faulty.add<DequantizeInt8>([&cpu](const DequantizeInt8& call) {
     cpu.run(DequantizeInt8{call.type, call.codes, call.scales, std::min<int64_t>(call.rows, 1),
                            call.rows * call.width, call.weights});
+  });
+  faulty.add<DequantizeGroupwise>([&cpu](const DequantizeGroupwise& call) {
+    DequantizeGroupwise in_order = call;
+    in_order.column_groups = nullptr;
+    cpu.run(in_order);
   });
   faulty.add<Norm>([&cpu](const Norm& call) {
     Norm other_epsilon = call;
@@ -127,6 +133,7 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"rotary", "(backward, padded, partial): x: element"},
       {"activate", "(erf, extreme): y: element"},
       {"dequantize_int8", "weights: element"},
+      {"dequantize_groupwise", "shuffled): weights: element"},
       {"attention_weights", "window): scores: element"},
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},

@@ -68,9 +68,16 @@ class TensorMatcher {
     stored_ = std::move(renamed);
   }
 
+  // A quantized weight may have any name in its module.
+  bool has_weight(const std::string& path) const {
+    if (!model_.spec.quantized) return stored_.contains(path + ".weight");
+    const auto next = stored_.lower_bound(path + ".");
+    return next != stored_.end() && next->first.starts_with(path + ".");
+  }
+
   std::string stored_path(const Module& module) const {
     for (const std::string& path : stored_paths(model_.spec, module.path)) {
-      if (stored_.contains(path + ".weight")) return path;
+      if (has_weight(path)) return path;
     }
     return saved_path(model_.spec, module.path);
   }
@@ -135,9 +142,7 @@ class TensorMatcher {
   void take_tied_embeddings() {
     const Module embedding = Module::embedding(model_.spec);
     const Module head = Module::head(model_.spec);
-    const auto is_stored = [&](const Module& module) {
-      return stored_.contains(stored_path(module) + ".weight");
-    };
+    const auto is_stored = [&](const Module& module) { return has_weight(stored_path(module)); };
     const bool has_only_head = is_stored(head) && !is_stored(embedding);
     const LazyTensor& values = model_.tensors[embedding.weight()] =
         take_weight(embedding, stored_path(has_only_head ? head : embedding));
@@ -159,11 +164,11 @@ class TensorMatcher {
           std::array{"rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias"},
           [&](const char* ending) { return entry.first.ends_with(ending); });
     });
-    for (const auto& [name, tensor] : StoredTensors(stored_)) {
-      if (!is_in_other_part(model_.spec, name)) continue;
-      if (const auto quantized = take_quantized(name)) {
-        model_.quantized[name] = *quantized;
-        model_.other_parts[name] = quantized->values;
+    if (const std::optional<StoredFormat>& format = model_.spec.quantized) {
+      const auto is_kept = [&](const std::string& name) { return is_in_other_part(model_.spec, name); };
+      for (const auto& [name, quantized] : format->take_rest(stored_, is_kept)) {
+        model_.quantized[name] = quantized;
+        model_.other_parts[name] = quantized.values;
       }
     }
     for (const auto& [name, tensor] : stored_) {

@@ -1,5 +1,3 @@
-#include "quant/importers/bitsandbytes.hpp"
-
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 
@@ -11,6 +9,9 @@
 #include "core/units.hpp"
 #include "quant/codecs/four_bit.hpp"
 #include "quant/codecs/int8.hpp"
+#include "quant/importers/companions.hpp"
+#include "quant/importers/importers.hpp"
+#include "quant/importers/settings.hpp"
 #include "quant/stored_formats.hpp"
 
 namespace peftrun {
@@ -19,35 +20,13 @@ namespace {
 using kernels::kCodeBlock;
 using kernels::kScaleBlock;
 
-// Takes the tensors that lie beside one weight.
-struct Companions {
-  StoredTensors& stored;
-  StoredTensor weight;
-
-  InputError error(const std::string& complaint) const {
-    return InputError("{}: quantized tensor '{}' {}; download the model again, or use its original weights",
-                      weight.file->path().string(), weight.name, complaint);
-  }
-
-  StoredTensor take(const std::string& name, at::ScalarType dtype, int64_t count) const {
-    const auto found = stored.extract(name);
-    if (found.empty()) throw error(fmt::format("lacks its '{}'", name));
-    const StoredTensor& tensor = found.mapped();
-    if (tensor.dtype != dtype || tensor.shape != std::vector{count}) {
-      throw error(fmt::format("has a '{}' of {} {}, not {} [{}]", name, tensor.type_name,
-                              format_shape(tensor.shape), dtype_name(dtype), count));
-    }
-    return tensor;
-  }
-
-  // Scales are small, and every weight's finiteness follows from theirs.
-  StoredTensor take_scales(const std::string& name, int64_t count) const {
-    StoredTensor scales = take(name, at::kFloat, count);
-    if (!scales.read().isfinite().all().item<bool>())
-      throw error(fmt::format("has NaN or infinity in '{}'", name));
-    return scales;
-  }
-};
+// Scales are small, and every weight's finiteness follows from theirs.
+StoredTensor take_scales(const Companions& parts, const std::string& name, int64_t count) {
+  StoredTensor scales = parts.take(name, "F32", {count});
+  if (!scales.read().isfinite().all().item<bool>())
+    throw parts.error(fmt::format("has NaN or infinity in '{}'", name));
+  return scales;
+}
 
 StoredQuantized take_int8(const Companions& parts, const std::string& module) {
   const StoredTensor& codes = parts.weight;
@@ -56,7 +35,7 @@ StoredQuantized take_int8(const Companions& parts, const std::string& module) {
   const auto layout = parts.stored.extract(module + "weight_format");
   if (!layout.empty() && (!layout.mapped().dtype || layout.mapped().read().any().item<bool>()))
     throw parts.error("is not stored by rows, which is the only weight_format that is supported");
-  const StoredTensor scales = parts.take_scales(module + "SCB", codes.shape[0]);
+  const StoredTensor scales = take_scales(parts, module + "SCB", codes.shape[0]);
   const WeightFormat format{.codec = &codecs::kInt8, .rows = codes.shape[0], .columns = codes.shape[1]};
 
   LazyTensor values = LazyTensor::from(codes);
@@ -136,18 +115,18 @@ StoredQuantized take_four_bit(const Companions& parts, const StoredTensor& state
   stored.codes.shape = {stored.codes.bytes};
 
   const Tensor levels = upload(std::to_array(kernels::table_of(stored.book).levels), at::kCPU);
-  if (!parts.take(name + ".quant_map", at::kFloat, levels.numel()).read().allclose(levels, 0, 1e-4))
+  if (!parts.take(name + ".quant_map", "F32", {levels.numel()}).read().allclose(levels, 0, 1e-4))
     throw parts.error(fmt::format("has a quant_map that is not {}'s", type));
   if (*format.codec->double_quant) {
-    stored.scale_codes = parts.take(name + ".absmax", at::kByte, sections.blocks);
-    stored.scale_levels = parts.take_scales(name + ".nested_quant_map", kScaleLevelCount).read();
+    stored.scale_codes = parts.take(name + ".absmax", "U8", {sections.blocks});
+    stored.scale_levels = take_scales(parts, name + ".nested_quant_map", kScaleLevelCount).read();
     const double offset = state.required(&JsonFields::number, "nested_offset");
     if (std::abs(offset) > std::numeric_limits<float>::max())
       throw parts.error("has a nested_offset beyond float32");
     stored.scale_offset = at::empty({1}).fill_(offset);
   }
   stored.scales =
-      parts.take_scales(name + (stored.scale_codes ? ".nested_absmax" : ".absmax"), sections.scale_count);
+      take_scales(parts, name + (stored.scale_codes ? ".nested_absmax" : ".absmax"), sections.scale_count);
 
   LazyTensor values = LazyTensor::from(stored.codes);
   values.shape = {format.rows, format.columns};
@@ -184,18 +163,22 @@ const Codec* read_quantization_config(const JsonFields& settings) {
 
 std::optional<StoredQuantized> take_quantized(StoredTensors& stored, const std::string& name) {
   if (!name.ends_with(".weight") || !stored.contains(name)) return std::nullopt;
-  const auto companions = [&] { return Companions{stored, stored.extract(name).mapped()}; };
-  const std::string module = name.substr(0, name.rfind('.') + 1);
-  if (stored.contains(module + "SCB")) return take_int8(companions(), module);
+  const std::string module = module_prefix(name);
+  if (stored.contains(module + "SCB")) return take_int8(Companions::of(stored, name), module);
   for (const char* type : {"nf4", "fp4"}) {
     const auto state = stored.extract(fmt::format("{}.quant_state.bitsandbytes__{}", name, type));
-    if (!state.empty()) return take_four_bit(companions(), state.mapped(), type);
+    if (!state.empty()) return take_four_bit(Companions::of(stored, name), state.mapped(), type);
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-const Importer importers::kBitsAndBytes{"bitsandbytes", read_quantization_config, take_quantized};
+Importer importers::bitsandbytes(const JsonFields& settings) {
+  Importer importer{.take = take_quantized};
+  read_ignored(settings, {"llm_int8_skip_modules"}, importer);
+  importer.schemes.push_back({read_quantization_config(settings)});
+  return importer;
+}
 
 }  // namespace peftrun

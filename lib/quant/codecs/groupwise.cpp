@@ -1,0 +1,146 @@
+#include "quant/codecs/groupwise.hpp"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/stack.h>
+#include <c10/util/Float8_e4m3fn.h>
+
+#include <array>
+#include <numeric>
+
+#include "core/units.hpp"
+
+namespace peftrun {
+namespace {
+
+using kernels::CodeType;
+
+// One of the arrays in a weight's bytes.
+struct GroupwiseSection {
+  Tensor GroupwiseViews::* view;
+  bool is_present;
+  at::ScalarType dtype;
+  std::vector<int64_t> shape;
+
+  int64_t bytes() const {
+    return is_present ? c10::multiply_integers(shape) * static_cast<int64_t>(c10::elementSize(dtype)) : 0;
+  }
+};
+
+std::array<GroupwiseSection, 5> groupwise_sections(const WeightFormat& format) {
+  const GroupLayout& groups = format.groups;
+  const int64_t row_bytes = ceil_div(format.columns * bits_of(code_type(*format.codec)), 8);
+  const std::vector grid{ceil_div(format.rows, groups.rows), ceil_div(format.columns, groups.columns)};
+  return {{{&GroupwiseViews::codes, true, at::kByte, {format.rows, row_bytes}},
+           {&GroupwiseViews::scales, true, groups.scale_dtype, grid},
+           {&GroupwiseViews::scale_levels, groups.scale_dtype == at::kByte, at::kFloat, {256}},
+           {&GroupwiseViews::zero_points, groups.has_zero_points, at::kByte, grid},
+           {&GroupwiseViews::column_groups, groups.has_column_groups, at::kInt, {format.columns}}}};
+}
+
+int64_t groupwise_bytes(const WeightFormat& format) {
+  int64_t bytes = 0;
+  for (const GroupwiseSection& section : groupwise_sections(format))
+    bytes += round_up(section.bytes(), kWeightAlignment);
+  return bytes;
+}
+
+int middle_code(CodeType type) { return is_integer(type) ? 1 << (bits_of(type) - 1) : 0; }
+
+Tensor look_up(const Tensor& table, const Tensor& codes) {
+  return table.index_select(0, codes.flatten().to(at::kInt)).view(codes.sizes());
+}
+
+void dequantize_groupwise_reference(const WeightFormat& format, const GroupwiseViews& packed,
+                                    const Tensor& weights) {
+  const CodeType type = code_type(*format.codec);
+  const auto groups_of = [&](int64_t count, int64_t size) {
+    return at::arange(count, weights.options().dtype(at::kInt)).div(size, "floor");
+  };
+  const auto spread = [&](const Tensor& grid) {
+    return grid.index_select(0, groups_of(format.rows, format.groups.rows))
+        .index_select(1, packed.column_groups.defined() ? packed.column_groups
+                                                        : groups_of(format.columns, format.groups.columns));
+  };
+  Tensor codes = packed.codes;
+  if (bits_of(type) == 4) {
+    codes = at::stack({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, 2).flatten(1);
+    codes = codes.narrow(1, 0, format.columns);
+  }
+  const Tensor values = look_up(upload(code_values(type), weights.device()), codes);
+  const Tensor centred =
+      packed.zero_points.defined() ? values - spread(packed.zero_points) : values - middle_code(type);
+  weights.copy_(centred * spread(packed.float_scales()));
+}
+
+constexpr Codec groupwise_codec(std::string_view name) {
+  return {.name = name,
+          .bytes = groupwise_bytes,
+          .dequantize = [](const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
+                           const Compute& compute) {
+            dequantize_groupwise(format, GroupwiseViews::of(format, bytes), matrix, compute);
+          }};
+}
+
+}  // namespace
+
+const Codec codecs::kFp8 = groupwise_codec("fp8");
+const Codec codecs::kMxfp4 = groupwise_codec("mxfp4");
+const Codec codecs::kNvfp4 = groupwise_codec("nvfp4");
+const Codec codecs::kInt4 = groupwise_codec("int4");
+const Codec codecs::kGroupwiseInt8 = groupwise_codec("groupwise_int8");
+
+CodeType code_type(const Codec& codec) {
+  if (&codec == &codecs::kFp8) return CodeType::kE4m3;
+  if (&codec == &codecs::kInt4) return CodeType::kUint4;
+  return &codec == &codecs::kGroupwiseInt8 ? CodeType::kUint8 : CodeType::kE2m1;
+}
+
+std::vector<float> code_values(CodeType type) {
+  if (type == CodeType::kE2m1) return {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+  std::vector<float> values(size_t{1} << bits_of(type));
+  std::iota(values.begin(), values.end(), 0.0F);
+  if (type == CodeType::kE4m3) {
+    for (float& value : values)
+      value = c10::Float8_e4m3fn(static_cast<uint8_t>(value), c10::Float8_e4m3fn::from_bits());
+  }
+  return values;
+}
+
+GroupwiseViews GroupwiseViews::of(const WeightFormat& format, const Tensor& bytes) {
+  GroupwiseViews views;
+  int64_t offset = 0;
+  for (const GroupwiseSection& section : groupwise_sections(format)) {
+    if (!section.is_present) continue;
+    views.*section.view = bytes.narrow(0, offset, section.bytes()).view(section.dtype).view(section.shape);
+    offset += round_up(section.bytes(), kWeightAlignment);
+  }
+  return views;
+}
+
+Tensor GroupwiseViews::float_scales() const {
+  return scale_levels.defined() ? look_up(scale_levels, scales) : scales.to(at::kFloat);
+}
+
+void dequantize_groupwise(const WeightFormat& format, const GroupwiseViews& packed, const Tensor& weights,
+                          const Compute& compute) {
+  if (compute.reference) return dequantize_groupwise_reference(format, packed, weights);
+  const CodeType type = code_type(*format.codec);
+  kernels_for(weights).run(kernels::DequantizeGroupwise{
+      .type = kernel_type(weights),
+      .code_type = type,
+      .codes = packed.codes.data_ptr<uint8_t>(),
+      .scale_type = kernel_type(packed.scale_levels.defined() ? packed.scale_levels : packed.scales),
+      .scales = packed.scales.data_ptr(),
+      .scale_levels = static_cast<const float*>(data_or_null(packed.scale_levels)),
+      .zero_points = static_cast<const uint8_t*>(data_or_null(packed.zero_points)),
+      .zero_point = middle_code(type),
+      .column_groups = static_cast<const int32_t*>(data_or_null(packed.column_groups)),
+      .group_rows = format.groups.rows,
+      .group_width = format.groups.columns,
+      .rows = format.rows,
+      .width = format.columns,
+      .weights = weights.data_ptr()});
+}
+
+}  // namespace peftrun
