@@ -55,8 +55,9 @@ OrderedJson value_of(const Setting& setting, const Config& config) {
 
 // Printing such a setting's default would make it the user's choice, against the adapter's own.
 bool comes_from_adapter(const Setting& setting, const Config& config) {
-  constexpr std::array kKeys{"adapter.type",   "adapter.rank",    "adapter.alpha",
-                             "adapter.rslora", "adapter.targets", "adapter.modules_to_save"};
+  constexpr std::array kKeys{"adapter.type",           "adapter.rank",    "adapter.alpha",
+                             "adapter.rslora",         "adapter.targets", "adapter.target_parameters",
+                             "adapter.modules_to_save"};
   return config.adapter->init_from && std::ranges::find(kKeys, setting.key) != kKeys.end() &&
          !config.origins.contains(std::string(setting.key));
 }

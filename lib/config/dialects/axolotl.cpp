@@ -172,10 +172,15 @@ void read_adapter(Keys& keys, Trainer objective, Translation& out) {
     out.copy("adapter.modules_to_save", keys.take("lora_modules_to_save"));
     if (const Entry dora = keys.take_if_on("peft_use_dora")) out.set("adapter.type", "dora", *dora);
     translate_axolotl_targets(keys, out);
+    const Entry parameters = keys.take("lora_target_parameters");
+    out.copy("adapter.target_parameters", parameters);
+    // Unlike TRL, axolotl then adds no default modules.
+    if (!texts_of(parameters).empty() && !out.settings.contains("adapter.targets"))
+      out.set("adapter.targets", texts_of(parameters), *parameters);
   }
   keys.pass_over(
       "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora "
-      "lora_target_modules lora_target_linear peft_layers_to_transform");
+      "lora_target_modules lora_target_parameters lora_target_linear peft_layers_to_transform");
 }
 
 // `batch_size` is that of one device too, whatever its name suggests.
@@ -275,7 +280,7 @@ Translation translate_axolotl(const Node& root) {
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnusedByAxolotl);
-  keys.finish({kAxolotlLacking, kMergedShards, kTrainerLacking, kBestModel, kTargetParameters});
+  keys.finish({kAxolotlLacking, kMergedShards, kTrainerLacking, kBestModel});
   return out;
 }
 

@@ -46,8 +46,5 @@ constexpr Lacking kTrainerLacking{
 constexpr Lacking kBestModel{
     "load_best_model_at_end early_stopping_patience",
     "remove it, and pass output.keep_best=true to keep the checkpoint with the lowest evaluation loss"};
-constexpr Lacking kTargetParameters{
-    "lora_target_parameters",
-    "remove it, and name the experts' layers in lora_target_modules or target all linear ones"};
 
 }  // namespace peftrun::config

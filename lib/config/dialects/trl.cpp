@@ -87,7 +87,7 @@ class TrlFile {
     read_training();
     pass_over_trainer_keys(keys_, out_);
     keys_.pass_over(kUnusedByTrl);
-    keys_.finish({kTrlLacking, kTrainerLacking, kBestModel, kTargetParameters});
+    keys_.finish({kTrlLacking, kTrainerLacking, kBestModel});
   }
 
  private:
@@ -159,6 +159,7 @@ class TrlFile {
     out_.copy("adapter.rslora", keys_.take("use_rslora"));
     out_.copy("adapter.modules_to_save", keys_.take("lora_modules_to_save"));
     translate_targets(keys_.take("lora_target_modules"), out_);
+    out_.copy("adapter.target_parameters", keys_.take("lora_target_parameters"));
     if (const Entry dora = keys_.take_if_on("use_dora")) out_.set("adapter.type", "dora", *dora);
     if (!is_dpo_) out_.copy("adapter.dropout", keys_.take("lora_dropout"));
     keys_.pass_over("lora_dropout");

@@ -14,6 +14,7 @@ struct AdapterConfig {
   double dropout{};
   bool rslora{};
   Targets targets;
+  std::vector<std::string> target_parameters;
   std::vector<std::string> modules_to_save;
   std::optional<std::string> init_from;
 };

@@ -99,6 +99,7 @@ adapter:
   dropout: 0.0
   rslora: false
   targets: all-linear
+  target_parameters: []
   modules_to_save: []
   init_from:
 data:
