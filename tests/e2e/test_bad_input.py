@@ -113,7 +113,7 @@ def test_a_pointer_or_a_cut_off_download_as_any_model_file(job, model, name, fau
         ({"hidden_act": "relu"}, ["hidden_act", "relu"]),
         ({"hidden_size": "40"}, ["hidden_size", "whole number"]),
         ({"num_key_value_heads": 3}, ["num_key_value_heads", "divide"]),
-        ({"quantization_config": {"quant_method": "gptq"}}, ["quantization_config"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "hqq"]),
         ({"intermediate_size": 80}, ["gate_proj", "[76, 40]", "[80, 40]"]),
         ({"num_hidden_layers": 4}, ["model.layers.3", "lack"]),
         ({"num_hidden_layers": 2}, ["model.layers.2", "no place"]),

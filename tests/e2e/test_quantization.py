@@ -108,5 +108,5 @@ def test_faults_in_quantized_checkpoints_are_named(job, tiny_model, tmp_path):
     adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "adapter")
     flags = ["--base", tmp_path / "whole", "--onto", "original", "--output", tmp_path / "out"]
     assert "already quantized" in only_error(peftrun("merge", adapter, *flags, code=2))
-    edit_json(tmp_path / "whole/config.json", quantization_config={"quant_method": "awq"})
-    assert "'awq'" in job.refusal({"model.path": tmp_path / "whole"})
+    edit_json(tmp_path / "whole/config.json", quantization_config={"quant_method": "aqlm"})
+    assert "'aqlm'" in job.refusal({"model.path": tmp_path / "whole"})

@@ -1,7 +1,9 @@
 """Jobs whose kernels are all executed, against the same jobs on the CPU."""
 
+import itertools
 import json
 
+import checkpoints
 import families
 import pytest
 import python_stack as stack
@@ -44,6 +46,21 @@ def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtyp
     step = read_trace(tmp_path).steps()[-1]
     assert [name for name in (FLASH, MEMORY_EFFICIENT, TILED) if step.launches(name)] == [kernel]
     assert dtype in {gemm["type"] for gemm in step.of("gemm")}
+
+
+def test_a_checkpoint_in_four_codecs_follows_the_cpu(tmp_path):
+    def writer(weight):
+        return checkpoints.FORMATS[next(formats)][1](weight)
+
+    names = ["compressed fp8 blocks", "compressed nvfp4", "compressed int4 actorder", "compressed int8"]
+    formats = itertools.cycle(names)
+    settings = checkpoints.compressed("mixed-precision")
+    settings["config_groups"] = {name: checkpoints.FORMATS[name][0]["config_groups"]["group_0"] for name in names}
+    original = stack.make_model(tmp_path / "original", **{**checkpoints.SIZES, "num_hidden_layers": 1})
+    checkpoints.write_checkpoint(original, tmp_path / "model", settings, writer)
+    job = Job(tmp_path, tmp_path / "model", stack.token_rows(4, longest=8), {**TRAINING, **FLOAT32})
+    assert_same_curve(job.train(ranks=2, env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
+    assert read_trace(tmp_path).steps()[-1].launches("dequantize_groupwise")
 
 
 @pytest.fixture
