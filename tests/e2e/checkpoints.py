@@ -91,7 +91,7 @@ def integers(weight, bits, size, symmetric, shuffled=False, dtype=torch.float16)
     if not symmetric:
         zeros += torch.randint(-2, 3, scales.shape)
         zeros[1, 0], zeros[2, 0] = 0, 2**bits - 1
-    codes = (weight / groups.spread(scales) + groups.spread(zeros)).round().clamp(0, 2**bits - 1)
+    codes = (weight / groups.spread(scales) + groups.spread(zeros)).round().clamp(0, 2**bits - 1).long()
     return codes, scales, zeros, groups.columns.int(), (codes - groups.spread(zeros)) * groups.spread(scales)
 
 
@@ -230,13 +230,14 @@ class Probe:
         print(folder, file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 
-    def assert_reads(self, folder, values):
+    def assert_reads(self, folder, values, signed_zeros=True):
         """Bit for bit in the values' type, in each of the three ways. Returns the probe's answer."""
         reply = self.ask(folder)
-        assert "error" not in reply
+        assert "error" not in reply, reply
         for way in ("merge", "kernel", "reference"):
             ours = load_file(folder / f"{way}.safetensors")
             assert ours.keys() == values.keys()
             for name, expected in values.items():
-                assert torch.equal(as_bytes(ours[name].to(expected.dtype)), as_bytes(expected)), (way, name)
+                read = ours[name] if signed_zeros else ours[name] + 0.0
+                assert torch.equal(as_bytes(read.to(expected.dtype)), as_bytes(expected)), (way, name)
         return reply

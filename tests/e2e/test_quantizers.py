@@ -164,4 +164,5 @@ def test_modelopt(original, probe, tmp_path, algorithm):
     settings = convert_hf_quant_config_format({"quantization": {"quant_algo": algorithm}})
     values = write_checkpoint(original, tmp_path / "model", settings, writer)
     assert load_file(tmp_path / "model/model.safetensors")[next(iter(values))].itemsize == 1
-    probe.assert_reads(tmp_path / "model", values)
+    # It reads E2M1's negative zero as a positive one.
+    probe.assert_reads(tmp_path / "model", values, signed_zeros=algorithm != "NVFP4")
