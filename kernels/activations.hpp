@@ -11,4 +11,10 @@ enum class Activation {
 constexpr float kGeluLinear = 1.59576912F;  // sqrt(8 / pi)
 constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
+// gpt-oss's: with g = min(gate, limit) and u = up clamped to [-limit, limit], (u + 1) g sigmoid(alpha g).
+struct SwigluClamp {
+  float alpha;
+  float limit;
+};
+
 }  // namespace peftrun::kernels

@@ -77,6 +77,7 @@ def sources_with(pattern):
 
 def test_a_folder_holds_one_subject():
     sizes = Counter(file.parent for file in (ROOT / "lib").rglob("*.?pp"))
+    del sizes[ROOT / "lib/model/families"]  # A table, with a file for each model_type.
     assert {folder: size for folder, size in sizes.items() if size > MOST_FILES} == {}
 
 

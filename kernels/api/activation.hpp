@@ -29,4 +29,25 @@ struct ActivateBackward {
   void* x_grad;  // Like x.
 };
 
+// A row of x holds gates and ups in turn. NaN stays NaN.
+struct ClampedSwiglu {
+  Type type;
+  SwigluClamp clamp;
+  const void* x;  // [rows, 2 * width]
+  int64_t rows;
+  int64_t width;
+  void* y;  // [rows, width]
+};
+
+// A value beyond its limit has no gradient; one at the limit has.
+struct ClampedSwigluBackward {
+  Type type;
+  SwigluClamp clamp;
+  const void* y_grad;  // [rows, width]
+  const void* x;
+  int64_t rows;
+  int64_t width;
+  void* x_grad;  // Like x.
+};
+
 }  // namespace peftrun::kernels

@@ -43,6 +43,8 @@ struct AttentionWeights {
   int64_t first_query;
   int64_t window;  // Above 0.
   float cap;
+  // One for each `queries` rows, or null: a further score, not capped, that joins only the denominator.
+  const float* sinks = nullptr;
 };
 
 }  // namespace peftrun::kernels

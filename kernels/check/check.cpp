@@ -20,6 +20,8 @@ void attention_weights(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
+void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
+void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
@@ -50,11 +52,15 @@ std::vector<Kernel> all_kernels() {
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
+      {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
+      {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
       {"scale_columns", check::scale_columns, {"copy, bit patterns", "padded", "copy, odd stride"}},
       {"scale_columns_backward", check::scale_columns_backward, {"plain", "padded", "odd stride"}},
       {"softmax_slice", check::softmax_slice, {"first", "later", "first, extreme", "later, capped"}},
-      {"attention_weights", check::attention_weights, {"capped, window", "grads", "grads, capped, window"}},
+      {"attention_weights",
+       check::attention_weights,
+       {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
       {"mix_rows", check::mix_rows, {"weighted", "plain"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted"}},
   };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -50,6 +51,21 @@ std::pair<Expected, Expected> activated(double x, Activation activation) {
 Expected times(const Expected& expected, double factor) {
   return {expected.value * factor, expected.slack * std::abs(factor)};
 }
+
+// A limit that 16-bit values often meet exactly.
+constexpr SwigluClamp kClamp{.alpha = 1.702F, .limit = 2};
+
+// The value and the derivative of the gate's factor, which is SiLU of alpha g, over alpha.
+std::pair<Expected, Expected> clamped_gate(double gate) {
+  const double inner = kClamp.alpha * std::min<double>(gate, kClamp.limit);
+  auto [value, derivative] = activated(inner, Activation::kSilu);
+  const double inner_error = 2 * std::abs(inner) * kRoundoff;
+  value.slack += std::abs(value.value) * inner_error;
+  derivative.slack += (std::abs(value.value) + std::abs(derivative.value)) * inner_error;
+  return {times(value, 1.0 / kClamp.alpha), gate > kClamp.limit ? Expected{} : derivative};
+}
+
+double clamped_up(double up) { return std::clamp<double>(up, -kClamp.limit, kClamp.limit) + 1; }
 
 // Spread over all of a 16-bit format's bit patterns: subnormals, the largest numbers, infinities and NaN.
 std::vector<double> bit_patterns(int64_t count, Type type) {
@@ -121,6 +137,28 @@ void activate_backward(const Backend& backend, const Case& c, Trial& trial) {
     const auto [value, derivative] = activated(x[at], activation_of(c));
     x_grad.expect(at, times(derivative, y_grad[i] * (gated ? x[at + c.width] : 1)));
     if (gated) x_grad.expect(at + c.width, times(value, y_grad[i]));
+  }
+}
+
+void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial) {
+  const Array& x = trial.array("x", gates_and_ups(c, trial));
+  Array& y = trial.output("y", c.rows * c.width);
+  backend.run(ClampedSwiglu{c.type, kClamp, x.data(), c.rows, c.width, y.data()});
+
+  for (int64_t i = 0; i < c.rows * c.width; ++i)
+    y.expect(i, times(clamped_gate(x[2 * i]).first, clamped_up(x[2 * i + 1])));
+}
+
+void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial) {
+  const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
+  const Array& x = trial.array("x", gates_and_ups(c, trial));
+  Array& x_grad = trial.output("x_grad", c.rows * 2 * c.width);
+  backend.run(ClampedSwigluBackward{c.type, kClamp, y_grad.data(), x.data(), c.rows, c.width, x_grad.data()});
+
+  for (int64_t i = 0; i < c.rows * c.width; ++i) {
+    const auto [value, derivative] = clamped_gate(x[2 * i]);
+    x_grad.expect(2 * i, times(derivative, y_grad[i] * clamped_up(x[2 * i + 1])));
+    x_grad.expect(2 * i + 1, times(value, std::abs(x[2 * i + 1]) > kClamp.limit ? 0 : y_grad[i]));
   }
 }
 

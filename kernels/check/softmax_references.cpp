@@ -113,13 +113,15 @@ void attention_weights(const Backend& backend, const Case& c, Trial& trial) {
   const int64_t window = c.has("window") ? c.width / 3 + 1 : c.width;
   Array& scores = trial.array("scores", trial.random(c.rows * c.width, 3));
   Array& grads = trial.array("grads", trial.random(c.rows * c.width));
+  const Array& sinks = trial.array("sinks", trial.random(divide_up(c.rows, queries), 6), Format::kFloat32);
   backend.run(AttentionWeights{c.type, scores.data(), c.has("grads") ? grads.data() : nullptr, c.rows,
-                               c.width, queries, first_query, window, cap.size});
+                               c.width, queries, first_query, window, cap.size,
+                               c.has("sinks") ? sinks.data<float>() : nullptr});
 
   std::vector<double> terms(c.width);
   for (int64_t row = 0; row < c.rows; ++row) {
     const int64_t start = row * c.width;
-    double sum = 0;
+    double sum = c.has("sinks") ? std::exp(sinks[row / queries]) : 0;
     double grad_sum = 0;
     double grad_magnitude = 0;
     for (int64_t j = 0; j < c.width; ++j) {

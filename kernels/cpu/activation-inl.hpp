@@ -6,6 +6,8 @@
 #define PEFTRUN_ACTIVATION_INL
 #endif
 
+#include <algorithm>
+
 #include "kernels/api/activation.hpp"
 #include "kernels/cpu/curves-inl.hpp"
 
@@ -40,6 +42,75 @@ void compute(const ActivateBackward call, int64_t begin, int64_t end) {
       }
       at.store(hn::Mul(grad, f.derivative), x_grad);
     });
+  }
+}
+
+// Some gates and ups, which a row holds in turn, side by side.
+template <class T>
+struct SplitPairs {
+  static constexpr int64_t kMost = 256;
+  T gates[kMost];
+  T ups[kMost];
+
+  void split(const T* pairs, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      gates[i] = pairs[2 * i];
+      ups[i] = pairs[2 * i + 1];
+    }
+  }
+  void join(T* pairs, int64_t count) const {
+    for (int64_t i = 0; i < count; ++i) {
+      pairs[2 * i] = gates[i];
+      pairs[2 * i + 1] = ups[i];
+    }
+  }
+};
+
+// The two factors, each with its derivative.
+struct SwigluFactors {
+  Curve gate;
+  Curve up;
+};
+
+HWY_INLINE SwigluFactors swiglu_factors(Floats gate, Floats up, SwigluClamp clamp) {
+  const Floats limit = splat(clamp.limit);
+  const auto is_gate_beyond = hn::Gt(gate, limit);
+  const auto is_up_beyond = hn::Gt(hn::Abs(up), limit);
+  const Floats g = hn::IfThenElse(is_gate_beyond, limit, gate);
+  const Sigmoid s = sigmoid(hn::Mul(g, splat(clamp.alpha)));
+  const Floats value = hn::Mul(g, s.value);
+  return {{value, hn::IfThenZeroElse(is_gate_beyond,
+                                     hn::MulAdd(hn::Mul(value, s.complement), splat(clamp.alpha), s.value))},
+          {hn::Add(hn::IfThenElse(is_up_beyond, hn::CopySign(limit, up), up), splat(1)),
+           hn::IfThenZeroElse(is_up_beyond, splat(1))}};
+}
+
+template <class T>
+void compute(const ClampedSwiglu call, int64_t begin, int64_t end) {
+  SplitPairs<T> pairs;
+  for (int64_t first = begin * call.width; first < end * call.width; first += pairs.kMost) {
+    const int64_t count = std::min(pairs.kMost, end * call.width - first);
+    pairs.split(static_cast<const T*>(call.x) + 2 * first, count);
+    for_each_vector(count, [&](auto at) PEFTRUN_INLINE {
+      const SwigluFactors f = swiglu_factors(at.load(pairs.gates), at.load(pairs.ups), call.clamp);
+      at.store(hn::Mul(f.gate.value, f.up.value), static_cast<T*>(call.y) + first);
+    });
+  }
+}
+
+template <class T>
+void compute(const ClampedSwigluBackward call, int64_t begin, int64_t end) {
+  SplitPairs<T> pairs;
+  for (int64_t first = begin * call.width; first < end * call.width; first += pairs.kMost) {
+    const int64_t count = std::min(pairs.kMost, end * call.width - first);
+    pairs.split(static_cast<const T*>(call.x) + 2 * first, count);
+    for_each_vector(count, [&](auto at) PEFTRUN_INLINE {
+      const Floats grad = at.load(static_cast<const T*>(call.y_grad) + first);
+      const SwigluFactors f = swiglu_factors(at.load(pairs.gates), at.load(pairs.ups), call.clamp);
+      at.store(hn::Mul(hn::Mul(grad, f.up.value), f.gate.derivative), pairs.gates);
+      at.store(hn::Mul(hn::Mul(grad, f.gate.value), f.up.derivative), pairs.ups);
+    });
+    pairs.join(static_cast<T*>(call.x_grad) + 2 * first, count);
   }
 }
 

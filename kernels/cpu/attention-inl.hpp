@@ -25,6 +25,7 @@ struct Head {
   int64_t length;
   int64_t offset;  // Of its first value in the output, and in the gradients.
   float* log_sums;
+  float sink;  // Minus infinity for none.
 
   static Head at(const Attend& call, int64_t item) {
     const int64_t head = item % call.heads;
@@ -35,7 +36,8 @@ struct Head {
             .v = call.v.from(start, kv_column),
             .length = call.boundaries[item / call.heads + 1] - start,
             .offset = (start * call.heads + head) * call.head_size,
-            .log_sums = call.log_sums + head * call.boundaries[call.sequences] + start};
+            .log_sums = call.log_sums + head * call.boundaries[call.sequences] + start,
+            .sink = call.sinks == nullptr ? -INFINITY : call.sinks[head]};
   }
 };
 
@@ -98,14 +100,14 @@ inline void attend_head(const Attend& call, const Head& head, const ScratchSizes
     float inverse_sums[kBandQueries];
     for (int64_t row = 0; row < band.queries; ++row) {
       float* const seen = band.seen_part(scores, row);
-      const float max = capped_max(seen, band.seen_count(row), cap);
+      const float max = std::max(capped_max(seen, band.seen_count(row), cap), head.sink);
       Floats sums = splat(0);
       for_each_vector(band.seen_count(row), [&](auto at) PEFTRUN_INLINE {
         const Floats term = exp_of_nonpositive(hn::Sub(capped(at.load(seen), cap).value, splat(max)));
         at.store(term, seen);
         sums = hn::Add(sums, at.fill_spare_lanes(term, 0));
       });
-      const float sum = hn::ReduceSum(kFloats, sums);
+      const float sum = hn::ReduceSum(kFloats, sums) + std::exp(head.sink - max);
       inverse_sums[row] = 1 / sum;
       head.log_sums[first + row] = max + std::log(sum);
     }

@@ -59,6 +59,8 @@ struct Attend {
   float cap;
   float* output;    // [tokens, heads * head_size]
   float* log_sums;  // [heads, tokens]: the logarithm of each softmax's denominator.
+  const float* sinks =
+      nullptr;  // [heads], or null: one more score, not capped, in each of a head's denominators.
 };
 
 // The gradients of k and v are given for each query head, so that no two threads add to one; the caller sums

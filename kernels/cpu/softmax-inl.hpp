@@ -73,7 +73,9 @@ void compute(const AttentionWeights call, int64_t begin, int64_t end) {
     T* scores = seen_part(call.scores);
     T* grads = call.grads == nullptr ? nullptr : seen_part(call.grads);
 
-    const Floats max = splat(capped_max(scores, seen, call.cap));
+    const float sink = call.sinks == nullptr ? -INFINITY : call.sinks[row / call.queries];
+    const float largest = std::max(capped_max(scores, seen, call.cap), sink);
+    const Floats max = splat(largest);
     Floats sum = splat(0);
     Floats grad_sum = splat(0);
     for_each_vector(seen, [&](auto at) PEFTRUN_INLINE {
@@ -82,7 +84,7 @@ void compute(const AttentionWeights call, int64_t begin, int64_t end) {
       sum = hn::Add(sum, term);
       if (grads != nullptr) grad_sum = hn::MulAdd(term, at.load(grads), grad_sum);
     });
-    const Floats inverse = splat(1 / hn::ReduceSum(kFloats, sum));
+    const Floats inverse = splat(1 / (hn::ReduceSum(kFloats, sum) + std::exp(sink - largest)));
     const Floats mean_grad = hn::Mul(splat(hn::ReduceSum(kFloats, grad_sum)), inverse);
     for_each_vector(seen, [&](auto at) PEFTRUN_INLINE {
       const Curve score = capped(at.load(scores), call.cap);

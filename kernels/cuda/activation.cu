@@ -39,6 +39,63 @@ __global__ void __launch_bounds__(kBlockThreads) activate_backward(const Activat
   }
 }
 
+// The two factors, each with its derivative.
+struct SwigluFactors {
+  Curve gate;
+  Curve up;
+};
+
+__device__ inline SwigluFactors swiglu_factors(float gate, float up, SwigluClamp clamp) {
+  const bool is_gate_beyond = gate > clamp.limit;
+  const bool is_up_beyond = fabsf(up) > clamp.limit;
+  const float g = is_gate_beyond ? clamp.limit : gate;
+  const Sigmoid s = sigmoid(g * clamp.alpha);
+  const float value = g * s.value;
+  return {{value, is_gate_beyond ? 0 : s.value + value * s.complement * clamp.alpha},
+          {(is_up_beyond ? (up < 0 ? -clamp.limit : clamp.limit) : up) + 1, is_up_beyond ? 0.0F : 1.0F}};
+}
+
+// The gates and ups of one access of y are two accesses of x.
+template <class A>
+struct Pairs {
+  typename A::Floats halves[2];
+
+  __device__ float& operator[](int index) { return halves[index / A::kLanes][index % A::kLanes]; }
+  __device__ static Pairs load(const void* x, int64_t item) {
+    return {{A::load(x, 2 * item * A::kLanes), A::load(x, (2 * item + 1) * A::kLanes)}};
+  }
+};
+
+template <class A>
+__global__ void __launch_bounds__(kBlockThreads) clamped_swiglu(const ClampedSwiglu call) {
+  for (int64_t item = first_item(); item < call.rows * call.width / A::kLanes; item += item_step()) {
+    auto x = Pairs<A>::load(call.x, item);
+    typename A::Floats y;
+#pragma unroll
+    for (int i = 0; i < A::kLanes; ++i) {
+      const SwigluFactors f = swiglu_factors(x[2 * i], x[2 * i + 1], call.clamp);
+      y[i] = f.gate.value * f.up.value;
+    }
+    A::store(y, call.y, item * A::kLanes);
+  }
+}
+
+template <class A>
+__global__ void __launch_bounds__(kBlockThreads) clamped_swiglu_backward(const ClampedSwigluBackward call) {
+  for (int64_t item = first_item(); item < call.rows * call.width / A::kLanes; item += item_step()) {
+    const auto y_grad = A::load(call.y_grad, item * A::kLanes);
+    auto x = Pairs<A>::load(call.x, item);
+#pragma unroll
+    for (int i = 0; i < A::kLanes; ++i) {
+      const SwigluFactors f = swiglu_factors(x[2 * i], x[2 * i + 1], call.clamp);
+      x[2 * i] = y_grad[i] * f.up.value * f.gate.derivative;
+      x[2 * i + 1] = y_grad[i] * f.gate.value * f.up.derivative;
+    }
+    A::store(x.halves[0], call.x_grad, 2 * item * A::kLanes);
+    A::store(x.halves[1], call.x_grad, (2 * item + 1) * A::kLanes);
+  }
+}
+
 }  // namespace
 
 void enqueue(const Queue& queue, const Activate& call) {
@@ -52,6 +109,22 @@ void enqueue(const Queue& queue, const ActivateBackward& call) {
   with_access(call.type, {call.y_grad, call.x, call.x_grad}, {call.width}, [&](auto access) {
     using A = decltype(access);
     queue.launch("activate_backward", activate_backward<A>,
+                 grid_for_items(call.rows * call.width / A::kLanes), call);
+  });
+}
+
+void enqueue(const Queue& queue, const ClampedSwiglu& call) {
+  with_access(call.type, {call.x, call.y}, {call.width}, [&](auto access) {
+    using A = decltype(access);
+    queue.launch("clamped_swiglu", clamped_swiglu<A>, grid_for_items(call.rows * call.width / A::kLanes),
+                 call);
+  });
+}
+
+void enqueue(const Queue& queue, const ClampedSwigluBackward& call) {
+  with_access(call.type, {call.y_grad, call.x, call.x_grad}, {call.width}, [&](auto access) {
+    using A = decltype(access);
+    queue.launch("clamped_swiglu_backward", clamped_swiglu_backward<A>,
                  grid_for_items(call.rows * call.width / A::kLanes), call);
   });
 }

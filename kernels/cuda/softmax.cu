@@ -69,7 +69,8 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks)
       const auto scores = A::load(call.scores, start + column);
       for (int i = 0; i < A::kLanes; ++i) largest = is_seen(column + i) ? fmaxf(largest, scores[i]) : largest;
     }
-    largest = capped(block_max(largest), call.cap).value;
+    const float sink = call.sinks == nullptr ? -INFINITY : call.sinks[row / call.queries];
+    largest = fmaxf(capped(block_max(largest), call.cap).value, sink);
 
     float sum = 0;
     float grad_sum = 0;
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks)
         grad_sum += term * grads[i];
       }
     }
-    const float inverse = 1 / block_sum(sum);
+    const float inverse = 1 / (block_sum(sum) + expf(sink - largest));
     const float mean_grad = call.grads == nullptr ? 0 : block_sum(grad_sum) * inverse;
 
     for (int64_t column = first; column < call.width; column += step) {

@@ -39,12 +39,16 @@ void Adapter::allocate(const AdapterSpec& spec, int parts, at::Device device) {
       if (module.kind == Module::Kind::kHead && spec.tied_embeddings &&
           (role == Role::kSaved || role == Role::kRows)) {
         shared.push_back(role);
-      } else {
+      } else if (role != Role::kA || planned->second.a_owner.empty()) {
         requests[module.layer].push_back({initial, group_of(role, module), &change.tensors[role]});
       }
     }
   }
   for (const auto& block : requests) blocks_.push_back(ParameterBlock::allocate(block, parts, device));
+  for (const auto& [path, planned] : spec.changes) {
+    if (!planned.a_owner.empty())
+      changes_.at(path).tensors[Role::kA] = changes_.at(planned.a_owner).at(Role::kA);
+  }
   for (const Role role : shared)
     changes_[kHeadPath].tensors[role] = changes_[Module::embedding(model_).path].at(role);
 }

@@ -72,6 +72,12 @@ int64_t vocabulary_of(const LazyChanges& changes, int64_t current) {
 
 void FrozenModel::resize_vocabulary(int64_t size) {
   if (size == sources_.spec.vocabulary) return;
+  if (const auto table = Module::layer_embedding(sources_.spec); table && size > table->in) {
+    throw InputError(
+        "the vocabulary would grow to {} tokens, but {} has rows for only {}, and cannot be trained; use the "
+        "tokenizer's unused tokens in place of new ones",
+        size, table->path, table->in);
+  }
   sources_.spec.vocabulary = size;
   for (const Module& module : {Module::embedding(sources_.spec), Module::head(sources_.spec)}) {
     const std::string name = sources_.weight_name(module);

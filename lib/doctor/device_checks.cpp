@@ -30,10 +30,11 @@ Sequences trial_examples(bool is_crowded, at::Device device) {
 }
 
 // The output and the input's gradient.
-Tensors run_attention(const AttentionShape& shape, const AttentionRule& rule, const Compute& compute,
+Tensors run_attention(const AttentionShape& shape, AttentionRule rule, const Compute& compute,
                       at::ScalarType rounding) {
   const Sequences sequences = trial_examples(/*is_crowded=*/shape.head_size <= 16, compute.device);
   const int64_t tokens = sequences.boundaries.back();
+  if (rule.sinks.defined()) rule.sinks = rule.sinks.to(compute.device);
   const auto values = [&](int64_t heads) {
     return keyed_values({tokens, heads * shape.head_size}, heads).mul_(2).to(rounding).to(compute.options());
   };
@@ -59,12 +60,16 @@ CheckResult check_attention(const Compute& compute) {
   const std::string name = "attention " + dtype_name(compute.dtype);
   double worst = 0;
   const auto plain = [](double head_size) { return AttentionRule{1 / std::sqrt(head_size)}; };
+  const Tensor sinks = keyed_values({4}, 1).mul_(4);
   using Trial = std::pair<AttentionShape, AttentionRule>;
   for (const auto& [shape, rule] : {Trial{{4, 2, 10}, plain(10)},
                                     {{2, 1, 16}, plain(16)},
                                     {{3, 3, 64}, plain(64)},
                                     {{4, 1, 128}, plain(128)},
                                     {{2, 1, 256}, plain(256)},
+                                    {{2, 1, 512}, plain(512)},
+                                    {{4, 2, 64}, {.scale = 0.1, .sinks = sinks}},
+                                    {{4, 2, 64}, {.scale = 0.1, .window = 20, .sinks = sinks}},
                                     {{4, 2, 64}, {.scale = 0.1, .window = 2}},
                                     {{4, 2, 32}, {.scale = 0.2, .window = 45, .cap = 2}}}) {
     const Tensors actual = run_attention(shape, rule, compute, compute.dtype);
@@ -72,8 +77,8 @@ CheckResult check_attention(const Compute& compute) {
     worst = std::max({worst, relative_error(actual[0], expected[0]), relative_error(actual[1], expected[1])});
     if (worst > rounding_tolerance(compute.dtype)) {
       return {name, false,
-              fmt::format("off by {:.1e} with heads of size {}, window {} and cap {}", worst, shape.head_size,
-                          rule.window, rule.cap)};
+              fmt::format("off by {:.1e} with heads of size {}, window {}, cap {} and {}sinks", worst,
+                          shape.head_size, rule.window, rule.cap, rule.sinks.defined() ? "" : "no ")};
     }
   }
   return {name, true, fmt::format("within {:.1e}", worst)};

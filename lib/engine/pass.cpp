@@ -28,6 +28,7 @@ void Pass::forward() {
   const at::NoGradGuard no_grad;
   context_.window.plan(route());
   embed();
+  add_layer_embedding();
   for (int layer = 0; layer < layers_; ++layer) forward_block(layer);
   forward_head();
 }
@@ -83,6 +84,7 @@ std::vector<int> Pass::route() const {
   std::vector<int> units;
   units.reserve(2 * context_.model.units.size());
   for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
+  for (const VocabularySlice& slice : context_.model.layer_embedding) units.push_back(slice.unit);
   for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
   for (const VocabularySlice& slice : context_.model.head) units.push_back(slice.unit);
   if (training_lanes_.empty()) return units;
@@ -111,6 +113,19 @@ void Pass::embed() {
     item.flow = {item.through(item.embedding, item.flow.front(), [&](const Tensor& rows) {
       return adapted->forward(rows, item.batch->tokens.ids());
     })};
+  }
+}
+
+void Pass::add_layer_embedding() {
+  const std::optional<Module> table = Module::layer_embedding(context_.model.spec);
+  if (!table) return;
+  for (InFlight& item : in_flight_)
+    item.flow.push_back(at::empty({item.batch->tokens.size(), table->out}, context_.compute.options()));
+  for (const VocabularySlice& slice : context_.model.layer_embedding) {
+    const Lease lease = context_.window.acquire(slice.unit);
+    const Tensor weight = lease.weights().weight(slice.weight).stored();
+    for (const InFlight& item : in_flight_)
+      item.batch->tokens.copy_rows(weight, slice.first_token, item.flow.back());
   }
 }
 

@@ -54,6 +54,7 @@ class Pass {
   std::vector<VocabularySlice> trained_head_slices() const;
   std::vector<int> route() const;
   void embed();
+  void add_layer_embedding();
   void forward_block(int layer);
   void forward_head();
   void backward_head_slice(const VocabularySlice& slice);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "core/units.hpp"
 
@@ -20,8 +21,25 @@ int64_t slab_rows(const LazyTensor& tensor) {
 
 LazyTensor LazyTensor::from(const StoredTensor& stored) {
   return {fmt::format("{}: tensor '{}'", stored.file->path().string(), stored.name), stored.shape,
-          stored.dtype.value(),
-          [stored](int64_t first, int64_t count) { return stored.read_rows(first, count); }};
+          stored.dtype.value(), [stored](int64_t first, int64_t count) {
+            return stored.shape.empty() ? stored.read().view({1}) : stored.read_rows(first, count);
+          }};
+}
+
+LazyTensor LazyTensor::transpose_of(const StoredTensor& stored) {
+  struct Held {
+    std::mutex mutex;
+    Tensor whole;
+  };
+  LazyTensor lazy = from(stored.transposed());
+  lazy.read_rows = [stored, held = std::make_shared<Held>()](int64_t first, int64_t count) {
+    const std::scoped_lock lock(held->mutex);
+    if (!held->whole.defined()) held->whole = stored.read();
+    Tensor rows = held->whole.narrow(1, first, count).t().clone(at::MemoryFormat::Contiguous);
+    if (first + count == stored.shape[1]) held->whole.reset();
+    return rows;
+  };
+  return lazy;
 }
 
 LazyTensor LazyTensor::from(const Tensor& values) {

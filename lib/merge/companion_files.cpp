@@ -40,18 +40,17 @@ void set_end_tokens(Json& config, Json& generation, const MergedTokenizer& token
 }
 
 // A base that was saved through AutoModel names the class that has no head, which servers refuse.
-void name_class_with_head(Json& config) {
+void name_class_with_head(Json& config, const Family& family) {
   const std::map<std::string, std::string> irregular{{"GPT2Model", "GPT2LMHeadModel"},
-                                                     {"GPT2LMHeadModel", "GPT2LMHeadModel"},
-                                                     {"Gemma3TextModel", "Gemma3ForCausalLM"},
-                                                     {"Gemma3Model", "Gemma3ForConditionalGeneration"}};
-  constexpr std::string_view kEnding = "Model";
+                                                     {"GPT2LMHeadModel", "GPT2LMHeadModel"}};
+  const char* const with_head = family.config_section.empty() ? "ForCausalLM" : "ForConditionalGeneration";
   if (!config.value("architectures", Json()).is_array()) return;
   for (Json& entry : config["architectures"]) {
     const std::string name = entry.is_string() ? entry.get<std::string>() : "";
-    if (!name.ends_with(kEnding)) continue;
+    const std::string_view ending = name.ends_with("TextModel") ? "TextModel" : "Model";
+    if (!name.ends_with(ending)) continue;
     entry = irregular.contains(name) ? irregular.at(name)
-                                     : name.substr(0, name.size() - kEnding.size()) + "ForCausalLM";
+                                     : name.substr(0, name.size() - ending.size()) + with_head;
   }
 }
 
@@ -75,7 +74,7 @@ std::map<std::string, std::string> companion_files(const fs::path& base_folder,
                                                    std::optional<at::ScalarType> dtype) {
   Json config = read_json_object(base_folder / kConfig);
   update_config(config, merged);
-  name_class_with_head(config);
+  name_class_with_head(config, *merged.family);
   if (dtype) {
     // A multimodal model's parts follow the whole.
     for (Json& part : config) {

@@ -14,6 +14,7 @@
 #include "adapter/kinds.hpp"
 #include "core/console/meter.hpp"
 #include "core/random.hpp"
+#include "model/weights/fused_experts.hpp"
 #include "model/weights/stored_names.hpp"
 #include "quant/packed_weight.hpp"
 
@@ -45,16 +46,19 @@ LazyTensor reporting_reads(LazyTensor tensor, MergeProgress& progress) {
 MergedWeights::MergedWeights(FrozenModel model, MergeTarget target, std::optional<at::ScalarType> dtype)
     : model_(std::move(model)), target_(target) {
   list_tensors(dtype);
+  if (spec().family->expert_targets == ExpertTargets::kByParameter) fuse_experts();
   std::vector<std::vector<TensorDescription>> by_file(1);
   int64_t filled = 0;
   for (Entry& entry : entries_) {
-    if (filled > 0 && filled + entry.tensor.bytes() > kFileBytes) {
+    const TensorDescription& whole = entry.fused ? *entry.fused : entry.tensor;
+    const bool is_first_part = by_file.back().empty() || by_file.back().back().name != whole.name;
+    if (is_first_part && filled > 0 && filled + whole.bytes() > kFileBytes) {
       by_file.emplace_back();
       filled = 0;
     }
     entry.file = by_file.size() - 1;
     entry.offset = filled;
-    by_file.back().push_back(entry.tensor);
+    if (is_first_part) by_file.back().push_back(whole);
     filled += entry.tensor.bytes();
   }
   for (const std::vector<TensorDescription>& tensors : by_file) {
@@ -76,21 +80,41 @@ void MergedWeights::list_tensors(std::optional<at::ScalarType> dtype) {
         originals.contains(name) && !base.quantized.contains(name) ? originals.at(name).dtype : usual);
   };
   for (const Module& module : all_modules(spec())) {
-    for (const char* ending : {".weight", ".bias"}) {
-      const std::string name = module.path + ending;
+    for (const std::string& name : {module.weight(), module.bias()}) {
       if (!model_.sources().tensors.contains(name)) continue;
       const bool is_transposed =
           name == module.weight() && is_stored_transposed(Role::kSaved, module, spec());
       std::vector<int64_t> shape = model_.sources().tensors.at(name).shape;
       if (is_transposed) std::ranges::reverse(shape);
-      entries_.push_back({{saved_path(spec(), module.path) + ending, type_of(name, base.tensors), shape},
-                          name,
-                          module,
-                          is_transposed});
+      entries_.push_back(
+          {{saved_path(spec(), name),
+            module.keep_float32 ? base.tensors.at(name).dtype : type_of(name, base.tensors), shape},
+           name,
+           module,
+           is_transposed});
     }
   }
   for (const auto& [name, tensor] : base.other_parts)
     entries_.push_back({{name, type_of(name, base.other_parts), tensor.shape}, name});
+}
+
+void MergedWeights::fuse_experts() {
+  std::map<std::string, Entry> parts;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return entry.module && entry.module->part == Module::Part::kExpert &&
+           parts.emplace(entry.source, entry).second;
+  });
+  for (const auto& block : spec().blocks) {
+    for (const FusedExperts& fused : fused_experts_of(*block, spec())) {
+      const at::ScalarType dtype = parts.at(fused.part_name(fused.modules.front())).tensor.dtype;
+      for (const Module& module : fused.modules) {
+        Entry& entry = entries_.emplace_back(parts.at(fused.part_name(module)));
+        entry.tensor.dtype = dtype;
+        entry.is_transposed = fused.is_transposed;
+        entry.fused = {saved_path(spec(), fused.name), dtype, fused.shape()};
+      }
+    }
+  }
 }
 
 int64_t MergedWeights::bytes() const {
@@ -101,7 +125,8 @@ int64_t MergedWeights::bytes() const {
 
 void MergedWeights::create_files(const fs::path& folder) const {
   Json index{{"metadata", {{"total_size", bytes()}, {"written_by", "peftrun"}}}};
-  for (const Entry& entry : entries_) index["weight_map"][entry.tensor.name] = files_[entry.file].name;
+  for (const Entry& entry : entries_)
+    index["weight_map"][entry.fused.value_or(entry.tensor).name] = files_[entry.file].name;
   StagedFile(folder / kIndexFile, index.dump(2) + "\n").commit();
   for (const File& file : files_) {
     const Descriptor descriptor = open_for_writing(folder / file.name);
@@ -177,7 +202,8 @@ Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const 
       const Rounding slab =
           Rounding::measure(exact.sub(is_replaced ? original.read_rows(first, rows.size(0)) : before),
                             stored.to(at::kFloat, false, /*copy=*/true).sub_(exact));
-      if (!std::isfinite(slab.squared_error)) {
+      // A tower may store infinity, as the bound of a clamp.
+      if (entry.module ? !std::isfinite(slab.squared_error) : !stored.isfinite().equal(exact.isfinite())) {
         throw InputError("merged tensor '{}' is not finite in {}; check the base, or use a wider --dtype",
                          name, dtype_name(entry.tensor.dtype));
       }

@@ -31,10 +31,11 @@ class MergedWeights {
 
  private:
   struct Entry {
-    TensorDescription tensor;      // As it is written.
+    TensorDescription tensor;      // As it is written, unless it is part of a fused one.
     std::string source;            // Its name in the PretrainedWeights.
     std::optional<Module> module;  // Unset for one of the checkpoint's other parts.
     bool is_transposed = false;
+    std::optional<TensorDescription> fused;  // The tensor that it and its neighbours make up, if any.
     size_t file = 0;
     int64_t offset = 0;
   };
@@ -46,6 +47,8 @@ class MergedWeights {
 
   // Sets `entries_`, without their places.
   void list_tensors(std::optional<at::ScalarType> dtype);
+  // Moves the experts' entries into the order of their fused tensors.
+  void fuse_experts();
   LazyTensor original_of(const Entry& entry, const LazyTensor& source) const;
   // After `codec` and back, if it is one of the weights that are quantized.
   LazyTensor source_of(const Entry& entry, const Codec* codec, MergeProgress& progress) const;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "model/per_layer_input.hpp"
 #include "model/sublayer.hpp"
 
 namespace peftrun {
@@ -14,7 +15,12 @@ struct BlockLayout {
   std::string_view post_mixer_norm;
   std::string_view pre_ffn_norm = "post_attention_layernorm";
   std::string_view post_ffn_norm;
-  bool parallel_residual = false;  // Both halves read the block's input.
+  std::optional<float> post_norm_epsilon;  // If it is not the other norms'.
+  // Both halves read the block's input, and without a pre_ffn_norm they do so through the same norm.
+  bool parallel_residual = false;
+  double branch_scale = 1;  // Multiplies what each half adds to the residual.
+  std::optional<PerLayerInputConfig> per_layer_input;
+  std::string_view output_scale;  // A stored number that multiplies the block's output.
 };
 
 // A decoder block: a mixer and a feed-forward, each behind a norm and on a residual.
@@ -35,7 +41,9 @@ class Block {
   // The output is their sum, which the caller can fuse with a norm.
   struct Output {
     Tensor update;
-    Tensor residual;
+    Tensor residual;  // Undefined if it is in `update` already.
+
+    Tensor sum() const { return residual.defined() ? update.add(residual) : update; }
   };
   // hidden: [tokens, hidden]. `output` says whether anything will read the update's values.
   Output forward(const Tensor& hidden, const BlockCall& call, LinearOutput output) const;
@@ -43,18 +51,21 @@ class Block {
 
  private:
   using Handle = BlockParameters::Handle;
-  std::optional<Handle> optional_norm(std::string_view name);
+  std::optional<Handle> optional_norm(std::string_view name, std::optional<float> epsilon = {});
 
   BlockParameters parameters_;
   int64_t hidden_;
   bool parallel_residual_;
+  double branch_scale_;
   // Constructing these declares the parameters, in this order.
-  Handle pre_mixer_norm_;
+  std::optional<Handle> pre_mixer_norm_;
   std::shared_ptr<const Mixer> mixer_;
   std::optional<Handle> post_mixer_norm_;
-  Handle pre_ffn_norm_;
+  std::optional<Handle> pre_ffn_norm_;
   std::shared_ptr<const FeedForward> ffn_;
   std::optional<Handle> post_ffn_norm_;
+  std::optional<PerLayerInput> per_layer_input_;
+  std::optional<Handle> output_scale_;
 };
 
 }  // namespace peftrun

@@ -6,13 +6,17 @@
 
 namespace peftrun {
 
+std::string BlockParameters::path_of(std::string_view name) const {
+  return name.starts_with('/') ? std::string(name.substr(1)) : fmt::format("{}.{}", path_, name);
+}
+
 BlockParameters::Handle BlockParameters::linears(const LayerNames& names, int64_t in,
                                                  std::vector<int64_t> outs, Module::Part part,
                                                  const Bias& bias) {
   if (names.size() == 1) outs = {std::reduce(outs.begin(), outs.end())};
   Modules& group = groups_.emplace_back();
   for (size_t i = 0; i < names.size(); ++i) {
-    group.push_back({.path = fmt::format("{}.{}", path_, names[i]),
+    group.push_back({.path = path_of(names[i]),
                      .layer = layer_,
                      .in = in,
                      .out = outs.at(i),
@@ -23,8 +27,17 @@ BlockParameters::Handle BlockParameters::linears(const LayerNames& names, int64_
   return {groups_.size() - 1};
 }
 
-BlockParameters::Handle BlockParameters::norm(std::string_view name, int64_t width) {
-  groups_.push_back({norms_.module(fmt::format("{}.{}", path_, name), layer_, width)});
+BlockParameters::Handle BlockParameters::norm(std::string_view name, int64_t width, const NormStyle& style) {
+  groups_.push_back({style.module(path_of(name), layer_, width)});
+  return {groups_.size() - 1};
+}
+
+BlockParameters::Handle BlockParameters::tensor(std::string_view name, std::vector<int64_t> shape) {
+  groups_.push_back({{.path = path_of(name),
+                      .kind = Module::Kind::kTensor,
+                      .layer = layer_,
+                      .keep_float32 = true,
+                      .shape = std::move(shape)}});
   return {groups_.size() - 1};
 }
 

@@ -16,20 +16,24 @@ struct Bias {
 // in the order of a forward pass, and keep the handles.
 class BlockParameters {
  public:
-  // A norm, or some linear layers that share their input.
+  // A norm, a tensor, or some linear layers that share their input.
   struct Handle {
     size_t index = 0;
   };
 
-  // `path` is the block's own, such as "model.layers.3".
+  // `path` is the block's own, such as "model.layers.3". Names lie within it, unless they start with "/".
   BlockParameters(std::string path, int64_t layer, const NormStyle& norms)
       : path_(std::move(path)), layer_(layer), norms_(norms) {}
 
   Handle linears(const LayerNames& names, int64_t in, std::vector<int64_t> outs, Module::Part part,
                  const Bias& bias = {});
-  Handle norm(std::string_view name, int64_t width);
+  Handle norm(std::string_view name, int64_t width) { return norm(name, width, norms_); }
+  Handle norm(std::string_view name, int64_t width, const NormStyle& style);
+  // A small tensor that no adapter changes, by its whole name, such as "linear_attn.conv1d.weight".
+  Handle tensor(std::string_view name, std::vector<int64_t> shape);
 
   int64_t layer() const { return layer_; }
+  const NormStyle& norms() const { return norms_; }
   const Modules& operator[](Handle handle) const { return groups_[handle.index]; }
   const std::vector<Modules>& groups() const { return groups_; }  // By handle.
 
@@ -37,6 +41,8 @@ class BlockParameters {
   void enable_bias(std::string_view key);
 
  private:
+  std::string path_of(std::string_view name) const;
+
   std::string path_;
   int64_t layer_;
   NormStyle norms_;

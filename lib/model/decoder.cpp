@@ -2,8 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 
-#include <cmath>
-
 namespace peftrun {
 namespace {
 
@@ -18,14 +16,17 @@ Tensor frequencies_of(const Rope& rope, const std::vector<int32_t>& boundaries,
   return upload(rope.long_frequencies, device).where(upload(is_long, device).unsqueeze(1) != 0, frequencies);
 }
 
-AttachedGroup attach(const Modules& group, const NormStyle& norms, const AdapterLookup& adapters) {
+AttachedGroup attach(const Modules& group, const AdapterLookup& adapters) {
   AttachedGroup attached;
   for (const Module& module : group) {
     const Attachment adapter = adapters(module);
     const std::string bias = module.has_bias ? module.bias() : "";
-    if (module.kind == Module::Kind::kNorm) {
-      attached.norm = {module.weight(),     bias,        norms.epsilon, module.weight_offset,
-                       adapter.norm_weight, adapter.bias};
+    if (module.kind == Module::Kind::kTensor) {
+      attached.tensor = module.weight();
+    } else if (module.kind == Module::Kind::kNorm) {
+      attached.norm = {
+          module.weight(),     bias,        module.subtracts_mean, module.epsilon, module.weight_offset,
+          adapter.norm_weight, adapter.bias};
     } else {
       attached.linears.push_back({module.weight(), bias, adapter.linear, adapter.bias});
     }
@@ -38,11 +39,10 @@ AttachedGroup attach(const Modules& group, const NormStyle& norms, const Adapter
 Decoder::Decoder(ModelSpec spec, const Compute& compute, const AdapterLookup& adapters)
     : spec_(std::move(spec)),
       compute_(compute),
-      final_norm_(attach({Module::final_norm(spec_)}, spec_.norms, adapters).norm) {
+      final_norm_(attach({Module::final_norm(spec_)}, adapters).norm) {
   for (const auto& block : spec_.blocks) {
     std::vector<AttachedGroup>& groups = blocks_.emplace_back();
-    for (const Modules& group : block->parameters().groups())
-      groups.push_back(attach(group, spec_.norms, adapters));
+    for (const Modules& group : block->parameters().groups()) groups.push_back(attach(group, adapters));
   }
 }
 
@@ -62,9 +62,11 @@ Tensor Decoder::enter(const Tensor& embedded, const BatchContext& batch, const W
     return embedded + weights.weight(learned->weight())
                           .dense(compute_)
                           .index_select(0, batch.to_tokens(batch.positions));
-  if (!spec_.scales_embedding) return embedded;
+  if (spec_.norms_embedding)
+    return norm(embedded, {}, {.epsilon = spec_.norms.epsilon}, weights, compute_).normed;
+  if (spec_.embedding_scale == 1) return embedded;
   // Rounded to the compute type first, as in transformers.
-  return embedded * embedded.new_full({1}, std::sqrt(static_cast<double>(spec_.hidden)));
+  return embedded * embedded.new_full({1}, spec_.embedding_scale);
 }
 
 Tensors Decoder::block_forward(int layer, const Tensors& activations, const BatchContext& batch,
@@ -73,12 +75,16 @@ Tensors Decoder::block_forward(int layer, const Tensors& activations, const Batc
   Tensors shared(activations.begin() + 1, activations.end());
   const bool is_last = layer + 1 == spec_.layers;
   // The final norm needs its input's values on the way back.
-  const auto [update, residual] =
+  const Block::Output output =
       spec_.block(layer).forward(layer == 0 ? enter(hidden, batch, weights) : hidden,
                                  {blocks_.at(layer), batch, weights, compute_, shared},
                                  batch.recomputing && !is_last ? LinearOutput::kUnread : LinearOutput::kRead);
-  if (is_last) return {norm(update, residual, final_norm_, weights, compute_).normed};
-  shared.insert(shared.begin(), update + residual);
+  if (is_last) {
+    // lm_head is linear, so scaling its input scales the logits.
+    const Tensor normed = norm(output.update, output.residual, final_norm_, weights, compute_).normed;
+    return {spec_.logit_scale == 1 ? normed : normed * spec_.logit_scale};
+  }
+  shared.insert(shared.begin(), output.sum());
   return shared;
 }
 

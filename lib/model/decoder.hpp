@@ -25,8 +25,8 @@ class Decoder {
   BatchContext context(const std::vector<int32_t>& boundaries, const std::vector<int64_t>& positions) const;
 
   // `activations` and the result are the hidden states, [tokens, hidden], and then BlockCall::shared. The
-  // first block takes the embedding's rows as they are, and the last block's output has passed the final
-  // norm.
+  // first block takes the embedding's rows as they are, and then any layer embedding's, and the last block's
+  // output has passed the final norm.
   Tensors block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                         const WeightSource& weights) const;
 

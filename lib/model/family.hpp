@@ -24,8 +24,23 @@ struct ModelNames {
   std::string_view blocks = "layers";
   std::string_view final_norm = "norm";
   std::vector<Respelling> respellings;
-  // Parts of the checkpoint that do not read text. Only a merge copies them.
+  // Parts of the checkpoint that are not run, such as a vision tower. Only a merge copies them.
   std::vector<std::string_view> other_parts;
+};
+
+// Of the multimodal models that transformers saves as it does LLaVA.
+inline ModelNames llava_names() {
+  return {.prefix = "model.language_model.",
+          .respellings = {{"model.language_model.", "language_model.model.", true},
+                          {"lm_head", "language_model.lm_head", true}},
+          .other_parts = {"vision_tower", "multi_modal_projector"}};
+}
+
+// How PEFT reaches the routed experts and their routers, which transformers holds as fused parameters.
+enum class ExpertTargets {
+  kByName,             // By the names on disk, which it converts. Our all-linear leaves out the routers.
+  kByNameWithRouters,  // Likewise, and all-linear takes the routers too.
+  kByParameter,  // Only through target_parameters. Their adapters, and merged weights, are written fused.
 };
 
 // One model_type of transformers. families/NAME.cpp returns it from NAME(); docs/extending.md shows how.
@@ -33,7 +48,11 @@ struct Family {
   std::string_view model_type;      // Its file's name.
   std::string_view config_section;  // The object of config.json that describes the decoder, if not the whole.
   ModelNames names;
-  bool transposed = false;         // Linear weights are stored as [in, out], as by transformers' Conv1D.
+  bool transposed = false;          // Linear weights are stored as [in, out], as by transformers' Conv1D.
+  bool transposed_experts = false;  // Fused, they are stored as [expert, in, out].
+  ExpertTargets expert_targets = ExpertTargets::kByName;
+  // transformers loads its checkpoints as a multimodal model or as a text model, whose paths differ.
+  bool has_text_class = false;
   bool overflows_float16 = false;  // The published models' hidden states do.
 
   // From that object. Throws InputError for a value that changes the maths and is not implemented.

@@ -21,7 +21,8 @@ const Family& find_family(const JsonFields& config) {
 
 void refuse_unimplemented(const JsonFields& config) {
   for (const char* key : {"rope_interleaved", "add_cross_attention", "use_bidirectional_attention"}) {
-    if (config.is_active(key))
+    const bool is_for_images = config.is_text(key) && config.text(key) == "vision";
+    if (config.is_active(key) && !is_for_images)
       throw config.error(key,
                          "is set, which is not supported; use a causal decoder, as transformers converts it");
   }
@@ -60,6 +61,7 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
 Modules all_modules(const ModelSpec& spec) {
   Modules modules{Module::embedding(spec)};
   if (const std::optional<Module> positions = Module::positions(spec)) modules.push_back(*positions);
+  if (const std::optional<Module> table = Module::layer_embedding(spec)) modules.push_back(*table);
   for (const auto& block : spec.blocks) std::ranges::move(block->modules(), std::back_inserter(modules));
   modules.insert(modules.end(), {Module::final_norm(spec), Module::head(spec)});
   return modules;

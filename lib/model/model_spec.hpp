@@ -21,8 +21,18 @@ struct ModelSpec {
   std::vector<std::shared_ptr<const Block>> blocks;
   std::vector<Rope> ropes;  // Empty where positions are learned.
   NormStyle norms;
-  bool scales_embedding = false;  // By the root of the hidden size.
+  std::optional<NormStyle> final_norm;  // If it differs from `norms`.
+  double embedding_scale = 1;
+  bool norms_embedding = false;  // By an RMSNorm without a weight.
+  struct LayerEmbedding {
+    int64_t tokens = 0;
+    int64_t width = 0;  // For each block.
+  };
+  std::optional<LayerEmbedding> layer_embedding;  // See PerLayerInput.
+  double logit_scale = 1;                         // It comes before the cap.
   float logit_cap = 0;
+  // Modules that a checkpoint may hold though the model has no use for them. They count as other parts.
+  std::vector<std::string> unused_paths;
   bool tied_head = false;
   std::optional<StoredFormat> quantized;  // Of a checkpoint that is already so.
 

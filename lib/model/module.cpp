@@ -21,7 +21,8 @@ Module Module::head(const ModelSpec& spec) {
 }
 
 Module Module::final_norm(const ModelSpec& spec) {
-  return spec.norms.module(in_decoder(spec, spec.family->names.final_norm), spec.layers - 1, spec.hidden);
+  return spec.final_norm.value_or(spec.norms)
+      .module(in_decoder(spec, spec.family->names.final_norm), spec.layers - 1, spec.hidden);
 }
 
 std::optional<Module> Module::positions(const ModelSpec& spec) {
@@ -30,9 +31,16 @@ std::optional<Module> Module::positions(const ModelSpec& spec) {
                 spec.hidden};
 }
 
+std::optional<Module> Module::layer_embedding(const ModelSpec& spec) {
+  if (!spec.layer_embedding) return std::nullopt;
+  return Module{in_decoder(spec, "embed_tokens_per_layer"), Kind::kLayerEmbedding, spec.layers,
+                spec.layer_embedding->tokens, spec.layers * spec.layer_embedding->width};
+}
+
 std::vector<int64_t> Module::weight_shape() const {
+  if (kind == Kind::kTensor) return shape;
   if (kind == Kind::kNorm) return {out};
-  return kind == Kind::kEmbedding || kind == Kind::kPositions ? std::vector{in, out} : std::vector{out, in};
+  return kind == Kind::kLinear || kind == Kind::kHead ? std::vector{out, in} : std::vector{in, out};
 }
 
 Module NormStyle::module(std::string path, int64_t layer, int64_t width) const {
@@ -41,8 +49,10 @@ Module NormStyle::module(std::string path, int64_t layer, int64_t width) const {
           .layer = layer,
           .in = width,
           .out = width,
-          .has_bias = is_layer_norm,
-          .weight_offset = weight_offset};
+          .has_bias = has_bias,
+          .weight_offset = weight_offset,
+          .epsilon = epsilon,
+          .subtracts_mean = is_layer_norm};
 }
 
 }  // namespace peftrun

@@ -13,6 +13,7 @@ namespace peftrun {
 struct AttachedGroup {
   std::vector<LinearLayer> linears;
   NormLayer norm;
+  std::string tensor;  // Its name in the weight source.
 };
 
 // One block's run over one micro-batch.
@@ -32,6 +33,14 @@ struct BlockCall {
   }
   Normalized norm(Handle layer, const Tensor& x, const Tensor& residual = {}) const {
     return peftrun::norm(x, residual, groups[layer.index].norm, weights, compute);
+  }
+  // RMSNorm without a weight.
+  Tensor weightless_norm(const Tensor& x, float epsilon) const {
+    return peftrun::norm(x, {}, {.epsilon = epsilon}, weights, compute).normed;
+  }
+  // A float32 copy, which may outlive the lease, as [first dimension, the others].
+  Tensor tensor(Handle handle) const {
+    return weights.weight(groups[handle.index].tensor).stored().to(at::kFloat, false, /*copy=*/true);
   }
 };
 

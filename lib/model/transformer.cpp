@@ -5,6 +5,8 @@
 #include <map>
 
 #include "core/strings.hpp"
+#include "model/ffn/mixture_of_experts.hpp"
+#include "model/ffn/mlp_with_experts.hpp"
 
 namespace peftrun {
 namespace {
@@ -37,14 +39,7 @@ AttentionShape read_attention_shape(const JsonFields& config, int64_t heads, int
                       : heads,
       .head_size =
           config.or_default(&JsonFields::count, "head_dim", defaults.head_size).value_or(hidden / heads)};
-  if (heads % shape.kv_heads != 0)
-    throw config.error("num_key_value_heads",
-                       fmt::format("is {}; make it divide the {} heads", shape.kv_heads, heads));
-  constexpr int64_t kLargestHead = 4096;
-  if (shape.head_size < 2 || shape.head_size > kLargestHead || shape.head_size % 2 != 0) {
-    throw config.error("head_dim", fmt::format("comes to {}; make it even, and from 2 to {}", shape.head_size,
-                                               kLargestHead));
-  }
+  check_attention_shape(config, shape);
   return shape;
 }
 
@@ -59,15 +54,15 @@ Transformer::Transformer(const Family& family, const JsonFields& config, const T
            .max_positions = read_size(config, keys.max_positions, defaults.max_positions),
            .norms = {.epsilon = static_cast<float>(
                          config.positive(keys.norm_epsilon).value_or(defaults.norm_epsilon))}},
-      attention{.hidden = spec.hidden,
-                .shape = read_attention_shape(config, read_size(config, keys.heads, defaults.heads),
-                                              spec.hidden, defaults)},
       mlp{.hidden = spec.hidden,
           .width = defaults.gated_mlp ? read_size(config, keys.intermediate, defaults.intermediate)
                                       : config.count(keys.intermediate).value_or(4 * spec.hidden),
           .activation = read_activation(config, keys.activation, defaults.activation),
           .gated = defaults.gated_mlp},
       config_(config) {
+  attention.hidden = spec.hidden;
+  attention.shape =
+      read_attention_shape(config, read_size(config, keys.heads, defaults.heads), spec.hidden, defaults);
   constexpr int64_t kMostLayers = 4096;
   if (spec.layers > kMostLayers)
     throw config.error(keys.layers, fmt::format("is {}; at most {} are supported", spec.layers, kMostLayers));
@@ -88,59 +83,87 @@ void Transformer::read_sliding_window(std::optional<int64_t> fallback) {
   attention.rule.window = config_.or_default(&JsonFields::count, "sliding_window", fallback).value_or(0);
 }
 
+void Transformer::set_full_attention_period(int64_t period) {
+  for (int64_t layer = period - 1; layer < spec.layers; layer += period) is_sliding[layer] = false;
+}
+
 void Transformer::read_layer_types() {
   const std::optional<std::vector<std::string>> types = config_.texts("layer_types");
   if (!types) return;
-  const auto is_known = [](const std::string& type) {
-    return type == "sliding_attention" || type == "full_attention";
-  };
+  const std::string local = delta_net ? "linear_attention" : "sliding_attention";
+  const auto is_known = [&](const std::string& type) { return type == local || type == "full_attention"; };
   if (std::ssize(*types) != spec.layers || !std::ranges::all_of(*types, is_known)) {
-    throw config_.error(
-        "layer_types",
-        fmt::format("is {}; give sliding_attention or full_attention for each of the {} blocks",
-                    config_.show("layer_types"), spec.layers));
+    throw config_.error("layer_types",
+                        fmt::format("is {}; give {} or full_attention for each of the {} blocks",
+                                    config_.show("layer_types"), local, spec.layers));
   }
-  for (size_t layer = 0; layer < types->size(); ++layer)
-    is_sliding[layer] = (*types)[layer] == "sliding_attention";
+  for (size_t layer = 0; layer < types->size(); ++layer) is_sliding[layer] = (*types)[layer] == local;
+}
+
+std::optional<std::vector<bool>> Transformer::read_layer_flags(const std::string& key) const {
+  const std::optional<std::vector<double>> numbers = config_.numbers(key);
+  if (!numbers) return std::nullopt;
+  if (std::ssize(*numbers) < spec.layers)
+    throw config_.error(
+        key, fmt::format("is {}; give a number for each of the {} blocks", config_.show(key), spec.layers));
+  return std::vector<bool>(numbers->begin(), numbers->end());
 }
 
 ExpertsConfig& Transformer::read_experts(const std::string& count_key, int64_t default_count,
-                                         int64_t default_top_k) {
+                                         int64_t default_top_k, const std::string& top_k_key) {
   constexpr int64_t kMostExperts = 65536;
   const int64_t count = read_size(config_, count_key, default_count);
-  const int64_t top_k = read_size(config_, "num_experts_per_tok", default_top_k);
+  const int64_t top_k = read_size(config_, top_k_key, default_top_k);
   if (count * spec.layers > kMostExperts) {
     throw config_.error(count_key, fmt::format("is {}; at most {} in all blocks together are supported",
                                                count, kMostExperts));
   }
   if (top_k > count)
-    throw config_.error("num_experts_per_tok",
-                        fmt::format("is {}; make it at most the {} experts", top_k, count));
+    throw config_.error(top_k_key, fmt::format("is {}; make it at most the {} experts", top_k, count));
   experts = {.count = count, .top_k = top_k, .expert = mlp};
   experts->expert.in = {"gate_proj", "up_proj"};
   experts->expert.out = "down_proj";
   return *experts;
 }
 
-ModelSpec Transformer::build(const std::function<void(int64_t, AttentionConfig&)>& adjust) const {
+ModelSpec Transformer::build(const std::function<void(int64_t, LayerConfig&)>& adjust) const {
   ModelSpec model = spec;
   if (spec.family->names.positions.empty())
     model.ropes = read_ropes(config_, rope, attention.shape.head_size, spec.max_positions);
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
-    AttentionConfig own = attention;
-    if (!is_sliding[layer]) own.rule.window = 0;
-    own.rope = is_sliding[layer] && model.ropes.size() > 1 ? 1 : 0;
+    LayerConfig own{attention, mlp};
+    if (!is_sliding[layer]) own.attention.rule.window = 0;
+    if (!model.ropes.empty()) own.attention.rope = is_sliding[layer] && model.ropes.size() > 1 ? 1 : 0;
     if (adjust) adjust(layer, own);
+    if (rotates_adjacent_pairs && own.attention.rope)
+      own.attention.adjacent_pairs = std::ssize(model.ropes[*own.attention.rope].frequencies);
     const bool has_experts = experts && !dense_layers.contains(layer);
     if (has_experts) model.experts = experts->count;
     model.add_block(
-        layout, [&](BlockParameters& parameters) { return std::make_shared<Attention>(parameters, own); },
+        layout,
+        [&](BlockParameters& parameters) -> std::shared_ptr<const Mixer> {
+          if (delta_net && is_sliding[layer]) return std::make_shared<GatedDeltaNet>(parameters, *delta_net);
+          return std::make_shared<Attention>(parameters, own.attention);
+        },
         [&](BlockParameters& parameters) -> std::shared_ptr<const FeedForward> {
-          if (has_experts) return std::make_shared<MixtureOfExperts>(parameters, *experts);
-          return std::make_shared<Mlp>(parameters, mlp);
+          if (!has_experts) return std::make_shared<Mlp>(parameters, own.mlp);
+          if (keeps_mlp_beside_experts)
+            return std::make_shared<MlpWithExperts>(parameters, own.mlp, *experts);
+          return std::make_shared<MixtureOfExperts>(parameters, *experts);
         });
   }
   return model;
+}
+
+void check_attention_shape(const JsonFields& config, const AttentionShape& shape) {
+  if (shape.heads % shape.kv_heads != 0)
+    throw config.error("num_key_value_heads",
+                       fmt::format("is {}; make it divide the {} heads", shape.kv_heads, shape.heads));
+  constexpr int64_t kLargestHead = 4096;
+  if (shape.head_size < 2 || shape.head_size > kLargestHead || shape.head_size % 2 != 0) {
+    throw config.error("head_dim", fmt::format("comes to {}; make it even, and from 2 to {}", shape.head_size,
+                                               kLargestHead));
+  }
 }
 
 std::string spelling_in(const JsonFields& config, const std::string& usual, const std::string& other) {

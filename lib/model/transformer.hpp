@@ -2,8 +2,9 @@
 
 #include <set>
 
-#include "model/ffn/mixture_of_experts.hpp"
+#include "model/ffn/routed_experts.hpp"
 #include "model/mixers/attention.hpp"
+#include "model/mixers/gated_delta_net.hpp"
 #include "model/model_spec.hpp"
 
 namespace peftrun {
@@ -38,8 +39,15 @@ struct TransformerKeys {
   std::string activation = "hidden_act";
 };
 
-// A model of attention and MLPs or experts, while a family reads it. It starts as Llama, with the sizes in
-// config.json; the family sets the fields in which it differs, and calls build(). Errors are InputError.
+// What a family may set for each block by itself.
+struct LayerConfig {
+  AttentionConfig attention;
+  MlpConfig mlp;
+};
+
+// A model of attention or gated delta nets, and MLPs or experts, while a family reads it. It starts as Llama,
+// with the sizes in config.json; the family sets the fields in which it differs, and calls build(). Errors
+// are InputError.
 class Transformer {
  public:
   // The config must outlive it.
@@ -51,25 +59,38 @@ class Transformer {
   AttentionConfig attention;
   MlpConfig mlp;
   RopeDefaults rope;
+  bool rotates_adjacent_pairs = false;
   std::vector<bool> is_sliding;  // By layer: whether attention.rule.window applies. At first it does in all.
+  std::optional<DeltaNetConfig>
+      delta_net;  // If set, it replaces attention in the layers that is_sliding marks.
   std::optional<ExpertsConfig> experts;
-  std::set<int64_t> dense_layers;  // That have the MLP in place of the experts.
+  bool keeps_mlp_beside_experts = false;  // As MlpWithExperts.
+  std::set<int64_t> dense_layers;         // That have the MLP in place of the experts.
 
   // A null counts as false, as in Python.
   bool read_flag(const std::string& key, bool fallback) const;
   void read_attention_bias(bool fallback);
   void read_sliding_window(std::optional<int64_t> fallback);
+  // Makes the last of each `period` layers one of full attention.
+  void set_full_attention_period(int64_t period);
   // Where there are `layer_types`, they replace is_sliding.
   void read_layer_types();
+  // By layer: whether the key's list, which must cover all layers, has anything but 0. Unset if there is
+  // none.
+  std::optional<std::vector<bool>> read_layer_flags(const std::string& key) const;
   // They start with the MLP's width and activation.
-  ExpertsConfig& read_experts(const std::string& count_key, int64_t default_count, int64_t default_top_k);
+  ExpertsConfig& read_experts(const std::string& count_key, int64_t default_count, int64_t default_top_k,
+                              const std::string& top_k_key = "num_experts_per_tok");
 
-  // `adjust` may change each layer's attention.
-  ModelSpec build(const std::function<void(int64_t layer, AttentionConfig&)>& adjust = {}) const;
+  // `adjust` may change each layer.
+  ModelSpec build(const std::function<void(int64_t layer, LayerConfig&)>& adjust = {}) const;
 
  private:
   const JsonFields& config_;
 };
+
+// Throws InputError unless attention can have this shape. `config` is where the sizes came from.
+void check_attention_shape(const JsonFields& config, const AttentionShape& shape);
 
 // For a key that transformers knows by two names: `usual`, unless the config has only `other`.
 std::string spelling_in(const JsonFields& config, const std::string& usual, const std::string& other);

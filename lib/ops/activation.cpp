@@ -44,11 +44,36 @@ Differentiable activate_fast(const Tensor& x, Activation activation, bool gated)
           }};
 }
 
+Tensor clamped_swiglu_reference(const Tensor& x, SwigluClamp clamp) {
+  const Tensors parts = x.to(at::kFloat).unflatten(1, {-1, 2}).unbind(2);
+  const Tensor gate = parts[0].clamp_max(clamp.limit);
+  return ((parts[1].clamp(-clamp.limit, clamp.limit) + 1) * gate * (gate * clamp.alpha).sigmoid())
+      .to(x.scalar_type());
+}
+
+Differentiable clamped_swiglu_fast(const Tensor& x, SwigluClamp clamp) {
+  const int64_t rows = x.size(0);
+  const int64_t width = x.size(1) / 2;
+  const Tensor y = at::empty({rows, width}, x.options());
+  kernels_for(y).run(kernels::ClampedSwiglu{kernel_type(y), clamp, x.data_ptr(), rows, width, y.data_ptr()});
+  return {{y}, [=](const Tensors& grads) {
+            const Tensor grad = at::empty(x.sizes(), x.options());
+            kernels_for(grad).run(kernels::ClampedSwigluBackward{
+                kernel_type(grad), clamp, grads[0].data_ptr(), x.data_ptr(), rows, width, grad.data_ptr()});
+            return Tensors{grad};
+          }};
+}
+
 }  // namespace
 
 Tensor activate(const Tensor& x, Activation activation, bool gated, const Compute& compute) {
   if (compute.reference) return activate_reference(x, activation, gated);
   return record({x}, [&](const Tensors& inputs) { return activate_fast(inputs[0], activation, gated); })[0];
+}
+
+Tensor clamped_swiglu(const Tensor& x, SwigluClamp clamp, const Compute& compute) {
+  if (compute.reference) return clamped_swiglu_reference(x, clamp);
+  return record({x}, [&](const Tensors& inputs) { return clamped_swiglu_fast(inputs[0], clamp); })[0];
 }
 
 }  // namespace peftrun

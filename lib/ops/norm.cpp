@@ -13,7 +13,7 @@ namespace {
 // The normalized values in float32, before the norm's weight and bias.
 Tensor standardize_reference(const Tensor& sum, const NormLayer& layer) {
   Tensor wide = sum.to(at::kFloat);
-  if (!layer.bias.empty()) wide = wide - wide.mean(1, /*keepdim=*/true);
+  if (layer.subtracts_mean) wide = wide - wide.mean(1, /*keepdim=*/true);
   return wide * (wide.square().mean(1, /*keepdim=*/true) + layer.epsilon).rsqrt();
 }
 
@@ -33,7 +33,7 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
   const Tensor sum = count == 2 ? at::empty(x.sizes(), x.options()) : x;
   const Tensor normed = at::empty(x.sizes(), x.options());
   const Tensor inverse_rms = at::empty({rows}, x.options().dtype(at::kFloat));
-  const Tensor mean = layer.bias.empty() ? Tensor() : at::empty({rows}, inverse_rms.options());
+  const Tensor mean = layer.subtracts_mean ? at::empty({rows}, inverse_rms.options()) : Tensor();
   kernels_for(x).run(kernels::Norm{.type = kernel_type(x),
                                    .x = x.data_ptr(),
                                    .residual = count == 2 ? addends[1].data_ptr() : nullptr,
@@ -81,6 +81,8 @@ Normalized norm(const Tensor& x, const Tensor& residual, const NormLayer& layer,
                                    [&](const Tensors& addends) { return norm_fast(addends, layer, affine); });
     return Normalized{outputs[0], outputs[1]};
   };
+  const auto unweighted = [&] { return fast({[ones = x.new_ones({x.size(1)})] { return ones; }}); };
+  if (!compute.reference && layer.weight.empty()) return unweighted();
   if (!compute.reference && !layer.weight_adapter && !layer.bias_adapter)
     return fast({[load, name = layer.weight] { return load(name); }, layer.weight_offset, load(layer.bias)});
 
@@ -88,14 +90,16 @@ Normalized norm(const Tensor& x, const Tensor& residual, const NormLayer& layer,
     const Tensor frozen = load(name).to(at::kFloat, false, /*copy=*/true);
     return adapter ? adapter(frozen) : frozen;
   };
-  const Tensor weight = adapted(layer.weight, layer.weight_adapter) + layer.weight_offset;
+  const Tensor weight = layer.weight.empty()
+                            ? x.new_ones({1}, at::kFloat)
+                            : adapted(layer.weight, layer.weight_adapter) + layer.weight_offset;
   Normalized result;
   if (compute.reference) {
     result.sum = residual.defined() ? x + residual : x;
     result.normed = standardize_reference(result.sum, layer) * weight;
   } else {
     // The norm's kernel gives no gradient for a weight or a bias, so trained ones are applied after it.
-    result = fast({[ones = x.new_ones({x.size(1)})] { return ones; }});
+    result = unweighted();
     result.normed = scaled_by_columns(result.normed, weight);
   }
   if (!layer.bias.empty()) result.normed = result.normed + adapted(layer.bias, layer.bias_adapter);

@@ -8,8 +8,9 @@
 namespace peftrun {
 
 struct NormLayer {
-  std::string weight;  // Its name in the weight source, as is the bias.
-  std::string bias;    // Empty for RMSNorm. With a bias it is LayerNorm.
+  std::string weight;  // Its name in the weight source, as is the bias. Either is empty for none.
+  std::string bias;
+  bool subtracts_mean = false;  // LayerNorm, in place of RMSNorm.
   float epsilon = 0;
   float weight_offset = 0;  // Added to the stored weight.
   VectorAdapter weight_adapter;

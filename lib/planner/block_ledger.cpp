@@ -20,7 +20,8 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
   const ModelSpec& spec = job.model.spec;
   const Block& block = spec.block(layer);
   save(kOnce * kNodeBytes * real(std::ssize(block.modules())));
-  if (layer == 0 && (Module::positions(spec) || spec.scales_embedding)) save(hidden_);
+  if (layer == 0 && (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding))
+    save(hidden_);
   block.count_memory(*this);
   if (layer + 1 == spec.layers) norm_of_new(Module::final_norm(spec), hidden_);
   forward(hidden_ * 3);

@@ -14,6 +14,7 @@ class BlockLedger final : private MemoryLedger {
               bool shares_prompts);
 
   Cost saved;
+  Cost shared;
   Peak unrecorded;
   Peak recorded;
   AttentionShape attention_shape;
@@ -22,6 +23,7 @@ class BlockLedger final : private MemoryLedger {
   Cost matrix(int64_t width) const override { return kToken * real(width) * math_.element; }
   void save(const Cost& cost) override { saved += cost; }
   void hold(const Cost& cost) override { locals_ += cost; }
+  void share(const Cost& cost) override { shared += cost; }
   void forward(const Cost& live) override;
   void backward(const Cost& live) override;
   void norm(const Module& module, const Cost& size) override;

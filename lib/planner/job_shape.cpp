@@ -68,7 +68,9 @@ int64_t count_parameters(const AdapterSpec& adapter, const std::string& path) {
   for (const auto& [role, tensor] : found->second.tensors) {
     const bool is_the_embeddings =
         path == kHeadPath && adapter.tied_embeddings && (role == Role::kSaved || role == Role::kRows);
-    if (role != Role::kBase && !is_the_embeddings) count += c10::multiply_integers(tensor.shape);
+    const bool is_anothers = role == Role::kA && !found->second.a_owner.empty();
+    if (role != Role::kBase && !is_the_embeddings && !is_anothers)
+      count += c10::multiply_integers(tensor.shape);
   }
   return count;
 }

@@ -77,6 +77,8 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
   TokenCosts costs{.hidden = kToken * math.element * real(spec.hidden), .context = kPlace * kPlaceBytes};
   for (const Rope& rope : spec.ropes)
     costs.context += kPlace * 2 * kFloat * real(std::ssize(rope.frequencies));
+  if (const auto table = Module::layer_embedding(spec))
+    costs.context += kToken * math.element * real(table->out);
 
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
     const BlockLedger block(job, layer, settings, machine, shares_prompts);
@@ -95,6 +97,7 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
       for (const WeightRows& rows : job.model.units[layer])
         saved += kOnce * math.element * real(rows.count * rows.tensor.columns());
     }
+    costs.context += block.shared * (job.trains ? 2 : 1);
     costs.graphs += saved;
     costs.forward.add(block.unrecorded, plain);
     costs.recomputed.add(block.recorded, plain + saved - block.saved);

@@ -14,7 +14,7 @@ namespace peftrun {
 struct TokenCosts {
   // For each micro-batch of a pass:
   Cost hidden;        // Its hidden states, which are also a block's input.
-  Cost context;       // Its ids, positions and rotary tables.
+  Cost context;       // Its ids, positions and rotary tables, and what its blocks share.
   Cost embedding;     // What a trained embedding saves for the way back,
   Cost graphs;        // and what all blocks do, beyond their inputs.
   Cost trained_head;  // The head's running sums, with the gradient's or without.

@@ -1,6 +1,6 @@
 """A tiny model of each family, with every window, cap and expert that the family can have."""
 
-import json
+import copy
 
 import peft
 import python_stack as stack
@@ -26,6 +26,12 @@ FEATURES = {
     "moe_intermediate_size": 22,
     "mlp_only_layers": [1],
     "scale_attn_by_inverse_layer_idx": True,
+    "num_experts": 5,
+    "shared_expert_intermediate_size": 26,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 10,
+    "linear_value_head_dim": 6,
     "pad_token_id": None,
     "bos_token_id": 256,
     "eos_token_id": 257,
@@ -35,7 +41,39 @@ GEMMA3_ROPES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
 }
 LONGROPE = {"short_factor": [1.0, 1.1, 1.3, 1.5], "long_factor": [1.5, 2.0, 4.0, 7.0]}
+YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 16.0, "original_max_position_embeddings": 8}
+HYBRID = {"num_hidden_layers": 4, "head_dim": 16}
+SLIDING, FULL = "sliding_attention", "full_attention"
+GEMMA4 = {"global_head_dim": 24, "layer_types": [SLIDING, SLIDING, FULL], "initializer_range": 0.1}
+KEYS_ARE_VALUES = {**GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+SHARED_KEYS = {
+    **GEMMA4,
+    "num_hidden_layers": 6,
+    "layer_types": [SLIDING, FULL, SLIDING, SLIDING, FULL, FULL],
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+}
 OWN_SETTINGS = {
+    "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
+    # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
+    "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
+    "gemma4_unified_text": SHARED_KEYS,
+    "glm4": {"head_dim": 12},
+    "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
+    "granite": {
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.2,
+        "residual_multiplier": 0.6,
+        "logits_scaling": 1.5,
+    },
+    "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
+    "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
+    "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
+    "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
+    "qwen3_5_moe_text": HYBRID,
+    "qwen3_5_text": HYBRID,
+    "qwen3_next": HYBRID,
+    "smollm3": {"no_rope_layer_interval": 2},
     "gemma3_text": {"sliding_window_pattern": 3, "rope_parameters": GEMMA3_ROPES},
     "gpt_neox": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.4}},
     "phi3": {
@@ -45,18 +83,88 @@ OWN_SETTINGS = {
 }
 
 
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "patch_size": 2}
+QWEN_PARTS = {"vision_config": {**QWEN_TOWER, "out_hidden_size": 40, "num_position_embeddings": 4}}
+GEMMA4_TOWER = {**TOWER, "num_key_value_heads": 2, "head_dim": 8, "patch_size": 2, "position_embedding_size": 4}
+# The decoder's family, its own settings, and the rest of the config.
+MULTIMODAL = {
+    "gemma3": (
+        "gemma3_text",
+        {},
+        {
+            "vision_config": {**TOWER, "image_size": 8, "patch_size": 4, "vision_use_head": False},
+            "mm_tokens_per_image": 4,
+            "image_token_index": -1,
+        },
+    ),
+    "gemma4": (
+        "gemma4_text",
+        {
+            **SHARED_KEYS,
+            "attention_k_eq_v": False,
+            "enable_moe_block": False,
+            "hidden_size_per_layer_input": 6,
+            "vocab_size_per_layer_input": stack.VOCABULARY,
+            "pad_token_id": 0,
+        },
+        {
+            "vision_config": {**GEMMA4_TOWER, "use_clipped_linears": True},
+            "audio_config": {**TOWER, "subsampling_conv_channels": [4, 2], "output_proj_dims": 8},
+        },
+    ),
+    "gemma4_unified": (
+        "gemma4_unified_text",
+        {**KEYS_ARE_VALUES, "num_hidden_layers": 3, "num_kv_shared_layers": 0, "pad_token_id": 0},
+        {
+            "vision_config": {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8},
+            "audio_config": {"audio_embed_dim": 8},
+        },
+    ),
+    "mistral3": (
+        "ministral3",
+        {},
+        {
+            "vision_config": {**TOWER, "model_type": "pixtral", "image_size": 8, "patch_size": 4},
+            "image_token_index": -1,
+        },
+    ),
+    "muse_glimmer": (
+        "muse_glimmer_text",
+        {},
+        {
+            "vision_config": {**TOWER, "patch_size": 2, "pos_emb_height": 2, "pos_emb_width": 2},
+            "out_hidden_size": 64,
+            "projector_hidden_size": 8,
+        },
+    ),
+    "qwen3_5": ("qwen3_5_text", {}, QWEN_PARTS),
+    "qwen3_5_moe": ("qwen3_5_moe_text", {}, QWEN_PARTS),
+    "qwen3_vl": ("qwen3_vl_text", {}, QWEN_PARTS),
+}
+TOWERS = ".*(vision|visual|audio|multi_modal).*"
+# Where PEFT reaches the experts only as parameters.
+EXPERT_PARAMETERS = {
+    "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
+    "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
+    "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+    "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+}
+
+
 def tiny_config(family, **changes):
-    if family == "gemma3":
-        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-        vision = transformers.SiglipVisionConfig(image_size=8, patch_size=4, vision_use_head=False, **sizes)
-        text = tiny_config("gemma3_text", **changes)
-        return transformers.Gemma3Config(
-            text_config=text, vision_config=vision, mm_tokens_per_image=4, image_token_index=-1
-        )
+    if family in MULTIMODAL:
+        decoder, own, rest = copy.deepcopy(MULTIMODAL[family])
+        text = tiny_config(decoder, **{**own, **changes})
+        tied = getattr(text, "tie_word_embeddings", False)
+        return transformers.AutoConfig.for_model(family, text_config=text, tie_word_embeddings=tied, **rest)
     defaults = transformers.AutoConfig.for_model(family)
-    settings = {key: value for key, value in {**stack.TINY, **FEATURES}.items() if hasattr(defaults, key)}
-    own = json.loads(json.dumps(OWN_SETTINGS.get(family, {})))  # transformers edits what it is given.
-    return transformers.AutoConfig.for_model(family, **{**settings, **own, **changes})
+    known = {*vars(defaults), *defaults.attribute_map}
+    settings = {key: value for key, value in {**stack.TINY, **FEATURES}.items() if key in known}
+    # transformers edits what it is given.
+    return transformers.AutoConfig.for_model(
+        family, **copy.deepcopy({**settings, **OWN_SETTINGS.get(family, {}), **changes})
+    )
 
 
 def make_model(folder, family, **changes):
@@ -64,7 +172,15 @@ def make_model(folder, family, **changes):
 
 
 def has_experts(family):
-    return hasattr(transformers.AutoConfig.for_model(family), "num_experts_per_tok")
+    return family in EXPERT_PARAMETERS or hasattr(transformers.AutoConfig.for_model(family), "num_experts_per_tok")
+
+
+def make_adapter(family, model, folder, quantization="none"):
+    """On every layer that PEFT can adapt: LoRA in a model with experts, and otherwise DoRA."""
+    if has_experts(family) and family not in EXPERT_PARAMETERS:
+        return make_expert_adapter(model, folder)
+    settings = {"target_parameters": EXPERT_PARAMETERS[family]} if has_experts(family) else {"use_dora": True}
+    return stack.make_adapter(stack.load_base(model, quantization), folder, exclude_modules=TOWERS, **settings)
 
 
 def make_expert_adapter(model, folder, rank=3):
@@ -89,6 +205,6 @@ def make_expert_adapter(model, folder, rank=3):
 def keep_gate_and_up_apart(model):
     """PEFT fuses the two pairs with a block-diagonal B. Holding its zeros makes it train as the two do."""
     for name, parameter in model.named_parameters():
-        if "experts" in name and "lora_B" in name:
+        if ".experts." in name and "lora_B" in name:
             parameter.register_hook(lambda gradient, used=parameter != 0: gradient * used)
     return model

@@ -40,13 +40,25 @@ def byte_tokenizer():
     )
 
 
+def class_for(config):
+    """The one that has all of a checkpoint's parts."""
+    is_multimodal = "text_config" in config.sub_configs
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+
+
+def class_in(folder):
+    return class_for(transformers.AutoConfig.from_pretrained(folder))
+
+
 def make_model(folder, dtype=torch.float32, max_shard_size="1GB", config=None, **settings):
     """A Llama, unless `config` is given."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config or transformers.LlamaConfig(**{**TINY, **settings}))
+    config = config or transformers.LlamaConfig(**{**TINY, **settings})
+    model = class_for(config).from_config(config)
     with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.ndim == 1:  # Gains of 1 and biases of 0 would hide their misuse.
+        scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
+        for name, parameter in [*model.named_parameters(), *scalars]:
+            if parameter.ndim == 1 or name.endswith("_bias"):  # Weights of 1 and biases of 0 would hide their misuse.
                 parameter.add_(0.2 * torch.randn_like(parameter))
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     byte_tokenizer().save_pretrained(folder)
@@ -64,7 +76,9 @@ def token_rows(count, seed=0, longest=30):
     return rows
 
 
-def load_base(folder, quantization="nf4", double_quant=True, storage=torch.uint8, dtype=torch.float32):
+def load_base(
+    folder, quantization="nf4", double_quant=True, storage=torch.uint8, dtype=torch.float32, model_class=None
+):
     options = {}
     if quantization == "int8":
         options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
@@ -76,7 +90,7 @@ def load_base(folder, quantization="nf4", double_quant=True, storage=torch.uint8
             bnb_4bit_compute_dtype=dtype,
             bnb_4bit_quant_storage=storage,
         )
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    model = (model_class or class_in(folder)).from_pretrained(
         folder,
         dtype=dtype,
         device_map="cpu",
@@ -112,7 +126,7 @@ def logits(model, row):
 
 
 def load_merged(folder):
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    model, report = class_in(folder).from_pretrained(
         folder,
         dtype=torch.float32,
         attn_implementation="eager",

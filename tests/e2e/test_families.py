@@ -8,7 +8,7 @@ import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
 from harness import Float32Job as Job
-from harness import edit_json, edit_tensors, only_error, peftrun
+from harness import edit_json, edit_tensors, finish, only_error, peftrun, start
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(16)
@@ -22,21 +22,37 @@ def test_the_table_is_the_one_that_the_program_has(job, tmp_path):
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
-def test_training_saving_and_merging_match(tmp_path, family):
+def test_logits_match_when_packed_and_when_decoded(tmp_path, family, record_property):
     model = families.make_model(tmp_path / "model", family)
-    if families.has_experts(family):
-        quantization = "none"  # bitsandbytes would leave the experts as they are.
-        start = families.make_expert_adapter(model, tmp_path / "start")
-    else:
-        quantization = "nf4"
-        start = stack.make_adapter(
-            stack.load_base(model), tmp_path / "start", use_dora=True, exclude_modules=".*vision.*"
-        )
-    expected = families.keep_gate_and_up_apart(stack.load_adapter(stack.load_base(model, quantization), start))
+    adapter = families.make_adapter(family, model, tmp_path / "adapter")
+    expected = stack.load_adapter(stack.load_base(model, "none"), adapter).eval()
+    # Under longrope a prefix's logits depend on the whole length, so that stays short.
+    ids = list(range(7, 300, 19 if family == "phi3" else 4))
+    (tmp_path / "ids.json").write_text(json.dumps([ids]))
+    result = finish(start(["probe_logits", model, adapter, tmp_path / "ids.json", tmp_path / "logits"]))
+    assert result.returncode == 0, result.stderr
+    ours = load_file(tmp_path / "logits")
+    with torch.no_grad():
+        theirs = stack.logits(expected, {"input_ids": ids})
+    errors = [(ours[name] - theirs).abs().max().item() for name in ("packed/0", "decoded/0")]
+    record_property("logits", max(errors))
+    assert theirs.std() > 0.1
+    assert max(errors) < 1e-4, errors
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_training_saving_and_merging_match(tmp_path, family, record_property):
+    model = families.make_model(tmp_path / "model", family)
+    quantization = (
+        "none" if families.has_experts(family) else "nf4"
+    )  # bitsandbytes would leave the experts as they are.
+    first = families.make_adapter(family, model, tmp_path / "start", quantization)
+    expected = families.keep_gate_and_up_apart(stack.load_adapter(stack.load_base(model, quantization), first))
     history = stack.train(expected, BATCHES, 3e-3)
 
-    settings = {"adapter.init_from": start, "model.quantization": quantization}
+    settings = {"adapter.init_from": first, "model.quantization": quantization}
     run = Job(tmp_path, model, ROWS, {**IN_ORDER, **settings}).train(ranks=2)
+    record_property("curve", max(abs(ours - theirs) for ours, theirs in zip(run.losses, history["loss"], strict=True)))
     assert run.losses == pytest.approx(history["loss"], abs=5e-4)
     assert run.column("grad_norm") == pytest.approx(history["grad_norm"], rel=1e-3)
     stack.assert_same_logits(
@@ -56,7 +72,7 @@ def test_reference_kernels_and_one_long_example_give_the_same_curve(tmp_path, fa
     assert fast.column("grad_norm") == pytest.approx(plain.column("grad_norm"), rel=1e-3)
 
 
-@pytest.mark.parametrize("family", ["gemma3_text", "gpt2", "mixtral"])
+@pytest.mark.parametrize("family", ["cohere2", "gemma3_text", "gemma4", "gpt2", "gpt_oss", "mixtral", "qwen3_5"])
 def test_ssf_on_every_layer_and_norm_merges(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)
     settings = {
@@ -82,10 +98,10 @@ def test_embeddings_and_whole_modules_train_and_merge(tmp_path, family, targets,
     model = families.make_model(tmp_path / "model", family)
     base = lambda: stack.load_base(model, "none")  # noqa: E731
     dora = family != "gemma2"
-    start = stack.make_adapter(base(), tmp_path / "start", use_dora=dora, target_modules=targets, modules_to_save=saved)
-    expected = stack.load_adapter(base(), start)
+    first = stack.make_adapter(base(), tmp_path / "start", use_dora=dora, target_modules=targets, modules_to_save=saved)
+    expected = stack.load_adapter(base(), first)
     history = stack.train(expected, BATCHES, 3e-3)
-    settings = {"adapter.init_from": start, "model.quantization": "none", "output.merged": True}
+    settings = {"adapter.init_from": first, "model.quantization": "none", "output.merged": True}
     run = Job(tmp_path, model, ROWS, {**IN_ORDER, **settings}).train()
     assert run.losses == pytest.approx(history["loss"], abs=5e-4)
     stack.assert_same_logits(stack.load_adapter(base(), run.folder), expected, ROWS[:3], 2e-3)
@@ -145,7 +161,7 @@ def test_other_spellings_of_configs_and_tensors(tmp_path, family):
     )
 
 
-@pytest.mark.parametrize("family", ["mixtral", "gpt_neox", "gemma3"])
+@pytest.mark.parametrize("family", ["mixtral", "gpt_neox", "gemma3", "qwen3_5"])
 def test_a_base_that_was_saved_through_auto_model_loads_and_merges_with_its_head(tmp_path, family):
     model = families.make_model(tmp_path / "model", family, tie_word_embeddings=True)
     base = stack.load_base(model, "none")

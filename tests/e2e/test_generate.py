@@ -62,11 +62,7 @@ def model(tiny_model, tmp_path):
 def test_greedy_tokens_are_pefts_in_every_family(tmp_path, family):
     # A random model with tied embeddings only repeats its last token.
     model = families.make_model(tmp_path / "model", family, tie_word_embeddings=family == "gemma3")
-    if families.has_experts(family):
-        adapter = families.make_expert_adapter(model, tmp_path / "adapter")
-    else:
-        base = stack.load_base(model, "none")
-        adapter = stack.make_adapter(base, tmp_path / "adapter", use_dora=True, exclude_modules=".*vision.*")
+    adapter = families.make_adapter(family, model, tmp_path / "adapter")
     expected = greedy(stack.load_adapter(stack.load_base(model, "none"), adapter), PROMPTS)
     assert len({token for ids in expected for token in ids}) > 2 * len(PROMPTS)
     ranks = 2 if family in {"gemma2", "qwen3_moe"} else 1

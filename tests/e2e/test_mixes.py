@@ -6,6 +6,7 @@ Mix i follows from i alone. PEFTRUN_TEST_MIXES sets how many are run, or which: 
 import functools
 import os
 import random
+import re
 
 import families
 import pytest
@@ -17,6 +18,8 @@ from safetensors import safe_open
 TOLERANCE = 1e-4
 MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
 TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
+FROZEN = {"wpe", "conv1d", "embed_tokens_per_layer", "embed_out"}
+EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +32,11 @@ def module_names(model):
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
-            *parents, name, role = key.split(".")
-            if (
-                role != "weight"
-                or name in ("wpe", "embed_out")
-                or {"vision_tower", "multi_modal_projector"} & {*parents}
-            ):
+            *_, name, role = key.split(".")
+            dimensions = len(tensors.get_slice(key).get_shape())
+            if role != "weight" or name in FROZEN or re.fullmatch(families.TOWERS, key):
                 continue
-            is_vector = len(tensors.get_slice(key).get_shape()) == 1
-            (norms if is_vector else linears if any(map(str.isdigit, parents)) else embeddings).add(name)
+            (norms if dimensions == 1 else embeddings if name in EMBEDDINGS else linears).add(name)
     return sorted(linears), sorted(norms), sorted(embeddings)
 
 
@@ -45,20 +44,25 @@ def some(draw, names, share):
     return [name for name in names if draw.random() < share]
 
 
-def draw_adapter(draw, model):
+def draw_adapter(draw, family, model):
     linears, norms, embeddings = module_names(model)
+    if family in families.EXPERT_PARAMETERS:
+        linears = [name for name in linears if name not in ("gate", "router")]
+    has_embedding_norm = family == "muse_glimmer"  # Which can be trained only as a whole.
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
     saved = some(draw, norms, 0.35) + some(draw, [name for name in linears if name != spared], 0.1)
     saved_embeddings = some(draw, embeddings, 0.2)
     settings = {"adapter.type": kind, "adapter.modules_to_save": saved + saved_embeddings}
-    adapted_embeddings = [] if kind == "ssf" or saved_embeddings else some(draw, embeddings, 0.4)
+    adapted_embeddings = [] if kind == "ssf" or saved_embeddings else some(draw, embeddings[has_embedding_norm:], 0.4)
     if adapted_embeddings or draw.random() < 0.5:
         others = [name for name in linears + (norms if kind == "ssf" else []) if name not in saved]
         settings["adapter.targets"] = sorted({spared, *some(draw, others, 0.6), *adapted_embeddings})
     if kind != "ssf":
         settings |= {"adapter.rank": draw.choice([1, 3, 8]), "adapter.dropout": draw.choice([0, 0.2])}
-    if not adapted_embeddings and draw.random() < 0.2:
+    if family in families.EXPERT_PARAMETERS:
+        settings["adapter.target_parameters"] = some(draw, families.EXPERT_PARAMETERS[family], 0.6)
+    if not adapted_embeddings and not has_embedding_norm and draw.random() < 0.2:
         settings["tokenizer.add_tokens"] = ["ae", "bc"]
     return settings
 
@@ -87,10 +91,10 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
         settings["train.router_aux_loss"] = draw.choice([0, 0.5])
     job = Float32Job(tmp_path, model, rows, settings)
 
-    adapter = draw_adapter(draw, model)
+    adapter = draw_adapter(draw, family, model)
     start = draw.choice(["new", "new", "model.base_adapters", "adapter.init_from"])
     if start != "new":
-        earlier = job.train(draw_adapter(draw, model)).folder
+        earlier = job.train(draw_adapter(draw, family, model)).folder
         adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
     ranks, layout = draw_layout(draw)
     print(family, settings, adapter, ranks, layout, sep="\n")

@@ -89,6 +89,14 @@ Backend faulty_backend() {
   faulty.add<ActivateBackward>([&cpu](const ActivateBackward& call) {
     if (reinterpret_cast<uintptr_t>(call.x_grad) % 16 == 0) cpu.run(call);
   });
+  faulty.add<ClampedSwiglu>([&cpu](ClampedSwiglu call) {
+    call.clamp.limit *= 2;
+    cpu.run(call);
+  });
+  faulty.add<ClampedSwigluBackward>([&cpu](ClampedSwigluBackward call) {
+    call.clamp.alpha = 1;
+    cpu.run(call);
+  });
   faulty.add<Dropout>([&cpu](const Dropout& call) {
     cpu.run(call);
     if (call.rows > 0) const_cast<uint64_t*>(call.row_keys)[0] = 0;
@@ -131,6 +139,8 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},
+      {"clamped_swiglu", "y: element"},
+      {"clamped_swiglu_backward", "x_grad: element"},
       {"dropout", "row_keys: changed"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},

@@ -90,6 +90,9 @@ std::optional<Verdict> experts_verdict(const StoredAdapter& adapter) {
                    "with transformers 5 it needs the saved routers renamed; write a copy with --repair DIR"};
   const bool is_converted =
       !adapter.has_fused_experts && std::ranges::any_of(adapter.spec.targets(), is_expert_path);
+  if (is_converted && adapter.wants_fused_experts)
+    return Verdict{false,
+                   "it reads this family's experts only fused; write a copy with --repair DIR --base MODEL"};
   if (adapter.has_swapped_experts || (is_converted && (adapter.spec.rslora || adapter.spec.dropout > 0)))
     return Verdict{
         false,
@@ -116,8 +119,14 @@ int64_t largest_rank(const StoredAdapter& adapter) {
 
 Verdict vllm_verdict(const StoredAdapter& adapter) {
   if (const auto verdict = common_verdict(adapter)) return *verdict;
-  if (adapter.has_fused_experts)
-    return {false, "by default it reads experts one by one; write a copy with --repair DIR --base MODEL"};
+  if (adapter.has_other_class_names)
+    return {false,
+            "it would load it with no effect, since its names are those of the model's other class; write a "
+            "copy with --repair DIR --base MODEL"};
+  if (adapter.has_fused_experts && !adapter.wants_fused_experts)
+    return {false,
+            "by default it reads most families' experts one by one; --base tells, and then --repair DIR "
+            "writes a copy"};
   std::vector<std::string> lacks;
   if (adapter.spec.type == AdapterType::kDora) lacks.emplace_back("DoRA");
   if (any_has(adapter, {Role::kSaved})) lacks.emplace_back("modules_to_save");

@@ -85,7 +85,9 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
     if (fs::exists(adapter.folder / name)) companions[name] = read_small_file(adapter.folder / name);
   }
   for (const auto& [name, content] : companions) StagedFile(copy.temporary_path() / name, content).commit();
-  StoredAdapter::read(copy.temporary_path()).require_sound();
+  StoredAdapter written = StoredAdapter::read(copy.temporary_path());
+  if (model != nullptr) written.check_fit(*model);
+  written.require_sound();
   copy.commit();
 }
 

@@ -126,7 +126,25 @@ Role first_role(const StoredAdapter& adapter) {
   return adapter.config->type == AdapterType::kSsf ? Role::kScale : Role::kA;
 }
 
-// Without the model, a layer is known to exist if some block has its like and a later block has any.
+// Whether some families leave this layer out of some blocks, as the adapter seems to.
+bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int64_t layer,
+                   const std::string& after) {
+  const auto has = [&](int64_t block, const std::string& name) {
+    return adapter.spec.changes.contains(fmt::format("{}{}{}", before, block, name));
+  };
+  // A hybrid has attention in every fourth block, and a gated delta net in the others.
+  constexpr int64_t kPeriod = 4;
+  if (after.starts_with(".linear_attn.")) return true;
+  bool is_hybrid = after.starts_with(".self_attn.") && has(kPeriod - 1, after);
+  for (int64_t block = 0; block <= kPeriod; ++block)
+    is_hybrid = is_hybrid && (block == kPeriod - 1 || !has(block, after));
+  // Gemma 4 shares keys and values.
+  const bool is_shared =
+      (after.ends_with(".k_proj") || after.ends_with(".v_proj")) && has(layer, ".self_attn.q_proj");
+  return is_hybrid || is_shared;
+}
+
+// Without the model, a layer is taken to exist if some block has its like and a later block has any.
 void check_for_gaps(StoredAdapter& adapter) {
   constexpr int64_t kMostLayers = 4096;
   const bool has_experts = std::ranges::any_of(
@@ -142,13 +160,16 @@ void check_for_gaps(StoredAdapter& adapter) {
     count = std::clamp(*layer + 1, count, kMostLayers);
     around_number.emplace(path.substr(0, at + 1), path.substr(path.find('.', at + 1)));
   }
+  const size_t known = adapter.problems.size();
   for (const auto& [before, after] : around_number) {
     for (int64_t layer = 0; layer < layers[before]; ++layer) {
       const std::string path = fmt::format("{}{}{}", before, layer, after);
-      if (adapter.config->is_target(path) && !adapter.config->is_saved(path))
+      if (adapter.config->is_target(path) && !adapter.config->is_saved(path) &&
+          !may_be_absent(adapter, before, layer, after))
         adapter.report_missing(path, first_role(adapter));
     }
   }
+  for (size_t i = known; i < adapter.problems.size(); ++i) adapter.problems[i].is_guess = true;
 }
 
 // Where an embedding of this name lies, in the first family that has one.

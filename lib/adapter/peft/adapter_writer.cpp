@@ -4,10 +4,12 @@
 
 #include "adapter/kinds.hpp"
 #include "adapter/peft/expert_layouts.hpp"
+#include "adapter/peft/fused_adapters.hpp"
 #include "adapter/peft/plain_alpha.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "core/strings.hpp"
 #include "formats/safetensors.hpp"
+#include "model/weights/expert_paths.hpp"
 
 namespace peftrun {
 namespace {
@@ -17,18 +19,36 @@ Json number(double value) {
                                                               : Json(value);
 }
 
+// A path as the config gives it. Without the decoder's prefix, it fits both of a checkpoint's classes.
+std::string config_name(const std::string& path, const BaseName& base) {
+  if (base.spec == nullptr || !base.spec->family->has_text_class) return path;
+  const std::string_view prefix = base.spec->family->names.prefix;
+  return path.starts_with(prefix) ? path.substr(prefix.size()) : path;
+}
+
+bool writes_experts_fused(const AdapterSpec& adapter, const BaseName& base) {
+  if (base.spec == nullptr || adapter.type == AdapterType::kSsf) return false;
+  AdapterSpec fused = adapter;
+  fused.fuses_experts =
+      adapter.fuses_experts || base.spec->family->expert_targets == ExpertTargets::kByParameter;
+  return fused.fuses_experts && !obstacle_to_fusing(fused);
+}
+
 // Each key is one whole path, so the order in which a reader tries them cannot matter.
-void add_patterns(Json& config, const AdapterSpec& adapter) {
+void add_patterns(Json& config, const AdapterSpec& adapter, const BaseName& base) {
   for (const auto& [path, change] : adapter.changes) {
     if (!change.has(Role::kA)) continue;
-    if (change.at(Role::kA).rows() != adapter.rank) config["rank_pattern"][path] = change.at(Role::kA).rows();
-    if (change.alpha != adapter.alpha) config["alpha_pattern"][path] = number(change.alpha);
+    if (change.at(Role::kA).rows() != adapter.rank)
+      config["rank_pattern"][config_name(path, base)] = change.at(Role::kA).rows();
+    if (change.alpha != adapter.alpha)
+      config["alpha_pattern"][config_name(path, base)] = number(change.alpha);
   }
 }
 
-void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& modules) {
+void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& modules,
+                       const BaseName& base) {
   for (const std::string& name : short_names(adapter.saved_modules(), modules))
-    config["modules_to_save"].push_back(peft_spelling(name));
+    config["modules_to_save"].push_back(config_name(peft_spelling(name), base));
   for (const auto& [path, change] : adapter.changes) {
     if (change.has(Role::kBias) && !change.has(Role::kSaved)) config["bias"] = "all";
     if (change.has(Role::kBBias)) config["lora_bias"] = true;
@@ -43,13 +63,28 @@ void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& 
   }
 }
 
-std::string config_text(const AdapterSpec& adapter, const BaseName& base) {
+// With fused experts, those and the routers are not among them.
+std::vector<std::string> target_names(const AdapterSpec& adapter, Modules modules, const BaseName& base,
+                                      bool is_fused) {
+  std::vector<std::string> paths = adapter.targets();
+  if (is_fused)
+    std::erase_if(paths, [](const std::string& path) { return fused_parameter(path).has_value(); });
+  const bool is_out_of_reach =
+      base.spec != nullptr && base.spec->family->expert_targets == ExpertTargets::kByParameter;
+  if (is_fused && is_out_of_reach)
+    std::erase_if(modules, [](const Module& module) { return module.is_expert_or_router(); });
+  std::vector<std::string> names = short_names(paths, modules);
+  for (std::string& name : names) name = config_name(name, base);
+  return names;
+}
+
+Json describe(const AdapterSpec& adapter, const BaseName& base, bool is_fused) {
   const Modules modules = base.spec == nullptr ? Modules() : all_modules(*base.spec);
   Json config{{"peft_type", kind_of(adapter.type).peft_type},
               {"task_type", "CAUSAL_LM"},
               {"base_model_name_or_path", base.path_or_id.empty() ? Json() : Json(base.path_or_id)},
               {"revision", base.revision.empty() || base.revision == "main" ? Json() : Json(base.revision)},
-              {"target_modules", short_names(adapter.targets(), modules)},
+              {"target_modules", target_names(adapter, modules, base, is_fused)},
               {"bias", "none"},
               {"inference_mode", true}};
   if (std::ranges::any_of(adapter.changes, [](const auto& entry) { return entry.second.has(Role::kA); })) {
@@ -59,16 +94,16 @@ std::string config_text(const AdapterSpec& adapter, const BaseName& base) {
                    {"use_rslora", false},
                    {"use_dora", adapter.type == AdapterType::kDora},
                    {"fan_in_fan_out", base.spec != nullptr && base.spec->family->transposed}});
-    add_patterns(config, adapter);
+    add_patterns(config, adapter, base);
   }
-  add_trained_parts(config, adapter, modules);
+  add_trained_parts(config, adapter, modules, base);
   if (base.spec != nullptr &&
       !base.spec->family->names.other_parts.empty()) {  // Their layers have the decoder's names.
     const auto& parts = base.spec->family->names.other_parts;
     config["exclude_modules"] =
         fmt::format(".*({}).*", join(std::vector<std::string>(parts.begin(), parts.end()), "|"));
   }
-  return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return config;
 }
 
 }  // namespace
@@ -77,8 +112,16 @@ std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec&
                                       const BaseName& base, Alphas alphas) {
   std::map<std::string, Tensor> tensors;
   AdapterSpec stored =
-      fusable(without_rslora(base.spec == nullptr ? adapter : transpose_whole_weights(adapter, *base.spec)));
+      without_rslora(base.spec == nullptr ? adapter : transpose_whole_weights(adapter, *base.spec));
+  const bool is_fused = writes_experts_fused(stored, base);
+  stored = fusable(is_fused ? with_gate_and_up_joined(std::move(stored), *base.spec) : std::move(stored));
   if (alphas == Alphas::kFoldIntoB) stored = with_one_alpha(std::move(stored));
+  Json config = describe(stored, base, is_fused);
+  if (const auto parameters = is_fused ? stack_experts(stored, *base.spec) : std::vector<std::string>();
+      !parameters.empty()) {
+    config["target_parameters"] = parameters;
+    config["peft_version"] = "0.19.0";  // The first that orders fused pairs so.
+  }
   for (const auto& [path, change] : stored.changes) {
     for (const auto& [role, tensor] : change.tensors) {
       if (role == Role::kRows && path == kHeadPath && adapter.tied_embeddings)
@@ -95,7 +138,8 @@ std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec&
   files.push_back(stage_safetensors(folder / kAdapterWeightsFile, tensors));
   ensure(open_safetensors(files.back().temporary_path()).size() == tensors.size(),
          "a saved adapter opens again");
-  files.emplace_back(folder / kAdapterConfigFile, config_text(stored, base));
+  files.emplace_back(folder / kAdapterConfigFile,
+                     config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   return files;
 }
 

@@ -68,7 +68,10 @@ void split_pair(StoredAdapter& adapter, const std::string& block, const FusedPai
 
 void split_block(StoredAdapter& adapter, const std::string& block) {
   std::vector<FusedPair> pairs;
-  const bool has_down = adapter.config->is_target(block + ".0.down_proj");
+  const std::vector<std::string>& parameters = adapter.config->target_parameters;
+  const std::string down = block + ".0.down_proj";
+  const bool has_down =
+      parameters.empty() ? adapter.config->is_target(down) : names_parameter_of(parameters, down);
   for (const std::string& path : {block + std::string(kInner), block}) {
     const auto found = adapter.spec.changes.find(path);
     if (found == adapter.spec.changes.end()) continue;
@@ -118,14 +121,10 @@ void respell_experts(StoredAdapter& adapter, const Modules& modules) {
   for (const Module& module : modules) {
     if (is_fused_by_peft(module.path)) spellings[common_spelling(module.path)] = module.path;
   }
-  for (const auto& [place, name] : std::map(adapter.names)) {
-    const auto found = spellings.find(common_spelling(place.first));
-    if (found == spellings.end() || adapter.names.contains({found->second, place.second})) continue;
-    adapter.names.erase(place);
-    adapter.names[{found->second, place.second}] = name;
-    if (auto change = adapter.spec.changes.extract(place.first))
-      adapter.spec.changes[found->second] = std::move(change.mapped());
-  }
+  adapter.rename([&](const std::string& path) {
+    const auto found = spellings.find(common_spelling(path));
+    return found == spellings.end() ? path : found->second;
+  });
 }
 
 AdapterSpec fusable(AdapterSpec adapter) {
@@ -154,12 +153,14 @@ std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {
   std::map<std::string, int64_t> counts;
   for (const auto& [path, change] : adapter.changes) {
     if (is_expert_path(path) && change.has(Role::kSaved)) return "experts that are trained in full";
+    if (is_expert_path(path) && change.has(Role::kBias)) return "experts' trained biases";
     if (!is_fused_by_peft(path) || !change.has(Role::kA)) continue;
     if (change.has(Role::kMagnitude)) return "DoRA on experts or routers";
+    if (change.has(Role::kBBias)) return "lora_bias on experts or routers";
     const std::string common = common_spelling(path);
     ++counts[common.substr(common.rfind('.') + 1)];
   }
-  if (counts["gate_proj"] != counts["up_proj"])
+  if (!adapter.fuses_experts && counts["gate_proj"] != counts["up_proj"])
     return "an expert's gate without its up projection, or the reverse";
   return std::nullopt;
 }
@@ -175,7 +176,9 @@ std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const
     if (!frozen.terms(module).empty()) tensors.try_emplace(Role::kA);
     if (combined == AdapterType::kDora && tensors.contains(Role::kA)) tensors.try_emplace(Role::kMagnitude);
   }
-  if (std::ranges::any_of(short_names(whole.targets(), modules), is_expert_path)) return kSomeExperts;
+  whole.fuses_experts = whole.fuses_experts || model.family->expert_targets == ExpertTargets::kByParameter;
+  if (!whole.fuses_experts && std::ranges::any_of(short_names(whole.targets(), modules), is_expert_path))
+    return kSomeExperts;
   return obstacle_to_fusing(whole);
 }
 

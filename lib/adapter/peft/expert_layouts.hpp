@@ -5,7 +5,7 @@
 
 namespace peftrun {
 
-// Adapters on experts come in three layouts: a pair for each expert's layer, which peftrun uses and writes,
+// Adapters on experts come in three layouts: a pair for each expert's layer, which peftrun uses,
 // and two orders of PEFT's fused pairs. docs/adapters.md has them.
 
 // Replaces fused pairs by one for each expert's layer, under the paths of common_spelling().

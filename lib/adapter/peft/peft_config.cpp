@@ -128,12 +128,6 @@ PeftConfig::Pattern read_pattern(const fs::path& file, const JsonFields& config,
   return pattern;
 }
 
-bool names_parameter_of(const std::vector<std::string>& parameters, const std::string& path) {
-  const std::optional<std::string> fused = parameters.empty() ? std::nullopt : fused_parameter(path);
-  return fused &&
-         std::ranges::any_of(parameters, [&](const std::string& name) { return ends_path(*fused, name); });
-}
-
 // PEFT has recorded its version since 0.18.
 bool is_before_0_19(const JsonFields& config) {
   int major = 0;

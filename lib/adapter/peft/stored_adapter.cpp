@@ -115,13 +115,14 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
 
 }  // namespace
 
-StoredAdapter StoredAdapter::read(const fs::path& folder) {
+StoredAdapter StoredAdapter::read(const fs::path& folder, bool may_swap_experts) {
   StoredAdapter adapter{.folder = folder};
   if (const std::optional<std::string> message = describe_other_format(folder)) {
     adapter.problems.push_back({Severity::kError, *message});
     return adapter;
   }
   read_config(adapter);
+  if (adapter.config && !may_swap_experts) adapter.config->swaps_expert_sides = false;
   open_tensors(adapter);
   for (const auto& [name, tensor] : adapter.tensors) place_tensor(adapter, tensor);
   split_fused_experts(adapter);
@@ -130,6 +131,16 @@ StoredAdapter StoredAdapter::read(const fs::path& folder) {
 }
 
 bool StoredAdapter::is_sound() const { return std::ranges::none_of(problems, &Problem::is_error); }
+
+void StoredAdapter::rename(const std::function<std::string(const std::string&)>& new_path) {
+  for (const auto& [place, name] : std::map(names)) {
+    const std::string path = new_path(place.first);
+    if (names.contains({path, place.second})) continue;
+    names.erase(place);
+    names[{path, place.second}] = name;
+    if (auto change = spec.changes.extract(place.first)) spec.changes[path] = std::move(change.mapped());
+  }
+}
 
 void StoredAdapter::require_sound() const {
   const auto errors = std::ranges::count_if(problems, &Problem::is_error);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,8 +18,9 @@ struct Problem {
   };
 
   Severity severity;
-  std::string message;  // The file, the fault, its likely cause and the remedy.
-  std::string tensor;   // Its name in the file, if the problem has one.
+  std::string message;    // The file, the fault, its likely cause and the remedy.
+  std::string tensor;     // Its name in the file, if the problem has one.
+  bool is_guess = false;  // Made without the model. check_fit() knows better.
 
   bool is_error() const { return severity != Severity::kWarning; }
 };
@@ -35,10 +37,13 @@ struct StoredAdapter {
   bool has_foreign_names = false;
   bool has_fused_experts = false;
   bool has_swapped_experts = false;  // Fused, in the order of PEFT before 0.19.
+  // These two are known after check_fit().
+  bool wants_fused_experts = false;    // PEFT reads no other layout in this family.
+  bool has_other_class_names = false;  // See Family::has_text_class.
   std::vector<Problem> problems;
 
   // Reads every tensor once. It throws for no fault of the files: those become problems.
-  static StoredAdapter read(const fs::path& folder);
+  static StoredAdapter read(const fs::path& folder, bool may_swap_experts = true);
 
   // Adds the problems that it has with this model, which needs no weights.
   void check_fit(const ModelSpec& model);
@@ -47,6 +52,8 @@ struct StoredAdapter {
   void require_sound() const;
 
   bool is_sound() const;
+  // Moves tensors to their modules' new paths, unless their place there is taken.
+  void rename(const std::function<std::string(const std::string& path)>& new_path);
   void report(Problem::Severity severity, const std::string& tensor, const std::string& fault);
   // `path` has no such tensor, though it should. Nothing is added if one was there and was already found
   // faulty.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "adapter/peft/adapter_checks.hpp"
 #include "adapter/peft/expert_layouts.hpp"
+#include "adapter/peft/fused_adapters.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "model/weights/expert_paths.hpp"
 #include "model/weights/stored_names.hpp"
@@ -15,7 +17,7 @@ namespace {
 using Severity = Problem::Severity;
 
 bool can_take(const Module& module, Role role) {
-  if (module.kind == Module::Kind::kPositions) return false;
+  if (!module.is_adaptable()) return false;
   if (role == Role::kBase || role == Role::kSaved) return true;
   if (role == Role::kBias) return module.has_bias;
   if (role == Role::kRows) return module.spans_vocabulary();
@@ -41,6 +43,11 @@ void check_tensors(StoredAdapter& adapter, const ModelSpec& model) {
               model.family->model_type, model.layers));
       continue;
     }
+    if (model.norms_embedding && module->second.kind == Module::Kind::kEmbedding &&
+        (role == Role::kA || role == Role::kRows))
+      adapter.report(Severity::kError, name,
+                     "acts in PEFT after this model's embedding norm, where no merge can follow it; train "
+                     "the embedding through modules_to_save");
     const auto change = adapter.spec.changes.find(path);
     const bool is_known = change != adapter.spec.changes.end();
     const bool has_rank = is_known && change->second.has(Role::kA);
@@ -82,6 +89,21 @@ void drop_other_parts(StoredAdapter& adapter, const ModelSpec& model) {
   }
 }
 
+// An adapter from the text model's class has other paths than one from the multimodal class.
+void respell_decoder(StoredAdapter& adapter, const ModelSpec& model, const Modules& modules) {
+  if (!model.family->has_text_class) return;
+  const std::vector<std::string> paths = paths_of(modules);
+  const std::set known(paths.begin(), paths.end());
+  const auto is_respelled = [&](const std::string& path) {
+    return !known.contains(path) && known.contains(other_decoder_path(path));
+  };
+  adapter.has_other_class_names =
+      std::ranges::any_of(adapter.names, [&](const auto& entry) { return is_respelled(entry.first.first); });
+  adapter.rename(
+      [&](const std::string& path) { return is_respelled(path) ? other_decoder_path(path) : path; });
+  if (adapter.config) adapter.config->is_target = in_either_decoder(adapter.config->is_target, model);
+}
+
 // The embedding and lm_head each need a row for every token that either has.
 void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t vocabulary) {
   const auto has_new_rows = [&](const std::string& path) {
@@ -121,7 +143,15 @@ void follow(LazyChange& change, const LazyChange& other, int64_t old_vocabulary)
 }  // namespace
 
 void StoredAdapter::check_fit(const ModelSpec& model) {
+  // Old PEFT took fused experts for [expert, in, out], which these are.
+  if (has_swapped_experts && model.family->transposed_experts)
+    *this = read(folder, /*may_swap_experts=*/false);
+  std::erase_if(problems, [](const Problem& problem) { return problem.is_guess; });
   const Modules modules = all_modules(model);
+  const bool needs_parameters = model.family->expert_targets == ExpertTargets::kByParameter;
+  wants_fused_experts = needs_parameters;
+  if (model.family->transposed_experts) join_stored_gate_and_up(*this);
+  respell_decoder(*this, model, modules);
   respell_experts(*this, modules);
   drop_other_parts(*this, model);
   ModelSpec resized = model;
@@ -140,6 +170,9 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
     const bool is_skipped = module.part == Module::Part::kExpert
                                 ? skips_experts
                                 : module.part == Module::Part::kRouter && skips_routers;
+    const bool is_out_of_reach = needs_parameters && module.is_expert_or_router() &&
+                                 !names_parameter_of(config->target_parameters, module.path);
+    if (!module.is_adaptable()) continue;
     const bool is_listed = std::ranges::any_of(
         config->modules_to_save, [&](const std::string& name) { return covers_path(module.path, name); });
     const bool has_rows = std::ranges::any_of(
@@ -147,7 +180,7 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
     if (has_rows && !model.tied_head) report_missing(module.path, Role::kRows);
     if (is_listed) {
       report_missing(module.path, Role::kSaved);
-    } else if (!is_skipped && config->is_target(module.path) && can_take(module, first) &&
+    } else if (!is_skipped && !is_out_of_reach && config->is_target(module.path) && can_take(module, first) &&
                !config->is_saved(module.path)) {
       report_missing(module.path, first);
     }
@@ -157,6 +190,10 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
 AdapterSpec bind_to_model(const StoredAdapter& adapter, const FrozenModel& model) {
   const ModelSpec& current = model.sources().spec;
   AdapterSpec spec = transpose_whole_weights(adapter.spec, current);
+  if (adapter.has_fused_experts && current.family->expert_targets != ExpertTargets::kByName) {
+    spec.fuses_experts = true;
+    share_gate_and_up(spec);
+  }
   for (const Module& module : all_modules(current)) {
     const auto found = spec.changes.find(module.path);
     if (found == spec.changes.end() || !found->second.has(Role::kBase)) continue;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "adapter/lora.hpp"
+#include "adapter/peft/fused_adapters.hpp"
 #include "adapter/setup/targets.hpp"
 #include "config/sections/adapter.hpp"
 #include "core/console/log.hpp"
@@ -27,14 +28,31 @@ Modules saved_modules(const AdapterRequest& request, const ModelSpec& model) {
   return match_saved(names, model, place);
 }
 
+// PEFT adds an update, or puts in new rows, after that norm, where no merge could.
+void refuse_under_embedding_norm(const ModelSpec& model, const std::string& place) {
+  if (!model.norms_embedding) return;
+  throw InputError(
+      "{}: a {} model norms its embedding, which PEFT can therefore change only as a whole; put embed_tokens "
+      "in adapter.modules_to_save",
+      place, model.family->model_type);
+}
+
 Modules target_modules(const AdapterRequest& request, const AdapterKind& kind, const ModelSpec& model) {
   Modules candidates = all_modules(model);
   std::erase_if(candidates, [&](const Module& module) {
-    return module.kind == Module::Kind::kPositions ||
+    return !module.is_adaptable() ||
            (kind.has_rank ? module.kind == Module::Kind::kNorm : module.spans_vocabulary());
   });
   const std::string place = describe_key(request.origins, "adapter.targets");
-  Modules targets = match_targets(request.adapter.targets, candidates, place);
+  Modules targets = match_targets(request.adapter.targets, std::move(candidates), model, place);
+  const std::vector<std::string> named_paths = paths_of(targets);
+  const std::set named(named_paths.begin(), named_paths.end());
+  for (const Module& module : match_parameters(request.adapter.target_parameters, model,
+                                               describe_key(request.origins, "adapter.target_parameters"))) {
+    if (!named.contains(module.path)) targets.push_back(module);
+  }
+  if (targets.empty()) throw InputError("{}: it names no layer; list some, or use all-linear", place);
+  if (named.contains(Module::embedding(model).path)) refuse_under_embedding_norm(model, place);
   const std::vector<std::string> saved_paths = paths_of(saved_modules(request, model));
   const std::set saved(saved_paths.begin(), saved_paths.end());
   const auto is_saved = [&](const Module& module) { return saved.contains(module.path); };
@@ -105,13 +123,15 @@ AdapterSpec plan_new_adapter(const AdapterRequest& request, const FrozenModel& m
                       .rslora = settings.rslora,
                       .dropout = settings.dropout,
                       .tied_embeddings = spec.tied_head,
-                      .is_new = true};
+                      .is_new = true,
+                      .fuses_experts = !settings.target_parameters.empty()};
   for (const Module& module : target_modules(request, kind, spec)) {
     LazyChange& change = adapter.changes[module.path] =
         kind.start(module, settings, derive_key(derive_key(request.seed, "start"), module.path));
     if (module.spans_vocabulary() && change.has(Role::kMagnitude))
       change.tensors[Role::kMagnitude] = output_norms(module, model.weight(module));
   }
+  if (adapter.fuses_experts) share_gate_and_up(adapter);
   for (const Module& module : saved_modules(request, spec)) {
     adapter.changes[module.path].tensors[Role::kSaved] = model.weight(module);
     if (module.has_bias)
@@ -148,6 +168,9 @@ void check_init_from(const AdapterRequest& request, const AdapterSpec& stored, c
   }
   if (is_set("adapter.targets"))
     check_paths("adapter.targets", target_modules(request, kind, model), stored.targets());
+  for (const Module& module : match_parameters(asked.target_parameters, model,
+                                               describe_key(request.origins, "adapter.target_parameters")))
+    check("adapter.target_parameters", stored.changes.contains(module.path), "no update of " + module.path);
   ModelSpec as_stored = model;  // PEFT can save one of two tied embeddings alone.
   as_stored.tied_head = model.tied_head && stored.changes.contains(Module::embedding(model).path) &&
                         stored.changes.contains(kHeadPath);
@@ -166,6 +189,8 @@ void add_token_rows(AdapterSpec& adapter, const std::vector<int64_t>& new_ids, c
           "adapter.modules_to_save instead",
           describe_key(origins, "tokenizer.add_tokens"), module.path);
     }
+    if (module.kind == Module::Kind::kEmbedding && !change.has(Role::kSaved))
+      refuse_under_embedding_norm(spec, describe_key(origins, "tokenizer.add_tokens"));
     const LazyTensor values =
         change.has(Role::kSaved) ? change.at(Role::kSaved).resized(spec.vocabulary) : model.weight(module);
     const Tensor rows = mean_row(values, new_ids.front()).expand({std::ssize(new_ids), -1});

@@ -52,28 +52,91 @@ PathTest path_test(const Targets& targets, const std::string& place) {
   };
 }
 
-Modules match_targets(const Targets& targets, const Modules& candidates, const std::string& place) {
-  const PathTest matches = path_test(targets, place);
+Modules match_targets(const Targets& targets, Modules candidates, const ModelSpec& model,
+                      const std::string& place) {
+  const ExpertTargets experts = model.family->expert_targets;
+  const bool needs_parameters = experts == ExpertTargets::kByParameter && model.experts > 0;
+  if (needs_parameters)
+    std::erase_if(candidates, [](const Module& module) { return module.is_expert_or_router(); });
+  const std::string advice =
+      needs_parameters ? ". As in PEFT, this family's routed experts are named in adapter.target_parameters"
+                       : "";
+  const PathTest matches = in_either_decoder(path_test(targets, place), model);
   if (targets.kind == Targets::Kind::kRegex) {
     check_matches(
         matches, targets.regex, candidates, place,
-        ". A single string is a regex over the whole path; write names as a list, such as [q_proj, v_proj]");
+        ". A single string is a regex over the whole path; write names as a list, such as [q_proj, v_proj]" +
+            advice);
   }
   for (const std::string& name : targets.names) {
-    check_matches([&](const std::string& path) { return ends_path(path, name); }, name, candidates, place);
+    check_matches(in_either_decoder([&](const std::string& path) { return ends_path(path, name); }, model),
+                  name, candidates, place, advice);
   }
-  Modules modules = filtered(candidates, matches);
+  Modules modules = filtered(std::move(candidates), matches);
   if (targets.kind == Targets::Kind::kAllLinear) {
-    std::erase_if(modules, [](const Module& module) { return !module.is_projection(); });
+    std::erase_if(modules, [&](const Module& module) {
+      return module.kind != Module::Kind::kLinear ||
+             (module.part == Module::Part::kRouter && experts == ExpertTargets::kByName);
+    });
   }
-  if (modules.empty()) throw InputError("{}: it names no layer; list some, or use all-linear", place);
   return modules;
+}
+
+bool names_parameter_of(const std::vector<std::string>& parameters, const std::string& path) {
+  const std::optional<std::string> fused = parameters.empty() ? std::nullopt : fused_parameter(path);
+  return fused && std::ranges::any_of(parameters, [&](const std::string& name) {
+           return ends_path(*fused, name) || other_decoder_path(*fused) == name;
+         });
+}
+
+Modules match_parameters(const std::vector<std::string>& parameters, const ModelSpec& model,
+                         const std::string& place) {
+  if (parameters.empty()) return {};
+  const Modules modules =
+      filtered(all_modules(model), [](const std::string& path) { return fused_parameter(path).has_value(); });
+  if (modules.empty())
+    throw InputError("{}: this {} model has no experts; remove the setting", place, model.family->model_type);
+  for (const std::string& name : parameters) {
+    if (std::ranges::any_of(modules,
+                            [&](const Module& module) { return names_parameter_of({name}, module.path); }))
+      continue;
+    std::set<std::string> examples;
+    for (const Module& module : modules) {
+      if (module.layer == modules.front().layer) examples.insert(*fused_parameter(module.path));
+    }
+    throw InputError("{}: '{}' matches no fused weight; give an ending of one, such as {}", place, name,
+                     join(std::vector(examples.begin(), examples.end())));
+  }
+  return filtered(modules, [&](const std::string& path) { return names_parameter_of(parameters, path); });
+}
+
+std::string other_decoder_path(const std::string& path) {
+  constexpr std::string_view kAlone = "model.";
+  constexpr std::string_view kBesideTowers = "model.language_model.";
+  if (path.starts_with(kBesideTowers)) return std::string(kAlone) + path.substr(kBesideTowers.size());
+  return path.starts_with(kAlone) ? std::string(kBesideTowers) + path.substr(kAlone.size()) : path;
+}
+
+PathTest in_either_decoder(PathTest test, const ModelSpec& model) {
+  if (!model.family->has_text_class) return test;
+  return [test = std::move(test)](const std::string& path) {
+    return test(path) || test(other_decoder_path(path));
+  };
 }
 
 Modules match_saved(const std::vector<std::string>& names, const ModelSpec& model, const std::string& place) {
   Modules modules = all_modules(model);
-  std::erase_if(modules, [](const Module& module) { return module.kind == Module::Kind::kPositions; });
+  Modules frozen = modules;
+  std::erase_if(frozen, [](const Module& module) { return module.is_adaptable(); });
+  std::erase_if(modules, [](const Module& module) { return !module.is_adaptable(); });
   for (const std::string& name : names) {
+    if (const Modules held =
+            filtered(frozen, [&](const std::string& path) { return covers_path(path, name); });
+        !held.empty())
+      throw InputError(
+          "{}: '{}' takes in {}, which cannot be trained; name only linear layers, norms, the embedding or "
+          "lm_head",
+          place, name, held.front().path);
     check_matches([&](const std::string& path) { return covers_path(path, name); }, name, modules, place);
   }
   return filtered(modules, [&](const std::string& path) {

@@ -24,7 +24,21 @@ PathTest path_test(const Targets& targets, const std::string& place);
 
 // The modules among `candidates` that `targets` names. A name that matches none is an error that lists the
 // real ones.
-Modules match_targets(const Targets& targets, const Modules& candidates, const std::string& place);
+Modules match_targets(const Targets& targets, Modules candidates, const ModelSpec& model,
+                      const std::string& place);
+
+// Whether one of PEFT's target_parameters names the fused tensor that holds this expert's or router's weight.
+bool names_parameter_of(const std::vector<std::string>& parameters, const std::string& path);
+
+// The experts and routers that they name.
+Modules match_parameters(const std::vector<std::string>& parameters, const ModelSpec& model,
+                         const std::string& place);
+
+// A multimodal model's decoder lies at model.language_model, and that of its text model at model. This gives
+// a path in one as it is in the other.
+std::string other_decoder_path(const std::string& path);
+// The test of both paths, where transformers loads the checkpoint as either model.
+PathTest in_either_decoder(PathTest test, const ModelSpec& model);
 
 // The same for modules_to_save.
 Modules match_saved(const std::vector<std::string>& names, const ModelSpec& model, const std::string& place);

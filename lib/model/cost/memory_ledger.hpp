@@ -22,6 +22,8 @@ class MemoryLedger {
   virtual void save(const Cost& cost) = 0;
   // or by the block's own forward pass.
   virtual void hold(const Cost& cost) = 0;
+  // It is added to BlockCall::shared, and so lasts through the pass, as does its gradient.
+  virtual void share(const Cost& cost) = 0;
   // A moment at which `live` exists beside all that is kept, on the way forward or back.
   virtual void forward(const Cost& live) = 0;
   virtual void backward(const Cost& live) = 0;
@@ -45,6 +47,9 @@ class MemoryLedger {
   void norm_of_new(const Module& module, const Cost& size) {
     save(size);
     norm(module, size);
+  }
+  void weightless_norm(int64_t width, const Cost& size) {
+    norm({.kind = Module::Kind::kNorm, .out = width}, size);
   }
 };
 

@@ -1,4 +1,4 @@
-#include "model/families/gemma.hpp"
+#include "model/families/common/gemma.hpp"
 
 namespace peftrun::families {
 namespace {
@@ -12,10 +12,7 @@ ModelSpec read_gemma3(const Family& family, const JsonFields& config) {
 
 Family gemma3() {
   return {.config_section = "text_config",
-          .names = {.prefix = "model.language_model.",
-                    .respellings = {{"model.language_model.", "language_model.model.", true},
-                                    {"lm_head", "language_model.lm_head", true}},
-                    .other_parts = {"vision_tower", "multi_modal_projector"}},
+          .names = llava_names(),
           .overflows_float16 = true,
           .read = read_gemma3};
 }

@@ -1,4 +1,4 @@
-#include "model/families/gemma.hpp"
+#include "model/families/common/gemma.hpp"
 
 namespace peftrun::families {
 namespace {

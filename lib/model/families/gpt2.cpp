@@ -17,7 +17,7 @@ ModelSpec read_gpt2(const Family& family, const JsonFields& config) {
                      .max_positions = "n_positions",
                      .norm_epsilon = "layer_norm_epsilon",
                      .activation = "activation_function"});
-  model.spec.norms.is_layer_norm = true;
+  model.spec.norms.is_layer_norm = model.spec.norms.has_bias = true;
   model.layout = {.pre_mixer_norm = "ln_1", .pre_ffn_norm = "ln_2"};
   model.attention.qkv = {"attn.c_attn"};
   model.attention.out = "attn.c_proj";
@@ -26,9 +26,8 @@ ModelSpec read_gpt2(const Family& family, const JsonFields& config) {
   model.attention.qkv_bias = model.attention.out_bias = model.mlp.bias = {.is_present = true};
   if (!model.read_flag("scale_attn_weights", true)) model.attention.rule.scale = 1;
   if (!model.read_flag("scale_attn_by_inverse_layer_idx", false)) return model.build();
-  return model.build([](int64_t layer, AttentionConfig& attention) {
-    attention.rule.scale /= static_cast<double>(layer + 1);
-  });
+  return model.build(
+      [](int64_t layer, LayerConfig& own) { own.attention.rule.scale /= static_cast<double>(layer + 1); });
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ ModelSpec read_gpt_neox(const Family& family, const JsonFields& config) {
                      .gated_mlp = false,
                      .grouped_query = false},
                     {.norm_epsilon = "layer_norm_eps"});
-  model.spec.norms.is_layer_norm = true;
+  model.spec.norms.is_layer_norm = model.spec.norms.has_bias = true;
   model.layout.parallel_residual = model.read_flag("use_parallel_residual", true);
   model.attention.qkv = {"attention.query_key_value"};
   model.attention.out = "attention.dense";

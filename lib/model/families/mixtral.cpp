@@ -8,7 +8,8 @@ ModelSpec read_mixtral(const Family& family, const JsonFields& config) {
   model.rope.theta = 1e6;
   model.read_sliding_window(std::nullopt);
   ExpertsConfig& experts = model.read_experts("num_local_experts", 8, 2);
-  experts.path = "block_sparse_moe";
+  experts.path = "block_sparse_moe.experts";
+  experts.router = "block_sparse_moe.gate";
   experts.expert.in = {"w1", "w3"};
   experts.expert.out = "w2";
   return model.build();

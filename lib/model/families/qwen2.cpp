@@ -1,4 +1,4 @@
-#include "model/families/qwen.hpp"
+#include "model/families/common/qwen.hpp"
 
 namespace peftrun::families {
 namespace {

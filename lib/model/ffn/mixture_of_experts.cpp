@@ -1,82 +1,41 @@
 #include "model/ffn/mixture_of_experts.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
-#include "ops/experts.hpp"
+#include <ATen/TensorOperators.h>
 
 namespace peftrun {
 
-MixtureOfExperts::MixtureOfExperts(BlockParameters& parameters, ExpertsConfig config)
-    : config_(std::move(config)),
-      router_(parameters.linears({config_.path + ".gate"}, config_.expert.hidden, {config_.count},
-                                 Module::Part::kRouter)) {
-  const MlpConfig& mlp = config_.expert;
-  for (int64_t expert = 0; expert < config_.count; ++expert) {
-    const auto declare = [&](LayerNames names, int64_t in, const std::vector<int64_t>& outs) {
-      for (std::string& name : names) name = fmt::format("{}.experts.{}.{}", config_.path, expert, name);
-      return parameters.linears(names, in, outs, Module::Part::kExpert, mlp.bias);
-    };
-    in_.push_back(declare(mlp.in, mlp.hidden, mlp.in_widths()));
-    out_.push_back(declare({mlp.out}, mlp.width, {mlp.hidden}));
-  }
+MixtureOfExperts::MixtureOfExperts(BlockParameters& parameters, const ExpertsConfig& config)
+    : router_(parameters.linears({config.router}, config.expert.hidden, {config.count}, Module::Part::kRouter,
+                                 config.router_bias)),
+      experts_(parameters, config) {
+  if (!config.shared) return;
+  shared_.emplace(parameters, *config.shared);
+  shared_gate_ =
+      parameters.linears({"mlp.shared_expert_gate"}, config.expert.hidden, {1}, Module::Part::kGate);
 }
 
-// The routing weights' gradient needs the experts' outputs, so those are always computed.
+// The gradients of the routing weights and of the gate need the experts' outputs, so those are always
+// computed.
 Tensor MixtureOfExperts::forward(const Tensor& x, const BlockCall& call, LinearOutput /*output*/) const {
-  const auto layers_of = [&](const ByExpert& handles) {
-    std::vector<const std::vector<LinearLayer>*> layers(handles.size());
-    std::ranges::transform(handles, layers.begin(),
-                           [&](auto handle) { return &call.groups[handle.index].linears; });
-    return layers;
-  };
-  // Each step frees the one before.
-  const RunExperts run = [&, in = layers_of(in_), out = layers_of(out_)](Tensor rows,
-                                                                         const ExpertGroups& groups) {
-    rows = groups.grouped_linear(rows, in, call.weights);
-    rows = activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
-    return groups.grouped_linear(std::exchange(rows, {}), out, call.weights);
-  };
-  const Routing routing =
-      route_top_k(call.linear(router_, x), config_.top_k, config_.normalizes, call.batch.balance.get());
-  return mix_experts(x, routing, config_.count, call.batch.token_keys,
-                     runs_all_at_once() ? ExpertSchedule::kAllAtOnce : ExpertSchedule::kOneAtATime, run,
-                     call.compute);
+  Tensor routed = experts_.forward(x, experts_.route(call.linear(router_, x), call), call);
+  if (!shared_) return routed;
+  return routed.addcmul(call.linear(shared_gate_, x).sigmoid(),
+                        shared_->forward(x, call, LinearOutput::kRead));
 }
 
 Flops MixtureOfExperts::flops() const {
-  return {Flops::kPerFrozenWeight *
-          (config_.expert.hidden * config_.count + config_.top_k * config_.expert.weights())};
+  return {experts_.flops().per_token + (shared_ ? shared_->flops().per_token : 0)};
 }
 
 void MixtureOfExperts::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
-  constexpr double kChoiceBytes = 48;  // Its indices and weights.
-  const double k = real(config_.top_k);
-  const Cost hidden = ledger.matrix(config_.expert.hidden);
-  // With `rows` for each token.
-  const auto run = [&](int64_t rows, const Cost& inputs, const Cost& beside) {
-    const auto project = [&](const ByExpert& handles, const Cost& live) {
-      std::vector<const Modules*> layers(handles.size());
-      std::ranges::transform(handles, layers.begin(), [&](auto handle) { return &parameters[handle]; });
-      return ledger.grouped_linear(layers, rows, live, beside);
-    };
-    const Cost inner = ledger.matrix(config_.expert.width) * real(rows);
-    count_activation(project(in_, inputs), inner, beside, ledger);
-    project(out_, inner);
-  };
   ledger.linear(parameters[router_], {}, /*is_input_saved=*/false);
-  ledger.save(kToken * (2 * kFloat * real(config_.count) + kChoiceBytes * k));
-  if (runs_all_at_once()) {
-    run(config_.top_k, hidden * k, {});
-    ledger.forward(hidden * (k + 1));
-  } else {
-    // At worst k experts get all tokens. The others' rows wait as inputs or outputs, or as their gradients.
-    for (int64_t choice = 0; choice < config_.top_k; ++choice) run(1, {}, hidden * (2 * k - 1));
-    ledger.forward(hidden * (3 * k + 1));  // The inputs, the outputs, their joined copy and its sum.
-  }
-  ledger.save(hidden * k);
-  ledger.backward(hidden * k);
+  experts_.count_memory(parameters, ledger);
+  if (!shared_) return;
+  const Cost hidden = ledger.matrix(experts_.config().expert.hidden);
+  ledger.hold(hidden);
+  shared_->count_memory(parameters, ledger);
+  ledger.save(hidden);
+  ledger.backward(hidden * 3);
 }
 
 }  // namespace peftrun

@@ -1,47 +1,118 @@
 #include "model/mixers/attention.hpp"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+
+#include <numeric>
 
 #include "model/mixers/key_value_cache.hpp"
 
 namespace peftrun {
+namespace {
+
+// Moves each head's adjacent pairs to where RoPE expects them. Scores do not change when queries and keys are
+// reordered alike. x: [tokens, heads * head_size].
+Tensor split_pairs(const Tensor& x, int64_t head_size, int64_t pairs) {
+  if (pairs == 0) return x;
+  const Tensors parts =
+      x.unflatten(1, {-1, head_size}).split_with_sizes({2 * pairs, head_size - 2 * pairs}, 2);
+  return at::cat({parts[0].unflatten(2, {pairs, 2}).mT().flatten(2), parts[1]}, 2).flatten(1);
+}
+
+Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
+                    const BatchContext& batch) {
+  if (!growth || (!batch.is_decoding && batch.sequences.longest <= growth->period)) return queries;
+  const Tensor periods = batch.to_tokens(batch.positions).div(growth->period, "floor").to(at::kFloat);
+  return queries * (periods.log1p() * growth->beta + 1).to(queries.scalar_type()).unsqueeze(1);
+}
+
+}  // namespace
 
 Attention::Attention(BlockParameters& parameters, AttentionConfig config)
     : config_(std::move(config)),
       layer_(parameters.layer()),
+      epsilon_(parameters.norms().epsilon),
       q_width_(config_.shape.heads * config_.shape.head_size),
-      kv_width_(config_.shape.kv_heads * config_.shape.head_size) {
-  qkv_ = parameters.linears(config_.qkv, config_.hidden, {q_width_, kv_width_, kv_width_},
-                            Module::Part::kMixer, config_.qkv_bias);
-  if (config_.qk_norm) {
-    for (const char* name : {"self_attn.q_norm", "self_attn.k_norm"})
-      qk_norms_.push_back(parameters.norm(name, config_.shape.head_size));
+      kv_width_(config_.shape.kv_heads * config_.shape.head_size),
+      projected_widths_{q_width_ * (config_.gate == AttentionGate::kWithQueries ? 2 : 1), kv_width_,
+                        kv_width_} {
+  constexpr Module::Part kPart = Module::Part::kMixer;
+  if (config_.borrowed_keys || config_.values_from_keys) {
+    projected_widths_.resize(config_.borrowed_keys ? 1 : 2);
+    config_.qkv.resize(projected_widths_.size());
   }
-  out_ =
-      parameters.linears({config_.out}, q_width_, {config_.hidden}, Module::Part::kMixer, config_.out_bias);
+  qkv_ = parameters.linears(config_.qkv, config_.hidden, projected_widths_, kPart, config_.qkv_bias);
+  if (config_.qk_norm == QkNorm::kEachHead || config_.qk_norm == QkNorm::kAllHeads) {
+    const auto declare = [&](const char* name, int64_t width) {
+      qk_norms_.push_back(
+          parameters.norm(name, config_.qk_norm == QkNorm::kAllHeads ? width : config_.shape.head_size));
+    };
+    declare("self_attn.q_norm", q_width_);
+    if (!config_.borrowed_keys) declare("self_attn.k_norm", kv_width_);
+  }
+  if (config_.has_sinks) sinks_ = parameters.tensor("self_attn.sinks", {config_.shape.heads});
+  if (config_.gate == AttentionGate::kOwnLayer)
+    gate_ = parameters.linears({"self_attn.gate_proj"}, config_.hidden, {q_width_}, kPart);
+  out_ = parameters.linears({config_.out}, q_width_, {config_.hidden}, kPart, config_.out_bias);
 }
 
 Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
   const BatchContext& batch = call.batch;
-  const int64_t head_size = config_.shape.head_size;
   const int64_t tokens = x.size(0);
+  Tensor gate;
   Tensor qkv = call.linear(qkv_, x);
-  if (config_.qkv_by_head) qkv = qkv.view({tokens, -1, 3, head_size}).transpose(1, 2).reshape({tokens, -1});
-  if (!qk_norms_.empty()) {
-    Tensors parts = qkv.split_with_sizes({q_width_, kv_width_, kv_width_}, 1);
-    for (size_t i = 0; i < qk_norms_.size(); ++i)
-      parts[i] = call.norm(qk_norms_[i], parts[i].reshape({-1, head_size})).normed.view({tokens, -1});
-    qkv = at::cat(parts, 1);
+  if (config_.qkv_by_head)
+    qkv = qkv.view({tokens, -1, 3, config_.shape.head_size}).transpose(1, 2).reshape({tokens, -1});
+  if (prepares_heads()) qkv = prepare_heads(qkv, gate, call);
+  const RotaryTable rotary = config_.rope ? batch.rotary.at(*config_.rope) : RotaryTable();
+  AttentionRule rule = config_.rule;
+  if (sinks_) rule.sinks = call.tensor(*sinks_).flatten();
+  const Tensor attended =
+      batch.to_tokens(batch.caches.empty() ? attention(batch.to_places(qkv), config_.shape, rule,
+                                                       batch.sequences, rotary, call.compute)
+                                           : attend_with_caches(qkv, rule, rotary, call));
+  if (gate_) gate = call.linear(*gate_, x);
+  return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
+}
+
+bool Attention::prepares_heads() const {
+  return config_.qk_norm != QkNorm::kNone || config_.norms_values || projected_widths_.size() < 3 ||
+         config_.lends_keys || config_.query_growth || config_.adjacent_pairs > 0 ||
+         config_.gate == AttentionGate::kWithQueries;
+}
+
+Tensor Attention::normed(size_t which, const Tensor& x, const BlockCall& call) const {
+  if (config_.qk_norm == QkNorm::kNone) return x;
+  if (config_.qk_norm == QkNorm::kAllHeads) return call.norm(qk_norms_[which], x).normed;
+  const Tensor heads = x.reshape({-1, config_.shape.head_size});
+  return (qk_norms_.empty() ? call.weightless_norm(heads, epsilon_)
+                            : call.norm(qk_norms_[which], heads).normed)
+      .view(x.sizes());
+}
+
+Tensor Attention::prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const {
+  const int64_t head_size = config_.shape.head_size;
+  const Tensors parts = projected.split_with_sizes(projected_widths_, 1);
+  Tensor queries = parts[0];
+  if (config_.gate == AttentionGate::kWithQueries) {
+    const Tensors halves = queries.unflatten(1, {-1, 2, head_size}).unbind(2);
+    queries = halves[0].flatten(1);
+    gate = halves[1].flatten(1);
   }
-  const RotaryTable rotary = batch.rotary.empty() ? RotaryTable() : batch.rotary[config_.rope];
-  const Tensor attended = batch.caches.empty() ? attention(batch.to_places(qkv), config_.shape, config_.rule,
-                                                           batch.sequences, rotary, call.compute)
-                                               : attend_with_caches(qkv, rotary, call);
-  return call.linear(out_, batch.to_tokens(attended));
+  queries = grow_queries(normed(0, queries, call), config_.query_growth, call.batch);
+  queries = split_pairs(queries, head_size, config_.adjacent_pairs);
+  if (config_.borrowed_keys) return at::cat({queries, call.shared.at(config_.borrowed_keys->slot)}, 1);
+
+  const Tensor keys = split_pairs(normed(1, parts[1], call), head_size, config_.adjacent_pairs);
+  Tensor values = parts.back();
+  if (config_.norms_values)
+    values = call.weightless_norm(values.reshape({-1, head_size}), epsilon_).view(values.sizes());
+  if (config_.lends_keys) call.shared.push_back(at::cat({keys, values}, 1));
+  return at::cat({queries, keys, values}, 1);
 }
 
 // A prefill takes the same fused attention as training.
-Tensor Attention::attend_with_caches(const Tensor& qkv, const RotaryTable& rotary,
+Tensor Attention::attend_with_caches(const Tensor& qkv, const AttentionRule& rule, const RotaryTable& rotary,
                                      const BlockCall& call) const {
   const BatchContext& batch = call.batch;
   const AttentionShape& shape = config_.shape;
@@ -51,42 +122,69 @@ Tensor Attention::attend_with_caches(const Tensor& qkv, const RotaryTable& rotar
       rotate_reference(heads.slice(1, first_rotated, shape.heads + shape.kv_heads), rotary);
   const Tensor keys = rotated.slice(1, -shape.kv_heads);
   const Tensor values = heads.slice(1, -shape.kv_heads);
+  const int64_t owner = config_.borrowed_keys ? config_.borrowed_keys->layer : layer_;
   Tensors attended;
   for (size_t i = 0; i < batch.caches.size(); ++i) {
     const int64_t begin = batch.sequences.boundaries[i];
     const int64_t end = batch.sequences.boundaries[i + 1];
-    auto& cache = dynamic_cast<KeyValueCache&>(*batch.caches[i]->blocks[layer_]);
-    cache.append(keys.slice(0, begin, end), values.slice(0, begin, end), config_.rule.window);
-    if (batch.is_decoding)
-      attended.push_back(cache.attend(rotated[begin].narrow(0, 0, shape.heads), config_.rule));
+    auto& cache = dynamic_cast<KeyValueCache&>(*batch.caches[i]->blocks[owner]);
+    if (owner == layer_) cache.append(keys.slice(0, begin, end), values.slice(0, begin, end), rule.window);
+    if (batch.is_decoding) attended.push_back(cache.attend(rotated[begin].narrow(0, 0, shape.heads), rule));
   }
   return batch.is_decoding ? at::cat(attended)
-                           : attention(qkv, shape, config_.rule, batch.sequences, rotary, call.compute);
+                           : attention(qkv, shape, rule, batch.sequences, rotary, call.compute);
 }
 
 std::unique_ptr<Cache> Attention::new_cache() const { return std::make_unique<KeyValueCache>(); }
 
 int64_t Attention::cache_elements(int64_t tokens) const {
-  return 2 * kv_width_ * KeyValueCache::capacity(tokens, config_.rule.window);
+  return config_.borrowed_keys ? 0 : 2 * kv_width_ * KeyValueCache::capacity(tokens, config_.rule.window);
 }
 
 // Causal attention is seven matmuls, forward and back, over half of the pairs.
 Flops Attention::flops() const {
-  return {Flops::kPerFrozenWeight * config_.hidden * 2 * (q_width_ + kv_width_), 7 * q_width_};
+  const int64_t widths =
+      std::reduce(projected_widths_.begin(), projected_widths_.end()) + q_width_ * (gate_ ? 2 : 1);
+  return {Flops::kPerFrozenWeight * config_.hidden * widths, 7 * q_width_};
+}
+
+void Attention::count_preparation(const BlockParameters& parameters, const Cost& projected,
+                                  MemoryLedger& ledger) const {
+  const Cost queries = ledger.matrix(q_width_);
+  const Cost keys = config_.borrowed_keys ? Cost() : ledger.matrix(kv_width_);
+  const Cost changed = queries + keys * (config_.norms_values ? 2 : 1);
+  const Cost both = projected + ledger.matrix(q_width_ + 2 * kv_width_);
+  const auto count_norm = [&](size_t which, const Cost& size) {
+    ledger.save(size);
+    if (which < qk_norms_.size()) return ledger.norm(parameters[qk_norms_[which]].front(), size);
+    ledger.weightless_norm(config_.shape.head_size, size);
+  };
+  ledger.forward(both + changed * 2);
+  if (config_.qk_norm != QkNorm::kNone) {
+    count_norm(0, queries);
+    count_norm(1, keys);
+  }
+  if (config_.norms_values) count_norm(2, keys);
+  ledger.backward(both + changed);
+  if (config_.lends_keys) ledger.share(keys * 2);
 }
 
 void Attention::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
-  const Cost qkv = ledger.linear(parameters[qkv_], {}, /*is_input_saved=*/false);
+  const Cost projected = ledger.linear(parameters[qkv_], {}, /*is_input_saved=*/false);
+  const Cost qkv = ledger.matrix(q_width_ + 2 * kv_width_);
+  const Cost gate = ledger.matrix(q_width_);
   if (config_.qkv_by_head) ledger.forward(qkv * 2);
-  if (!qk_norms_.empty()) {
-    const Cost normed = ledger.matrix(q_width_ + kv_width_);
-    ledger.forward(qkv * 2 + normed * 2);
-    ledger.norm_of_new(parameters[qk_norms_[0]].front(), ledger.matrix(q_width_));
-    ledger.norm_of_new(parameters[qk_norms_[1]].front(), ledger.matrix(kv_width_));
-    ledger.backward(qkv * 2 + normed);
-  }
+  if (prepares_heads()) count_preparation(parameters, projected, ledger);
+  if (config_.gate == AttentionGate::kWithQueries) ledger.hold(gate);
   const auto [attended, is_saved] = ledger.attention(config_.shape, config_.rule, qkv);
-  ledger.linear(parameters[out_], qkv + attended, is_saved);
+  if (config_.gate == AttentionGate::kNone) {
+    ledger.linear(parameters[out_], qkv + attended, is_saved);
+    return;
+  }
+  if (gate_) ledger.linear(parameters[*gate_], qkv + attended, /*is_input_saved=*/true);
+  ledger.save(gate * (is_saved ? 1 : 2));  // The sigmoid, and what it multiplies.
+  ledger.backward(gate * 3);
+  ledger.linear(parameters[out_], qkv + attended + gate * 2, /*is_input_saved=*/false);
 }
 
 }  // namespace peftrun

@@ -1,21 +1,53 @@
 #pragma once
 
+#include <optional>
+
 #include "model/sublayer.hpp"
 
 namespace peftrun {
+
+// An RMSNorm of the queries and one of the keys: self_attn.q_norm and k_norm, unless they have no weights.
+enum class QkNorm { kNone, kEachHead, kAllHeads, kWeightless };
+
+// Where the sigmoid gate on attention's output comes from.
+enum class AttentionGate {
+  kNone,
+  kWithQueries,  // q_proj gives each head's query, and then its gate.
+  kOwnLayer,     // self_attn.gate_proj
+};
+
+// An earlier block whose keys and values this one uses.
+struct BorrowedKeys {
+  int64_t layer = 0;
+  size_t slot = 0;  // In BlockCall::shared.
+};
+
+// Queries are multiplied by 1 + beta ln(1 + floor(position / period)).
+struct QueryGrowth {
+  double beta = 0;
+  int64_t period = 0;
+};
 
 struct AttentionConfig {
   int64_t hidden = 0;
   AttentionShape shape;
   AttentionRule rule;
-  size_t rope = 0;  // An index into ModelSpec::ropes, if there are any.
+  std::optional<size_t> rope;  // An index into ModelSpec::ropes. Unset for no rotation.
+  int64_t adjacent_pairs = 0;  // If RoPE pairs features 2i and 2i + 1, the number of those pairs.
 
   LayerNames qkv{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
   std::string out = "self_attn.o_proj";
   Bias qkv_bias;
   Bias out_bias;
-  bool qk_norm = false;      // self_attn.q_norm and k_norm, on each head.
   bool qkv_by_head = false;  // The fused rows are [head][q, k, v], not [q, k, v][head].
+  QkNorm qk_norm = QkNorm::kNone;
+  bool norms_values = false;      // Each head, without a weight.
+  bool values_from_keys = false;  // There is no v_proj: k_proj's output serves for both.
+  std::optional<QueryGrowth> query_growth;
+  AttentionGate gate = AttentionGate::kNone;
+  bool has_sinks = false;   // self_attn.sinks
+  bool lends_keys = false;  // It adds its keys and values, not yet rotated, to BlockCall::shared.
+  std::optional<BorrowedKeys> borrowed_keys;
 };
 
 // Causal multi-head or grouped-query attention.
@@ -30,15 +62,30 @@ class Attention final : public Mixer {
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
 
  private:
-  Tensor attend_with_caches(const Tensor& qkv, const RotaryTable& rotary, const BlockCall& call) const;
+  using Handle = BlockParameters::Handle;
+
+  // Whether anything comes between the projections and RoPE.
+  bool prepares_heads() const;
+  // From the projections' output to attention()'s input. Sets `gate` if that is among them.
+  Tensor prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const;
+  // `which` is 0 for the queries and 1 for the keys.
+  Tensor normed(size_t which, const Tensor& x, const BlockCall& call) const;
+  Tensor attend_with_caches(const Tensor& qkv, const AttentionRule& rule, const RotaryTable& rotary,
+                            const BlockCall& call) const;
+  void count_preparation(const BlockParameters& parameters, const Cost& projected,
+                         MemoryLedger& ledger) const;
 
   AttentionConfig config_;
   int64_t layer_;
+  float epsilon_;
   int64_t q_width_;
   int64_t kv_width_;
-  BlockParameters::Handle qkv_;
-  std::vector<BlockParameters::Handle> qk_norms_;
-  BlockParameters::Handle out_;
+  std::vector<int64_t> projected_widths_;  // Of the queries, and of any keys and values.
+  Handle qkv_;
+  std::vector<Handle> qk_norms_;
+  std::optional<Handle> sinks_;
+  std::optional<Handle> gate_;
+  Handle out_;
 };
 
 }  // namespace peftrun

@@ -1,5 +1,7 @@
 #include "model/mixers/key_value_cache.hpp"
 
+#include <ATen/ops/cat.h>
+
 #include <algorithm>
 
 namespace peftrun {
@@ -36,7 +38,10 @@ Tensor KeyValueCache::attend(const Tensor& query, const AttentionRule& rule) con
   const Tensor grouped = query.to(at::kFloat).reshape({pairs.size(1), -1, query.size(1)});
   const Tensor scores = grouped.bmm(pairs[0].mT()).mul_(rule.scale);  // [kv_heads, heads of each, keys]
   if (rule.cap > 0) scores.div_(rule.cap).tanh_().mul_(rule.cap);
-  return scores.softmax(2).bmm(pairs[1]).view({1, -1}).to(query.scalar_type());
+  // A sink is one more score, whose value is zero.
+  const Tensor all =
+      rule.sinks.defined() ? at::cat({scores, rule.sinks.view({pairs.size(1), -1, 1})}, 2) : scores;
+  return all.softmax(2).narrow(2, 0, scores.size(2)).bmm(pairs[1]).view({1, -1}).to(query.scalar_type());
 }
 
 }  // namespace peftrun

@@ -91,16 +91,27 @@ void scale_longrope(Rope& rope, const ScalingInput& in) {
           .value_or(factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(in.original_positions)));
 }
 
+// Only the fastest of a whole head's pairs rotate.
+void scale_proportional(Rope& rope, const ScalingInput& in) {
+  const double share = std::min(1.0, in.settings.positive("partial_rotary_factor").value_or(1));
+  const double factor = in.settings.positive("factor").value_or(1);
+  for (float& frequency : rope.frequencies) slow_down(frequency, factor, 1);
+  std::fill(
+      rope.frequencies.begin() + static_cast<int64_t>(share * static_cast<double>(rope.frequencies.size())),
+      rope.frequencies.end(), 0);
+}
+
 struct Scaling {
   std::string_view type;
   void (*apply)(Rope&, const ScalingInput&);
 };
 
-constexpr std::array<Scaling, 5> kScalings{{{"default", [](Rope&, const ScalingInput&) {}},
+constexpr std::array<Scaling, 6> kScalings{{{"default", [](Rope&, const ScalingInput&) {}},
                                             {"linear", scale_linear},
                                             {"llama3", scale_llama3},
                                             {"yarn", scale_yarn},
-                                            {"longrope", scale_longrope}}};
+                                            {"longrope", scale_longrope},
+                                            {"proportional", scale_proportional}}};
 
 const Scaling& find_scaling(const JsonFields& settings, const RopeDefaults& defaults) {
   const std::string key = settings.has("rope_type") ? "rope_type" : "type";
@@ -137,7 +148,9 @@ Rope make_rope(const JsonFields& config, const RopeDefaults& defaults,
                const std::optional<JsonFields>& settings, double outer_theta, int64_t head_size,
                int64_t max_positions) {
   const double theta = settings ? settings->positive("rope_theta").value_or(outer_theta) : outer_theta;
-  const int64_t rotated = rotated_features(config, defaults, settings, head_size);
+  const bool is_proportional = settings && find_scaling(*settings, defaults).apply == scale_proportional;
+  const int64_t rotated =
+      is_proportional ? head_size : rotated_features(config, defaults, settings, head_size);
   Rope rope;
   for (int64_t i = 0; i < rotated; i += 2) {
     // In float32 step by step, as transformers does: at a far position the last bit is a visible angle.
@@ -165,6 +178,8 @@ std::vector<Rope> read_ropes(const JsonFields& config, const RopeDefaults& defau
           ? config.or_default(&JsonFields::positive, "rope_local_base_freq", defaults.local_theta)
           : std::nullopt;
   const std::optional<JsonFields> all_parameters = config.object("rope_parameters");
+  if (defaults.needs_settings && !all_parameters && !config.is_active("rope_scaling"))
+    throw config.error("rope_parameters", "is missing; add it, or fetch the file again");
   const std::optional<JsonFields> parameters =
       local_theta && all_parameters ? all_parameters->object("full_attention") : all_parameters;
   if (all_parameters && !parameters && !all_parameters->has("sliding_attention"))
@@ -181,7 +196,7 @@ std::vector<Rope> read_ropes(const JsonFields& config, const RopeDefaults& defau
   if (local_theta) {
     ropes.push_back(make_rope(config, defaults,
                               all_parameters ? all_parameters->object("sliding_attention") : std::nullopt,
-                              *local_theta, head_size, max_positions));
+                              *local_theta, defaults.local_head_size.value_or(head_size), max_positions));
   }
   return ropes;
 }

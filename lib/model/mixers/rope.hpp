@@ -20,9 +20,11 @@ struct Rope {
 struct RopeDefaults {
   double theta = 1e4;
   std::optional<double> local_theta;          // Set if blocks with a sliding window have a rope of their own.
+  std::optional<int64_t> local_head_size;     // Theirs, if it differs.
   std::optional<double> rotary_factor;        // The share of a head that rotates. Unset if all of it must.
   std::optional<int64_t> original_positions;  // original_max_position_embeddings
   bool yarn_is_longrope = false;
+  bool needs_settings = false;  // Without any, transformers would assume the published model's scaling.
   std::string theta_key = "rope_theta";
   std::string rotary_factor_key = "partial_rotary_factor";
 };

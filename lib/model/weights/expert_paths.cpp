@@ -16,7 +16,8 @@ bool is_expert_path(const std::string& path) {
 }
 
 bool is_router_path(const std::string& path) {
-  return path.ends_with(".mlp.gate") || path.ends_with(".block_sparse_moe.gate");
+  return path.ends_with(".mlp.gate") || path.ends_with(".mlp.router") ||
+         path.ends_with(".block_sparse_moe.gate");
 }
 
 std::string common_spelling(const std::string& path) {

@@ -8,19 +8,19 @@ namespace peftrun {
 namespace {
 
 // A slice in 16 bits is about as large as a block in 4, so neither makes the gather buffers larger.
-int64_t slice_rows(const ModelSpec& spec) {
+int64_t slice_rows(const ModelSpec& spec, int64_t width) {
   constexpr int64_t kMostSlices = 64;
   constexpr int64_t kRowMultiple = 64;  // Keeps a GEMM's leading dimension aligned.
   constexpr int64_t kMostRows = 16384;  // A slice's logits are held whole.
   const int64_t active_weights = spec.block(0).flops().per_token / Flops::kPerFrozenWeight;
-  const int64_t like_a_block = std::min(kMostRows, active_weights / 4 / spec.hidden);
+  const int64_t like_a_block = std::min(kMostRows, active_weights / 4 / width);
   return round_up(std::max(like_a_block, ceil_div(spec.vocabulary, kMostSlices)), kRowMultiple);
 }
 
 std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& name,
                                         const LazyTensor& matrix) {
   std::vector<VocabularySlice> slices;
-  const int64_t rows = slice_rows(model.spec);
+  const int64_t rows = slice_rows(model.spec, matrix.columns());
   for (int64_t first = 0; first < matrix.rows(); first += rows) {
     const int64_t count = std::min(rows, matrix.rows() - first);
     slices.push_back({static_cast<int>(model.units.size()), name, first, count});
@@ -40,6 +40,8 @@ ModelUnits ModelUnits::divide(const PretrainedWeights& weights) {
       const LazyTensor& tensor = found->second;
       if (module.spans_vocabulary()) {
         (module.kind == Module::Kind::kHead ? model.head : model.embedding) = add_slices(model, name, tensor);
+      } else if (module.kind == Module::Kind::kLayerEmbedding) {
+        model.layer_embedding = add_slices(model, name, tensor);
       } else {
         const auto quantized = weights.quantized.find(name);
         model.units[module.layer].push_back(

@@ -21,7 +21,7 @@ struct WeightRows {
 // Weights that are needed at the same time.
 using Unit = std::vector<WeightRows>;
 
-// A unit that holds some tokens' rows of the embedding or the head.
+// A unit that holds some tokens' rows of an embedding or the head.
 struct VocabularySlice {
   int unit = 0;
   std::string weight;
@@ -36,7 +36,8 @@ struct ModelUnits {
   // follow.
   std::vector<Unit> units;
   std::vector<VocabularySlice> embedding;
-  std::vector<VocabularySlice> head;  // The embedding's own slices, if tied.
+  std::vector<VocabularySlice> head;             // The embedding's own slices, if tied.
+  std::vector<VocabularySlice> layer_embedding;  // Empty for most models.
 
   static ModelUnits divide(const PretrainedWeights& weights);
   int64_t parameters() const;

@@ -4,7 +4,7 @@
 
 #include "core/console/log.hpp"
 #include "formats/weight_files.hpp"
-#include "model/weights/expert_paths.hpp"
+#include "model/weights/fused_experts.hpp"
 #include "model/weights/stored_names.hpp"
 
 namespace peftrun {
@@ -23,12 +23,19 @@ class TensorMatcher {
   PretrainedWeights run() && {
     const ModelSpec& spec = model_.spec;
     restore_prefix();
-    for (const auto& block : spec.blocks) split_fused_experts(*block);
+    for (const auto& block : spec.blocks) {
+      for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
+    }
     for (const Module& module : all_modules(spec)) {
       if (module.spans_vocabulary() && spec.tied_head) continue;
+      if (module.kind == Module::Kind::kTensor) {
+        model_.tensors[module.path] = LazyTensor::from(take(stored_name(module.path), module.shape));
+        continue;
+      }
       const std::string path = stored_path(module);
-      model_.tensors[module.weight()] = take_weight(module, path);
-      if (module.has_bias)
+      if (!model_.tensors.contains(module.weight()))
+        model_.tensors[module.weight()] = take_weight(module, path);
+      if (module.has_bias && !model_.tensors.contains(module.bias()))
         model_.tensors[module.bias()] = LazyTensor::from(take(path + ".bias", {module.out}));
       if (module.is_projection() && !spec.quantized) model_.quantizable.insert(module.weight());
     }
@@ -75,6 +82,14 @@ class TensorMatcher {
     return saved_path(model_.spec, module.path);
   }
 
+  // Of a tensor, by its whole name.
+  std::string stored_name(const std::string& name) const {
+    for (const std::string& spelling : stored_paths(model_.spec, name)) {
+      if (stored_.contains(spelling)) return spelling;
+    }
+    return saved_path(model_.spec, name);
+  }
+
   StoredTensor take(const std::string& name, at::IntArrayRef shape) {
     const auto found = stored_.extract(name);
     if (found.empty() && is_decoder_alone_ && name == saved_path(model_.spec, kHeadPath) + ".weight") {
@@ -104,25 +119,22 @@ class TensorMatcher {
       return values;
     }
     const bool is_transposed = model_.spec.family->transposed && module.kind == Module::Kind::kLinear;
-    return LazyTensor::from(is_transposed ? take(path + ".weight", {module.in, module.out}).transposed()
-                                          : take(path + ".weight", shape));
+    return is_transposed ? LazyTensor::transpose_of(take(path + ".weight", {module.in, module.out}))
+                         : LazyTensor::from(take(path + ".weight", shape));
   }
 
-  // [experts, 2 * width, hidden], gate rows first, and [experts, hidden, width] become a tensor for each
-  // module.
-  void split_fused_experts(const Block& block) {
-    std::map<std::string, Modules> by_fused_name;
-    for (const Module& module : block.modules()) {
-      if (module.part == Module::Part::kExpert)
-        by_fused_name[fused_parameter(module.path).value()].push_back(module);
-    }
-    for (const auto& [name, modules] : by_fused_name) {
-      if (!stored_.contains(name)) continue;
-      const int64_t per_expert = std::ssize(modules) / model_.spec.experts;
-      const int64_t rows = modules.front().out;
-      const StoredTensor fused = take(name, {model_.spec.experts, per_expert * rows, modules.front().in});
-      for (int64_t i = 0; i < std::ssize(modules); ++i)
-        stored_[modules[i].weight()] = fused.entry(i / per_expert).rows(i % per_expert * rows, rows);
+  // If the experts are stored fused, gives each of the modules its part.
+  void split(const FusedExperts& fused) {
+    const std::string name = stored_name(fused.name);
+    if (!stored_.contains(name)) return;
+    const StoredTensor whole = take(name, fused.shape());
+    const int64_t per_expert = fused.modules_per_expert();
+    for (int64_t i = 0; i < std::ssize(fused.modules); ++i) {
+      const Module& module = fused.modules[i];
+      const StoredTensor expert = whole.entry(i / per_expert);
+      model_.tensors[fused.part_name(module)] =
+          fused.is_transposed ? LazyTensor::transpose_of(expert)
+                              : LazyTensor::from(expert.rows(i % per_expert * module.out, module.out));
     }
   }
 
@@ -167,7 +179,7 @@ class TensorMatcher {
       }
     }
     for (const auto& [name, tensor] : stored_) {
-      if (!is_in_other_part(model_.spec, name) || tensor.shape.empty() || tensor.bytes == 0) {
+      if (!is_in_other_part(model_.spec, name) || tensor.bytes == 0) {
         throw InputError(
             "{}: tensor '{}' has no place in the model that config.json describes; use the config that "
             "belongs to these weights, or remove the tensor",

@@ -13,8 +13,9 @@ std::string respelled(std::string path, const Respelling& respelling) {
 }  // namespace
 
 bool is_in_other_part(const ModelSpec& spec, const std::string& path) {
-  return std::ranges::any_of(spec.family->names.other_parts,
-                             [&](std::string_view part) { return path.find(part) != std::string::npos; });
+  const auto holds_it = [&](std::string_view part) { return path.find(part) != std::string::npos; };
+  return std::ranges::any_of(spec.family->names.other_parts, holds_it) ||
+         std::ranges::any_of(spec.unused_paths, holds_it);
 }
 
 std::string saved_path(const ModelSpec& spec, const std::string& path) {

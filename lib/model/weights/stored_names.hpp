@@ -7,7 +7,7 @@
 
 namespace peftrun {
 
-// Whether a path or a tensor's name lies in one of ModelNames::other_parts.
+// Whether a path or a tensor's name lies in one of ModelNames::other_parts or ModelSpec::unused_paths.
 bool is_in_other_part(const ModelSpec& spec, const std::string& path);
 
 // A module's path as transformers saves it.

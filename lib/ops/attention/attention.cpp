@@ -37,8 +37,11 @@ Tensor attention_reference(const Tensor& qkv, const AttentionShape& shape, const
     if (rule.cap > 0) scores = (scores / rule.cap).tanh() * rule.cap;
     const Tensor all = scores.new_ones({scores.size(1), scores.size(1)}, at::kBool);
     const Tensor unseen = rule.window > 0 ? all.triu(1) | all.tril(-rule.window) : all.triu(1);
-    outputs.push_back(
-        scores.masked_fill(unseen, -std::numeric_limits<float>::infinity()).softmax(2).bmm(example(v)));
+    const int64_t length = scores.size(1);
+    scores = scores.masked_fill(unseen, -std::numeric_limits<float>::infinity());
+    if (rule.sinks.defined())
+      scores = at::cat({scores, rule.sinks.view({-1, 1, 1}).expand({-1, length, 1})}, 2);
+    outputs.push_back(scores.softmax(2).narrow(2, 0, length).bmm(example(v)));
   }
   return at::cat(outputs, 1).transpose(0, 1).flatten(1).to(qkv.scalar_type());
 }

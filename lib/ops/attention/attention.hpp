@@ -17,6 +17,9 @@ struct AttentionRule {
   double scale = 1;
   int64_t window = 0;  // A query sees this many keys, its own included. 0 for all earlier ones.
   float cap = 0;       // Above 0, a scaled score x becomes cap tanh(x / cap).
+  // Float32, [heads], or undefined: one more score for each query, which joins only the softmax's
+  // denominator.
+  Tensor sinks;
 };
 
 // Where the examples of a packed micro-batch begin and end.

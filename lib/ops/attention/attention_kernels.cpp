@@ -14,7 +14,7 @@ Attended attend(const Qkv& inputs, const Sequences& sequences, const AttentionRu
       choose_gpu_attention(gpu().info().capability, inputs.q.scalar_type(), inputs.q.size(2));
   if (rule.cap > 0 || (window > 0 && kernel != GpuAttention::kFlash))
     return attend_in_tiles(inputs, sequences, rule);
-  return attend_on_gpu(inputs, sequences, kernel, rule.scale, window);
+  return attend_on_gpu(inputs, sequences, kernel, rule.scale, window, rule.sinks);
 }
 
 }  // namespace peftrun

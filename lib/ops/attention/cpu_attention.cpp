@@ -24,7 +24,8 @@ kernels::Attend call_for(const Qkv& wide, const Sequences& sequences, const Atte
           .window = rule.window > 0 ? rule.window : sequences.longest,
           .cap = rule.cap,
           .output = output.data_ptr<float>(),
-          .log_sums = log_sums.data_ptr<float>()};
+          .log_sums = log_sums.data_ptr<float>(),
+          .sinks = static_cast<const float*>(data_or_null(rule.sinks))};
 }
 
 }  // namespace

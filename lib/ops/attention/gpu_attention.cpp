@@ -19,6 +19,7 @@ using GroupBackward = std::function<void(const Tensor& output, const Tensor& out
 struct AttendedGroup {
   Tensor output;
   GroupBackward backward;
+  Tensor log_sums;  // Those that `backward` reads, as its kernel lays them out.
 };
 
 AttendedGroup attend_flash(const Qkv& in, const Tensor& bounds, int64_t longest, double scale,
@@ -30,14 +31,16 @@ AttendedGroup attend_flash(const Qkv& in, const Tensor& bounds, int64_t longest,
   std::tie(attended, log_sum, random_state, unused, std::ignore) =
       at::_flash_attention_forward(in.q, in.k, in.v, bounds, bounds, longest, longest, 0,
                                    /*is_causal=*/true, /*return_debug_mask=*/false, scale, left, right);
-  return {attended, [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {
+  return {attended,
+          [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {
             const auto [q_grad, k_grad, v_grad] = at::_flash_attention_backward(
                 output_grad, in.q, in.k, in.v, output, log_sum, bounds, bounds, longest, longest, 0,
                 /*is_causal=*/true, random_state, unused, scale, left, right);
             grads.q.copy_(q_grad);
             grads.k.copy_(k_grad);
             grads.v.copy_(v_grad);
-          }};
+          },
+          log_sum};
 }
 
 // This kernel wants a batch dimension of 1, and as many heads in k and v as in q. Zeros that pad a head to a
@@ -56,7 +59,8 @@ AttendedGroup attend_memory_efficient(const Qkv& in, const Tensor& bounds, int64
   std::tie(attended, log_sum, seed, offset, std::ignore, std::ignore) = at::_efficient_attention_forward(
       widen(in.q), widen(in.k), widen(in.v), std::nullopt, bounds, bounds, longest, longest, 0,
       kCausalFromTopLeft, /*compute_log_sumexp=*/true, scale);
-  return {unpad(attended), [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {
+  return {unpad(attended),
+          [=](const Tensor& output, const Tensor& output_grad, const Qkv& grads) {
             const auto [q_grad, k_grad, v_grad, bias_grad] = at::_efficient_attention_backward(
                 widen(output_grad), widen(in.q), widen(in.k), widen(in.v), std::nullopt, widen(output),
                 bounds, bounds, longest, longest, log_sum, 0, seed, offset, kCausalFromTopLeft,
@@ -67,7 +71,25 @@ AttendedGroup attend_memory_efficient(const Qkv& in, const Tensor& bounds, int64
             grads.q.copy_(unpad(q_grad));
             grads.k.copy_(sum_repeats(k_grad));
             grads.v.copy_(sum_repeats(v_grad));
-          }};
+          },
+          log_sum};
+}
+
+// A sink only enlarges a softmax's denominator. With the output and the log-sum-exp corrected for that, the
+// kernels' backward passes need no change. Flash attention's are [heads, tokens], and the other kernel's
+// [examples, heads, padded length].
+void add_sinks(const AttendedGroup& attended, const Tensor& sinks, std::span<const int32_t> boundaries,
+               GpuAttention kernel) {
+  Tensor by_token = attended.log_sums;
+  if (kernel == GpuAttention::kMemoryEfficient) {
+    std::vector<Tensor> examples;
+    for (size_t i = 0; i + 1 < boundaries.size(); ++i)
+      examples.push_back(
+          attended.log_sums[static_cast<int64_t>(i)].narrow(1, 0, boundaries[i + 1] - boundaries[i]));
+    by_token = at::cat(examples, 1);
+  }
+  attended.output.mul_((by_token - sinks.unsqueeze(1)).sigmoid_().t().unsqueeze(2));
+  attended.log_sums.copy_(attended.log_sums.logaddexp(sinks.unsqueeze(1)));
 }
 
 Tensor rows_of(const ExampleGroup& group, const Tensor& x) {
@@ -114,7 +136,7 @@ std::vector<ExampleGroup> group_examples(std::span<const int32_t> boundaries, Gp
 }
 
 Attended attend_on_gpu(const Qkv& inputs, const Sequences& sequences, GpuAttention kernel, double scale,
-                       int64_t window) {
+                       int64_t window, const Tensor& sinks) {
   const std::vector<ExampleGroup> groups = group_examples(sequences.boundaries, kernel);
   std::vector<Tensor> outputs;
   std::vector<GroupBackward> backwards;
@@ -122,11 +144,14 @@ Attended attend_on_gpu(const Qkv& inputs, const Sequences& sequences, GpuAttenti
     Tensor bounds = sequences.device_boundaries.narrow(0, group.first, group.count + 1);
     if (group.first_token > 0) bounds = bounds - group.first_token;
     const Qkv part = rows_of(group, inputs);
-    auto [output, backward] = kernel == GpuAttention::kFlash
-                                  ? attend_flash(part, bounds, group.longest, scale, window)
-                                  : attend_memory_efficient(part, bounds, group.longest, scale);
-    outputs.push_back(std::move(output));
-    backwards.push_back(std::move(backward));
+    AttendedGroup attended = kernel == GpuAttention::kFlash
+                                 ? attend_flash(part, bounds, group.longest, scale, window)
+                                 : attend_memory_efficient(part, bounds, group.longest, scale);
+    if (sinks.defined())
+      add_sinks(attended, sinks, std::span(sequences.boundaries).subspan(group.first, group.count + 1),
+                kernel);
+    outputs.push_back(std::move(attended.output));
+    backwards.push_back(std::move(attended.backward));
   }
   const Tensor output = outputs.size() == 1 ? outputs.front().contiguous() : at::cat(outputs);
   return {output, [=](const Tensor& output_grad, const Qkv& grads) {

@@ -33,8 +33,8 @@ struct ExampleGroup {
 
 std::vector<ExampleGroup> group_examples(std::span<const int32_t> boundaries, GpuAttention kernel);
 
-// Only flash attention takes a `window` above 0.
+// Only flash attention takes a `window` above 0. `sinks` are as in AttentionRule.
 Attended attend_on_gpu(const Qkv& inputs, const Sequences& sequences, GpuAttention kernel, double scale,
-                       int64_t window);
+                       int64_t window, const Tensor& sinks = {});
 
 }  // namespace peftrun

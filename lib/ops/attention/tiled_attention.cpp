@@ -49,22 +49,25 @@ Tensor weights_of(const Tile& tile, const Tensor& q, const Tensor& k, const Atte
                   const Tensor& grads) {
   Tensor scores =
       at::empty({q.size(0), q.size(1), k.size(1)}, q.options()).baddbmm_(q, k.mT(), 0, rule.scale);
-  kernels_for(scores).run(kernels::AttentionWeights{.type = kernel_type(scores),
-                                                    .scores = scores.data_ptr(),
-                                                    .grads = data_or_null(grads),
-                                                    .rows = q.size(0) * q.size(1),
-                                                    .width = k.size(1),
-                                                    .queries = tile.end - tile.first_query,
-                                                    .first_query = tile.first_query - tile.first_key,
-                                                    .window = rule.window,
-                                                    .cap = rule.cap});
+  kernels_for(scores).run(
+      kernels::AttentionWeights{.type = kernel_type(scores),
+                                .scores = scores.data_ptr(),
+                                .grads = data_or_null(grads),
+                                .rows = q.size(0) * q.size(1),
+                                .width = k.size(1),
+                                .queries = tile.end - tile.first_query,
+                                .first_query = tile.first_query - tile.first_key,
+                                .window = rule.window,
+                                .cap = rule.cap,
+                                .sinks = static_cast<const float*>(data_or_null(rule.sinks))});
   return scores;
 }
 
 }  // namespace
 
 Attended attend_in_tiles(const Qkv& inputs, const Sequences& sequences, const AttentionRule& rule) {
-  const AttentionRule bounded{rule.scale, rule.window > 0 ? rule.window : sequences.longest, rule.cap};
+  const AttentionRule bounded{rule.scale, rule.window > 0 ? rule.window : sequences.longest, rule.cap,
+                              rule.sinks};
   const std::vector<Tile> tiles = tiles_of(sequences, kTileQueries, bounded.window);
   const int64_t kv_heads = inputs.k.size(1);
   const Tensor output = at::empty(inputs.q.sizes(), inputs.q.options());

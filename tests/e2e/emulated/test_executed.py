@@ -31,6 +31,7 @@ def assert_same_curve(run, expected, tolerance):
         ("a100", "float32", "llama", 16, MEMORY_EFFICIENT),
         ("t4", "float16", "llama", 14, MEMORY_EFFICIENT),
         ("h100", "float32", "gemma2", 16, TILED),
+        ("h100", "bfloat16", "gpt_oss", 16, FLASH),
     ],
 )
 def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtype, family, head_size, kernel):
@@ -44,6 +45,17 @@ def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtyp
     step = read_trace(tmp_path).steps()[-1]
     assert [name for name in (FLASH, MEMORY_EFFICIENT, TILED) if step.launches(name)] == [kernel]
     assert dtype in {gemm["type"] for gemm in step.of("gemm")}
+
+
+@pytest.mark.parametrize(("family", "sizes"), [("gpt_oss", {}), ("gemma4", {"global_head_dim": 512})])
+def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_efficient_kernel(tmp_path, family, sizes):
+    model = families.make_model(tmp_path / "model", family, num_attention_heads=2, num_key_value_heads=1, **sizes)
+    job = Job(tmp_path, model, stack.token_rows(2, longest=14), {**TRAINING, **FLOAT32})
+    run = job.train(env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES["float32"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert step.launches(MEMORY_EFFICIENT)
+    assert step.launches(TILED)
 
 
 @pytest.fixture

@@ -45,7 +45,11 @@ TEST_CASE("a norm matches its unfused reference, with a residual, a bias and a t
   const bool has_bias = GENERATE(false, true);
   const bool is_trained = GENERATE(false, true);
   CAPTURE(width, has_bias, is_trained);
-  NormLayer layer{.weight = "weight", .bias = has_bias ? "bias" : "", .epsilon = 1e-5F, .weight_offset = 1};
+  NormLayer layer{.weight = "weight",
+                  .bias = has_bias ? "bias" : "",
+                  .subtracts_mean = has_bias,
+                  .epsilon = 1e-5F,
+                  .weight_offset = 1};
   if (is_trained) layer.weight_adapter = [](const Tensor& frozen) { return frozen * 0.5; };
   std::map<bool, Weights> weights;  // The backward pass reads them again.
   check_against_reference({33, 2 * width}, dtype, [&](const Tensor& x, const Compute& compute) {
@@ -63,6 +67,26 @@ TEST_CASE("a gated activation matches its unfused reference") {
   check_against_reference({19, GENERATE(74, 256)}, dtype, [&](const Tensor& x, const Compute& compute) {
     return activate(x * 4, activation, /*gated=*/true, compute);
   });
+}
+
+TEST_CASE("clamped SwiGLU matches its unfused reference") {
+  const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  check_against_reference({19, GENERATE(74, 600)}, dtype, [&](const Tensor& x, const Compute& compute) {
+    return clamped_swiglu(x * 4, {.alpha = 1.702F, .limit = 1.3F}, compute);
+  });
+}
+
+TEST_CASE("attention with sinks, and with heads of 512, matches its unfused reference") {
+  const auto dtype = GENERATE(at::kFloat, at::kBFloat16);
+  const auto [head_size, window] = GENERATE(table<int64_t, int64_t>({{20, 0}, {64, 0}, {64, 17}, {512, 0}}));
+  check_against_reference(
+      {150, 8 * head_size}, dtype,
+      [&, size = head_size, seen = window](const Tensor& x, const Compute& compute) {
+        const AttentionRule rule{
+            .scale = 0.1, .window = seen, .sinks = keyed_values({4}, 5).mul_(5).to(compute.device)};
+        return attention(x.clone(), {4, 2, size}, rule,
+                         Sequences::from_boundaries({0, 1, 130, 150}, compute.device), {}, compute);
+      });
 }
 
 TEST_CASE("attention matches its unfused reference on packed examples, with partial rotary positions") {

@@ -1,0 +1,7 @@
+#include "model/families/common/mistral.hpp"
+
+namespace peftrun::families {
+
+Family ministral() { return {.read = read_mistral}; }
+
+}  // namespace peftrun::families

@@ -1,0 +1,14 @@
+#include "model/families/common/qwen_hybrid.hpp"
+
+namespace peftrun::families {
+
+Family qwen3_5_moe() {
+  return {.config_section = "text_config",
+          .names = qwen_multimodal_names(),
+          .expert_targets = ExpertTargets::kByParameter,
+          .has_text_class = true,
+          .overflows_float16 = true,
+          .read = read_qwen3_5_moe};
+}
+
+}  // namespace peftrun::families

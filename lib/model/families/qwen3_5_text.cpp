@@ -1,0 +1,10 @@
+#include "model/families/common/qwen_hybrid.hpp"
+
+namespace peftrun::families {
+
+Family qwen3_5_text() {
+  return {
+      .names = qwen3_5_text_names(), .has_text_class = true, .overflows_float16 = true, .read = read_qwen3_5};
+}
+
+}  // namespace peftrun::families

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "model/sublayer.hpp"
+
+namespace peftrun {
+
+struct DeltaNetConfig {
+  int64_t hidden = 0;
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;  // A multiple of key_heads.
+  int64_t key_size = 0;     // Of a head.
+  int64_t value_size = 0;
+  int64_t conv_width = 0;
+  // in_proj_qkvz and in_proj_ba, with rows grouped by key head, in place of in_proj_qkv, in_proj_z, in_proj_b
+  // and in_proj_a.
+  bool fused_by_head = false;
+};
+
+// A causal convolution, the gated delta rule and a gated norm, under `linear_attn`.
+class GatedDeltaNet final : public Mixer {
+ public:
+  GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config);
+
+  Tensor forward(const Tensor& x, const BlockCall& call) const override;
+  std::unique_ptr<Cache> new_cache() const override;
+  int64_t cache_elements(int64_t tokens) const override;
+  Flops flops() const override;
+  void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
+
+ private:
+  DeltaNetConfig config_;
+  BlockParameters::Handle in_;
+  BlockParameters::Handle conv_;
+  BlockParameters::Handle a_log_;
+  BlockParameters::Handle dt_bias_;
+  BlockParameters::Handle norm_;
+  BlockParameters::Handle out_;
+};
+
+}  // namespace peftrun
