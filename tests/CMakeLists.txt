@@ -33,7 +33,7 @@ set(mpi_settings OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm PRTE_MCA_rmaps_default_ma
 set_tests_properties(ranks PROPERTIES ENVIRONMENT "${mpi_settings}" TIMEOUT 300 PROCESSORS 3)
 
 # probes/NAME.cpp is the program probe_NAME, through which the Python tests reach the library of that name.
-foreach(name IN ITEMS hub text data formats quant)
+foreach(name IN ITEMS config hub text data formats quant)
   add_executable(probe_${name} probes/${name}.cpp)
   target_link_libraries(probe_${name} PRIVATE peftrun_${name})
 endforeach()

@@ -15,38 +15,47 @@ constexpr std::string_view kUnusedByAxolotl =
     "qlora_sharded_model_loading experimental_skip_move_to_device embeddings_skip_upcast hf_use_auth_token "
     "peft_autocast_adapter_dtype peft_layers_pattern lora_fan_in_fan_out resize_token_embeddings_to_32x "
     "mean_resizing_embeddings quantize_moe_experts merge_method eot_tokens ple_cpu_offload float32 float16 "
+    "torch_dtype gptq* "
     // Kernels, memory and devices.
     "attention flash_* xformers_attention sdp_attention eager_attention sage_attention flex_* "
     "experts_implementation use_kernels use_scattermoe use_sonicmoe unsloth_* lora_mlp_kernel "
-    "lora_qkv_kernel lora_o_kernel lora_embedding_kernel cut_cross_entropy chunked_cross_entropy* tiled_mlp* "
+    "lora_qkv_kernel lora_o_kernel lora_embedding_kernel cut_cross_entropy* chunked_cross_entropy* "
+    "tiled_mlp* "
     "layer_offloading deepcompile dp_* world_size heads_k_stride ring_attn_func gc_* use_ray "
     "resources_per_worker torchdistx_path dpo_use_liger_kernel dpo_padding_free precompute_ref_log_probs "
     "selective_checkpointing sdpa_varlen fused_attn_kernel large_head_attention gemma4_hybrid_attn_impl "
-    "llama4_linearized_experts fp32_norm* "
+    "llama4_linearized_experts fp32_norm* lora_fp32_gradients fa_varlen_kwargs_in_collator autotune_* "
+    "expert_backend moe_grouped_backend moe_dequant_chunk_size moe_bnb_fast use_dsv4_kernels dsv4_* "
+    "use_glm_dsa_kernels expert_parallel_size expert_parallel_backend expert_parallel_num_* "
+    "expert_parallel_fallback_on_unsupported expert_parallel_save_dispatch expert_parallel_dispatch_chunks "
     // Preparing and padding examples.
     "dataset_prepared_path dataset_processes dataset_keep_in_memory num_dataset_shards_to_save "
     "skip_prepare_dataset push_dataset_to_hub preprocess_iterable streaming* pretrain_multipack_* "
     "shuffle_merged_datasets shuffle_before_merging_datasets pad_to_sequence_len sample_packing_* "
     "eval_sample_packing batch_flattening multipack_real_batches total_num_tokens total_supervised_tokens "
+    "balance_labels label_balance_window_optim_steps "
     // Evaluation, trackers and checkpoints.
     "eval_batch_size eval_sequence_len eval_table_* eval_max_new_tokens eval_causal_lm_metrics "
     "do_causal_lm_eval do_bench_eval bench_* generate_samples num_generation_samples generation_* "
     "loss_watchdog_* profiler_* use_wandb use_mlflow use_comet use_tensorboard use_trackio use_otel_metrics "
     "otel_* mlflow_* hf_mlflow_* comet_* lm_eval_* use_swanlab swanlab_* do_eval gradio_* "
-    "auto_resume_from_checkpoints save_first_step dynamic_checkpoint axolotl_config_path "
+    "auto_resume_from_checkpoints save_first_step dynamic_checkpoint axolotl_config_path export "
     // Details of features that are off, or refused by their main key.
     "dataset_shard_idx loraplus_lr_embedding relora_warmup_steps relora_anneal_steps relora_prune_* "
     "relora_cpu_offload "
     "lisa_step_interval lisa_layers_attribute eaft_* pose_* lr_div_factor "
     "adam_beta3 adam_epsilon2 dion_* qgalore_* trl vllm ebft simpo_gamma cpo_alpha kto_* "
     "center_rewards_coefficient pretraining_sample_concatenation freeze_mm_modules processor_kwargs image_* "
-    "role_boundaries "
+    "role_boundaries processor_config mixlora_* nvfp4_merge_aware_start_step "
+    // One of its examples has this, and it never reads it.
+    "test_value "
     // axolotl has dropped these.
     "max_packed_sequence_len max_prompt_len lora_out_dir dpo_use_logits_to_keep dpo_generate_during_eval";
 
 constexpr Lacking kAxolotlLacking{
-    "gptq* fp8* qat quantization model_quantization_config* rope_scaling s2_attention scaling_softmax* "
-    "use_pose model_kwargs overrides_of_model_kwargs processor_type tokenizer_use_mistral_common "
+    "fp8* qat quantization nf4_backend=bitsandbytes nonexpert_quantization=none|bf16 gemma4_fp8_nonexpert "
+    "gemma4_nf4_nonexpert nvfp4_merge_aware expert_parallel_token_capacity diffusion_lm dpo_ld_alpha=1 "
+    "rope_scaling s2_attention scaling_softmax* use_pose model_kwargs overrides_of_model_kwargs "
     "trainer_cls reinit_weights peft peft_layer_replication peft_init_lora_weights=true "
     "peft_trainable_token_indices peft_ensure_weight_tying relora relora_steps jagged_restart_* "
     "lisa_n_layers unfrozen_parameters added_tokens_overrides fix_untrained_tokens shrink_embeddings "
@@ -56,6 +65,12 @@ constexpr Lacking kAxolotlLacking{
     "dpo_loss_weights=1 rpo_alpha orpo_alpha lora_rank_pattern lora_alpha_pattern"};
 constexpr Lacking kMergedShards{"dataset_shard_num=0|1",
                                 "give `shards` and `shards_idx` in each entry of `datasets` instead"};
+constexpr Lacking kSequenceGroups{"context_parallel", "give its size as context_parallel_size instead"};
+
+// These bring kernels, ways to use devices, or trackers.
+constexpr std::string_view kUnusedPlugins =
+    "liger.* cut_cross_entropy.* kernels.* fla_sm120_shim.* expert_parallel.* context_parallel.* lm_eval.* "
+    "swanlab.*";
 
 Trainer read_objective(Keys& keys, Translation& out) {
   const Entry method = keys.take("rl");
@@ -99,14 +114,48 @@ void read_model(Keys& keys, Translation& out) {
     changes.finish({{"*", "remove it, and make the change in a local copy of the model's config.json"}});
   }
   if (const Entry plugins = keys.take("plugins")) {
+    constexpr std::string_view kPackage = "axolotl.integrations.";
     for (const Value& plugin : items_of(*plugins)) {
-      if (!is_listed(plugin.text(),
-                     "axolotl.integrations.liger.* axolotl.integrations.cut_cross_entropy.* "
-                     "axolotl.integrations.kernels.* axolotl.integrations.lm_eval.*"))
+      const std::string_view name = plugin.text();
+      if (!name.starts_with(kPackage) || !is_listed(name.substr(kPackage.size()), kUnusedPlugins))
         refuse(plugin, "remove it to train without it");
     }
     keys.pass_over(plugins);
   }
+}
+
+// A multimodal model trains as a text model, whose towers stay frozen.
+void read_towers(Keys& keys, Translation& out) {
+  if (const Entry processor = keys.take("processor_type"); processor && !is_off(processor->node()))
+    refuse(*processor, "it trains on text alone, so remove the key if the data has no images or audio");
+  const Entry unfrozen = keys.peek("unfrozen_parameters");
+  std::vector<std::string> patterns = texts_of(unfrozen);
+  std::erase(patterns, "^lm_head.*");
+  if (patterns != std::vector<std::string>{"^model.language_model.*"}) return;  // Others are refused.
+  keys.pass_over("unfrozen_parameters");
+  // axolotl matches the patterns after PEFT has put `base_model.model.` before every name.
+  out.notices.emplace_back(
+      "unfrozen_parameters is taken to freeze the towers and train the adapter, where axolotl 0.21 freezes "
+      "the adapter too");
+}
+
+// These tell transformers how to load a quantized checkpoint. Dequantizing it at once gives the same weights.
+void read_checkpoint_format(Keys& keys, Translation& out) {
+  const Entry format = keys.take("model_quantization_config");
+  if (!format || is_off(format->node())) return keys.pass_over("model_quantization_config_kwargs");
+  if (!is_listed(format->text(), "Mxfp4Config FineGrainedFP8Config"))
+    refuse(*format, "give Mxfp4Config or FineGrainedFP8Config, or remove it");
+  keys.pass_over(format);
+  bool dequantizes = false;
+  if (const Entry given = keys.take("model_quantization_config_kwargs")) {
+    Keys arguments = keys.inside(*given);
+    dequantizes = arguments.flag("dequantize");
+    arguments.pass_over(arguments.peek("dequantize"));
+    arguments.finish({{"*", "remove it, since the checkpoint's quantization_config says how it is stored"}});
+  }
+  if (dequantizes) return;
+  out.notices.push_back(fmt::format(
+      "{} quantizes nothing here: a checkpoint keeps the format that it is stored in", format->text()));
 }
 
 // `qlora` quantizes to 4 bits, and `lora` only to 8.
@@ -154,6 +203,19 @@ void read_precision(Keys& keys, Translation& out) {
   if (is_chosen && (mixed->text() == "full" || read_as(boolean(), *mixed))) set_if(mixed, "bfloat16");
 }
 
+// Call it after the modules are translated.
+void read_target_parameters(Keys& keys, Translation& out) {
+  const Entry parameters = keys.take("lora_target_parameters");
+  const std::vector<std::string> names = texts_of(parameters);
+  if (names.empty()) return;
+  out.copy("adapter.target_parameters", parameters);
+  // Unlike TRL, axolotl then adds no default modules.
+  if (!out.settings.contains("adapter.targets")) out.set("adapter.targets", names, *parameters);
+  if (const auto dropout = out.settings.find("adapter.dropout");
+      dropout != out.settings.end() && !is_off(dropout->second))
+    out.notices.emplace_back("lora_dropout also applies to lora_target_parameters, which axolotl spares");
+}
+
 void read_adapter(Keys& keys, Trainer objective, Translation& out) {
   if (objective == Trainer::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
   out.copy("train.loraplus_ratio", keys.take("loraplus_lr_ratio"));
@@ -172,11 +234,7 @@ void read_adapter(Keys& keys, Trainer objective, Translation& out) {
     out.copy("adapter.modules_to_save", keys.take("lora_modules_to_save"));
     if (const Entry dora = keys.take_if_on("peft_use_dora")) out.set("adapter.type", "dora", *dora);
     translate_axolotl_targets(keys, out);
-    const Entry parameters = keys.take("lora_target_parameters");
-    out.copy("adapter.target_parameters", parameters);
-    // Unlike TRL, axolotl then adds no default modules.
-    if (!texts_of(parameters).empty() && !out.settings.contains("adapter.targets"))
-      out.set("adapter.targets", texts_of(parameters), *parameters);
+    read_target_parameters(keys, out);
   }
   keys.pass_over(
       "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora "
@@ -274,13 +332,15 @@ Translation translate_axolotl(const Node& root) {
   }
   if (!is_listed(adapter->text(), "lora qlora")) refuse(*adapter, "give lora or qlora");
   read_model(keys, out);
+  read_towers(keys, out);
+  read_checkpoint_format(keys, out);
   read_quantization(keys, *adapter, out);
   read_precision(keys, out);
   read_adapter(keys, objective, out);
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnusedByAxolotl);
-  keys.finish({kAxolotlLacking, kMergedShards, kTrainerLacking, kBestModel});
+  keys.finish({kAxolotlLacking, kMergedShards, kSequenceGroups, kTrainerLacking, kBestModel});
   return out;
 }
 

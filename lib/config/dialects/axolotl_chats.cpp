@@ -7,16 +7,24 @@
 namespace peftrun::config {
 namespace {
 
+// A template gets a message's reasoning under both of these names.
+constexpr std::string_view kTemplatesReasoning = "reasoning_content thinking";
+
 // How an entry's messages spell their properties and roles.
 class MessageSpelling {
  public:
   explicit MessageSpelling(Keys& entry)
       : role_(entry.text_or("message_field_role", "role")),
-        content_(entry.text_or("message_field_content", "content")) {
+        content_(entry.text_or("message_field_content", "content")),
+        reasoning_(entry.text_or("field_thinking", "reasoning_content")) {
+    if (const Entry key = entry.take("template_thinking_key");
+        key && !is_listed(key->text(), kTemplatesReasoning))
+      refuse(*key, "give reasoning_content or thinking, and a template that reads it");
     if (const Entry given = entry.take("message_property_mappings")) {
       Keys properties = entry.inside(*given);
       role_ = properties.text_or("role", role_);
       content_ = properties.text_or("content", content_);
+      reasoning_ = properties.text_or(kTemplatesReasoning, reasoning_);
       properties.finish();
     }
     const Entry roles = entry.take("roles");
@@ -35,7 +43,8 @@ class MessageSpelling {
 
   // Rows of OpenAI's or ShareGPT's form are read as they are.
   bool is_usual() const {
-    return roles_.empty() && is_listed(role_ + ":" + content_, "role:content from:value");
+    return roles_.empty() && has_usual_reasoning() &&
+           is_listed(role_ + ":" + content_, "role:content from:value");
   }
 
   // An expression for the role of the message `turn`.
@@ -48,9 +57,12 @@ class MessageSpelling {
   // them or for one, and `chosen` picks from that list, `turns`. A `given` that is text prints `as_text`.
   std::string respelled(std::string_view given, std::string_view chosen, bool keeps_other_properties,
                         std::string_view as_text = "given") const {
+    std::string others = keeps_other_properties ? "turn, " : "";
+    if (keeps_other_properties && !has_usual_reasoning())
+      others += fmt::format("reasoning_content=turn[{}] | default(none), ", quoted_text(reasoning_));
     const std::string message =
         fmt::format("dict({}role={}, content=turn[{}] | default(turn.value) | default(none)) | tojson",
-                    keeps_other_properties ? "turn, " : "", role_of("turn"), quoted_text(content_));
+                    others, role_of("turn"), quoted_text(content_));
     const std::string list = fmt::format(
         "{{% set turns = [given] if given is mapping else given %}}[{{% for turn in ({}) %}}{}{}{{% endfor "
         "%}}]",
@@ -60,8 +72,11 @@ class MessageSpelling {
   }
 
  private:
+  bool has_usual_reasoning() const { return is_listed(reasoning_, "reasoning_content thinking reasoning"); }
+
   std::string role_;
   std::string content_;
+  std::string reasoning_;
   Json roles_ = Json::object();
 };
 
@@ -111,6 +126,7 @@ OrderedJson axolotl_chat_pairs(Keys& entry, bool has_prompt) {
                             : spelling.respelled(side("chosen"), "turns[:-1]", kKeepsOthers, "''")},
       {"chosen", spelling.respelled(side("chosen"), "turns[-1:]", kKeepsOthers)},
       {"rejected", spelling.respelled(side("rejected"), "turns[-1:]", kKeepsOthers)}};
+  entry.pass_over(entry.peek("field_thinking"));
   entry.pass_over("field_messages field_tools drop_system_message");
   return {{"format", "chat"}, {"compose", compose}};
 }

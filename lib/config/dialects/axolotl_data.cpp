@@ -18,6 +18,12 @@ constexpr Lacking kEntryLacking{
 
 void translate_tokenizer(Keys& keys, Trainer objective, Translation& out) {
   out.copy("tokenizer.path", keys.take("tokenizer_config"));
+  if (const Entry own = keys.take_if_on("tokenizer_use_mistral_common")) {
+    keys.pass_over(own);
+    out.notices.emplace_back(
+        "a model's tokenizer.json and chat template win over its tekken.json, and unlike mistral-common that "
+        "template may add a default system prompt; check with peftrun preview");
+  }
   if (objective == Trainer::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
   keys.pass_over("chat_template_kwargs");
   Entry cause = keys.take("tokens");

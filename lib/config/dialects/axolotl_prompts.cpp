@@ -24,6 +24,8 @@ constexpr Style kChat{"SYSTEM: {system}\n",
 constexpr Style kChatMl{"<|im_start|>system\n{system}<|im_end|>\n",
                         "<|im_start|>user\n{instruction}\n{input}<|im_end|>\n<|im_start|>assistant\n",
                         "<|im_start|>user\n{instruction}<|im_end|>\n<|im_start|>assistant\n"};
+constexpr Style kPhi{"<|system|>\n{system}<|end|>\n", "<|user|>\n{instruction}<|end|>{input}<|assistant|>",
+                     "<|user|>\n{instruction}<|end|>\n<|assistant|>\n"};
 constexpr Style kLlama3{"<|start_header_id|>system<|end_header_id|>\n\n{system}<|eot_id|>", "",
                         "<|start_header_id|>user<|end_header_id|>\n\n{instruction}<|eot_id|>"
                         "<|start_header_id|>assistant<|end_header_id|>\n\n"};
@@ -49,10 +51,11 @@ OrderedJson alpaca_rows(const Value& type) {
   const std::string& name = type.text();
   const std::string kind = name.substr(0, name.find(':'));
   const std::string style_name = name.substr(kind.size());
-  if (!is_listed(kind, "alpaca gpteacher oasst") ||
-      !(style_name.empty() || is_listed(style_name, ":instruct :chat :chatml")))
+  const std::map<std::string, Style> styles{
+      {"", kInstruct}, {":instruct", kInstruct}, {":chat", kChat}, {":chatml", kChatMl}, {":phi", kPhi}};
+  if (!is_listed(kind, "alpaca gpteacher oasst") || !styles.contains(style_name))
     refuse(type, "give alpaca, chat_template or completion, or spell the prompt out in a map with `format`");
-  const Style& style = style_name == ":chat" ? kChat : (style_name == ":chatml" ? kChatMl : kInstruct);
+  const Style& style = styles.at(style_name);
 
   const auto prompt = [&](const char* turn, std::string_view about_input) {
     const std::string preamble = fmt::format(

@@ -31,6 +31,35 @@ std::string mistral(const char* open, const char* close, const char* answer) {
                user.c_str(), answer, "''");
 }
 
+std::string cohere() {
+  const auto turn = [](const char* role, const char* text) {
+    return fmt::format("'<|START_OF_TURN_TOKEN|><|{}_TOKEN|>' ~ {} ~ '<|END_OF_TURN_TOKEN|>'", role, text);
+  };
+  return turns("bos_token", turn("SYSTEM", "text").c_str(), turn("USER", "text | trim").c_str(),
+               turn("CHATBOT", "text | trim").c_str(), "'<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>'");
+}
+
+// `enable_thinking` puts a token in the system turn. Without it, the prompt closes an empty thought.
+std::string gemma4() {
+  return turns(
+      R"(bos_token ~ ('<|turn>system\n<|think|>\n<turn|>\n' if enable_thinking and messages[0].role != 'system'))",
+      R"('<|turn>system\n' ~ ('<|think|>\n' if enable_thinking and loop.first) ~ text | trim ~ '<turn|>\n')",
+      R"('<|turn>user\n' ~ text | trim ~ '<turn|>\n')", R"('<|turn>model\n' ~ text | trim ~ '<turn|>\n')",
+      R"(('<|turn>model\n' ~ ('' if enable_thinking else '<|channel>thought\n<channel|>')))");
+}
+
+// ChatML in which the last answer alone has a block of reasoning, even if that is empty.
+std::string qwen3_5() {
+  const char* answer =
+      R"('<|im_start|>assistant\n' ~ ('<think>\n' ~ )"
+      R"((turn.reasoning_content or text.split('</think>')[:-1][:1] | join).split('<think>')[-1].strip('\n') ~ )"
+      R"('\n</think>\n\n' if loop.last) ~ )"
+      R"((text.split('</think>')[-1].lstrip('\n') if loop.last or '</think>' in text else text) ~ '<|im_end|>\n')";
+  return turns("''", R"('<|im_start|>system\n' ~ text ~ '<|im_end|>\n')",
+               R"('<|im_start|>user\n' ~ text ~ '<|im_end|>\n')", answer,
+               R"(('<|im_start|>assistant\n<think>\n' ~ ('\n</think>\n\n' if enable_thinking is false)))");
+}
+
 // tokenizer.chat_template for each of axolotl's names.
 const std::map<std::string, std::string>& named_templates() {
   static const std::map<std::string, std::string> templates{
@@ -44,10 +73,14 @@ const std::map<std::string, std::string>& named_templates() {
       {"phi_35", phi("''")},
       {"alpaca", turns("bos_token", "text", R"(('' if loop.first else '\n\n') ~ '### Instruction:\n' ~ text)",
                        R"('\n\n### Response:\n' ~ text + eos_token)", R"('\n\n### Response:\n')")},
-      // These names stand for the template that the model's maker ships.
+      {"cohere", cohere()},
+      // These names stand for the template that the model's maker ships. The fallback is for a base model.
       {"qwen_25", "default or chatml"},
       {"qwen3", "default or chatml"},
-      {"gemma3", "default or gemma"}};
+      {"gemma3", "default or gemma"},
+      {"qwen3_5", "default or " + qwen3_5()},
+      {"gemma4", "default or " + gemma4()},
+      {"gemma4_unified", "default or " + gemma4()}};
   return templates;
 }
 

@@ -3,8 +3,10 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <regex>
 
 #include "config/load.hpp"
+#include "config/sections/adapter.hpp"
 #include "config/sections/train.hpp"
 #include "core/error.hpp"
 #include "core/files/scratch_folder.hpp"
@@ -243,6 +245,81 @@ TEST_CASE("axolotl's entries mean what they mean there") {
         "one rule"}});
 }
 
+TEST_CASE("target parameters go beside the modules, and only TRL adds default ones") {
+  const std::string experts = "lora_target_parameters: [experts.down_proj]\n";
+  check_settings(kAxolotl,
+                 {{experts + "lora_target_modules: [q_proj]",
+                   R"("adapter.targets": ["q_proj"], "adapter.target_parameters": ["experts.down_proj"])"},
+                  {experts, R"("adapter.targets": ["experts.down_proj"])"},
+                  {experts + "lora_model_dir: a", R"("adapter.target_parameters": [])"}});
+  const Config trl = load_foreign(kTrl + experts);
+  CHECK(trl.adapter->target_parameters == Strings{"experts.down_proj"});
+  CHECK(trl.adapter->targets.regex == load_foreign(kTrl).adapter->targets.regex);
+
+  // A run that was recorded before the setting existed still resumes.
+  Json recorded = to_json(load_foreign(kTrl));
+  recorded["adapter"].erase("target_parameters");
+  CHECK(result_differences(recorded, load_foreign(kTrl)).empty());
+  CHECK(result_differences(recorded, trl).size() == 1);
+}
+
+TEST_CASE("lora_target_linear takes what is an nn.Linear in transformers") {
+  const std::regex targets(
+      load_foreign(std::string(kAxolotl) + "lora_target_linear: true").adapter->targets.regex);
+  const auto takes = [&](const std::string& name) {
+    return std::regex_match("model.language_model.layers.3." + name, targets);
+  };
+  for (const char* name : {"linear_attn.in_proj_qkv", "linear_attn.in_proj_b", "linear_attn.out_proj",
+                           "mlp.shared_expert.up_proj", "mlp.shared_expert_gate", "router.proj",
+                           "per_layer_input_gate", "per_layer_projection"})
+    CHECK(takes(name));
+  for (const char* name : {"mlp.experts.0.up_proj", "experts.0.down_proj", "mlp.gate", "mlp.router",
+                           "linear_attn.conv1d", "post_per_layer_input_norm", "per_layer_projection_norm"})
+    CHECK_FALSE(takes(name));
+}
+
+TEST_CASE("axolotl's keys for kernels and quantized checkpoints are listed, or refused") {
+  const config::Translation read = translated(
+      std::string(kAxolotl) +
+      "plugins: [axolotl.integrations.swanlab.SwanLabPlugin]\nmodel_quantization_config: Mxfp4Config\n"
+      "model_quantization_config_kwargs: {dequantize: true}\ngptq: true\nexpert_parallel_size: 4\n"
+      "dsv4_fp4_grouped_mode: nvfp4\nnf4_backend: bitsandbytes\nnvfp4_merge_aware: false");
+  CHECK(join(read.unused) ==
+        "plugins, model_quantization_config, model_quantization_config_kwargs.dequantize, gptq, "
+        "expert_parallel_size, dsv4_fp4_grouped_mode");
+  CHECK(read.notices.size() == 1);
+  CHECK(translated(std::string(kAxolotl) + "model_quantization_config: FineGrainedFP8Config")
+            .notices.back()
+            .starts_with("FineGrainedFP8Config quantizes nothing"));
+  check_errors(kAxolotl, {{"nvfp4_merge_aware: true", "nvfp4_merge_aware: 'true' would change"},
+                          {"nf4_backend: torchao", "nf4_backend: 'torchao' would change"},
+                          {"nonexpert_quantization: nf4", "nonexpert_quantization: 'nf4' would change"},
+                          {"expert_parallel_token_capacity: 1024", "'1024' would change"},
+                          {"context_parallel: {size: 2}", "context_parallel_size instead"},
+                          {"plugins: [liger.LigerPlugin]", "LigerPlugin' would change"},
+                          {"model_quantization_config: HqqConfig", "give Mxfp4Config"},
+                          {"model_quantization_config: Mxfp4Config\n"
+                           "model_quantization_config_kwargs: {modules_to_not_convert: [a]}",
+                           "modules_to_not_convert: [a] would change"}});
+}
+
+TEST_CASE("axolotl's multimodal files are read only for text") {
+  const std::string text_alone = "unfrozen_parameters: [^model.language_model.*, ^lm_head.*]";
+  CHECK(
+      translated(kAxolotl + text_alone).notices.back().starts_with("unfrozen_parameters is taken to freeze"));
+  check_errors(kAxolotl, {{"processor_type: AutoProcessor\nchat_template: pixtral", "no images or audio"},
+                          {"unfrozen_parameters: [^lm_head.*]", "unfrozen_parameters: [^lm_head.*] would"},
+                          {"unfrozen_parameters: [^model.language_model.*, visual]", "would change"}});
+}
+
+TEST_CASE("axolotl's usual names for reasoning need no respelling") {
+  const std::string entry = "base_model: m\nadapter: lora\ndatasets:\n- path: d\n  type: chat_template\n  ";
+  check_settings(
+      entry, {{"field_thinking: thinking\n  template_thinking_key: thinking",
+               R"("data.train": [{"path": "d", "format": "chat", "columns": {"messages": "messages"}}])"}});
+  check_errors(entry, {{"template_thinking_key: scratch", "give reasoning_content or thinking"}});
+}
+
 TEST_CASE("the files of other tools are named as such") {
   check_errors("", {{"model_name_or_path: m\nfinetuning_type: lora\ndataset: d",
                      "a LlamaFactory config (it has finetuning_type)"},
@@ -303,7 +380,7 @@ TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
   CHECK(trl.notices.at(0).starts_with("paged_adamw_8bit runs as AdamW"));
   const config::Translation axolotl = translated(
       "base_model: m\nadapter: lora\ndatasets: [{path: a, ds_type: json}, {path: b, ds_type: csv}]\n"
-      "flash_attention: true\nwandb_project: p\nwandb_name:\ngptq: false\nspecial_tokens: {pad_token: p}");
+      "flash_attention: true\nwandb_project: p\nwandb_name:\nqat: false\nspecial_tokens: {pad_token: p}");
   CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_project, flash_attention");
   REQUIRE(axolotl.notices.size() == 1);  // None for the optimizer.
   CHECK(axolotl.notices.front().starts_with("all targets of a step weigh the same"));
