@@ -107,7 +107,7 @@ def refused_keys(config: Path) -> list[str]:
 
 def stored_formats() -> set[str]:
     sources = "".join(path.read_text() for path in (LIB / "quant/importers").glob("*.cpp"))
-    return set(re.findall(r'Importer [\w:]+\{\s*(?:\.method = )?"([\w-]+)"', sources))
+    return set(re.findall(r"Importer importers::(\w+)\(", sources))
 
 
 def blocker_of(name: str, config: Path) -> str | None:

@@ -85,7 +85,7 @@ def template_settings(name):
 SFT_ROWS = {
     **{
         name: ({"type": name}, ALPACA, {})
-        for name in ["alpaca", "alpaca:chat", "alpaca:chatml", "gpteacher", "gpteacher:chat"]
+        for name in ["alpaca", "alpaca:chat", "alpaca:chatml", "alpaca:phi", "gpteacher", "gpteacher:chat"]
     },
     "alpaca beside a template": ({"type": "alpaca"}, ALPACA, {"chat_template": "chatml"}),
     "oasst": ({"type": "oasst"}, [{"INSTRUCTION": "I", "RESPONSE": "R"}], {}),

@@ -215,6 +215,7 @@ def test_axolotls_prompt_formats(chat_model, tmp_path):
     entries = [
         ({"type": "alpaca"}, {"instruction": "I", "input": "N", "output": 1.5}),
         ({"type": "gpteacher:chat"}, {"instruction": "I", "input": None, "response": "R"}),
+        ({"type": "alpaca:phi"}, {"instruction": "I", "input": "", "output": "O"}),
         ({"type": own}, {"the q": "Q", "input": "N", "a": "A"}),
         ({"type": own}, {"the q": "Q", "system": "T", "a": "A"}),
         (spelled, {"talk": [{"who": "me", "says": "Q"}, {"who": "it", "says": "A"}]}),
@@ -234,6 +235,7 @@ def test_axolotls_prompt_formats(chat_model, tmp_path):
         f"{task}, paired with an input that provides further context. {wish}\n\n"
         "### Instruction:\nI\n\n### Input:\nN\n\n### Response:\n|1.5</s>|",
         f"SYSTEM: {task}. {wish}\nUSER: I\nASSISTANT:|R</s>|",
+        f"<|system|>\n{task}. {wish}<|end|>\n<|user|>\nI<|end|>\n<|assistant|>\n|O</s>|",
         "S {Q}\nN\n|A</s>|",
         "T Q\n|A</s>|",
         *["<user>\nQ</s>\n<assistant>\n|A</s>|\n"] * 3,
@@ -318,6 +320,27 @@ def test_axolotls_chat_pairs_read_no_system_field_and_only_a_sides_last_message(
 def test_axolotls_chat_templates(chat_model, tmp_path, name, expected):
     entries = [({"type": "chat_template"}, {"messages": [user("Q"), answer("A")]})]
     assert marked(axolotl_preview(chat_model, tmp_path, entries, chat_template=name)[0]) == expected
+
+
+def cohere_turn(role, text):
+    return f"<|START_OF_TURN_TOKEN|><|{role}_TOKEN|>{text}<|END_OF_TURN_TOKEN|>"
+
+
+# As axolotl 0.21's templates of these names render the conversation below.
+BASE_MODEL_CHATS = {
+    "cohere": f"<s>{cohere_turn('SYSTEM', 'S')}{cohere_turn('USER', 'Q')}{cohere_turn('CHATBOT', '|A')}|",
+    "gemma4": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\n|A<turn|>|\n",
+    "qwen3_5": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ <|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n|T\n</think>\n\nA<|im_end|>|\n",
+}
+
+
+@pytest.mark.parametrize("name", BASE_MODEL_CHATS)
+def test_axolotls_chat_templates_for_a_model_without_one(tiny_model, tmp_path, name):
+    thought = {"scratch": "T"} if name == "qwen3_5" else {}
+    messages = [{"role": "system", "content": "S"}, user("Q "), answer("A") | thought]
+    entries = [({"type": "chat_template", "field_thinking": "scratch"}, {"messages": messages})]
+    assert marked(axolotl_preview(tiny_model, tmp_path, entries, chat_template=name)[0]) == BASE_MODEL_CHATS[name]
 
 
 def test_a_system_message_opens_the_first_question_in_axolotls_mistral_templates(chat_model, tmp_path):

@@ -273,6 +273,11 @@ void read_evaluation(Keys& keys, const RunLength& length, Translation& out) {
 
 void read_optimizer(Keys& keys, Translation& out) {
   translate_optimizer(keys, keys.take("optimizer"), out);
+  if (const Entry given = keys.peek("optim_args"); given && given->node().is_map()) {
+    Keys arguments = keys.inside(keys.require("optim_args"));
+    arguments.pass_over("bf16_stochastic_round");  // Trainable tensors are float32 here.
+    arguments.finish({{"*"}});
+  }
   // PEFT's LoRA+ optimizer has a decay of its own, which axolotl leaves at 0.
   if (const Entry decay = keys.peek("weight_decay");
       decay && !is_off(decay->node()) && keys.peek("loraplus_lr_ratio")) {

@@ -283,15 +283,17 @@ TEST_CASE("axolotl's keys for kernels and quantized checkpoints are listed, or r
       std::string(kAxolotl) +
       "plugins: [axolotl.integrations.swanlab.SwanLabPlugin]\nmodel_quantization_config: Mxfp4Config\n"
       "model_quantization_config_kwargs: {dequantize: true}\ngptq: true\nexpert_parallel_size: 4\n"
-      "dsv4_fp4_grouped_mode: nvfp4\nnf4_backend: bitsandbytes\nnvfp4_merge_aware: false");
+      "dsv4_fp4_grouped_mode: nvfp4\nnf4_backend: bitsandbytes\nnvfp4_merge_aware: false\n"
+      "optim_args: {bf16_stochastic_round: true}");
   CHECK(join(read.unused) ==
-        "plugins, model_quantization_config, model_quantization_config_kwargs.dequantize, gptq, "
-        "expert_parallel_size, dsv4_fp4_grouped_mode");
+        "plugins, model_quantization_config, model_quantization_config_kwargs.dequantize, "
+        "optim_args.bf16_stochastic_round, gptq, expert_parallel_size, dsv4_fp4_grouped_mode");
   CHECK(read.notices.size() == 1);
   CHECK(translated(std::string(kAxolotl) + "model_quantization_config: FineGrainedFP8Config")
             .notices.back()
             .starts_with("FineGrainedFP8Config quantizes nothing"));
   check_errors(kAxolotl, {{"nvfp4_merge_aware: true", "nvfp4_merge_aware: 'true' would change"},
+                          {"optim_args: {amsgrad: true}", "optim_args.amsgrad: 'true' would change"},
                           {"nf4_backend: torchao", "nf4_backend: 'torchao' would change"},
                           {"nonexpert_quantization: nf4", "nonexpert_quantization: 'nf4' would change"},
                           {"expert_parallel_token_capacity: 1024", "'1024' would change"},
