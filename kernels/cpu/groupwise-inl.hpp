@@ -91,6 +91,7 @@ struct GroupRow {
 
 template <class T, CodeType kType>
 void dequantize_groupwise(const DequantizeGroupwise call, int64_t begin, int64_t end) {
+  if (call.width == 0) return;
   // Where a vector's lanes may lie in different groups, each gathers its own scale.
   const bool gathers =
       call.column_groups != nullptr || (call.group_width % kLanes != 0 && call.group_width < call.width);
@@ -114,9 +115,14 @@ void dequantize_groupwise(const DequantizeGroupwise call, int64_t begin, int64_t
       at.store(hn::Mul(values, scale), weights);
     };
     if (gathers) {
+      // Gathers take most of the time, and a symmetric row needs none for its zero points.
+      const bool is_symmetric =
+          std::ranges::count(groups.zero_points, zero_points[0]) == std::ssize(groups.scales);
+      const Floats first_zero_point = splat(zero_points[0]);
       for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
         const auto group = hn::LoadU(hn::RebindToSigned<FloatTag>(), group_of + at.column);
-        decode(at, hn::GatherIndex(kFloats, zero_points, group), hn::GatherIndex(kFloats, scales, group));
+        decode(at, is_symmetric ? first_zero_point : hn::GatherIndex(kFloats, zero_points, group),
+               hn::GatherIndex(kFloats, scales, group));
       });
       continue;
     }

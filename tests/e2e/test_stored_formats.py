@@ -137,6 +137,60 @@ def test_fused_fp8_experts_split_within_a_block(probe, tmp_path):
     probe.assert_reads(folder, values)
 
 
+def test_gpt_oss_in_mxfp4_equals_transformers_and_trains(probe, tmp_path):
+    folder = families.make_model(tmp_path / "model", "gpt_oss", hidden_size=64, intermediate_size=96)
+
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+            experts = [checkpoints.mxfp4(weight.T)[0] for weight in tensors.pop(name)]
+            blocks = torch.stack([expert["weight_packed"] for expert in experts]).unflatten(-1, (-1, 16))
+            tensors[f"{name}_blocks"] = blocks.contiguous()
+            tensors[f"{name}_scales"] = torch.stack([expert["weight_scale"] for expert in experts])
+
+    edit_tensors(folder / "model.safetensors", quantize)
+    skipped = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": skipped})
+    theirs = load_dequantized(folder, transformers.Mxfp4Config(dequantize=True)).float()
+    values = {
+        "{0}.{2}.{1}.weight".format(*name.rsplit(".", 1), expert): weight.T
+        for name, fused in theirs.state_dict().items()
+        if name.endswith(("gate_up_proj", "down_proj"))
+        for expert, weight in enumerate(fused)
+    }
+    reply = probe.assert_reads(folder, values)
+    assert reply["planned"] == reply["bytes"]
+
+    settings = {"data.eval": tmp_path / "train.jsonl", "output.merged": True}
+    run = Job(tmp_path, folder, ROWS, {**TRAINING, **settings}).train(ranks=2)
+    before, after = run.column("eval_loss")
+    assert before == pytest.approx(stack.evaluate(theirs, ROWS), abs=1e-4)
+    assert before - after > 0.1
+    merged = stack.load_merged(run.folder / "merged")
+    assert stack.evaluate(merged, ROWS) == pytest.approx(after, abs=1e-4)
+    experts = "model.layers.0.mlp.experts.gate_up_proj"
+    assert not torch.equal(merged.state_dict()[experts], theirs.state_dict()[experts])
+
+    edit_json(folder / "config.json", num_local_experts=4)
+    assert "has 5 experts, but should have 4" in probe.ask(folder)["error"]
+
+
+def test_qwen3_5_trains_in_fp8_and_its_merge_keeps_fused_mtp_experts(tmp_path):
+    original = families.make_model(tmp_path / "original", "qwen3_5_moe")
+    values = write_checkpoint(original, tmp_path / "model", *FORMATS["fp8 blocks"], r".*(_proj|_qkv|_z)\.weight")
+    experts = [checkpoints.fp8(torch.randn(48, 96), (32, 64)) for _ in range(15)]
+    name = "mtp.layers.0.mlp.experts.down_proj"
+    fused = {name: torch.stack([stored["weight"] for stored, _ in experts])}
+    fused[f"{name}_scale_inv"] = torch.stack([stored["weight_scale"] for stored, _ in experts])
+    edit_tensors(tmp_path / "model/model.safetensors", lambda tensors: tensors.update(fused))
+    run = Job(
+        tmp_path, tmp_path / "model", ROWS, {"output.merged": True, "data.eval": tmp_path / "train.jsonl"}
+    ).train()
+    dense = stack.load_base(write_dense(original, tmp_path / "dense", values), "none")
+    assert run.column("eval_loss")[0] == pytest.approx(stack.evaluate(dense, ROWS), abs=1e-4)
+    merged = load_file(run.folder / "merged/model-00001-of-00001.safetensors")
+    assert torch.equal(merged[name], torch.stack([weight for _, weight in experts]))
+
+
 @pytest.mark.parametrize(
     ("name", "recorded", "adapter", "ranks"),
     [("fp8 static", "fp8", "lora", 1), ("gptq desc_act", "int4", "dora", 3), ("compressed nvfp4", "nvfp4", "dora", 2)],

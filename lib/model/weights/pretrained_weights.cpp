@@ -4,7 +4,7 @@
 
 #include "core/console/log.hpp"
 #include "formats/weight_files.hpp"
-#include "model/weights/expert_paths.hpp"
+#include "model/weights/fused_experts.hpp"
 #include "model/weights/stored_names.hpp"
 
 namespace peftrun {
@@ -23,12 +23,19 @@ class TensorMatcher {
   PretrainedWeights run() && {
     const ModelSpec& spec = model_.spec;
     restore_prefix();
-    for (const auto& block : spec.blocks) split_fused_experts(*block);
+    for (const auto& block : spec.blocks) {
+      for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
+    }
     for (const Module& module : all_modules(spec)) {
       if (module.spans_vocabulary() && spec.tied_head) continue;
+      if (module.kind == Module::Kind::kTensor) {
+        model_.tensors[module.path] = LazyTensor::from(take(stored_name(module.path), module.shape));
+        continue;
+      }
       const std::string path = stored_path(module);
-      model_.tensors[module.weight()] = take_weight(module, path);
-      if (module.has_bias)
+      if (!model_.tensors.contains(module.weight()))
+        model_.tensors[module.weight()] = take_weight(module, path);
+      if (module.has_bias && !model_.tensors.contains(module.bias()))
         model_.tensors[module.bias()] = LazyTensor::from(take(path + ".bias", {module.out}));
       if (module.is_projection() && !spec.quantized) model_.quantizable.insert(module.weight());
     }
@@ -82,6 +89,14 @@ class TensorMatcher {
     return saved_path(model_.spec, module.path);
   }
 
+  // Of a tensor, by its whole name.
+  std::string stored_name(const std::string& name) const {
+    for (const std::string& spelling : stored_paths(model_.spec, name)) {
+      if (stored_.contains(spelling)) return spelling;
+    }
+    return saved_path(model_.spec, name);
+  }
+
   StoredTensor take(const std::string& name, at::IntArrayRef shape) {
     const auto found = stored_.extract(name);
     if (found.empty() && is_decoder_alone_ && name == saved_path(model_.spec, kHeadPath) + ".weight") {
@@ -101,35 +116,51 @@ class TensorMatcher {
   }
 
   LazyTensor take_weight(const Module& module, const std::string& path) {
-    const std::vector<int64_t> shape = module.weight_shape();
-    if (const auto quantized = take_quantized(path + ".weight")) {
-      const LazyTensor& values = quantized->values;
-      if (values.shape != shape)
-        throw InputError("{} has shape {}, but should have {} {}", values.origin, format_shape(values.shape),
-                         format_shape(shape), kByConfig);
-      model_.quantized[module.weight()] = *quantized;
-      return values;
-    }
+    if (const auto quantized = take_quantized(path + ".weight")) return keep_quantized(module, *quantized);
     const bool is_transposed = model_.spec.family->transposed && module.kind == Module::Kind::kLinear;
-    return LazyTensor::from(is_transposed ? take(path + ".weight", {module.in, module.out}).transposed()
-                                          : take(path + ".weight", shape));
+    return is_transposed ? LazyTensor::transpose_of(take(path + ".weight", {module.in, module.out}))
+                         : LazyTensor::from(take(path + ".weight", module.weight_shape()));
   }
 
-  // [experts, 2 * width, hidden], gate rows first, and [experts, hidden, width] become a tensor for each
-  // module.
-  void split_fused_experts(const Block& block) {
-    std::map<std::string, Modules> by_fused_name;
-    for (const Module& module : block.modules()) {
-      if (module.part == Module::Part::kExpert)
-        by_fused_name[fused_parameter(module.path).value()].push_back(module);
+  LazyTensor keep_quantized(const Module& module, const StoredQuantized& quantized) {
+    const LazyTensor& values = quantized.values;
+    if (values.shape != module.weight_shape())
+      throw InputError("{} has shape {}, but should have {} {}", values.origin, format_shape(values.shape),
+                       format_shape(module.weight_shape()), kByConfig);
+    model_.quantized[module.weight()] = quantized;
+    return values;
+  }
+
+  // Quantized experts lie as [experts, out, in] in every family.
+  void split_quantized(const FusedExperts& fused) {
+    if (!model_.spec.quantized || fused.is_bias) return;
+    for (const std::string& name : stored_paths(model_.spec, fused.name)) {
+      const auto parts =
+          model_.spec.quantized->importer->take_fused(stored_, name, fused.modules_per_expert());
+      if (parts.empty()) continue;
+      if (parts.size() != fused.modules.size()) {
+        throw InputError("{} has {} experts, but should have {} {}", parts.front().values.origin,
+                         std::ssize(parts) / fused.modules_per_expert(), fused.experts, kByConfig);
+      }
+      for (size_t i = 0; i < parts.size(); ++i)
+        model_.tensors[fused.modules[i].weight()] = keep_quantized(fused.modules[i], parts[i]);
+      return;
     }
-    for (const auto& [name, modules] : by_fused_name) {
-      if (!stored_.contains(name)) continue;
-      const int64_t per_expert = std::ssize(modules) / model_.spec.experts;
-      const int64_t rows = modules.front().out;
-      const StoredTensor fused = take(name, {model_.spec.experts, per_expert * rows, modules.front().in});
-      for (int64_t i = 0; i < std::ssize(modules); ++i)
-        stored_[modules[i].weight()] = fused.entry(i / per_expert).rows(i % per_expert * rows, rows);
+  }
+
+  // If the experts are stored fused, gives each of the modules its part.
+  void split(const FusedExperts& fused) {
+    split_quantized(fused);
+    const std::string name = stored_name(fused.name);
+    if (!stored_.contains(name)) return;
+    const StoredTensor whole = take(name, fused.shape());
+    const int64_t per_expert = fused.modules_per_expert();
+    for (int64_t i = 0; i < std::ssize(fused.modules); ++i) {
+      const Module& module = fused.modules[i];
+      const StoredTensor expert = whole.entry(i / per_expert);
+      model_.tensors[fused.part_name(module)] =
+          fused.is_transposed ? LazyTensor::transpose_of(expert)
+                              : LazyTensor::from(expert.rows(i % per_expert * module.out, module.out));
     }
   }
 
@@ -172,7 +203,7 @@ class TensorMatcher {
       }
     }
     for (const auto& [name, tensor] : stored_) {
-      if (!is_in_other_part(model_.spec, name) || tensor.shape.empty() || tensor.bytes == 0) {
+      if (!is_in_other_part(model_.spec, name) || tensor.bytes == 0) {
         throw InputError(
             "{}: tensor '{}' has no place in the model that config.json describes; use the config that "
             "belongs to these weights, or remove the tensor",
