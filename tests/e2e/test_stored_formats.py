@@ -161,6 +161,7 @@ def test_gpt_oss_in_mxfp4_equals_transformers_and_trains(probe, tmp_path):
     assert reply["planned"] == reply["bytes"]
 
     settings = {"data.eval": tmp_path / "train.jsonl", "output.merged": True}
+    settings["adapter.target_parameters"] = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
     run = Job(tmp_path, folder, ROWS, {**TRAINING, **settings}).train(ranks=2)
     before, after = run.column("eval_loss")
     assert before == pytest.approx(stack.evaluate(theirs, ROWS), abs=1e-4)
@@ -182,9 +183,8 @@ def test_qwen3_5_trains_in_fp8_and_its_merge_keeps_fused_mtp_experts(tmp_path):
     fused = {name: torch.stack([stored["weight"] for stored, _ in experts])}
     fused[f"{name}_scale_inv"] = torch.stack([stored["weight_scale"] for stored, _ in experts])
     edit_tensors(tmp_path / "model/model.safetensors", lambda tensors: tensors.update(fused))
-    run = Job(
-        tmp_path, tmp_path / "model", ROWS, {"output.merged": True, "data.eval": tmp_path / "train.jsonl"}
-    ).train()
+    settings = {"output.merged": True, "data.eval": tmp_path / "train.jsonl", "distributed.kernels": "reference"}
+    run = Job(tmp_path, tmp_path / "model", ROWS, settings).train()
     dense = stack.load_base(write_dense(original, tmp_path / "dense", values), "none")
     assert run.column("eval_loss")[0] == pytest.approx(stack.evaluate(dense, ROWS), abs=1e-4)
     merged = load_file(run.folder / "merged/model-00001-of-00001.safetensors")
