@@ -176,14 +176,14 @@ def test_gpt_oss_in_mxfp4_equals_transformers_and_trains(probe, tmp_path):
 
 
 def test_qwen3_5_trains_in_fp8_and_its_merge_keeps_fused_mtp_experts(tmp_path):
-    original = families.make_model(tmp_path / "original", "qwen3_5_moe")
-    values = write_checkpoint(original, tmp_path / "model", *FORMATS["fp8 blocks"], r".*(_proj|_qkv|_z)\.weight")
+    original = families.make_model(tmp_path / "original", "qwen3_5_moe", layer_types=[families.FULL] * 4)
+    values = write_checkpoint(original, tmp_path / "model", *FORMATS["fp8 blocks"])
     experts = [checkpoints.fp8(torch.randn(48, 96), (32, 64)) for _ in range(15)]
     name = "mtp.layers.0.mlp.experts.down_proj"
     fused = {name: torch.stack([stored["weight"] for stored, _ in experts])}
     fused[f"{name}_scale_inv"] = torch.stack([stored["weight_scale"] for stored, _ in experts])
     edit_tensors(tmp_path / "model/model.safetensors", lambda tensors: tensors.update(fused))
-    settings = {"output.merged": True, "data.eval": tmp_path / "train.jsonl", "distributed.kernels": "reference"}
+    settings = {"output.merged": True, "data.eval": tmp_path / "train.jsonl"}
     run = Job(tmp_path, tmp_path / "model", ROWS, settings).train()
     dense = stack.load_base(write_dense(original, tmp_path / "dense", values), "none")
     assert run.column("eval_loss")[0] == pytest.approx(stack.evaluate(dense, ROWS), abs=1e-4)
