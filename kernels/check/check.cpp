@@ -42,7 +42,7 @@ struct Kernel {
 
 std::vector<Kernel> all_kernels() {
   const std::vector<std::string_view> activations{"silu, gated", "silu, gated, extreme", "erf, extreme",
-                                                  "tanh, gated, extreme"};
+                                                  "tanh, gated, extreme", "relu"};
   return {
       {"quantize_4bit", check::quantize_4bit, {"nf4", "nf4, special", "fp4, special"}},
       {"dequantize_4bit", check::dequantize_4bit, {"nf4", "nf4, nested", "fp4"}},

@@ -25,6 +25,7 @@ std::vector<double> gates_and_ups(const Case& c, Trial& trial) {
 }
 
 Activation activation_of(const Case& c) {
+  if (c.has("relu")) return Activation::kReluSquared;
   return c.has("erf") ? Activation::kGelu : c.has("tanh") ? Activation::kGeluTanh : Activation::kSilu;
 }
 
@@ -33,6 +34,10 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 // The value and the derivative. A sigmoid too small to be a normal number may be 0, hence kTiny.
 std::pair<Expected, Expected> activated(double x, Activation activation) {
   constexpr double kTiny = 1e-33;
+  if (activation == Activation::kReluSquared) {
+    const double p = std::max(x, 0.0);
+    return {{p * p, 2 * p * p * kRoundoff}, {2 * p, 4 * p * kRoundoff}};
+  }
   if (activation == Activation::kGelu) {
     const double p = std::erfc(-x / std::numbers::sqrt2) / 2;
     return {{x * p, std::abs(x) * 1e-6},

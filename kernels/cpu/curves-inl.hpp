@@ -55,6 +55,10 @@ HWY_INLINE Curve gelu(Floats x) {
 
 HWY_INLINE Curve activated(Floats x, Activation activation) {
   if (activation == Activation::kGelu) return gelu(x);
+  if (activation == Activation::kReluSquared) {
+    const Floats p = hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+    return {hn::Mul(p, p), hn::Add(p, p)};
+  }
   Floats inner = x;
   Floats inner_derivative = splat(1);
   if (activation == Activation::kGeluTanh) {

@@ -32,6 +32,10 @@ __device__ inline Curve capped(float x, float cap) {
 }
 
 __device__ inline Curve activated(float x, Activation activation) {
+  if (activation == Activation::kReluSquared) {
+    const float p = x < 0 ? 0 : x;
+    return {p * p, 2 * p};
+  }
   if (activation == Activation::kGelu) {
     constexpr float kInverseRootTwo = 0.707106781F;
     constexpr float kPeakDensity = 0.39894228F;

@@ -28,7 +28,7 @@ void refuse_unimplemented(const JsonFields& config) {
   }
   std::vector<std::string> noise;
   for (const char* key : {"attention_dropout", "hidden_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop",
-                          "router_jitter_noise"}) {
+                          "residual_dropout", "router_jitter_noise"}) {
     if (config.is_active(key)) noise.push_back(fmt::format("{} of {}", key, config.show(key)));
   }
   if (!noise.empty())

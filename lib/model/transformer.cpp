@@ -19,7 +19,8 @@ Activation read_activation(const JsonFields& config, const std::string& key, con
   const std::map<std::string, Activation> known{
       {"silu", Activation::kSilu},          {"swish", Activation::kSilu},
       {"gelu", Activation::kGelu},          {"gelu_new", Activation::kGeluTanh},
-      {"gelu_fast", Activation::kGeluTanh}, {"gelu_pytorch_tanh", Activation::kGeluTanh}};
+      {"gelu_fast", Activation::kGeluTanh}, {"gelu_pytorch_tanh", Activation::kGeluTanh},
+      {"relu2", Activation::kReluSquared}};
   const std::string name = config.text(key).value_or(fallback);
   if (known.contains(name)) return known.at(name);
   std::vector<std::string> names;

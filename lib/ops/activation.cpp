@@ -13,7 +13,8 @@ namespace {
 
 Tensor activate_reference(const Tensor& x, Activation activation, bool gated) {
   const Tensors parts = x.to(at::kFloat).chunk(gated ? 2 : 1, 1);
-  const Tensor value = activation == Activation::kSilu
+  const Tensor value = activation == Activation::kReluSquared ? parts[0].relu().square()
+                       : activation == Activation::kSilu
                            ? at::silu(parts[0])
                            : at::gelu(parts[0], activation == Activation::kGelu ? "none" : "tanh");
   return (gated ? value * parts[1] : value).to(x.scalar_type());

@@ -32,6 +32,8 @@ FEATURES = {
     "linear_num_value_heads": 4,
     "linear_key_head_dim": 10,
     "linear_value_head_dim": 6,
+    "attention_dropout": 0.0,
+    "residual_dropout": 0.0,
     "pad_token_id": None,
     "bos_token_id": 256,
     "eos_token_id": 257,

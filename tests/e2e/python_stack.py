@@ -60,6 +60,8 @@ def make_model(folder, dtype=torch.float32, max_shard_size="1GB", config=None, *
         for name, parameter in [*model.named_parameters(), *scalars]:
             if parameter.ndim == 1 or name.endswith("_bias"):  # Weights of 1 and biases of 0 would hide their misuse.
                 parameter.add_(0.2 * torch.randn_like(parameter))
+            if "gemma4" in config.model_type and name.endswith("self_attn.k_norm.weight"):
+                parameter.div_(len(parameter) ** 0.5)  # Its scores have no other scale.
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     byte_tokenizer().save_pretrained(folder)
     return folder

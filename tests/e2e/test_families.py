@@ -1,5 +1,6 @@
 """Every row of the family table against transformers and PEFT."""
 
+import functools
 import json
 
 import families
@@ -47,17 +48,17 @@ def test_training_saving_and_merging_match(tmp_path, family, record_property):
         "none" if families.has_experts(family) else "nf4"
     )  # bitsandbytes would leave the experts as they are.
     first = families.make_adapter(family, model, tmp_path / "start", quantization)
-    expected = families.keep_gate_and_up_apart(stack.load_adapter(stack.load_base(model, quantization), first))
+    # On a CPU, bitsandbytes gives a few scales the second nearest code when it quantizes them again.
+    base = functools.partial(stack.load_base, model, quantization, double_quant=False)
+    expected = families.keep_gate_and_up_apart(stack.load_adapter(base(), first))
     history = stack.train(expected, BATCHES, 3e-3)
 
-    settings = {"adapter.init_from": first, "model.quantization": quantization}
+    settings = {"adapter.init_from": first, "model.quantization": quantization, "model.double_quant": False}
     run = Job(tmp_path, model, ROWS, {**IN_ORDER, **settings}).train(ranks=2)
     record_property("curve", max(abs(ours - theirs) for ours, theirs in zip(run.losses, history["loss"], strict=True)))
     assert run.losses == pytest.approx(history["loss"], abs=5e-4)
     assert run.column("grad_norm") == pytest.approx(history["grad_norm"], rel=1e-3)
-    stack.assert_same_logits(
-        stack.load_adapter(stack.load_base(model, quantization), run.folder), expected, ROWS[:3], 2e-3
-    )
+    stack.assert_same_logits(stack.load_adapter(base(), run.folder), expected, ROWS[:3], 2e-3)
     stack.assert_same_logits(merged(run.folder, quantized=quantization == "nf4"), expected, ROWS[:3], 2e-3)
 
 

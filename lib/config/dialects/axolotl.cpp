@@ -210,7 +210,8 @@ void read_target_parameters(Keys& keys, Translation& out) {
   if (names.empty()) return;
   out.copy("adapter.target_parameters", parameters);
   // Unlike TRL, axolotl then adds no default modules.
-  if (!out.settings.contains("adapter.targets")) out.set("adapter.targets", names, *parameters);
+  if (!out.settings.contains("adapter.targets"))
+    out.set("adapter.targets", OrderedJson::array(), *parameters);
   if (const auto dropout = out.settings.find("adapter.dropout");
       dropout != out.settings.end() && !is_off(dropout->second))
     out.notices.emplace_back("lora_dropout also applies to lora_target_parameters, which axolotl spares");

@@ -105,7 +105,6 @@ Targets read_targets(const Value& value) {
   std::vector<std::string> names;
   for (const Node& item : value.node().children)
     names.push_back(text("a layer's name").read_child(value, item));
-  if (names.empty()) value.reject();
   if (names == std::vector<std::string>{"all-linear"}) return {.kind = Targets::Kind::kAllLinear};
   return {.kind = Targets::Kind::kNames, .names = std::move(names)};
 }
@@ -218,10 +217,9 @@ Type<Interval> interval() {
 }
 
 Type<Targets> targets() {
-  return {
-      "all-linear, a list of name endings, or one regex",
-      R"({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1, "examples": ["all-linear"]})",
-      read_targets, write_targets};
+  return {"all-linear, a list of name endings, or one regex",
+          R"({"type": ["string", "array"], "items": {"type": "string"}, "examples": ["all-linear"]})",
+          read_targets, write_targets};
 }
 
 Type<ShardOver> shard_over() {

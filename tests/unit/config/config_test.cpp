@@ -308,7 +308,6 @@ TEST_CASE("a bad value gives the key and what is allowed") {
       {"train.adam_betas=[0.9]", "a list of two numbers"},
       {"train.eval_every=0", "a number of steps (100)"},
       {"distributed.timeout=600", "such as 90s"},
-      {"adapter.targets=[]", "[] is not allowed"},
       {"adapter.targets=q_proj,v_proj", "write [q_proj,v_proj]"},
       {"data.eval=1.0", "a share (0.05) or a count"},
       {"data.eval=-3", "a share (0.05) or a count"},
