@@ -1,5 +1,6 @@
 #include "data/chat_setup.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "config/sections/tokenizer.hpp"
@@ -8,6 +9,18 @@
 
 namespace peftrun {
 namespace {
+
+struct AddedTokensOf {
+  std::set<int32_t> inner;
+  std::optional<int32_t> last;  // If the text ends in one.
+
+  AddedTokensOf(std::string_view text, const Tokenizer& tokenizer) {
+    for (const int32_t id : tokenizer.encode(text, /*add_special_tokens=*/false).ids) {
+      if (last) inner.insert(*last);
+      last = tokenizer.is_added(id) ? std::optional(id) : std::nullopt;
+    }
+  }
+};
 
 // A model's own template fits its tokenizer; one that the user chose may not.
 void warn_of_misfit(const std::string& setting, const ChatTemplate& chat, const Tokenizer& tokenizer) {
@@ -52,8 +65,27 @@ std::optional<ChatTemplate> load_chat_template(const TokenizerConfig& settings, 
 }
 
 std::optional<int32_t> turn_end_token(const ChatTemplate& chat, const Tokenizer& tokenizer) {
-  const std::vector<int32_t> ids = tokenizer.encode(chat.turn_end(), /*add_special_tokens=*/false).ids;
-  return !ids.empty() && tokenizer.is_added(ids.back()) ? std::optional(ids.back()) : std::nullopt;
+  const std::optional<int32_t> end = AddedTokensOf(chat.turn_end(), tokenizer).last;
+  // gpt-oss closes an earlier answer with the token that also closes its reasoning.
+  const AddedTokensOf answer(chat.sample_answers().last, tokenizer);
+  return end && answer.last && answer.inner.contains(*end) ? answer.last : end;
+}
+
+AnswerTokens answer_tokens(const ChatTemplate& chat, const Tokenizer& tokenizer) {
+  const SampleAnswers samples = chat.sample_answers();
+  const AddedTokensOf answer(samples.last, tokenizer);
+  const AddedTokensOf calls(samples.calls, tokenizer);
+  AnswerTokens tokens{.inner = answer.inner};
+  tokens.inner.insert(calls.inner.begin(), calls.inner.end());
+  if (const std::optional<int32_t> end = turn_end_token(chat, tokenizer)) {
+    tokens.ends.push_back(*end);
+    tokens.inner.erase(*end);
+  }
+  for (const std::optional<int32_t> end : {answer.last, calls.last}) {
+    if (end && !tokens.inner.contains(*end) && std::ranges::count(tokens.ends, *end) == 0)
+      tokens.ends.push_back(*end);
+  }
+  return tokens;
 }
 
 // ChatML prints any role, so it need not name this one.

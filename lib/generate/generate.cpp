@@ -67,7 +67,8 @@ class Generator {
       if (!batch.empty() && bytes > kBatchCacheBytes) break;
       // An answer is a text of its own, so a space that its first token carries is not part of it.
       const auto before = std::span(prompt.ids).first(prompt.is_chat ? 0 : prompt.ids.size());
-      batch.push_back({taken_, prompt.ids, most_ids, StreamedText(task_.tokenizer, before), {}});
+      StreamedText text(task_.tokenizer, before, prompt.is_chat ? task_.answer_markers : std::set<int32_t>());
+      batch.push_back({taken_, prompt.ids, most_ids, std::move(text), {}});
     }
     return batch;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string_view>
 
 #include "data/prompts.hpp"
@@ -16,6 +17,7 @@ struct GenerationTask {
   GenerationConfig config;
   int64_t max_tokens = 0;
   uint64_t seed = 0;
+  std::set<int32_t> answer_markers;  // Special tokens that a chat's text shows, such as those of channels.
 };
 
 struct Continuation {

@@ -1,11 +1,17 @@
 #include "generate/streamed_text.hpp"
 
+#include <utility>
+
 #include "text/unicode.hpp"
 
 namespace peftrun {
 
-StreamedText::StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> context)
-    : tokenizer_(&tokenizer), ids_(context.begin(), context.end()), context_size_(std::ssize(context)) {}
+StreamedText::StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> context,
+                           std::set<int32_t> shown)
+    : tokenizer_(&tokenizer),
+      ids_(context.begin(), context.end()),
+      context_size_(std::ssize(context)),
+      shown_(std::move(shown)) {}
 
 std::string StreamedText::add(int32_t id) {
   ids_.push_back(id);
@@ -18,7 +24,9 @@ std::string StreamedText::add(int32_t id) {
 
 std::string StreamedText::rest() const {
   const auto decode = [&](std::span<const int32_t> ids) {
-    return tokenizer_->decode(ids, /*skip_special_tokens=*/true);
+    std::vector<int32_t> kept(ids.begin(), ids.end());
+    std::erase_if(kept, [&](int32_t id) { return tokenizer_->is_special(id) && !shown_.contains(id); });
+    return tokenizer_->decode(kept, /*skip_special_tokens=*/false);
   };
   const std::string context = decode(std::span(ids_).first(context_size_));
   const std::string whole = decode(ids_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,9 +14,9 @@ namespace peftrun {
 class StreamedText {
  public:
   // The text goes on from that of `context`. The tokenizer must outlive it.
-  StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> context);
+  StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> context, std::set<int32_t> shown = {});
 
-  // The whole characters that this token completes. Special tokens give none.
+  // The whole characters that this token completes. Special tokens give none, unless they are `shown`.
   std::string add(int32_t id);
   // What is still held back, with U+FFFD for a character that was cut off.
   std::string rest() const;
@@ -24,6 +25,7 @@ class StreamedText {
   const Tokenizer* tokenizer_;
   std::vector<int32_t> ids_;  // The context, then the tokens that are held back.
   int64_t context_size_;
+  std::set<int32_t> shown_;
 };
 
 }  // namespace peftrun

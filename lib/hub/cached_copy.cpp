@@ -4,16 +4,20 @@
 #include <iterator>
 
 #include "core/error.hpp"
+#include "core/strings.hpp"
 #include "hub/manifest.hpp"
 
 namespace peftrun::hub {
 namespace {
 
-// The vocabulary that tokenizer.json repeats, or the safetensors that a cached torch file stands in for.
-// transformers downloads one form, so a cache that it filled may lack the other.
-bool is_another_form(const std::string& file) {
+// The vocabulary that tokenizer.json repeats, a processor's copy of the chat template, or the safetensors
+// that a cached torch file stands in for. transformers downloads one form, so a cache that it filled may lack
+// the other.
+bool is_another_form(const std::string& file, Content content) {
   return file.starts_with("vocab.") || file == "merges.txt" || file.find(".model") != std::string::npos ||
-         file.find(".safetensors") != std::string::npos;
+         file.find(".safetensors") != std::string::npos ||
+         (content == Content::kTokenizer &&
+          is_one_of(file, {"tekken.json", "chat_template.json", "processor_config.json"}));
 }
 
 }  // namespace
@@ -43,7 +47,7 @@ CachedCopy::CachedCopy(const RepoCache& cache, const std::optional<std::string>&
 
   for (const std::string& file : manifest.optional) {
     if (present(file)) continue;
-    if (listed && listed->contains(file)) (is_another_form(file) ? spare : missing).push_back(file);
+    if (listed && listed->contains(file)) (is_another_form(file, content) ? spare : missing).push_back(file);
     if (!listed && !cache.known_absent(*commit, file)) unknown.push_back(file);
   }
 }

@@ -16,11 +16,23 @@ constexpr const char* kModelWeights = "model.safetensors";
 constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kAdapterWeights = "adapter_model.safetensors";
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kTekken = "tekken.json";
 
 std::vector<std::string> with_tokenizer_companions(std::vector<std::string> files) {
   files.insert(files.end(), {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
                              "vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja"});
   return files;
+}
+
+Manifest tokenizer_manifest(const std::function<bool(const std::string&)>& present) {
+  Manifest manifest{{kTokenizer}, with_tokenizer_companions({kModelConfig})};
+  // A multimodal model may have given its template to its processor alone.
+  if (!present("chat_template.jinja"))
+    manifest.optional.insert(manifest.optional.end(), {"chat_template.json", "processor_config.json"});
+  if (!present(kTekken)) return manifest;
+  manifest.optional.emplace_back(kTekken);
+  if (!present(kTokenizer)) std::swap(manifest.required.back(), manifest.optional.back());
+  return manifest;
 }
 
 // Requires the first of `choices` that is present, or else the very first. Those that a torch file stands in
@@ -43,7 +55,7 @@ Manifest with_weights(Manifest manifest, const std::vector<std::string>& choices
 
 Manifest manifest_of(Content content, const std::function<bool(const std::string&)>& present) {
   if (content == Content::kConfig) return {{kModelConfig}};
-  if (content == Content::kTokenizer) return {{kTokenizer}, with_tokenizer_companions({kModelConfig})};
+  if (content == Content::kTokenizer) return tokenizer_manifest(present);
   if (content == Content::kProcessor)
     return {{kModelConfig}, {kProcessorFiles.begin(), kProcessorFiles.end()}};
   if (content == Content::kAdapter) {

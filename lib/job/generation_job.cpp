@@ -159,23 +159,21 @@ GenerationJob check_generation(const GenerationRequest& request, World& world) {
   });
 
   std::vector<Prompt> prompts;
-  std::set<std::optional<int32_t>> text_ends;
+  AnswerTokens answers;
   const ReadInput read_input = [&](const TextTools& text, const ModelSpec& spec) {
     prompts = encode_prompts(request, config, rows, text, spec);
-    text_ends.insert(text.tokenizer->eos_id());
     if (std::ranges::any_of(prompts, &Prompt::is_chat))
-      text_ends.insert(turn_end_token(*text.chat_template, *text.tokenizer));
+      answers = answer_tokens(*text.chat_template, *text.tokenizer);
+    if (const std::optional<int32_t> eos = text.tokenizer->eos_id()) answers.ends.push_back(*eos);
   };
   ModelJob checked = check_model(config, files, read_input, world);
   GenerationConfig generation = world.phase(
       "check", [&] { return GenerationConfig::read(checked.job.inputs.weights_folder, request.sampling); });
-  for (const std::optional<int32_t> id : text_ends) {
-    if (id) generation.stop_tokens.insert(*id);
-  }
+  generation.stop_tokens.insert(answers.ends.begin(), answers.ends.end());
   world.check_same("list of prompts or of stop tokens", fingerprint(prompts, generation.stop_tokens));
   return {std::move(checked.job),
           {std::move(checked.tokenizer), std::move(prompts), std::move(generation), request.max_tokens,
-           config.train->seed}};
+           config.train->seed, std::move(answers.inner)}};
 }
 
 }  // namespace peftrun

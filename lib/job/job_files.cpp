@@ -98,11 +98,8 @@ std::vector<fs::path> JobFiles::fetch_tokenizer(const TokenizerConfig& config) {
   if (world_.root_says(std::ranges::any_of(folders, has_whole_tokenizer))) return folders;
   folders.insert(folders.begin(),
                  fetch_on_each_host({model_.path_or_id, model_.revision, Content::kTokenizer}));
-  const auto has_vocabulary = [](const fs::path& folder) {
-    std::error_code ignored;
-    return fs::exists(fs::symlink_status(folder / "tokenizer.json", ignored));
-  };
-  return world_.root_says(std::ranges::any_of(folders, has_vocabulary)) ? folders : std::vector<fs::path>();
+  return world_.root_says(std::ranges::any_of(folders, has_vocabulary_file)) ? folders
+                                                                             : std::vector<fs::path>();
 }
 
 fs::path JobFiles::fetch_weights() {

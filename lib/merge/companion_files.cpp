@@ -35,8 +35,9 @@ void set_end_tokens(Json& config, Json& generation, const MergedTokenizer& token
     add_end(generation, *tokenizer.eos, /*is_first=*/true);
     if (std::ranges::count(end_ids(config), Json(*tokenizer.eos)) == 0) config[kEnds] = *tokenizer.eos;
   }
-  if (!tokenizer.turn_end) return;
-  for (Json* const file : {&config, &generation}) add_end(*file, *tokenizer.turn_end, /*is_first=*/false);
+  for (const int32_t id : tokenizer.answer_ends) {
+    for (Json* const file : {&config, &generation}) add_end(*file, id, /*is_first=*/false);
+  }
 }
 
 // A base that was saved through AutoModel names the class that has no head, which servers refuse.
@@ -67,7 +68,7 @@ Json read_generation_config(const fs::path& base_folder, const Json& config) {
 }  // namespace
 
 bool has_tokenizer(const fs::path& folder) {
-  return fs::exists(folder / "tokenizer.json") || fs::exists(folder / "tokenizer.model");
+  return has_vocabulary_file(folder) || fs::exists(folder / "tokenizer.model");
 }
 
 std::map<std::string, std::string> companion_files(const fs::path& base_folder,

@@ -12,17 +12,17 @@ namespace peftrun {
 namespace {
 
 // Whatever the run's rows were: text and token ids may hold chats that were rendered before.
-std::optional<int32_t> find_turn_end(const TemplateSources& templates, const Tokenizer& tokenizer,
-                                     const fs::path& adapter_folder) {
-  if (templates.empty()) return std::nullopt;
+std::vector<int32_t> find_answer_ends(const TemplateSources& templates, const Tokenizer& tokenizer,
+                                      const fs::path& adapter_folder) {
+  if (templates.empty()) return {};
   ChatTemplate::Inputs inputs{.special_tokens = tokenizer.special_tokens()};
   const std::optional<TrainedRows> trained = TrainedRows::read(adapter_folder);
   if (trained) inputs.arguments = trained->template_args;
   const ChatTemplate chat(templates, inputs);
   chat.check_syntax();
   // A line break can be an added token, as in Gemma, and would end every answer at its first line.
-  if (chat.turn_end().find_first_not_of(" \t\r\n") == std::string::npos) return std::nullopt;
-  return turn_end_token(chat, tokenizer);
+  if (chat.turn_end().find_first_not_of(" \t\r\n") == std::string::npos) return {};
+  return answer_tokens(chat, tokenizer).ends;
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ MergedTokenizer MergedTokenizer::assemble(const fs::path& base_folder, const fs:
     }
     merged.bos = tokenizer.bos_id();
     merged.eos = tokenizer.eos_id();
-    merged.turn_end = find_turn_end(templates, tokenizer, adapter_folder);
+    merged.answer_ends = find_answer_ends(templates, tokenizer, adapter_folder);
   } catch (const InputError& error) {
     log::warn(
         "the tokenizer or its template cannot be read, so check that eos_token_id in the merged model's "

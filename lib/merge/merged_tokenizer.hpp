@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "text/tokenizer/tokenizer.hpp"
 
@@ -15,7 +16,7 @@ struct MergedTokenizer {
   // Unset also where peftrun cannot read the tokenizer.
   std::optional<int32_t> bos;
   std::optional<int32_t> eos;
-  std::optional<int32_t> turn_end;  // With which the template closes an answer.
+  std::vector<int32_t> answer_ends;  // With which the template closes an answer or a tool call.
 
   // `vocabulary` is the merged model's. Throws InputError.
   static MergedTokenizer assemble(const fs::path& base_folder, const fs::path& adapter_folder,

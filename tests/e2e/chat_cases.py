@@ -48,6 +48,35 @@ CASES = {
     "ends in a call": {"messages": TOOL_USE[:2], "variables": {"tools": TOOLS}},
 }
 
+
+def answer(content="", thought=None, towns=()):
+    """With a call for each town, whose id is that of `result(town)`."""
+    message = {"role": "assistant", "content": content}
+    if thought:
+        message |= {"reasoning_content": thought, "thinking": thought}
+    if towns:
+        message["tool_calls"] = [{**call("weather", town=town), "id": town * 9} for town in towns]
+    return message
+
+
+def result(town):
+    return {"role": "tool", "name": "weather", "tool_call_id": town * 9, "content": f"Warm in {town}"}
+
+
+def with_tools(*messages):
+    return {"messages": [*turns("Warm?"), *messages], "variables": {"tools": TOOLS}}
+
+
+AGENT_CASES = {
+    "thought": {"messages": [*turns("One?"), answer("One.", "Count.")]},
+    "two thoughts": {"messages": [*turns("One?"), answer("One.", "Count."), *turns("Two?"), answer("Two.", "Again.")]},
+    "thought and call": with_tools(answer(thought="Ask.", towns="A"), result("A"), answer("Yes.", "So.")),
+    "ends in a thought and call": with_tools(answer(thought="Ask.", towns="A")),
+    "parallel calls": with_tools(answer(towns="AB"), result("A"), result("B"), answer("Yes.")),
+    "two rounds": with_tools(answer(towns="A"), result("A"), answer(towns="B"), result("B"), answer("Yes.")),
+    "text and call": with_tools(answer("Wait.", towns="A"), result("A"), answer("Yes.")),
+}
+
 # Each has the answers of the case "system" as `{answer}` shows them.
 OWN_TEMPLATES = {
     # As Llama 3: defaults for variables, the date, slices, indented JSON, a second end token for calls.

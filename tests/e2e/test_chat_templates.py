@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jinja_cases
 import pytest
-from chat_cases import CASES, OWN_TEMPLATES, turns
+from chat_cases import AGENT_CASES, CASES, OWN_TEMPLATES, turns
 from transformers.utils import chat_template_utils
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
@@ -21,7 +21,9 @@ TODAY = datetime.datetime(2025, 3, 7)
 PUBLISHED = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 FAMILIES = ["gemma", "gemma3", "llama3", "llama3_1", "llama3_2", "mistral", "mistral_v3", "phi3", "phi3_5", "phi4"]
 FAMILIES += ["qwen2_5", "qwen3", "smollm2"]
-RENDERED = FAMILIES
+# TRL's tags for these are in a template that differs from the published one, or in several blocks an answer.
+REASONERS = ["cohere2", "gemma4", "gemma4_v5", "gptoss", "muse_glimmer", "olmo3_think", "qwen3_8", "qwen3_vl"]
+RENDERED = [*FAMILIES, *REASONERS, "olmo3_instruct", "qwen3_5_think"]
 if os.environ.get("PEFTRUN_TEST_ALL_TEMPLATES"):
     RENDERED = sorted(path.stem for path in PUBLISHED.glob("*.jinja") if not path.stem.endswith("_training"))
 
@@ -103,6 +105,20 @@ def test_answers_are_found_where_trl_has_put_generation_tags(name):
         # TRL's tags also hold what a model never writes: the line end, or Phi-3's EOS, after the end of a turn.
         expected = [answer.strip() for answer in expected if answer != TOKENS["eos_token"]]
         assert [answer.strip() for answer in found.get("answers", [])] == expected, found
+        compared += 1
+    assert compared >= 3
+
+
+@pytest.mark.parametrize("name", REASONERS)
+def test_reasoning_and_calls_are_found_where_trl_has_put_generation_tags(name):
+    tagged = (PUBLISHED / f"{name}_training.jinja").read_text()
+    cases = [with_answers(case) for case in (CASES["system"], CASES["tools"], *AGENT_CASES.values())]
+    compared = 0
+    for case, found in zip(cases, ours((PUBLISHED / f"{name}.jinja").read_text(), cases), strict=True):
+        text, expected = theirs(tagged, case)
+        if text is None or "leaves out a tool call" in found.get("error", ""):
+            continue
+        assert "".join(found.get("answers", [])).replace("\n", "") == "".join(expected).replace("\n", ""), found
         compared += 1
     assert compared >= 3
 

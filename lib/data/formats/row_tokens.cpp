@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "data/formats/chat/chat_labels.hpp"
+#include "data/formats/chat/generation_form.hpp"
 #include "data/formats/chat/render_checks.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/text_ends.hpp"
@@ -104,7 +105,8 @@ EncodedExample tokenize_chat(const Row& row, const EncodingRules& rules, const C
                              TrainOn train_on, size_t first_answer) {
   const Tokenizer& tokenizer = tokenizer_for(row, rules);
   const ChatLabels labels(conversation, rules, train_on, first_answer);
-  const RenderedChat rendered = render(row, rules.chat_template, conversation, labels.answers());
+  RenderedChat rendered = render(row, rules.chat_template, conversation, labels.answers());
+  make_generation_form(rendered, tokenizer);
   const std::string_view caution = check_render(row, rules, conversation, rendered, labels.is_trained());
   Encoding encoding = tokenizer.encode(rendered.text, /*add_special_tokens=*/false);
   if (encoding.ids.empty()) row.fail("the chat template gives no text for the row; check the template");

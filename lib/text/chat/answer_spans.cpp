@@ -46,6 +46,10 @@ size_t closing_size(std::string_view after, std::string_view at_the_end) {
   return visible > 0 ? visible : shared;
 }
 
+bool is_of_call(const TracedText::Piece& piece) {
+  return piece.part == TracedText::Part::kCallName || piece.part == TracedText::Part::kArguments;
+}
+
 }  // namespace
 
 TurnShape TurnShape::probe(const ChatRenderer& sample) {
@@ -63,6 +67,7 @@ TurnShape TurnShape::probe(const ChatRenderer& sample) {
                   .has_generation_prompt = asked.text != unasked.text};
   const std::string_view closing = after.substr(0, visible_size(shape.turn_end));
   shape.closes_last_answer = !closing.empty() && at_the_end.starts_with(closing);
+  shape.ends_at_next_role = at_the_end.empty() && leading_marker(after) > 0;
   if (!shape.has_generation_prompt) return shape;
 
   const auto shared_with = [&](const TracedText& question) {
@@ -95,7 +100,9 @@ AnswerFinder::Answer AnswerFinder::find(size_t message) {
   const std::vector<Piece>& pieces = whole_.pieces;
   const auto first = std::ranges::find_if(pieces, is_own);
   const auto past_last = std::find_if_not(first, pieces.end(), is_own);
-  if (std::any_of(past_last, pieces.end(), is_own)) throw InputError("it prints another message inside it");
+  const auto resumed = std::find_if(past_last, pieces.end(), is_own);
+  const auto past_resumed = std::find_if_not(resumed, pieces.end(), is_own);
+  if (std::any_of(past_resumed, pieces.end(), is_own)) throw InputError("it prints other messages inside it");
 
   const bool is_empty = first == pieces.end();
   const Piece* before = nullptr;
@@ -105,13 +112,39 @@ AnswerFinder::Answer AnswerFinder::find(size_t message) {
   if (before != nullptr && before->message > message) throw InputError("it prints a later message before it");
 
   const size_t begin = find_begin(message, before, is_empty ? nullptr : &*first);
+  std::string prefill = is_empty ? "" : lacking_prefill(before, begin);
+  if (resumed != pieces.end()) {
+    const Piece* const last_resumed = &*(past_resumed - 1);
+    const Span rest{resumed->span.begin, find_end(message, last_resumed, last_resumed->span.end)};
+    return {{{begin, find_call_end(last)}, rest}, true, std::move(prefill)};
+  }
   const size_t said = std::max(begin, whole_.gap_after(last).begin);
   size_t end = find_end(message, last, said);
   // Where the next role's marker ends a turn, another answer's is a header all the same.
   if (!shape_.closes_last_answer && end > said && shape_.header.starts_with(whole_.between(said, end)) &&
       leading_marker(whole_.between(said, end)) > 0)
     end = said;
-  return {{begin, end}, visible_size(whole_.between(said, end)) > 0};
+  return {{{begin, end}}, visible_size(whole_.between(said, end)) > 0, std::move(prefill)};
+}
+
+// Gemma 4 prints the results of an answer's calls between those and its text.
+size_t AnswerFinder::find_call_end(const Piece* last) const {
+  const Span gap = whole_.gap_after(last);
+  const size_t found = view(whole_, gap).find(shape_.call_end);
+  if (!is_of_call(*last) || shape_.call_end.empty() || found == std::string_view::npos)
+    throw InputError("it prints another message inside it");
+  return gap.begin + found + shape_.call_end.size();
+}
+
+// For an answer that find_begin() has placed at `begin`.
+std::string AnswerFinder::lacking_prefill(const Piece* before, size_t begin) const {
+  const Span gap = whole_.gap_after(before);
+  std::string_view tail = prompt_tails_.at(view(whole_, gap));
+  const std::string_view printed = whole_.between(gap.begin, begin);
+  if (!tail.starts_with(printed) || leading_reasoning_tag(whole_.between(begin, whole_.text.size())) > 0)
+    return "";
+  tail.remove_prefix(printed.size());
+  return is_empty_reasoning(tail) ? std::string(tail) : "";
 }
 
 // Where the first header in the template's text ends, or 0.
@@ -198,7 +231,12 @@ size_t AnswerFinder::find_end(size_t message, const Piece* last, size_t from) {
     }
     size = known->second;
   }
-  const size_t end = std::max(from, gap.begin + size);
+  size_t end = std::max(from, gap.begin + size);
+  if (shape_.ends_at_next_role && last != nullptr && last->message == message && is_of_call(*last)) {
+    // GLM hands over to a tool by writing the marker of its result.
+    const std::string_view next = whole_.between(end, gap.end);
+    if (!shape_.header.starts_with(next.substr(0, leading_marker(next)))) end += leading_marker(next);
+  }
   const size_t found =
       visible_size(turn_end) > 0 ? whole_.between(from, gap.end).find(turn_end) : std::string_view::npos;
   if (found == std::string_view::npos) return end;

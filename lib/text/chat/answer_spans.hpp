@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/chat/chat_render.hpp"
 
@@ -21,7 +22,9 @@ struct TurnShape {
   std::string header;    // What the generation prompt adds, as far as an answer has it too.
   std::string lead;  // The rest of what comes before an answer's text, such as an empty block of reasoning.
   bool closes_last_answer = false;  // Otherwise turn_end is only the next role's marker, or white space.
+  bool ends_at_next_role = false;   // It is that marker, and nothing at all follows the last answer.
   bool has_generation_prompt = true;
+  std::string call_end;  // The marker that ends an answer with tool calls, if there is one.
 
   // The header without any tag of reasoning that the prompt ends in.
   std::string_view role_header() const;
@@ -33,8 +36,9 @@ struct TurnShape {
 class AnswerFinder {
  public:
   struct Answer {
-    Span span;
-    bool is_closed = false;  // The template ends it with more than white space.
+    std::vector<Span> spans;  // Two where the results of its tool calls come before its text.
+    bool is_closed = false;   // The template ends it with more than white space.
+    std::string prefill;  // An empty block of reasoning that its prompt ends in, and that the render lacks.
   };
 
   // `whole` is the render of all the messages. The arguments must outlive the finder.
@@ -52,6 +56,8 @@ class AnswerFinder {
   size_t header_end(std::string_view gap) const;
   size_t find_begin(size_t message, const Piece* before, const Piece* first);
   size_t find_end(size_t message, const Piece* last, size_t from);
+  size_t find_call_end(const Piece* last) const;
+  std::string lacking_prefill(const Piece* before, size_t begin) const;
   std::optional<TracedText> prompt_for(size_t message) const;
   std::string prompt_tail(size_t message, const Piece* before) const;
 

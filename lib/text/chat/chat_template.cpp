@@ -68,6 +68,12 @@ size_t owner_of(Span block, const Conversation& conversation, const TracedText& 
   return index;
 }
 
+bool follows_last_question(const Conversation& conversation, size_t index) {
+  const auto is_question = [](const OrderedJson& message) { return message.at("role") == "user"; };
+  return index > 0 && is_question(conversation.messages[index - 1]) &&
+         std::ranges::none_of(std::span(conversation.messages).subspan(index), is_question);
+}
+
 }  // namespace
 
 struct ChatTemplate::Parts {
@@ -152,9 +158,13 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
   }
   for (const size_t index : whole.generated.empty() ? answers : std::span<const size_t>()) {
     try {
-      const auto [span, is_closed] = finder.find(index);
-      chat.turns[index].spans = {span};
-      chat.turns[index].is_open = !is_closed;
+      text::AnswerFinder::Answer answer = finder.find(index);
+      if (follows_last_question(conversation, index)) {
+        chat.prefill = std::move(answer.prefill);
+        chat.prefill_at = answer.spans.front().begin;
+      }
+      chat.turns[index].spans = std::move(answer.spans);
+      chat.turns[index].is_open = !answer.is_closed;
     } catch (const InputError& error) {
       throw InputError(
           "{}: cannot find where the template puts message {}, an answer: {}; put {{% generation %}} and {{% "
@@ -162,6 +172,9 @@ RenderedChat ChatTemplate::render_answers(const Conversation& conversation,
           variant.source->name(), index + 1, error.what());
     }
   }
+  if (const text::TurnShape& shape = variant.probes.shape;
+      shape.ends_at_next_role && renderer.size() > 0 && conversation.is_answer(renderer.size() - 1))
+    chat.last_end = conversation.messages.back().contains("tool_calls") ? shape.call_end : shape.turn_end;
   chat.text = std::move(whole.text);
   return chat;
 }
@@ -174,6 +187,11 @@ TemplateNeeds ChatTemplate::needs(const Conversation& conversation) const {
 std::string ChatTemplate::turn_end() const {
   const auto found = parts_->variants.find("default");
   return found == parts_->variants.end() ? "" : found->second.probes.shape.turn_end;
+}
+
+SampleAnswers ChatTemplate::sample_answers() const {
+  const auto found = parts_->variants.find("default");
+  return found == parts_->variants.end() ? SampleAnswers() : found->second.probes.answers;
 }
 
 bool ChatTemplate::mentions(std::string_view word) const {

@@ -32,6 +32,11 @@ struct RenderedChat {
 
   std::string text;
   std::vector<Turn> turns;  // By message.
+  // What a model reads and writes while it generates, and `text` lacks: the empty block of reasoning that a
+  // prompt puts at `prefill_at`, and the next role's marker where only that would end the last answer.
+  std::string prefill;
+  size_t prefill_at = 0;
+  std::string last_end;
   std::vector<Omission> omissions;
   bool shows_tools = false;
   bool shows_documents = false;
@@ -43,6 +48,13 @@ struct TemplateNeeds {
   std::string own_end;             // It ends each answer with this.
   bool null_beside_calls = false;  // It prints tool calls only where the content is null.
   bool wrapped_tools = false;      // It reads a tool only as {"type": "function", "function": ...}.
+};
+
+// What a model writes for two sample answers, with reasoning if the template prints it. Each is empty if the
+// template refuses the sample.
+struct SampleAnswers {
+  std::string last;   // It ends the conversation.
+  std::string calls;  // It calls two tools, whose results follow.
 };
 
 // A model's chat template with all that it is given beside a conversation. It renders what transformers'
@@ -68,6 +80,7 @@ class ChatTemplate {
   TemplateNeeds needs(const Conversation& conversation) const;
   // What closes a plain answer, such as "<|im_end|>"; empty if nothing does.
   std::string turn_end() const;
+  SampleAnswers sample_answers() const;
   // Whether a tag holds this name, or this string.
   bool mentions(std::string_view word) const;
   // A SHA-256 of everything that a render depends on, apart from the conversation.

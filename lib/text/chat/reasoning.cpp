@@ -85,6 +85,14 @@ size_t leading_reasoning_tag(std::string_view text) {
   return 0;
 }
 
+bool is_empty_reasoning(std::string_view text) {
+  return std::ranges::any_of(kTags, [&](const Tags& tags) {
+    if (!text.starts_with(tags.open)) return false;
+    const std::string_view rest = text.substr(skip_white_space(text, tags.open.size()));
+    return rest.starts_with(tags.close) && skip_white_space(rest, tags.close.size()) == rest.size();
+  });
+}
+
 std::vector<Span> find_reasoning(std::string_view answer) {
   for (const Tags& tags : kTags) {
     if (std::vector<Span> blocks = find_blocks(answer, tags); !blocks.empty()) return blocks;

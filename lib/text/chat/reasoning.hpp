@@ -18,6 +18,9 @@ bool is_reasoning_key(std::string_view key);
 // The size of the tag, such as <think> or </think>, that the text starts with, or 0.
 size_t leading_reasoning_tag(std::string_view text);
 
+// Whether the text is two tags and white space.
+bool is_empty_reasoning(std::string_view text);
+
 // Each block with its tags and the white space after it, in order. The first may lack its opening tag, which
 // a prompt held, or its closing tag, where generation was cut off. A tag that the answer only speaks of is
 // text.

@@ -6,6 +6,7 @@
 #include "core/json_fields.hpp"
 #include "core/strings.hpp"
 #include "text/chat/builtin_templates.hpp"
+#include "text/tokenizer/tekken.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
 namespace peftrun {
@@ -44,6 +45,16 @@ TemplateSources read_from_files(const fs::path& folder) {
   }
   if (fs::exists(folder / kTemplateFile, absent)) add("default", folder / kTemplateFile);
   return sources;
+}
+
+// A multimodal model may have given its template to its processor alone.
+TemplateSources read_from_processor(const fs::path& folder) {
+  for (const char* const name : {"chat_template.json", "processor_config.json"}) {
+    if (!has_entry(folder / name)) continue;
+    TemplateSources sources = read_from_settings(JsonFields::read(folder / name));
+    if (!sources.empty()) return sources;
+  }
+  return {};
 }
 
 TemplateSource read_choice(const std::string& choice, const std::string& setting,
@@ -96,7 +107,8 @@ JsonFields settings_in(const TokenizerFileSet& files, const fs::path& folder) {
 }  // namespace
 
 bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files) {
-  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, folder)).empty();
+  return !read_from_files(folder).empty() || !read_from_settings(settings_in(files, folder)).empty() ||
+         !read_from_processor(folder).empty();
 }
 
 TemplateSources choose_templates(const std::optional<std::string>& choice, const std::string& setting,
@@ -105,6 +117,8 @@ TemplateSources choose_templates(const std::optional<std::string>& choice, const
   const TemplateSources in_settings = read_from_settings(settings);
   TemplateSources sources = read_from_files(folder);
   if (sources.empty()) sources = in_settings;
+  if (sources.empty()) sources = read_from_processor(folder);
+  const Json own = as_setting(sources);
   if (choice == "none") {
     sources.clear();
   } else if (choice) {
@@ -113,6 +127,7 @@ TemplateSources choose_templates(const std::optional<std::string>& choice, const
     TemplateSource chosen = read_choice(choice->substr(is_fallback ? kFallback.size() : 0), setting, sources);
     if (!is_fallback || sources.empty()) sources = {{"default", std::move(chosen)}};
   }
+  if (as_setting(sources) != own) text::drop_tekken(files, "this chat template");
   store(sources, settings.json(), in_settings, files);
   return sources;
 }

@@ -27,6 +27,27 @@ Conversation sample_call(const OrderedJson& content) {
   return {{message("user", "Ready?"), answer}};
 }
 
+Conversation with_reasoning(Conversation conversation) {
+  conversation.messages[1]["reasoning_content"] = "Hm";
+  return conversation;
+}
+
+Conversation with_two_results(Conversation call) {
+  OrderedJson& calls = call.messages[1]["tool_calls"];
+  calls.push_back(OrderedJson(calls[0]));
+  calls[1]["id"] = "987654321";
+  for (const OrderedJson& each : OrderedJson(calls)) {
+    call.messages.push_back(
+        {{"role", "tool"}, {"name", kFunction}, {"tool_call_id", each["id"]}, {"content", "Done"}});
+  }
+  return call;
+}
+
+std::string trailing_marker(const std::string& text) {
+  const size_t open = text.find_last_of("< \n");
+  return text.ends_with('>') && open != std::string::npos && text[open] == '<' ? text.substr(open) : "";
+}
+
 Conversation sample_tools(bool is_wrapped) {
   const OrderedJson parameters{{"type", "object"}, {"properties", OrderedJson::object()}};
   const OrderedJson function{{"name", kFunction}, {"description", "Does it."}, {"parameters", parameters}};
@@ -82,6 +103,23 @@ TemplateProbes TemplateProbes::run(const jinja::Template& source, const jinja::E
   const auto has = [&](std::string_view part) { return from_object.find(part) != std::string::npos; };
   const bool has_own_notation = has("sample_value") && !has(R"("key":)") && !has("'key':");
   probes.parses_arguments = has_own_notation || !prints(call, kArguments);
+
+  const auto answer_of = [&](const Conversation& sample) -> std::string {
+    try {
+      const ChatRenderer renderer(source, variables, now, sample, probes.parses_arguments, kSampleSteps);
+      const TracedText whole = renderer.render(renderer.size(), false);
+      const Span span = AnswerFinder(renderer, whole, probes.shape).find(1).spans.front();
+      return std::string(whole.between(span.begin, span.end));
+    } catch (const InputError&) {
+      return "";
+    }
+  };
+  Conversation answered = sample_chat();
+  answered.messages.pop_back();
+  probes.answers.last = answer_of(with_reasoning(answered));
+  probes.answers.calls = answer_of(with_two_results(with_reasoning(call)));
+  if (probes.answers.calls.find(kFunction) == std::string::npos) probes.answers.calls.clear();
+  probes.shape.call_end = trailing_marker(probes.answers.calls);
   return probes;
 }
 

@@ -12,6 +12,7 @@ namespace peftrun::text {
 struct TemplateProbes {
   TurnShape shape;
   TemplateNeeds needs;
+  SampleAnswers answers;
   bool parses_arguments = true;  // As in ChatRenderer.
 
   static TemplateProbes run(const jinja::Template& source, const jinja::Entries& variables,

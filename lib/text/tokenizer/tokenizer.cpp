@@ -1,6 +1,7 @@
 #include "text/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <unordered_map>
 #include <utility>
@@ -15,7 +16,9 @@
 #include "text/tokenizer/steps/normalizer.hpp"
 #include "text/tokenizer/steps/post_processor.hpp"
 #include "text/tokenizer/steps/pre_tokenizer.hpp"
+#include "text/tokenizer/tekken.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
+#include "text/tokenizer/tokenizer_stack.hpp"
 
 namespace peftrun {
 namespace {
@@ -136,8 +139,12 @@ Tokenizer Tokenizer::load(const fs::path& folder) { return load(folder, folder);
 
 Tokenizer Tokenizer::load(const fs::path& folder, const fs::path& model_folder,
                           const TokenizerFileSet& replaced) {
-  auto parts = std::make_unique<Parts>(text::TokenizerFiles(folder, model_folder, replaced));
-  parts->fingerprint = fingerprint_of(folder, model_folder, replaced);
+  const bool is_tekken =
+      replaced.empty() && !has_entry(folder / "tokenizer.json") && has_vocabulary_file(folder);
+  const TokenizerFileSet converted = is_tekken ? read_tokenizer_files(folder) : TokenizerFileSet();
+  const TokenizerFileSet& files = is_tekken ? converted : replaced;
+  auto parts = std::make_unique<Parts>(text::TokenizerFiles(folder, model_folder, files));
+  parts->fingerprint = fingerprint_of(folder, model_folder, files);
   return Tokenizer(std::move(parts));
 }
 
@@ -183,13 +190,23 @@ std::optional<int32_t> Tokenizer::bos_id() const { return parts_->bos_id; }
 std::optional<int32_t> Tokenizer::eos_id() const { return parts_->eos_id; }
 const std::map<std::string, std::string>& Tokenizer::special_tokens() const { return parts_->special_tokens; }
 bool Tokenizer::is_added(int32_t id) const { return parts_->added_spellings.contains(id); }
+bool Tokenizer::is_special(int32_t id) const {
+  return is_added(id) && parts_->added_spellings.at(id).special;
+}
 int32_t Tokenizer::size() const { return parts_->size; }
 const std::string& Tokenizer::fingerprint() const { return parts_->fingerprint; }
 
 std::vector<std::string> tokenizer_file_names() {
   return {
       "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-      "merges.txt",     "tokenizer.model",       "chat_template.jinja"};
+      "merges.txt",     "tokenizer.model",       "chat_template.jinja",     text::kTekkenFile};
+}
+
+bool has_vocabulary_file(const fs::path& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(std::array{"tokenizer.json", text::kTekkenFile}, [&](const char* name) {
+    return fs::exists(fs::symlink_status(folder / name, ignored));
+  });
 }
 
 }  // namespace peftrun

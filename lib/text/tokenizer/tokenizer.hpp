@@ -28,8 +28,8 @@ using TokenizerFileSet = std::map<std::string, std::string>;
 // A Hugging Face BPE tokenizer. Its const methods may be called from many threads at once.
 class Tokenizer {
  public:
-  // Reads tokenizer.json and the files beside it. Throws InputError if they are missing or malformed, or
-  // use a component that is not supported.
+  // Reads tokenizer.json, or else tekken.json, and the files beside it. Throws InputError if they are missing
+  // or malformed, or use a component that is not supported.
   static Tokenizer load(const fs::path& folder);
 
   // For a folder that has no config.json, such as an adapter's. The model's config.json can name BOS and EOS
@@ -55,6 +55,8 @@ class Tokenizer {
   const std::map<std::string, std::string>& special_tokens() const;
   // Whether the token is one of those that are found in a text as a whole.
   bool is_added(int32_t id) const;
+  // Whether it is one that decoding may skip.
+  bool is_special(int32_t id) const;
 
   // The highest id plus one.
   int32_t size() const;
@@ -71,5 +73,8 @@ class Tokenizer {
 
 // The files that make up a tokenizer in a model's folder, and that go out with an adapter.
 std::vector<std::string> tokenizer_file_names();
+
+// Whether the folder has tokenizer.json or tekken.json.
+bool has_vocabulary_file(const fs::path& folder);
 
 }  // namespace peftrun

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/strings.hpp"
 #include "text/tokenizer/bpe.hpp"
+#include "text/tokenizer/tekken.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
 namespace peftrun::text {
@@ -103,6 +104,10 @@ class Editor {
     std::vector<int64_t> ids;
     for (int64_t id = old_size_; id < size(); ++id) ids.push_back(id);
     return ids;
+  }
+
+  bool moves_role() const {
+    return (bos_.wanted && bos_.wanted->id != bos_.old_id) || (eos_.wanted && eos_.wanted->id != eos_.old_id);
   }
 
   void rewrite(TokenizerFileSet& files) const {
@@ -285,12 +290,14 @@ EditedTokenizer load_edited_tokenizer(StackedTokenizer stack, const fs::path& mo
                                       const TokenizerEdits& edits) {
   text::check(edits);
   if (stack.is_combined) make_tokenizer_files_agree(stack, model_folder);
+  text::correct_class_name(stack.files, stack.folder, model_folder);
   std::vector<int64_t> new_ids;
   if (!edits.add_tokens.empty() || edits.bos_token || edits.eos_token) {
     const text::TokenizerFiles original(stack.folder, model_folder, stack.files);
     const text::Editor editor(original, edits);
     editor.rewrite(stack.files);
     new_ids = editor.new_ids();
+    if (!new_ids.empty() || editor.moves_role()) text::drop_tekken(stack.files, "these tokens");
   }
   Tokenizer tokenizer = Tokenizer::load(stack.folder, model_folder, stack.files);
   return {std::move(tokenizer), std::move(stack.files), std::move(new_ids)};

@@ -14,6 +14,8 @@
 namespace peftrun::text {
 namespace {
 
+constexpr const char* kQwen35Class = "Qwen3_5Tokenizer";
+
 JsonFields read_document(const fs::path& path, const TokenizerFileSet& replaced) {
   if (const auto found = replaced.find(path.filename().string()); found != replaced.end()) {
     return JsonFields::parse(found->second, path.string());
@@ -21,9 +23,9 @@ JsonFields read_document(const fs::path& path, const TokenizerFileSet& replaced)
   return has_entry(path) ? JsonFields::read(path) : JsonFields::of(Json::object(), path.string());
 }
 
-fs::path main_file(const fs::path& folder) {
+fs::path main_file(const fs::path& folder, const TokenizerFileSet& replaced) {
   fs::path path = folder / "tokenizer.json";
-  if (has_entry(path)) return path;
+  if (replaced.contains("tokenizer.json") || has_entry(path)) return path;
   if (has_entry(folder / "tokenizer.model") || has_entry(folder / "vocab.json")) {
     throw InputError(
         "{}: there is no tokenizer.json, only an older format; convert it in Python with "
@@ -52,6 +54,25 @@ JsonFields llama_components(bool add_prefix_space, bool legacy) {
       {{"type": "Strip", "content": " ", "start": {}, "stop": 0}}]}}}})";
   const std::string_view scheme = add_prefix_space ? (legacy ? "always" : "first") : "never";
   return JsonFields::parse(fmt::format(kComponents, scheme, add_prefix_space ? 1 : 0), "LlamaTokenizer");
+}
+
+// What Qwen3_5Tokenizer puts there. Unlike Qwen2Tokenizer, it keeps a combining mark in its word.
+JsonFields qwen3_5_components() {
+  constexpr std::string_view kComponents =
+      R"json({
+    "normalizer": {"type": "NFC"},
+    "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+      {"type": "Split", "behavior": "Isolated", "invert": false, "pattern": {"Regex": ")json"
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N})"
+      R"(| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
+      {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})";
+  return JsonFields::parse(kComponents, kQwen35Class);
+}
+
+// Qwen3.5's own files name the class of Qwen2, which transformers overrules by the model's type.
+bool is_misnamed_qwen3_5(const std::string& name, const JsonFields& model_config) {
+  return is_one_of(name, {"Qwen2Tokenizer", "Qwen2TokenizerFast"}) &&
+         model_config.text("model_type").value_or("").starts_with("qwen3_5");
 }
 
 // An added token as a file lists it, with the id that the file claims.
@@ -148,9 +169,19 @@ std::string settings_text(Json settings) {
   return settings.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
+void correct_class_name(TokenizerFileSet& files, const fs::path& folder, const fs::path& model_folder) {
+  const JsonFields settings = read_document(folder / "tokenizer_config.json", files);
+  if (!is_misnamed_qwen3_5(settings.text("tokenizer_class").value_or(""),
+                           read_document(model_folder / "config.json", {})))
+    return;
+  Json corrected = settings.json();
+  corrected["tokenizer_class"] = kQwen35Class;
+  files["tokenizer_config.json"] = settings_text(std::move(corrected));
+}
+
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& model_folder,
                                const TokenizerFileSet& replaced)
-    : tokenizer_(read_document(main_file(folder), replaced)),
+    : tokenizer_(read_document(main_file(folder, replaced), replaced)),
       settings_(read_document(folder / "tokenizer_config.json", replaced)),
       special_tokens_(read_document(folder / "special_tokens_map.json", replaced)),
       old_added_tokens_(read_document(folder / "added_tokens.json", replaced)),
@@ -158,6 +189,8 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& model_fol
   if (has_llama_pipeline()) {
     class_components_ = llama_components(settings_.flag("add_prefix_space").value_or(true),
                                          settings_.flag("legacy").value_or(false));
+  } else if (class_name() == kQwen35Class) {
+    class_components_ = qwen3_5_components();
   }
 }
 
@@ -167,13 +200,14 @@ std::string TokenizerFiles::class_name() const {
   std::string name =
       settings_.text("tokenizer_class").value_or(model_config_.text("tokenizer_class").value_or(""));
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  return name;
+  return is_misnamed_qwen3_5(name, model_config_) ? kQwen35Class : name;
 }
 
 // Many models name LlamaTokenizer without being SentencePiece models of Llama's kind.
 bool TokenizerFiles::has_llama_pipeline() const {
   return class_name() == "LlamaTokenizer" &&
-         !is_one_of(model_config_.text("model_type").value_or(""), {"mistral", "mixtral", "phi3"}) &&
+         !is_one_of(model_config_.text("model_type").value_or(""),
+                    {"mistral", "mixtral", "ministral", "ministral3", "mistral3", "phi3"}) &&
          !has_byte_level(tokenizer_["pre_tokenizer"], "pretokenizers") &&
          !has_byte_level(tokenizer_["decoder"], "decoders");
 }
@@ -208,7 +242,8 @@ JsonFields TokenizerFiles::component(std::string_view name) const {
 }
 
 std::optional<bool> TokenizerFiles::byte_level_prefix() const {
-  if (!is_one_of(class_name(), {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"})) return std::nullopt;
+  if (!is_one_of(class_name(), {"GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer", kQwen35Class}))
+    return std::nullopt;
   return settings_.flag("add_prefix_space").value_or(false);
 }
 

@@ -18,6 +18,10 @@ namespace peftrun::text {
 // What to write as tokenizer_config.json.
 std::string settings_text(Json settings);
 
+// Where the model's config.json overrules the tokenizer_class in `files`, which are those of `folder`, this
+// writes the class that holds, since an adapter's folder has no config.json.
+void correct_class_name(TokenizerFileSet& files, const fs::path& folder, const fs::path& model_folder);
+
 // The JSON files of a tokenizer, combined as the AutoTokenizer of transformers 5 combines them.
 // docs/chat.md lists the deliberate differences.
 class TokenizerFiles {

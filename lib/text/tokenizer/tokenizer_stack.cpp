@@ -8,6 +8,7 @@
 #include "core/files/small_file.hpp"
 #include "text/chat/template_files.hpp"
 #include "text/tokenizer/definition.hpp"
+#include "text/tokenizer/tekken.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
 namespace peftrun {
@@ -137,6 +138,7 @@ void overlay(StackedTokenizer& stack, const Layer& upper) {
   const Json settings = combined_settings(upper, lower, has_own_template);
   TokenizerFileSet files = stack.files;
   if (has_own_template) files.erase(kTemplate);
+  files.erase(text::kTekkenFile);  // It would overrule all that `upper` says.
   for (const auto& [name, content] : upper.files) files[name] = content;
   for (const char* name : {kSpecialTokens, kAddedTokens}) {
     if (!files.contains(name)) continue;
@@ -163,6 +165,7 @@ TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
     if (has_entry(folder / name))
       files[name] = (name.ends_with(".json") ? read_text_file : read_small_file)(folder / name);
   }
+  if (files.contains(text::kTekkenFile) && !files.contains(kMain)) text::convert_tekken(files, folder);
   return files;
 }
 

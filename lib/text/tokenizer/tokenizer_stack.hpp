@@ -16,7 +16,7 @@ struct StackedTokenizer {
   bool is_combined = false;  // `files` come from several folders, and may not agree yet.
 };
 
-// Those of tokenizer_file_names() that the folder has.
+// Those of tokenizer_file_names() that the folder has, or that its tekken.json stands for.
 TokenizerFileSet read_tokenizer_files(const fs::path& folder);
 
 // Whether the folder's tokenizer needs nothing from the folders under it.

@@ -49,8 +49,8 @@ void check_omission(const Row& row, const EncodingRules& rules, const Conversati
 // A switch that the template names may rightly change nothing, but text that it reads does.
 bool is_switch(const OrderedJson& value) { return value.is_boolean() || value.is_number(); }
 
-bool shapes_render(const std::string& key, Conversation conversation, const ChatTemplate& chat,
-                   const std::string& whole) {
+bool shapes_render(const std::string& key, Conversation conversation, const ChatTemplate& chat) {
+  const std::string whole = chat.render(conversation, /*add_generation_prompt=*/false);
   for (OrderedJson& message : conversation.messages) message.erase(key);
   try {
     return chat.render(conversation, /*add_generation_prompt=*/false) != whole;
@@ -59,8 +59,7 @@ bool shapes_render(const std::string& key, Conversation conversation, const Chat
   }
 }
 
-void check_keys(const Row& row, const EncodingRules& rules, const Conversation& conversation,
-                const RenderedChat& rendered) {
+void check_keys(const Row& row, const EncodingRules& rules, const Conversation& conversation) {
   const ChatTemplate& chat = *rules.chat_template;
   std::set<std::string> read;
   for (size_t i = 0; i < conversation.messages.size(); ++i) {
@@ -68,8 +67,7 @@ void check_keys(const Row& row, const EncodingRules& rules, const Conversation& 
       const bool is_known = key == "role" || key == "content" || key == "tool_calls" ||
                             text::is_reasoning_key(key) || is_flag_key(key) || is_metadata_key(key);
       if (is_known || is_blank(value) || is_ignored(rules, key) || !read.insert(key).second) continue;
-      if (chat.mentions(key) && (is_switch(value) || shapes_render(key, conversation, chat, rendered.text)))
-        continue;
+      if (chat.mentions(key) && (is_switch(value) || shapes_render(key, conversation, chat))) continue;
       row.fail(
           fmt::format("message {1} has the key '{0}', which the chat template does not read; move its text "
                       "into the content, or to go without, set data.ignore: [{0}]",
@@ -121,7 +119,7 @@ std::string_view check_render(const Row& row, const EncodingRules& rules, const 
       caution = "with a tool call whose arguments the chat template leaves out";
   }
   check_variables(row, rules, conversation, rendered);
-  check_keys(row, rules, conversation, rendered);
+  check_keys(row, rules, conversation);
   return caution;
 }
 
