@@ -1,5 +1,7 @@
 #include "config/dialects/dialects.hpp"
 
+#include "config/dialects/llamafactory/llamafactory.hpp"
+
 namespace peftrun::config {
 
 // Beside our own sections, such a key is a slip that deserves our own error.
@@ -15,6 +17,7 @@ bool is_foreign(const Node& root, std::span<const std::string> overrides) {
 Translation translate(const Node& root, const std::filesystem::path& file,
                       const std::optional<std::string>& objective) {
   if (root.find("base_model") != nullptr) return translate_axolotl(root);
+  if (is_llamafactory(root)) return translate_llamafactory(root);
   if (!objective) return translate_trl(root, file, std::nullopt);
   return translate_trl(root, file, objective == "dpo" ? Trainer::kDpo : Trainer::kSft);
 }

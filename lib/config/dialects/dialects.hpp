@@ -8,7 +8,8 @@
 // The config files of other trainers. docs/switching.md says what becomes of their keys.
 namespace peftrun::config {
 
-// Whether the file, or an override, names its model as axolotl or TRL does. `root` is the file's top map.
+// Whether the file, or an override, names its model as axolotl, TRL or LlamaFactory does. `root` is the
+// file's top map.
 bool is_foreign(const Node& root, std::span<const std::string> overrides);
 
 // TRL leaves the choice between SFT and DPO to the script that is run. So without an `objective` the file's
@@ -16,7 +17,7 @@ bool is_foreign(const Node& root, std::span<const std::string> overrides);
 Translation translate(const Node& root, const std::filesystem::path& file,
                       const std::optional<std::string>& objective);
 
-// The two halves of translate(). The alignment handbook's recipes count as TRL's.
+// Two parts of translate(). The alignment handbook's recipes count as TRL's.
 Translation translate_axolotl(const Node& root);
 Translation translate_trl(const Node& root, const std::filesystem::path& file,
                           std::optional<Trainer> objective);

@@ -42,6 +42,10 @@ std::string layers_outside(std::vector<std::string> spared, std::string_view las
 
 }  // namespace
 
+std::string plain_linear_layers(const Translation& out) {
+  return layers_outside({"experts"}, kLinearNames, out);
+}
+
 void translate_targets(const Entry& targets, Translation& out) {
   const std::vector<std::string> names = texts_of(targets);
   if (names.empty()) return;

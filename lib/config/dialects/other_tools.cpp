@@ -17,11 +17,8 @@ struct Tool {
 constexpr auto kTools = std::to_array<Tool>({
     {"a LlamaFactory config for merging or chat", "model_name_or_path", "export_dir infer_backend",
      "give the adapter's folder to `peftrun merge` or `peftrun generate`"},
-    {"a LlamaFactory config", "model_name_or_path",
-     "finetuning_type stage template cutoff_len lora_target adapter_name_or_path",
-     "write one of ours, with model_name_or_path as model.path, the files that dataset_info.json lists for "
-     "dataset as data.train, stage as train.objective, lora_rank as adapter.rank, lora_target as "
-     "adapter.targets, cutoff_len as data.max_length, and quantization_bit as model.quantization"},
+    {"a config for LlamaFactory's v1 trainer", "model", "peft_config model_class",
+     "give one in its usual form, which has model_name_or_path and dataset"},
     {"a torchtune config", "model", "checkpointer",
      "write one of ours, with checkpointer.checkpoint_dir as model.path, dataset as data.train, "
      "model.lora_rank as adapter.rank, and optimizer.lr as train.learning_rate"},
@@ -64,8 +61,8 @@ void refuse_other_tools(const Node& root, const std::filesystem::path& file) {
         std::ranges::find_if(root.children, [&](const Node& key) { return is_listed(key.name, tool.marks); });
     if (mark == root.children.end()) continue;
     throw InputError(
-        "{}: this is {} (it has {}), and peftrun reads only its own training configs, axolotl's and TRL's; "
-        "{}",
+        "{}: this is {} (it has {}), and peftrun reads only its own training configs, axolotl's, TRL's and "
+        "LlamaFactory's; {}",
         file.string(), tool.file, mark->name, tool.advice);
   }
 }

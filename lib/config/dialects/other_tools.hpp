@@ -7,7 +7,7 @@
 namespace peftrun::config {
 
 // Throws InputError if the file is recognisably that of a tool whose keys are not translated, such as
-// LlamaFactory. The message names the tool and the way on. `root` is the file's top map.
+// torchtune. The message names the tool and the way on. `root` is the file's top map.
 void refuse_other_tools(const Node& root, const std::filesystem::path& file);
 
 }  // namespace peftrun::config

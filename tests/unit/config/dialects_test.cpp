@@ -244,8 +244,7 @@ TEST_CASE("axolotl's entries mean what they mean there") {
 }
 
 TEST_CASE("the files of other tools are named as such") {
-  check_errors("", {{"model_name_or_path: m\nfinetuning_type: lora\ndataset: d",
-                     "a LlamaFactory config (it has finetuning_type)"},
+  check_errors("", {{"model: m\npeft_config: {name: lora}", "LlamaFactory's v1 trainer (it has peft_config)"},
                     {"model_name_or_path: m\ntemplate: qwen\nexport_dir: x", "peftrun merge"},
                     {"model: {_component_: a.b}\ncheckpointer: {checkpoint_dir: m}", "a torchtune config"},
                     {"model: m\ndata: d\niters: 9", "an MLX config"},

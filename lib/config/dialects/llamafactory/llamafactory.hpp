@@ -1,0 +1,16 @@
+#pragma once
+
+#include "config/dialects/translation.hpp"
+
+// LlamaFactory's training configs, as its version 0.9.5 reads them.
+namespace peftrun::config {
+
+enum class Stage { kPretraining, kSft, kDpo };
+
+// Whether a file that names its model as TRL does is LlamaFactory's instead. `root` is its top map.
+bool is_llamafactory(const Node& root);
+
+// Also reads the dataset_info.json that the file refers to. Throws InputError.
+Translation translate_llamafactory(const Node& root);
+
+}  // namespace peftrun::config
