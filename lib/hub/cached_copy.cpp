@@ -16,7 +16,7 @@ namespace {
 bool is_another_form(const std::string& file, Content content) {
   return file.starts_with("vocab.") || file == "merges.txt" || file.find(".model") != std::string::npos ||
          file.find(".safetensors") != std::string::npos ||
-         (content == Content::kTokenizer &&
+         (content != Content::kProcessor &&
           is_one_of(file, {"tekken.json", "chat_template.json", "processor_config.json"}));
 }
 

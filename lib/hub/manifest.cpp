@@ -59,8 +59,9 @@ Manifest manifest_of(Content content, const std::function<bool(const std::string
   if (content == Content::kProcessor)
     return {{kModelConfig}, {kProcessorFiles.begin(), kProcessorFiles.end()}};
   if (content == Content::kAdapter) {
-    return with_weights({{kAdapterConfig}, with_tokenizer_companions({"peftrun.json", kTokenizer})},
-                        {kAdapterWeights, "adapter_model.bin"}, present);
+    Manifest manifest{{kAdapterConfig}, with_tokenizer_companions({"peftrun.json", kTokenizer})};
+    if (present(kTekken)) manifest.optional.emplace_back(kTekken);
+    return with_weights(std::move(manifest), {kAdapterWeights, "adapter_model.bin"}, present);
   }
   return with_weights(
       {{kModelConfig}, {"generation_config.json"}},

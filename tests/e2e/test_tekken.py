@@ -173,5 +173,7 @@ def test_published_files_give_the_ids_of_mistral_common(tmp_path, name):
     published = Path(pytest.importorskip("mistral_common").__file__).parent / "data" / name
     tekken = pytest.importorskip("mistral_common.tokens.tokenizers.tekken").Tekkenizer.from_file(published)
     shutil.copy(published, tmp_path / "tekken.json")
-    texts = [text for text in (*sample_texts(0, 500), *corpus()) if not any(token in text for token in CONTROLS.split())]
+    texts = [
+        text for text in (*sample_texts(0, 500), *corpus()) if not any(token in text for token in CONTROLS.split())
+    ]
     assert encoded(tmp_path, texts) == [tekken.encode(text, bos=True, eos=False) for text in texts]

@@ -65,7 +65,7 @@ class DatasetInfo {
   }
 
   std::string read_split(Keys& entry) const {
-    const std::string split = entry.text_or("split", "train");
+    std::string split = entry.text_or("split", "train");
     if (!limit_) return split;
     if (split.find_first_of("[+") != std::string::npos)
       limit_->fail(fmt::format("it cannot narrow the split '{}'; remove it, and narrow that split", split));

@@ -45,7 +45,7 @@ std::string optional_field(const std::string& name) {
 
 // The prompt, and the query on a line of its own.
 std::string alpaca_question(const std::string& prompt, const std::string& query) {
-  const std::string first = if_else(quoted_text(prompt) + " not in null_fields", printed(row_field(prompt)));
+  std::string first = if_else(quoted_text(prompt) + " not in null_fields", printed(row_field(prompt)));
   if (query.empty()) return first;
   return first + if_else(row_field(query),
                          if_else(row_field(prompt), printed(quoted_text("\n"))) + printed(row_field(query)));
