@@ -75,9 +75,16 @@ class TensorMatcher {
     stored_ = std::move(renamed);
   }
 
+  // A quantized weight may have any name in its module.
+  bool has_weight(const std::string& path) const {
+    if (!model_.spec.quantized) return stored_.contains(path + ".weight");
+    const auto next = stored_.lower_bound(path + ".");
+    return next != stored_.end() && next->first.starts_with(path + ".");
+  }
+
   std::string stored_path(const Module& module) const {
     for (const std::string& path : stored_paths(model_.spec, module.path)) {
-      if (stored_.contains(path + ".weight")) return path;
+      if (has_weight(path)) return path;
     }
     return saved_path(model_.spec, module.path);
   }
@@ -109,22 +116,41 @@ class TensorMatcher {
   }
 
   LazyTensor take_weight(const Module& module, const std::string& path) {
-    const std::vector<int64_t> shape = module.weight_shape();
-    if (const auto quantized = take_quantized(path + ".weight")) {
-      const LazyTensor& values = quantized->values;
-      if (values.shape != shape)
-        throw InputError("{} has shape {}, but should have {} {}", values.origin, format_shape(values.shape),
-                         format_shape(shape), kByConfig);
-      model_.quantized[module.weight()] = *quantized;
-      return values;
-    }
+    if (const auto quantized = take_quantized(path + ".weight")) return keep_quantized(module, *quantized);
     const bool is_transposed = model_.spec.family->transposed && module.kind == Module::Kind::kLinear;
     return is_transposed ? LazyTensor::transpose_of(take(path + ".weight", {module.in, module.out}))
-                         : LazyTensor::from(take(path + ".weight", shape));
+                         : LazyTensor::from(take(path + ".weight", module.weight_shape()));
+  }
+
+  LazyTensor keep_quantized(const Module& module, const StoredQuantized& quantized) {
+    const LazyTensor& values = quantized.values;
+    if (values.shape != module.weight_shape())
+      throw InputError("{} has shape {}, but should have {} {}", values.origin, format_shape(values.shape),
+                       format_shape(module.weight_shape()), kByConfig);
+    model_.quantized[module.weight()] = quantized;
+    return values;
+  }
+
+  // Quantized experts lie as [experts, out, in] in every family.
+  void split_quantized(const FusedExperts& fused) {
+    if (!model_.spec.quantized || fused.is_bias) return;
+    for (const std::string& name : stored_paths(model_.spec, fused.name)) {
+      const auto parts =
+          model_.spec.quantized->importer->take_fused(stored_, name, fused.modules_per_expert());
+      if (parts.empty()) continue;
+      if (parts.size() != fused.modules.size()) {
+        throw InputError("{} has {} experts, but should have {} {}", parts.front().values.origin,
+                         std::ssize(parts) / fused.modules_per_expert(), fused.experts, kByConfig);
+      }
+      for (size_t i = 0; i < parts.size(); ++i)
+        model_.tensors[fused.modules[i].weight()] = keep_quantized(fused.modules[i], parts[i]);
+      return;
+    }
   }
 
   // If the experts are stored fused, gives each of the modules its part.
   void split(const FusedExperts& fused) {
+    split_quantized(fused);
     const std::string name = stored_name(fused.name);
     if (!stored_.contains(name)) return;
     const StoredTensor whole = take(name, fused.shape());
@@ -147,9 +173,7 @@ class TensorMatcher {
   void take_tied_embeddings() {
     const Module embedding = Module::embedding(model_.spec);
     const Module head = Module::head(model_.spec);
-    const auto is_stored = [&](const Module& module) {
-      return stored_.contains(stored_path(module) + ".weight");
-    };
+    const auto is_stored = [&](const Module& module) { return has_weight(stored_path(module)); };
     const bool has_only_head = is_stored(head) && !is_stored(embedding);
     const LazyTensor& values = model_.tensors[embedding.weight()] =
         take_weight(embedding, stored_path(has_only_head ? head : embedding));
@@ -171,11 +195,11 @@ class TensorMatcher {
           std::array{"rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias"},
           [&](const char* ending) { return entry.first.ends_with(ending); });
     });
-    for (const auto& [name, tensor] : StoredTensors(stored_)) {
-      if (!is_in_other_part(model_.spec, name)) continue;
-      if (const auto quantized = take_quantized(name)) {
-        model_.quantized[name] = *quantized;
-        model_.other_parts[name] = quantized->values;
+    if (const std::optional<StoredFormat>& format = model_.spec.quantized) {
+      const auto is_kept = [&](const std::string& name) { return is_in_other_part(model_.spec, name); };
+      for (const auto& [name, quantized] : format->take_rest(stored_, is_kept)) {
+        model_.quantized[name] = quantized;
+        model_.other_parts[name] = quantized.values;
       }
     }
     for (const auto& [name, tensor] : stored_) {
