@@ -14,7 +14,8 @@ import workbench
 from safetensors.torch import save_file
 
 FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "gpt_neox", "gpt2"]
-EXPERT_FAMILIES = ["mixtral", "qwen3_moe"]
+FAMILIES += ["qwen3_5_text", "gemma4_text", "gemma4_unified_text", "olmo3", "glm4", "cohere2"]
+EXPERT_FAMILIES = ["mixtral", "qwen3_moe", "qwen2_moe", "qwen3_next", "gpt_oss"]
 STEPS = 2
 STEP_FLOPS = 1e11
 MOST_WEIGHTS = 1.2e8
@@ -44,21 +45,27 @@ def random_tensors(shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> di
     return tensors
 
 
-def draw_config(draw: random.Random, is_narrow: bool) -> Any:
-    family = draw.choice(FAMILIES + EXPERT_FAMILIES)
+def draw_config(draw: random.Random, is_narrow: bool, families: list[str]) -> Any:
+    family = draw.choice(families)
     hidden = draw.choice([128, 256, 256] if is_narrow else [384, 512, 768, 1024, 1536])
     experts = draw.choice([4, 8, 16]) if family in EXPERT_FAMILIES else 0
     inner = int(hidden * (draw.choice([0.5, 1, 2]) if experts else draw.choice([2.5, 3.5, 4, 6])))
     block = 4 * hidden**2 + 3 * hidden * inner * max(experts, 1)
     heads = hidden // 64
-    sizes = {
+    sizes: dict[str, Any] = {
         "hidden_size": hidden,
         "num_hidden_layers": max(2, min(draw.randint(2, 12), int(MOST_WEIGHTS / block))),
         "num_attention_heads": heads,
         "num_key_value_heads": draw.choice([heads, heads // 2, 1]),
         "head_dim": draw.choice([64, 128]),
-        **dict.fromkeys(["intermediate_size", "moe_intermediate_size", "n_inner"], inner),
-        "num_local_experts": experts,
+        **dict.fromkeys(
+            ["intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size", "n_inner"], inner
+        ),
+        **dict.fromkeys(["num_local_experts", "num_experts"], experts),
+        "linear_num_key_heads": max(1, hidden // 128),
+        "linear_num_value_heads": max(1, hidden // 128) * 2,
+        "vocab_size_per_layer_input": 32000,
+        "hidden_size_per_layer_input": 64,
         "num_experts_per_tok": draw.choice([2, 2, 4]),
         "vocab_size": draw.choice([1024, 4096] if is_narrow else [2048, 8192, 32000]),
         "tie_word_embeddings": draw.random() < 0.5,
@@ -66,7 +73,17 @@ def draw_config(draw: random.Random, is_narrow: bool) -> Any:
         **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0),
     }
     defaults = transformers.AutoConfig.for_model(family)
-    known = {key: value for key, value in sizes.items() if hasattr(defaults, key)}
+    known = {key: value for key, value in sizes.items() if key in vars(defaults)}
+    known |= {defaults.attribute_map[key]: sizes[key] for key in defaults.attribute_map if key in sizes}
+    if family.startswith("gemma4"):
+        pairs = max(2, int(known["num_hidden_layers"]) // 2)
+        kinds = ["sliding_attention", "full_attention"] * pairs
+        known |= {
+            "num_hidden_layers": 2 * pairs,
+            "layer_types": kinds,
+            "num_kv_shared_layers": 2,
+            "global_head_dim": 128,
+        }
     return transformers.AutoConfig.for_model(family, dtype="bfloat16", **known)
 
 
@@ -85,7 +102,12 @@ def write_adapter(folder: Path, shapes: dict[str, tuple[int, ...]], is_transpose
     targets = set()
     for name, shape in shapes.items():
         path = name.removesuffix(".weight")
-        if len(shape) != 2 or not any(map(str.isdigit, path.split("."))) or path.endswith(".gate"):
+        if (
+            len(shape) != 2
+            or not any(map(str.isdigit, path.split(".")))
+            or not name.endswith(".weight")
+            or path.endswith((".gate", ".router"))
+        ):
             continue
         outputs, inputs = reversed(shape) if is_transposed else shape
         targets.add(path)
@@ -116,15 +138,16 @@ def draw_rows(draw: random.Random, count: int, longest: int, vocabulary: int, pa
     return rows
 
 
-def draw_job(draw: random.Random, folder: Path, is_narrow: bool) -> DrawnJob:
+def draw_job(draw: random.Random, folder: Path, is_narrow: bool, families: list[str]) -> DrawnJob:
     """Writes all but the model's weights. A narrow model gets many tokens, so its activations outweigh the rest."""
-    config = draw_config(draw, is_narrow)
+    config = draw_config(draw, is_narrow, families)
     model = folder / "model"
     config.save_pretrained(model)
     write_tokenizer(model)
     with torch.device("meta"):
         outline = transformers.AutoModelForCausalLM.from_config(config)
-    shapes = {name: tuple(parameter.shape) for name, parameter in outline.named_parameters()}
+    scalars = [(name, buffer) for name, buffer in outline.named_buffers() if name.endswith("layer_scalar")]
+    shapes = {name: tuple(tensor.shape) for name, tensor in [*outline.named_parameters(), *scalars]}
     words = [f"{config.model_type} {config.hidden_size} × {config.num_hidden_layers}"]
     settings: dict[str, object] = {"model.path": model, "distributed.device": "cpu", "train.max_steps": STEPS}
 
@@ -150,7 +173,7 @@ def draw_job(draw: random.Random, folder: Path, is_narrow: bool) -> DrawnJob:
         kind = choose("adapter.type", ["lora", "lora", "dora", "dora", "ssf"], "{}")
         if kind != "ssf":
             choose("adapter.rank", [16, 16, 32] if is_narrow else [16, 16, 64, 256], "rank {}")
-        norm = "ln_1" if config.model_type == "gpt2" else "input_layernorm"
+        norm = {"gpt2": "ln_1", "olmo3": "q_norm"}.get(config.model_type, "input_layernorm")
         saved = choose("adapter.modules_to_save", [[], [], [], [], ["lm_head"], [norm]], "saves {0[0]}")
         if kind != "ssf" and not saved:
             choose("adapter.targets", ["all-linear"] * 4 + [r"lm_head|.*(attn|attention)\.\w+"], "head adapted")

@@ -250,7 +250,7 @@ TEST_CASE("target parameters go beside the modules, and only TRL adds default on
   check_settings(kAxolotl,
                  {{experts + "lora_target_modules: [q_proj]",
                    R"("adapter.targets": ["q_proj"], "adapter.target_parameters": ["experts.down_proj"])"},
-                  {experts, R"("adapter.targets": ["experts.down_proj"])"},
+                  {experts, R"("adapter.targets": [])"},
                   {experts + "lora_model_dir: a", R"("adapter.target_parameters": [])"}});
   const Config trl = load_foreign(kTrl + experts);
   CHECK(trl.adapter->target_parameters == Strings{"experts.down_proj"});
