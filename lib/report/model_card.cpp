@@ -84,15 +84,16 @@ std::string python_usage(const RunInfo& info) {
   const ModelConfig& model = *info.config.model;
   const ModelSpec& base = info.model.frozen.base().spec;
   const bool quantizes = model.quantization != Quantization::kNone && !base.quantized;
-  std::string code =
-      fmt::format("from peft import PeftModel\nfrom transformers import AutoModelForCausalLM{}\n\n",
-                  quantizes ? ", BitsAndBytesConfig" : "");
+  const char* const auto_class =
+      base.family->config_section.empty() ? "AutoModelForCausalLM" : "AutoModelForImageTextToText";
+  std::string code = fmt::format("from peft import PeftModel\nfrom transformers import {}{}\n\n", auto_class,
+                                 quantizes ? ", BitsAndBytesConfig" : "");
   if (quantizes) code += fmt::format("quantization = BitsAndBytesConfig({})\n", quantization_argument(model));
   const BaseName name = base_name(info);
   const std::string folder = base_folder(info);
   const bool is_in_home = folder.starts_with('~');
   if (is_in_home) code = "from os.path import expanduser\n\n" + code;
-  code += fmt::format("base = AutoModelForCausalLM.from_pretrained({}{}{})\n",
+  code += fmt::format("base = {}.from_pretrained({}{}{})\n", auto_class,
                       is_in_home ? "expanduser(" + literal(folder) + ")" : literal(name.path_or_id),
                       name.revision.empty() ? "" : ", revision=" + literal(name.revision),
                       quantizes ? ", quantization_config=quantization" : "");
