@@ -250,7 +250,7 @@ TEST_CASE("target parameters go beside the modules, and only TRL adds default on
   check_settings(kAxolotl,
                  {{experts + "lora_target_modules: [q_proj]",
                    R"("adapter.targets": ["q_proj"], "adapter.target_parameters": ["experts.down_proj"])"},
-                  {experts, R"("adapter.targets": ["experts.down_proj"])"},
+                  {experts, R"("adapter.targets": [])"},
                   {experts + "lora_model_dir: a", R"("adapter.target_parameters": [])"}});
   const Config trl = load_foreign(kTrl + experts);
   CHECK(trl.adapter->target_parameters == Strings{"experts.down_proj"});
@@ -323,8 +323,7 @@ TEST_CASE("axolotl's usual names for reasoning need no respelling") {
 }
 
 TEST_CASE("the files of other tools are named as such") {
-  check_errors("", {{"model_name_or_path: m\nfinetuning_type: lora\ndataset: d",
-                     "a LlamaFactory config (it has finetuning_type)"},
+  check_errors("", {{"model: m\npeft_config: {name: lora}", "LlamaFactory's v1 trainer (it has peft_config)"},
                     {"model_name_or_path: m\ntemplate: qwen\nexport_dir: x", "peftrun merge"},
                     {"model: {_component_: a.b}\ncheckpointer: {checkpoint_dir: m}", "a torchtune config"},
                     {"model: m\ndata: d\niters: 9", "an MLX config"},
