@@ -1,6 +1,7 @@
 #include "kernels/check/check.hpp"
 
 #include <exception>
+#include <span>
 #include <utility>
 
 #include "kernels/check/trial.hpp"
@@ -25,6 +26,10 @@ void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
+void convolve(const Backend& backend, const Case& c, Trial& trial);
+void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
+void delta_rule(const Backend& backend, const Case& c, Trial& trial);
+void delta_rule_backward(const Backend& backend, const Case& c, Trial& trial);
 
 }  // namespace check
 
@@ -32,10 +37,36 @@ namespace {
 
 using check::Case;
 
+struct Shape {
+  int64_t rows;
+  int64_t width;
+  bool misalign = false;  // Repeats the case with each array in turn off its alignment.
+};
+
+constexpr Shape kShapes[] = {
+    {0, 8},         // Nothing to do,
+    {3, 0},         // in either direction.
+    {1, 1},         // Less than any vector.
+    {3, 7},         // An odd count.
+    {7, 12},        // Whole 16-byte vectors in float32 only.
+    {5, 64, true},  // Whole vectors in every type, unless one pointer spoils it.
+    {65, 33},       // One more than a power of two, in both directions.
+    {1, 4099},      // Several passes of a many-warp GPU block along a row, by elements,
+    {4, 4104},      // and by vectors, in more rows than a small grid has blocks.
+    {131, 264},     // Several CPU threads, GPU blocks and nested scales.
+};
+
+// Tokens, and the size of a key.
+constexpr Shape kRecurrenceShapes[] = {
+    {0, 8},    {1, 1}, {4, 5, true}, {200, 6},  // Chunks that have one before them and one after.
+    {69, 128},                                  // A real head, which is several GPU tiles.
+};
+
 struct Kernel {
   const char* name;
   void (*reference)(const Backend&, const Case&, check::Trial&);
   std::vector<std::string_view> variants;
+  std::span<const Shape> shapes = kShapes;
 };
 
 std::vector<Kernel> all_kernels() {
@@ -57,30 +88,21 @@ std::vector<Kernel> all_kernels() {
       {"attention_weights", check::attention_weights, {"capped, window", "grads", "grads, capped, window"}},
       {"mix_rows", check::mix_rows, {"weighted", "plain"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted"}},
+      {"convolve", check::convolve, {"packed"}},
+      {"convolve_backward", check::convolve_backward, {"packed"}},
+      {"delta_rule",
+       check::delta_rule,
+       {"plain", "packed, grouped, strong decay, states"},
+       kRecurrenceShapes},
+      {"delta_rule_backward",
+       check::delta_rule_backward,
+       {"plain", "packed, grouped, strong decay"},
+       kRecurrenceShapes},
   };
 }
 
 constexpr std::pair<Type, const char*> kTypes[] = {
     {Type::kFloat32, "float32"}, {Type::kBFloat16, "bfloat16"}, {Type::kFloat16, "float16"}};
-
-struct Shape {
-  int64_t rows;
-  int64_t width;
-  bool misalign = false;  // Repeats the case with each array in turn off its alignment.
-};
-
-constexpr Shape kShapes[] = {
-    {0, 8},         // Nothing to do,
-    {3, 0},         // in either direction.
-    {1, 1},         // Less than any vector.
-    {3, 7},         // An odd count.
-    {7, 12},        // Whole 16-byte vectors in float32 only.
-    {5, 64, true},  // Whole vectors in every type, unless one pointer spoils it.
-    {65, 33},       // One more than a power of two, in both directions.
-    {1, 4099},      // Several passes of a many-warp GPU block along a row, by elements,
-    {4, 4104},      // and by vectors, in more rows than a small grid has blocks.
-    {131, 264},     // Several CPU threads, GPU blocks and nested scales.
-};
 
 std::string describe(const Case& c) {
   return std::to_string(c.rows) + " x " + std::to_string(c.width) + " (" + std::string(c.variant) +
@@ -90,7 +112,7 @@ std::string describe(const Case& c) {
 CheckResult check_kernel(const Kernel& kernel, Type type, const Backend& backend, Memory& memory,
                          Guards guards) {
   std::vector<Case> cases;
-  for (const Shape& shape : kShapes) {
+  for (const Shape& shape : kernel.shapes) {
     for (const std::string_view variant : kernel.variants) {
       Case c{type, shape.rows, shape.width, variant, std::nullopt};
       cases.push_back(c);

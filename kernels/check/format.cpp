@@ -66,7 +66,7 @@ Format format_of(Type type) {
 size_t size_of(Format format) {
   if (format == Format::kByte) return 1;
   if (format == Format::kInt64) return 8;
-  return format == Format::kFloat32 ? 4 : 2;
+  return format == Format::kFloat32 || format == Format::kInt32 ? 4 : 2;
 }
 
 double round_to(Format format, double value) {
@@ -78,6 +78,7 @@ double round_to(Format format, double value) {
 void encode(Format format, double value, std::byte* to) {
   if (format == Format::kFloat32) return write(static_cast<float>(value), to);
   if (format == Format::kByte) return write(static_cast<uint8_t>(value), to);
+  if (format == Format::kInt32) return write(static_cast<int32_t>(value), to);
   if (format == Format::kInt64) return write(static_cast<int64_t>(value), to);
   write(short_float(format).encode(value), to);
 }
@@ -85,6 +86,7 @@ void encode(Format format, double value, std::byte* to) {
 double decode(Format format, const std::byte* from) {
   if (format == Format::kFloat32) return read<float>(from);
   if (format == Format::kByte) return read<uint8_t>(from);
+  if (format == Format::kInt32) return read<int32_t>(from);
   if (format == Format::kInt64) return static_cast<double>(read<int64_t>(from));
   return short_float(format).decode(read<uint16_t>(from));
 }

@@ -8,7 +8,7 @@
 namespace peftrun::kernels::check {
 
 // kInt64 holds what a double can: integers up to 2^53.
-enum class Format { kFloat32, kBFloat16, kFloat16, kByte, kInt64 };
+enum class Format { kFloat32, kBFloat16, kFloat16, kByte, kInt32, kInt64 };
 
 Format format_of(Type type);
 size_t size_of(Format format);

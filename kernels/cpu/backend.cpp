@@ -10,6 +10,9 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/activation-inl.hpp"
+#include "kernels/cpu/convolution-inl.hpp"
+#include "kernels/cpu/delta_rule-inl.hpp"
+#include "kernels/cpu/delta_rule_backward-inl.hpp"
 #include "kernels/cpu/elementwise-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
@@ -66,6 +69,15 @@ Backend make_backend() {
   backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
   backend.add<MixRowsBackward>(
       [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });
+  add_by_rows<Convolve>(backend);
+  backend.add<ConvolveBackward>([](const ConvolveBackward& call) {
+    const int64_t tiles =
+        hwy::DivCeil(call.rows, kConvolutionTileRows) * hwy::DivCeil(call.width, kConvolutionTileColumns);
+    run_parallel(call, tiles, kConvolutionTileRows * std::min(call.width, kConvolutionTileColumns));
+  });
+  backend.add<DeltaRule>([](const DeltaRule& call) { run_by_key_heads<DeltaForward>(call); });
+  backend.add<DeltaRuleBackward>(
+      [](const DeltaRuleBackward& call) { run_by_key_heads<DeltaBackward>(call); });
   return backend;
 }
 

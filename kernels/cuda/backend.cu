@@ -1,4 +1,6 @@
 #include "kernels/api/activation.hpp"
+#include "kernels/api/convolution.hpp"
+#include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
@@ -29,6 +31,10 @@ void enqueue(const Queue& queue, const SoftmaxSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
+void enqueue(const Queue& queue, const Convolve& call);
+void enqueue(const Queue& queue, const ConvolveBackward& call);
+void enqueue(const Queue& queue, const DeltaRule& call);
+void enqueue(const Queue& queue, const DeltaRuleBackward& call);
 
 }  // namespace cuda
 
@@ -87,6 +93,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<AttentionWeights>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
+  add_queued<Convolve>(backend, queue);
+  add_queued<ConvolveBackward>(backend, queue);
+  add_queued<DeltaRule>(backend, queue);
+  add_queued<DeltaRuleBackward>(backend, queue);
   return backend;
 }
 

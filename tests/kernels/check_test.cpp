@@ -7,6 +7,8 @@
 #include <stdexcept>
 
 #include "kernels/api/activation.hpp"
+#include "kernels/api/convolution.hpp"
+#include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
@@ -114,6 +116,26 @@ Backend faulty_backend() {
   });
   faulty.add<MixRowsBackward>(
       [](const MixRowsBackward& /*call*/) { throw std::runtime_error("no such device"); });
+  faulty.add<Convolve>([&cpu](const Convolve& call) {
+    const int32_t whole[] = {0, static_cast<int32_t>(call.rows)};
+    cpu.run(Convolve{call.type, call.x, call.weight, whole, 1, call.rows, call.width, call.y});
+  });
+  faulty.add<ConvolveBackward>([&cpu](const ConvolveBackward& call) {
+    ConvolveBackward swapped = call;
+    swapped.x = call.y_grad;
+    cpu.run(swapped);
+  });
+  faulty.add<DeltaRule>([&cpu](const DeltaRule& call) {
+    const int32_t whole[] = {0, static_cast<int32_t>(call.in.tokens)};
+    DeltaRule leaking = call;
+    leaking.in.boundaries = whole;
+    leaking.in.sequences = 1;
+    cpu.run(leaking);
+  });
+  faulty.add<DeltaRuleBackward>([&cpu](const DeltaRuleBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kDeltaChunk) call.log_decay_grad[kDeltaChunk] *= 1.001F;
+  });
   faulty.add<SoftmaxSlice>([&cpu](const SoftmaxSlice& call) { cpu.run(call); });
   return faulty;
 }
@@ -134,6 +156,10 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"dropout", "row_keys: changed"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},
+      {"convolve", "3 x 7 (packed): y: element 7"},
+      {"convolve_backward", "x_grad: element 0"},
+      {"delta_rule", "states): output: element"},
+      {"delta_rule_backward", "log_decay_grad: element 64"},
       {"softmax_slice", "cases"},
   };
   HostMemory memory;

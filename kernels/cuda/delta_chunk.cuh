@@ -1,0 +1,198 @@
+#pragma once
+
+#include "kernels/api/delta_rule.hpp"
+#include "kernels/cuda/tiles.cuh"
+
+// What the gated delta rule's kernels share, in the terms of its header. Only the scans over a sequence's
+// chunks are serial, and they give a block one tile of a head's value columns. All else gives a block one
+// chunk.
+namespace peftrun::kernels::cuda {
+
+static_assert(kDeltaChunk == kTileSide);
+
+// Shared memory has the matmul's stage, then two squares, then vectors. A scan needs only the first square.
+constexpr int kSquarePitch = kTileSide + 8;
+constexpr int kSquareFloats = kTileSide * kSquarePitch;
+enum class SharedVector { kQScales, kKScales, kBeta, kDecay, kReads, kWrites, kCount };
+constexpr int kScanSharedFloats = kStageFloats + kSquareFloats;
+constexpr int kChunkSharedFloats =
+    kScanSharedFloats + kSquareFloats + static_cast<int>(SharedVector::kCount) * kTileSide;
+
+__device__ inline View<float> shared_square(int index = 0) {
+  return {&block_memory[kStageFloats + index * kSquareFloats], kSquarePitch};
+}
+__device__ inline float* shared_vector(SharedVector name) {
+  return &block_memory[kStageFloats + 2 * kSquareFloats + static_cast<int>(name) * kTileSide];
+}
+
+struct Chunk {
+  int64_t first;  // Token.
+  int count;
+  bool is_first;  // In its sequence.
+  bool is_last;
+
+  __device__ static Chunk at(const DeltaInputs& in, int64_t sequence, int64_t index) {
+    const int64_t first = in.boundaries[sequence] + index * kDeltaChunk;
+    const int64_t end = in.boundaries[sequence + 1];
+    return {first, tile_extent(end, first), index == 0, first + kDeltaChunk >= end};
+  }
+
+  // A sequence's chunks are numbered from its first token / kDeltaChunk + its own number, which needs no
+  // running sum. A number that falls between two sequences gives a count of at most 0.
+  __host__ __device__ static int64_t numbers(const DeltaInputs& in) {
+    return in.tokens / kDeltaChunk + in.sequences;
+  }
+  __device__ static Chunk numbered(const DeltaInputs& in, int64_t number) {
+    const auto start_of = [&](int64_t sequence) { return in.boundaries[sequence] / kDeltaChunk + sequence; };
+    int64_t sequence = 0;
+    for (int64_t count = in.sequences; count > 1; count -= count / 2) {
+      if (start_of(sequence + count / 2) <= number) sequence += count / 2;
+    }
+    return at(in, sequence, number - start_of(sequence));
+  }
+};
+
+// A scan's block: one tile of one value head of one sequence.
+struct ScanItem {
+  int64_t sequence;
+  int64_t chunks;
+  int64_t head;
+  int column;
+  int columns;
+
+  __host__ __device__ static int64_t count(const DeltaInputs& in) {
+    return in.sequences * in.shape.value_heads * divide_up(in.shape.value_size, kTileSide);
+  }
+  __device__ static ScanItem numbered(const DeltaInputs& in, int64_t number) {
+    const int64_t tiles = divide_up(in.shape.value_size, kTileSide);
+    const int64_t sequence = number / tiles / in.shape.value_heads;
+    const auto column = static_cast<int>(number % tiles * kTileSide);
+    return {sequence, divide_up(in.boundaries[sequence + 1] - in.boundaries[sequence], kDeltaChunk),
+            number / tiles % in.shape.value_heads, column, tile_extent(in.shape.value_size, column)};
+  }
+};
+
+// One value head's part of a chunk, in the call's arrays and in the first shape.scratch() of its scratch
+// memory.
+template <class T>
+struct ChunkHead {
+  const DeltaInputs& in;
+  float* scratch;
+  Chunk chunk;
+  int64_t head;
+
+  __device__ int key_size() const { return static_cast<int>(in.shape.key_size); }
+  __device__ int value_size() const { return static_cast<int>(in.shape.value_size); }
+  __device__ int64_t gate(int token) const { return (chunk.first + token) * in.shape.value_heads + head; }
+
+  // In an array whose rows start as qkv's do.
+  template <class U>
+  __device__ View<U> q_in(U* array, int64_t width) const {
+    // A GPU has no 64-bit division.
+    const int key_head = static_cast<int>(head) * static_cast<int>(in.shape.key_heads) /
+                         static_cast<int>(in.shape.value_heads);
+    return {array + chunk.first * width + key_head * in.shape.key_size, static_cast<int>(width)};
+  }
+  template <class U>
+  __device__ View<U> k_in(U* array, int64_t width) const {
+    return q_in(array + in.shape.key_width(), width);
+  }
+  template <class U>
+  __device__ View<U> v_in(U* array, int64_t width) const {
+    return {array + chunk.first * width + 2 * in.shape.key_width() + head * in.shape.value_size,
+            static_cast<int>(width)};
+  }
+  // In an array like the output.
+  template <class U>
+  __device__ View<U> output_in(U* array) const {
+    return {array + gate(0) * in.shape.value_size, static_cast<int>(in.shape.value_width())};
+  }
+  // In an array like chunk_states. The data is null at a sequence's ends.
+  template <class U>
+  __device__ View<U> entering_in(U* states) const {
+    return {chunk.is_first ? nullptr : states + in.state_after(chunk.first - kDeltaChunk, head),
+            value_size()};
+  }
+  template <class U>
+  __device__ View<U> leaving_in(U* states) const {
+    return {chunk.is_last ? nullptr : states + in.state_after(chunk.first, head), value_size()};
+  }
+
+  __device__ View<const T> q() const { return q_in(static_cast<const T*>(in.qkv), in.shape.qkv_width()); }
+  __device__ View<const T> k() const { return k_in(static_cast<const T*>(in.qkv), in.shape.qkv_width()); }
+  __device__ View<const T> v() const { return v_in(static_cast<const T*>(in.qkv), in.shape.qkv_width()); }
+
+  // What prepare_chunks leaves. The vectors apply to q and k as they are stored, so include their scales.
+  __device__ View<float> solver() const { return {part(0, kTileSide), kTileSide}; }
+  __device__ View<float> attention() const { return {part(kTileSide, kTileSide), kTileSide}; }
+  __device__ float* from_start() const { return part(2 * kTileSide, 1); }    // a
+  __device__ float* q_reads() const { return part(2 * kTileSide + 1, 1); }   // a
+  __device__ float* k_reads() const { return part(2 * kTileSide + 2, 1); }   // a
+  __device__ float* k_writes() const { return part(2 * kTileSide + 3, 1); }  // e * beta
+  __device__ float whole_decay() const { return from_start()[chunk.count - 1]; }
+
+  // One tile of Delta's columns. It uses the first square.
+  template <class State>
+  __device__ Tile delta(State entering, int column, int columns) const {
+    Tile read(chunk.count, columns);
+    if (entering.data != nullptr) read.add_product(k(), entering.from(0, column), key_size());
+    const View<const T> values = v().from(0, column);
+    const float* const reads = k_reads();
+    read.for_each([&](const Element& e) {
+      shared_square().at(e.row, e.column) = values(e.row, e.column) - reads[e.row] * read[e];
+    });
+    Tile result(chunk.count, columns);
+    result.add_product(solver(), shared_square(), chunk.count);
+    return result;
+  }
+
+  // Fills the shared vectors up to kDecay, and the second square with D.
+  __device__ void load_gates() const {
+    load_scales(q(), rsqrtf(static_cast<float>(key_size())), shared_vector(SharedVector::kQScales));
+    load_scales(k(), 1, shared_vector(SharedVector::kKScales));
+    float* const decay = shared_vector(SharedVector::kDecay);
+    const auto token = static_cast<int>(threadIdx.x);
+    if (token < chunk.count) {
+      shared_vector(SharedVector::kBeta)[token] = in.beta[gate(token)];
+      decay[token] = expf(in.log_decay[gate(token)]);
+    }
+    __syncthreads();
+    float product = 1;
+    for (int row = 0; row < chunk.count && token < chunk.count; ++row) {
+      if (row > token) product *= decay[row];
+      shared_square(1).at(row, token) = row < token ? 0 : product;
+    }
+    __syncthreads();
+  }
+
+ private:
+  // Of an array [value_heads, tokens, width], which follows `before` floats for each head and token.
+  __device__ float* part(int before, int width) const {
+    return scratch + before * in.shape.value_heads * in.tokens + (head * in.tokens + chunk.first) * width;
+  }
+
+  // Each row's factor / length.
+  __device__ void load_scales(View<const T> x, float factor, float* scales) const {
+    for (int first = 0; first < chunk.count; first += kRowThreads) {
+      const int row = first + first_tile_row() / kThreadSide;
+      float squares = 0;
+      for (int column = place_in_row(); column < key_size() && row < chunk.count; column += kRowThreads)
+        squares += x(row, column) * x(row, column);
+      squares = row_sum(squares);
+      if (place_in_row() == 0) scales[row] = factor * rsqrtf(squares + kUnitLengthEpsilon);
+    }
+  }
+};
+
+// Calls `launch` with a value of the element type.
+template <class Launch>
+void with_element(Type type, const Launch& launch) {
+  if (type == Type::kFloat32) return launch(float{});
+  if (type == Type::kBFloat16) return launch(__nv_bfloat16{});
+  launch(__half{});
+}
+
+// Computes into `scratch` all that does not depend on the state.
+void prepare_chunks(const Queue& queue, const DeltaInputs& in, float* scratch);
+
+}  // namespace peftrun::kernels::cuda
