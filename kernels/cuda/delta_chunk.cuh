@@ -26,14 +26,14 @@ __device__ inline float* shared_vector(SharedVector name) {
 }
 
 struct Chunk {
-  int64_t first;  // Token.
+  int first;  // Token.
   int count;
   bool is_first;  // In its sequence.
   bool is_last;
 
-  __device__ static Chunk at(const DeltaInputs& in, int64_t sequence, int64_t index) {
-    const int64_t first = in.boundaries[sequence] + index * kDeltaChunk;
-    const int64_t end = in.boundaries[sequence + 1];
+  __device__ static Chunk at(const DeltaInputs& in, int64_t sequence, int index) {
+    const int first = in.boundaries[sequence] + index * kTileSide;
+    const int end = in.boundaries[sequence + 1];
     return {first, tile_extent(end, first), index == 0, first + kDeltaChunk >= end};
   }
 
@@ -48,15 +48,17 @@ struct Chunk {
     for (int64_t count = in.sequences; count > 1; count -= count / 2) {
       if (start_of(sequence + count / 2) <= number) sequence += count / 2;
     }
-    return at(in, sequence, number - start_of(sequence));
+    return at(in, sequence, static_cast<int>(number - start_of(sequence)));
   }
 };
 
+constexpr int kMinScanBlocks = 1;  // On a multiprocessor. For two, ptxas would spill registers.
+
 // A scan's block: one tile of one value head of one sequence.
 struct ScanItem {
-  int64_t sequence;
-  int64_t chunks;
-  int64_t head;
+  int sequence;
+  int chunks;
+  int head;
   int column;
   int columns;
 
@@ -65,10 +67,12 @@ struct ScanItem {
   }
   __device__ static ScanItem numbered(const DeltaInputs& in, int64_t number) {
     const int64_t tiles = divide_up(in.shape.value_size, kTileSide);
-    const int64_t sequence = number / tiles / in.shape.value_heads;
+    const auto sequence = static_cast<int>(number / tiles / in.shape.value_heads);
+    const int64_t length = in.boundaries[sequence + 1] - in.boundaries[sequence];
     const auto column = static_cast<int>(number % tiles * kTileSide);
-    return {sequence, divide_up(in.boundaries[sequence + 1] - in.boundaries[sequence], kDeltaChunk),
-            number / tiles % in.shape.value_heads, column, tile_extent(in.shape.value_size, column)};
+    return {sequence, static_cast<int>(divide_up(length, kDeltaChunk)),
+            static_cast<int>(number / tiles % in.shape.value_heads), column,
+            tile_extent(in.shape.value_size, column)};
   }
 };
 

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2) delta_rule_prepare(const Pre
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 2) delta_rule_scan(const DeltaRule call) {
+__global__ void __launch_bounds__(kBlockThreads, kMinScanBlocks) delta_rule_scan(const DeltaRule call) {
   const DeltaInputs& in = call.in;
   for (int64_t number = blockIdx.x; number < ScanItem::count(in); number += gridDim.x) {
     const ScanItem item = ScanItem::numbered(in, number);
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2) delta_rule_scan(const DeltaR
         call.states == nullptr
             ? nullptr
             : call.states + (item.sequence * in.shape.value_heads + item.head) * in.shape.state_size();
-    for (int64_t index = 0; index < item.chunks; ++index) {
+    for (int index = 0; index < item.chunks; ++index) {
       const ChunkHead<T> c{in, call.scratch, Chunk::at(in, item.sequence, index), item.head};
       View<float> entering = c.entering_in(call.chunk_states);
       View<float> leaving = c.leaving_in(call.chunk_states);

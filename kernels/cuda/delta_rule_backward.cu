@@ -20,12 +20,13 @@ struct BackwardScratch {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 2) delta_rule_scan_backward(const DeltaRuleBackward call) {
+__global__ void __launch_bounds__(kBlockThreads, kMinScanBlocks)
+    delta_rule_scan_backward(const DeltaRuleBackward call) {
   const DeltaInputs& in = call.in;
   const BackwardScratch scratch(call);
   for (int64_t number = blockIdx.x; number < ScanItem::count(in); number += gridDim.x) {
     const ScanItem item = ScanItem::numbered(in, number);
-    for (int64_t index = item.chunks - 1; index >= 0; --index) {
+    for (int index = item.chunks - 1; index >= 0; --index) {
       const ChunkHead<T> c{in, call.scratch, Chunk::at(in, item.sequence, index), item.head};
       const View<float> leaving = c.leaving_in(scratch.state_grads);
       const View<const T> output_grad =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/api/scale_columns.hpp"
+#include "ops/recurrent/convolution.hpp"
 #include "planner/attention_costs.hpp"
 
 namespace peftrun {
@@ -15,6 +16,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       layout_(UnitLayout::of(job.model.units[layer], settings.storage(machine.dtype))),
       drops_(job.trains && job.adapter.dropout > 0 && !job.needs.no_dropout),
       shares_prompts_(shares_prompts),
+      uses_references_(settings.kernels == KernelChoice::kReference),
       hidden_(matrix(job.model.spec.hidden)) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
   const ModelSpec& spec = job.model.spec;
@@ -125,6 +127,25 @@ MemoryLedger::Attended BlockLedger::attention(const AttentionShape& shape, const
   save(operands);
   backward(operands + back);
   return {output + when(shares_prompts_, matrix(shape.heads * shape.head_size)), !shares_prompts_};
+}
+
+void BlockLedger::convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) {
+  constexpr double kGateTensors = 6;  // That lead to the decay and beta.
+  const Cost qkv = kPlace * real(shape.qkv_width()) * math_.element;
+  const Cost output = kPlace * real(shape.value_width()) * math_.element;
+  const Cost filter = kOnce * kFloat * real(kConvolutionTaps * shape.qkv_width());
+  const Cost gates = kPlace * kFloat * kGateTensors * real(shape.value_heads);
+  // The reference keeps two states for each token, which TokenCosts doubles to.
+  const Cost states = kPlace * real(shape.value_heads * shape.state_size()) *
+                      (uses_references_ ? math_.element : kFloat / real(kernels::kDeltaChunk));
+  const auto scratch = [&](int64_t floats) { return when(!math_.on_cpu, kPlace * kFloat * real(floats)); };
+
+  forward(ahead + gates + qkv * 2 + filter * 2);
+  save(qkv + filter);
+  backward(back + gates + qkv * 2);
+  forward(ahead + gates + qkv + states + output + scratch(shape.scratch()));
+  save(gates + qkv + states);
+  backward(back + output + qkv + scratch(shape.backward_scratch()));
 }
 
 }  // namespace peftrun

@@ -29,6 +29,7 @@ class BlockLedger final : private MemoryLedger {
   Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
                       const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
+  void convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) override;
 
   // With `k` rows for each token. No one GEMM has more rows than there are tokens.
   Cost count_linear(const Modules& layers, double k, const Cost& live, const Cost& gradients,
@@ -40,6 +41,7 @@ class BlockLedger final : private MemoryLedger {
   UnitLayout layout_;
   bool drops_;
   bool shares_prompts_;
+  bool uses_references_;
   Cost hidden_;
   Cost locals_;  // What the block's forward pass itself holds by now.
 };

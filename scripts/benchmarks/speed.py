@@ -1,11 +1,13 @@
 """Runs peftrun and the Python stack in turn on the same CPU work, and prints ratios.
 
 The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear layers, float32, all cores. A step is
-2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions.
+2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions. The row qwen3.5 has its own work:
+2 x 1,024 random tokens on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary.
 """
 
 import argparse
 import concurrent.futures
+import dataclasses
 import functools
 import os
 import shutil
@@ -34,8 +36,11 @@ class Bench:
     def __init__(self, scratch: Path, options: argparse.Namespace):
         self.scratch, self.options = scratch, options
         self.shape = workbench.SHAPES[options.shape]
-        self.model = workbench.write_model(scratch / "model", self.shape)
         self.notes: list[str] = []
+
+    @functools.cached_property
+    def model(self) -> Path:
+        return workbench.write_model(self.scratch / "model", self.shape)
 
     @functools.cached_property
     def text_model(self) -> Path:
@@ -111,6 +116,13 @@ class Bench:
         title = f"DPO, {'' if recompute else 'no '}recomputation, against TRL"
         self.compare(title, Work(self.text_model, steps, recompute=recompute, dpo=True))
 
+    def qwen3_5(self) -> None:
+        whole = workbench.SHAPES["qwen3.5-0.8b"]
+        shape = dataclasses.replace(whole, layers=whole.layers // 6, vocabulary=whole.vocabulary // 6)
+        model = workbench.write_model(self.scratch / "qwen3.5", shape)
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 2, 2 * LENGTH, shape.vocabulary)
+        self.compare("QLoRA on a sixth of Qwen3.5-0.8B, no recomputation", Work(model, steps))
+
     def start(self) -> None:
         work = Work(self.model, self.random_steps(0, length=16))
         rounds = [(our_start(work), peer_start(work)) for _ in range(max(START_ROUNDS, self.options.rounds))]
@@ -144,6 +156,7 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "two-ranks": Bench.two_ranks,
     "dpo": Bench.dpo,
     "dpo-recompute": functools.partial(Bench.dpo, recompute=True),
+    "qwen3.5": Bench.qwen3_5,
     "start": Bench.start,
 }
 NEED_DATA = {"gsm8k", "dpo", "dpo-recompute"}

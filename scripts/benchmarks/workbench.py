@@ -32,9 +32,12 @@ class Shape:
     experts: int = 0  # With any, `intermediate` is an expert's width.
     experts_per_token: int = 2
     stated_head_size: int = 0  # With one, a model with experts is a Qwen3, and else a Mixtral.
+    delta_heads: int = 0  # With any, it is a Qwen3.5: three blocks in four have a gated delta net of so many heads.
 
     @property
     def model_type(self) -> str:
+        if self.delta_heads:
+            return "qwen3_5_text"
         return "llama" if not self.experts else "qwen3_moe" if self.stated_head_size else "mixtral"
 
     @property
@@ -49,7 +52,9 @@ SHAPES = {
     "llama-3.1-70b": Shape(8192, 28672, 80, 64, 8, 128256, tied=False),
     "mixtral-8x7b": Shape(4096, 14336, 32, 32, 8, 32000, tied=False, experts=8),
     "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, stated_head_size=128),
+    "qwen3.5-0.8b": Shape(1024, 3584, 24, 8, 2, 248320, tied=True, stated_head_size=256, delta_heads=16),
 }
+DELTA_HEAD_SIZE = 128
 
 
 def write_config(folder: Path, shape: Shape) -> Path:
@@ -72,6 +77,9 @@ def write_config(folder: Path, shape: Shape) -> Path:
     if shape.model_type == "qwen3_moe":
         config |= {"num_experts": shape.experts, "num_experts_per_tok": shape.experts_per_token}
         config |= {"moe_intermediate_size": shape.intermediate, "norm_topk_prob": True}
+    if shape.delta_heads:
+        for kind in ("key", "value"):
+            config |= {f"linear_num_{kind}_heads": shape.delta_heads, f"linear_{kind}_head_dim": DELTA_HEAD_SIZE}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
@@ -94,19 +102,42 @@ def block_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
         block |= {**dict.fromkeys([gate, up], (shape.intermediate, hidden)), down: (hidden, shape.intermediate)}
     if shape.experts:
         block[f"{parent}.gate"] = (shape.experts, hidden)
-    if shape.model_type == "qwen3_moe":
+    if shape.model_type in {"qwen3_moe", "qwen3_5_text"}:
         block |= {f"self_attn.{name}_norm": (shape.head_size,) for name in "qk"}
+    if shape.delta_heads:
+        block["self_attn.q_proj"] = (2 * q_width, hidden)  # With the output's gate.
     return block
+
+
+def block_tensors(shape: Shape, layer: int) -> dict[str, tuple[int, ...]]:
+    """The sizes of all that one block stores, by their whole names inside it."""
+    tensors = {f"{name}.weight": size for name, size in block_weights(shape).items()}
+    if not shape.delta_heads or layer % 4 == 3:
+        return tensors
+    heads, width = shape.delta_heads, shape.delta_heads * DELTA_HEAD_SIZE
+    outputs = {"qkv": 3 * width, "z": width, "b": heads, "a": heads}
+    mixer: dict[str, tuple[int, ...]] = {
+        **{f"in_proj_{name}.weight": (size, shape.hidden) for name, size in outputs.items()},
+        "conv1d.weight": (3 * width, 1, 4),
+        "A_log": (heads,),
+        "dt_bias": (heads,),
+        "norm.weight": (DELTA_HEAD_SIZE,),
+        "out_proj.weight": (shape.hidden, width),
+    }
+    others = {name: size for name, size in tensors.items() if not name.startswith("self_attn.")}
+    return others | {f"linear_attn.{name}": size for name, size in mixer.items()}
 
 
 def weight_parts(shape: Shape) -> list[dict[str, tuple[int, ...]]]:
     """The sizes by name of the weights outside the blocks, and then of each block's."""
     modules = ["model.embed_tokens"] if shape.tied else ["model.embed_tokens", "lm_head"]
     outside: dict[str, tuple[int, ...]] = {f"{name}.weight": (shape.vocabulary, shape.hidden) for name in modules}
-    block = block_weights(shape).items()
     return [
         {"model.norm.weight": (shape.hidden,), **outside},
-        *({f"model.layers.{layer}.{name}.weight": size for name, size in block} for layer in range(shape.layers)),
+        *(
+            {f"model.layers.{layer}.{name}": size for name, size in block_tensors(shape, layer).items()}
+            for layer in range(shape.layers)
+        ),
     ]
 
 
@@ -123,6 +154,9 @@ def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
             name: (torch.ones(size) if len(size) == 1 else 0.02 * torch.randn(size, device=device)).bfloat16().cpu()
             for name, size in sizes.items()
         }
+        for name in (name for name in sizes if name.endswith("A_log")):
+            # The heads remember from about one token to hundreds.
+            tensors[name] = torch.linspace(-6, -0.5, shape.delta_heads).bfloat16()
         save_file(tensors, folder / f"part-{number}.safetensors", {"format": "pt"})
         index.update(dict.fromkeys(tensors, f"part-{number}.safetensors"))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))

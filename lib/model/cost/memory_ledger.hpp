@@ -5,6 +5,7 @@
 #include "model/cost/cost.hpp"
 #include "model/module.hpp"
 #include "ops/attention/attention.hpp"
+#include "ops/recurrent/delta_rule.hpp"
 
 namespace peftrun {
 
@@ -40,6 +41,9 @@ class MemoryLedger {
     bool is_saved;
   };
   virtual Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) = 0;
+  // The causal convolution of a qkv that nothing else keeps, and then the gated delta rule, whose output is
+  // left for the next op to count. `ahead` exists beside them on the way forward, and `back` on the way back.
+  virtual void convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) = 0;
 
   // Where nothing else keeps the input.
   void norm_of_new(const Module& module, const Cost& size) {

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/api/delta_rule.hpp"
+#include "ops/attention/attention.hpp"
+
+namespace peftrun {
+
+using kernels::DeltaShape;
+
+struct DeltaOperands {
+  Tensor qkv;        // [tokens, qkv_width]. The op scales q and k to unit length.
+  Tensor log_decay;  // [tokens, value_heads] in float32, as is beta.
+  Tensor beta;
+};
+
+// The gated delta rule within each sequence; its kernels' header has the maths. Returns [tokens,
+// value_width]. In generation, `states` is float32 [sequences, value_heads, key_size, value_size]: the
+// sequences' states before these tokens, which become those after them. No gradient may then be wanted.
+Tensor gated_delta_rule(const DeltaOperands& operands, const DeltaShape& shape, const Sequences& sequences,
+                        const Compute& compute, const Tensor& states = {});
+
+}  // namespace peftrun
