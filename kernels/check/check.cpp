@@ -58,8 +58,8 @@ constexpr Shape kShapes[] = {
 
 // Tokens, and the size of a key.
 constexpr Shape kRecurrenceShapes[] = {
-    {0, 8},    {1, 1}, {4, 5, true}, {200, 6},  // Chunks that have one before them and one after.
-    {69, 128},                                  // A real head, which is several GPU tiles.
+    {0, 8},    {1, 1}, {4, 5}, {200, 6},  // Chunks that have one before them and one after.
+    {69, 128},                            // A real head, which is several GPU tiles.
 };
 
 struct Kernel {

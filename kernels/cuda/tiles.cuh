@@ -138,8 +138,9 @@ class Tile {
       if (first > 0 && has_elements()) {
 #pragma unroll
         for (int level = 0; level < kStageDepth; ++level) {
-          const Four x = *reinterpret_cast<const Four*>(left_stage + level * kStagePitch + first_tile_row());
-          const Four y = reinterpret_cast<const Four*>(right_stage + level * kStagePitch)[place_in_row()];
+          const int start = level * kStagePitch;
+          const Four x = *reinterpret_cast<const Four*>(&left_stage[start + first_tile_row()]);
+          const Four y = reinterpret_cast<const Four*>(&right_stage[start])[place_in_row()];
           add_outer_product(x, y);
         }
       }
