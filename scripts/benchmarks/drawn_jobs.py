@@ -44,8 +44,8 @@ def random_tensors(shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> di
     return tensors
 
 
-def draw_config(draw: random.Random, is_narrow: bool) -> Any:
-    family = draw.choice(FAMILIES + EXPERT_FAMILIES)
+def draw_config(draw: random.Random, is_narrow: bool, family: str | None) -> Any:
+    family = family or draw.choice(FAMILIES + EXPERT_FAMILIES)
     hidden = draw.choice([128, 256, 256] if is_narrow else [384, 512, 768, 1024, 1536])
     experts = draw.choice([4, 8, 16]) if family in EXPERT_FAMILIES else 0
     inner = int(hidden * (draw.choice([0.5, 1, 2]) if experts else draw.choice([2.5, 3.5, 4, 6])))
@@ -60,6 +60,8 @@ def draw_config(draw: random.Random, is_narrow: bool) -> Any:
         **dict.fromkeys(["intermediate_size", "moe_intermediate_size", "n_inner"], inner),
         "num_local_experts": experts,
         "num_experts_per_tok": draw.choice([2, 2, 4]),
+        "linear_num_key_heads": max(1, heads // 2),
+        "linear_num_value_heads": heads,
         "vocab_size": draw.choice([1024, 4096] if is_narrow else [2048, 8192, 32000]),
         "tie_word_embeddings": draw.random() < 0.5,
         "max_position_embeddings": 4096,
@@ -116,9 +118,9 @@ def draw_rows(draw: random.Random, count: int, longest: int, vocabulary: int, pa
     return rows
 
 
-def draw_job(draw: random.Random, folder: Path, is_narrow: bool) -> DrawnJob:
+def draw_job(draw: random.Random, folder: Path, is_narrow: bool, family: str | None = None) -> DrawnJob:
     """Writes all but the model's weights. A narrow model gets many tokens, so its activations outweigh the rest."""
-    config = draw_config(draw, is_narrow)
+    config = draw_config(draw, is_narrow, family)
     model = folder / "model"
     config.save_pretrained(model)
     write_tokenizer(model)

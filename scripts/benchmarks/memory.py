@@ -17,12 +17,14 @@ TOLERANCE = 0.15
 SMALLEST_PLAN = 400 * 2**20  # Below it, the program's fixed size would hide an error.
 
 
-def measure(seed: int, number: int) -> tuple[str, int, int, int]:
+def measure(seed: int, number: int, family: str | None) -> tuple[str, int, int, int]:
     """A job's title, its ranks, its planned bytes and the measured ones."""
     for attempt in itertools.count():
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
-            job = draw_job(random.Random(f"{seed} {number} {attempt}"), scratch, is_narrow=number % 2 == 0)
+            job = draw_job(
+                random.Random(f"{seed} {number} {attempt}"), scratch, is_narrow=number % 2 == 0, family=family
+            )
             planned = workbench.plan(scratch / "output", job.settings, "--ranks", job.ranks)["bytes_per_rank"]
             if planned >= SMALLEST_PLAN:
                 job.write_weights()
@@ -35,11 +37,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", type=int, default=range(1, 21), metavar="JOB", help="by default 1 to 20")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--family", help="a model type without experts for all jobs, such as qwen3_5_text")
     options = parser.parse_args()
     errors = []
     print("| Job | Model (width × blocks), a step, and settings | Ranks | Plan | Peak | Above |\n" + "|---" * 6 + "|")
     for number in options.jobs:
-        title, ranks, planned, measured = measure(options.seed, number)
+        title, ranks, planned, measured = measure(options.seed, number, options.family)
         errors.append(planned / measured - 1)
         sizes = f"{planned / 2**20:.0f} MiB | {measured / 2**20:.0f} MiB"
         print(f"| {number} | {title} | {ranks} | {sizes} | {errors[-1]:+.1%} |", flush=True)

@@ -1,12 +1,53 @@
 #include "model/mixers/gated_delta_net.hpp"
 
-#include "core/error.hpp"
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/softplus.h>
+#include <ATen/ops/stack.h>
+
+#include <utility>
+
+#include "ops/activation.hpp"
+#include "ops/recurrent/convolution.hpp"
 
 namespace peftrun {
+namespace {
 
-GatedDeltaNet::GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config) : config_(config) {
-  const int64_t values = config.value_heads * config.value_size;
-  const int64_t qkv = 2 * config.key_heads * config.key_size + values;
+// What one sequence's tokens have left in one block. Its size does not grow.
+struct RecurrentCache final : Cache {
+  Tensor window;  // [conv_width, qkv_width]: the convolution's latest inputs.
+  Tensor state;   // [value_heads, key_size, value_size], in float32.
+};
+
+std::vector<RecurrentCache*> recurrent_caches(const BatchContext& batch, int64_t layer) {
+  std::vector<RecurrentCache*> caches;
+  caches.reserve(batch.caches.size());
+  for (SequenceCache* sequence : batch.caches)
+    caches.push_back(&dynamic_cast<RecurrentCache&>(*sequence->blocks[layer]));
+  return caches;
+}
+
+Tensor stack_caches(const std::vector<RecurrentCache*>& caches, Tensor RecurrentCache::* field) {
+  Tensors parts;
+  for (const RecurrentCache* cache : caches) parts.push_back(cache->*field);
+  return at::stack(parts);
+}
+
+// Copies, so that a finished sequence's cache does not hold the whole batch's memory.
+void unstack_into_caches(const Tensor& stacked, const std::vector<RecurrentCache*>& caches,
+                         Tensor RecurrentCache::* field) {
+  for (int64_t i = 0; i < std::ssize(caches); ++i) caches[i]->*field = stacked[i].clone();
+}
+
+}  // namespace
+
+GatedDeltaNet::GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config)
+    : config_(config),
+      shape_{config.key_heads, config.value_heads, config.key_size, config.value_size},
+      layer_(parameters.layer()) {
+  const int64_t values = shape_.value_width();
+  const int64_t qkv = shape_.qkv_width();
   in_ = config.fused_by_head
             ? parameters.linears({"linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba"}, config.hidden,
                                  {qkv + values, 2 * config.value_heads}, Module::Part::kMixer)
@@ -21,13 +62,103 @@ GatedDeltaNet::GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& 
   out_ = parameters.linears({"linear_attn.out_proj"}, values, {config.hidden}, Module::Part::kMixer);
 }
 
-Tensor GatedDeltaNet::forward(const Tensor& /*x*/, const BlockCall& /*call*/) const {
-  throw RunError("the gated delta net has no kernels yet");
+// Each wide tensor is let go as soon as it is used, which count_memory relies on.
+Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
+  const BatchContext& batch = call.batch;
+  Projections in = project(x, call);
+  const Tensor step = at::softplus(in.a.to(at::kFloat) + call.tensor(dt_bias_).flatten());
+  DeltaOperands operands{.qkv = batch.to_places(std::exchange(in.qkv, {})),
+                         .log_decay = batch.to_places(step * -call.tensor(a_log_).flatten().exp()),
+                         .beta = batch.to_places(in.b.to(at::kFloat).sigmoid())};
+  operands.qkv = convolve(operands.qkv, call);
+  Tensor y = recur(std::exchange(operands, {}), call);
+  y = batch.to_tokens(y);
+  y = call.norm(norm_, y.view({-1, shape_.value_size})).normed.view({x.size(0), -1});
+  y = at::cat({std::exchange(in.z, {}), y}, 1);
+  y = activate(y, Activation::kSilu, /*gated=*/true, call.compute);
+  return call.linear(out_, y);
 }
 
-std::unique_ptr<Cache> GatedDeltaNet::new_cache() const { return nullptr; }
-int64_t GatedDeltaNet::cache_elements(int64_t /*tokens*/) const { return 0; }
-Flops GatedDeltaNet::flops() const { return {config_.hidden}; }
-void GatedDeltaNet::count_memory(const BlockParameters& /*parameters*/, MemoryLedger& /*ledger*/) const {}
+// The parts are copies, so that the GEMM's result can be freed.
+GatedDeltaNet::Projections GatedDeltaNet::project(const Tensor& x, const BlockCall& call) const {
+  const Tensor all = call.linear(in_, x);
+  const int64_t heads = shape_.value_heads;
+  if (!config_.fused_by_head) {
+    const Tensors parts = all.split_with_sizes({shape_.qkv_width(), shape_.value_width(), heads, heads}, 1);
+    return {parts[0].contiguous(), parts[1].contiguous(), parts[2].contiguous(), parts[3].contiguous()};
+  }
+  const Tensors layers = all.split_with_sizes({shape_.qkv_width() + shape_.value_width(), 2 * heads}, 1);
+  const auto split_by_head = [&](const Tensor& layer, at::IntArrayRef sizes) {
+    Tensors parts = layer.unflatten(1, {shape_.key_heads, -1}).split_with_sizes(sizes, 2);
+    for (Tensor& part : parts) part = part.contiguous().flatten(1);
+    return parts;
+  };
+  const int64_t values = shape_.group() * shape_.value_size;
+  const Tensors qkvz = split_by_head(layers[0], {shape_.key_size, shape_.key_size, values, values});
+  const Tensors ba = split_by_head(layers[1], {shape_.group(), shape_.group()});
+  return {at::cat({qkvz[0], qkvz[1], qkvz[2]}, 1), qkvz[3], ba[0], ba[1]};
+}
+
+Tensor GatedDeltaNet::convolve(const Tensor& qkv, const BlockCall& call) const {
+  const BatchContext& batch = call.batch;
+  const Tensor weight = call.tensor(conv_);
+  const std::vector<RecurrentCache*> caches = recurrent_caches(batch, layer_);
+  if (batch.is_decoding) {
+    const Tensor windows =
+        at::cat({stack_caches(caches, &RecurrentCache::window).slice(1, 1), qkv.unsqueeze(1)}, 1);
+    unstack_into_caches(windows, caches, &RecurrentCache::window);
+    return convolve_windows(windows, weight);
+  }
+  for (size_t i = 0; i < caches.size(); ++i) {
+    const Tensor rows = qkv.slice(0, batch.sequences.boundaries[i], batch.sequences.boundaries[i + 1]);
+    // A negative padding drops rows.
+    caches[i]->window = at::constant_pad_nd(rows, {0, 0, config_.conv_width - rows.size(0), 0});
+  }
+  return causal_convolution(qkv, weight, batch.sequences, call.compute);
+}
+
+Tensor GatedDeltaNet::recur(const DeltaOperands& operands, const BlockCall& call) const {
+  const BatchContext& batch = call.batch;
+  if (batch.caches.empty()) return gated_delta_rule(operands, shape_, batch.sequences, call.compute);
+  const std::vector<RecurrentCache*> caches = recurrent_caches(batch, layer_);
+  const Tensor states = batch.is_decoding ? stack_caches(caches, &RecurrentCache::state)
+                                          : operands.beta.new_zeros({std::ssize(caches), shape_.value_heads,
+                                                                     shape_.key_size, shape_.value_size});
+  Tensor output = gated_delta_rule(operands, shape_, batch.sequences, call.compute, states);
+  unstack_into_caches(states, caches, &RecurrentCache::state);
+  return output;
+}
+
+std::unique_ptr<Cache> GatedDeltaNet::new_cache() const { return std::make_unique<RecurrentCache>(); }
+
+// The float32 state takes the room of two 16-bit elements.
+int64_t GatedDeltaNet::cache_elements(int64_t /*tokens*/) const {
+  return config_.conv_width * shape_.qkv_width() + 2 * shape_.value_heads * shape_.state_size();
+}
+
+// Forward and back, a head's chunk has ten matmuls with its state, and fifteen over half of its pairs of
+// tokens.
+Flops GatedDeltaNet::flops() const {
+  const int64_t weights =
+      config_.hidden * (shape_.qkv_width() + 2 * shape_.value_width() + 2 * shape_.value_heads);
+  const int64_t by_head =
+      20 * shape_.state_size() + kernels::kDeltaChunk * (8 * shape_.key_size + 7 * shape_.value_size);
+  return {.per_token = Flops::kPerFrozenWeight * weights + shape_.value_heads * by_head};
+}
+
+void GatedDeltaNet::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
+  const Cost values = ledger.matrix(shape_.value_width());
+  const Cost projected = ledger.linear(parameters[in_], {}, /*is_input_saved=*/false);
+  ledger.forward(projected * 2 + ledger.matrix(config_.fused_by_head ? shape_.qkv_width() : 0));
+  ledger.backward(projected * 2 + values);
+  // z waits for the activation. Its gradient is half of that op's, and keeps all of it.
+  ledger.convolved_delta_rule(shape_, values, values * 2);
+  ledger.norm_of_new(parameters[norm_].front(), values);
+  ledger.backward(values * 4);
+  ledger.forward(values * 4);
+  ledger.save(values * 2);
+  ledger.backward(values * 3);
+  ledger.linear(parameters[out_], values, /*is_input_saved=*/false);
+}
 
 }  // namespace peftrun

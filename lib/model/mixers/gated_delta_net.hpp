@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/sublayer.hpp"
+#include "ops/recurrent/delta_rule.hpp"
 
 namespace peftrun {
 
@@ -28,7 +29,21 @@ class GatedDeltaNet final : public Mixer {
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
 
  private:
+  struct Projections {
+    Tensor qkv;
+    Tensor z;  // The norm's gate.
+    Tensor b;  // Gives beta,
+    Tensor a;  // and this the decay.
+  };
+
+  Projections project(const Tensor& x, const BlockCall& call) const;
+  // In generation, these two also fill the caches.
+  Tensor convolve(const Tensor& qkv, const BlockCall& call) const;
+  Tensor recur(const DeltaOperands& operands, const BlockCall& call) const;
+
   DeltaNetConfig config_;
+  DeltaShape shape_;
+  int64_t layer_;
   BlockParameters::Handle in_;
   BlockParameters::Handle conv_;
   BlockParameters::Handle a_log_;
