@@ -50,8 +50,8 @@ Tensors output_and_grads(Graph graph, const Compute& compute) {
 
 TEST_CASE("the causal convolution matches its reference on packed examples, also with a short filter") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
-  const auto [channels, taps] =
-      GENERATE(std::pair<int64_t, int64_t>{37, 4}, std::pair<int64_t, int64_t>{64, 2});
+  const int64_t channels = GENERATE(37, 64);
+  const int64_t taps = GENERATE(2, 4);
   CAPTURE(channels, taps);
   check_results(dtype, [&](const Compute& compute) {
     const Tensor weight = keyed_values({channels, taps}, 2).to(compute.device);
@@ -63,9 +63,8 @@ TEST_CASE("the causal convolution matches its reference on packed examples, also
 
 TEST_CASE("the gated delta rule matches its reference across chunks, under weak and strong decay") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
-  const auto [shape, strength] =
-      GENERATE(std::pair{DeltaShape{2, 6, 7, 10}, 0.05}, std::pair{DeltaShape{2, 6, 7, 10}, 150.0},
-               std::pair{DeltaShape{1, 2, 128, 128}, 0.05});
+  const DeltaShape shape = GENERATE(DeltaShape{2, 6, 7, 10}, DeltaShape{1, 2, 128, 128});
+  const double strength = GENERATE(0.05, 150.0);
   CAPTURE(shape.key_size, strength);
   check_results(dtype, [&](const Compute& compute) {
     const Sequences sequences = Sequences::from_boundaries(kAcrossChunks, compute.device);
