@@ -75,9 +75,10 @@ void follow_training(Config& config, const std::vector<fs::path>& adapters, cons
   config.data->empty_system = rows.empty_system;
   if (!is_open("model.quantization")) return;
   config.model->quantization = recorded.quantization;
-  if (trained) {
+  // A codec that cannot quantize comes with the base, or not at all.
+  if (trained && trained->codec->quantize != nullptr) {
     log::info("the adapter was trained on a base with {}, and runs on the same", trained->codec->describe());
-  } else if (!adapters.empty()) {
+  } else if (!trained && !adapters.empty()) {
     log::info(
         "the adapter does not record its base's quantization, so it runs on the original weights; pass "
         "model.quantization=nf4 if it was trained on NF4");
@@ -159,23 +160,21 @@ GenerationJob check_generation(const GenerationRequest& request, World& world) {
   });
 
   std::vector<Prompt> prompts;
-  std::set<std::optional<int32_t>> text_ends;
+  AnswerTokens answers;
   const ReadInput read_input = [&](const TextTools& text, const ModelSpec& spec) {
     prompts = encode_prompts(request, config, rows, text, spec);
-    text_ends.insert(text.tokenizer->eos_id());
     if (std::ranges::any_of(prompts, &Prompt::is_chat))
-      text_ends.insert(turn_end_token(*text.chat_template, *text.tokenizer));
+      answers = answer_tokens(*text.chat_template, *text.tokenizer);
+    if (const std::optional<int32_t> eos = text.tokenizer->eos_id()) answers.ends.push_back(*eos);
   };
   ModelJob checked = check_model(config, files, read_input, world);
   GenerationConfig generation = world.phase(
       "check", [&] { return GenerationConfig::read(checked.job.inputs.weights_folder, request.sampling); });
-  for (const std::optional<int32_t> id : text_ends) {
-    if (id) generation.stop_tokens.insert(*id);
-  }
+  generation.stop_tokens.insert(answers.ends.begin(), answers.ends.end());
   world.check_same("list of prompts or of stop tokens", fingerprint(prompts, generation.stop_tokens));
   return {std::move(checked.job),
           {std::move(checked.tokenizer), std::move(prompts), std::move(generation), request.max_tokens,
-           config.train->seed}};
+           config.train->seed, std::move(answers.inner)}};
 }
 
 }  // namespace peftrun

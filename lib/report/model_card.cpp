@@ -48,11 +48,12 @@ std::string front_matter(const RunInfo& info, const AdapterSpec& saved) {
 
 std::string introduction(const RunInfo& info, const AdapterSpec& saved) {
   const ModelConfig& model = *info.config.model;
-  const bool is_quantized = model.quantization != Quantization::kNone;
+  const Codec* codec = info.model.storage.linear_codec;
+  const bool is_quantized = codec != &codecs::kDense;
   return fmt::format(
       "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
       markdown_text(abbreviate_home(model.path)), saved.describe(), objective_of(info).info->title, version(),
-      is_quantized ? fmt::format("{}-quantized", name_of(model.quantization)) : "unquantized",
+      is_quantized ? fmt::format("{}-quantized", codec->name) : "unquantized",
       is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
 }
 
@@ -83,15 +84,16 @@ std::string python_usage(const RunInfo& info) {
   const ModelConfig& model = *info.config.model;
   const ModelSpec& base = info.model.frozen.base().spec;
   const bool quantizes = model.quantization != Quantization::kNone && !base.quantized;
-  std::string code =
-      fmt::format("from peft import PeftModel\nfrom transformers import AutoModelForCausalLM{}\n\n",
-                  quantizes ? ", BitsAndBytesConfig" : "");
+  const char* const auto_class =
+      base.family->config_section.empty() ? "AutoModelForCausalLM" : "AutoModelForImageTextToText";
+  std::string code = fmt::format("from peft import PeftModel\nfrom transformers import {}{}\n\n", auto_class,
+                                 quantizes ? ", BitsAndBytesConfig" : "");
   if (quantizes) code += fmt::format("quantization = BitsAndBytesConfig({})\n", quantization_argument(model));
   const BaseName name = base_name(info);
   const std::string folder = base_folder(info);
   const bool is_in_home = folder.starts_with('~');
   if (is_in_home) code = "from os.path import expanduser\n\n" + code;
-  code += fmt::format("base = AutoModelForCausalLM.from_pretrained({}{}{})\n",
+  code += fmt::format("base = {}.from_pretrained({}{}{})\n", auto_class,
                       is_in_home ? "expanduser(" + literal(folder) + ")" : literal(name.path_or_id),
                       name.revision.empty() ? "" : ", revision=" + literal(name.revision),
                       quantizes ? ", quantization_config=quantization" : "");
