@@ -2,7 +2,8 @@
 
 The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear layers, float32, all cores. A step is
 2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions. The row qwen3.5 has its own work:
-2 x 1,024 random tokens on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary.
+2,048 random tokens with recomputation, as most of axolotl's Qwen3.5 examples have it, on a sixth of Qwen3.5-0.8B, which
+is four of its blocks and that share of its vocabulary.
 """
 
 import argparse
@@ -120,8 +121,8 @@ class Bench:
         whole = workbench.SHAPES["qwen3.5-0.8b"]
         shape = dataclasses.replace(whole, layers=whole.layers // 6, vocabulary=whole.vocabulary // 6)
         model = workbench.write_model(self.scratch / "qwen3.5", shape)
-        steps = Steps.of_random_rows(self.scratch, self.options.steps, 2, 2 * LENGTH, shape.vocabulary)
-        self.compare("QLoRA on a sixth of Qwen3.5-0.8B, no recomputation", Work(model, steps))
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, 2048, shape.vocabulary)
+        self.compare("QLoRA on a sixth of Qwen3.5-0.8B, recomputation", Work(model, steps, recompute=True))
 
     def start(self) -> None:
         work = Work(self.model, self.random_steps(0, length=16))
