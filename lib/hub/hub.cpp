@@ -74,7 +74,7 @@ class Fetch {
   void move_ref() const {
     if (const auto older = revision_.inherit()) {
       if (has_weights(*older) && !has_weights(*revision_.commit()) && holds(*older, content_)) return;
-      for (const Content content : {Content::kTokenizer, Content::kProcessor}) {
+      for (const Content content : {Content::kTokenizer, Content::kTekken, Content::kProcessor}) {
         if (content == content_ || !holds(*older, content)) continue;
         try {
           Fetch(revision_, content).fill();

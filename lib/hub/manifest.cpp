@@ -56,6 +56,7 @@ Manifest with_weights(Manifest manifest, const std::vector<std::string>& choices
 Manifest manifest_of(Content content, const std::function<bool(const std::string&)>& present) {
   if (content == Content::kConfig) return {{kModelConfig}};
   if (content == Content::kTokenizer) return tokenizer_manifest(present);
+  if (content == Content::kTekken) return {{kTekken}, {kModelConfig}};
   if (content == Content::kProcessor)
     return {{kModelConfig}, {kProcessorFiles.begin(), kProcessorFiles.end()}};
   if (content == Content::kAdapter) {
@@ -127,6 +128,8 @@ std::string explain_missing(const std::string& missing, const std::set<std::stri
     return "it has no tokenizer.json; save its tokenizer with transformers' save_pretrained and give that "
            "folder";
   }
+  if (missing == kTekken)
+    return "it has no tekken.json; set tokenizer.path to a model that has one, or tokenizer.tekken=false";
   if (missing == kAdapterConfig) return "it has no adapter_config.json; give a PEFT adapter";
   if (missing == kModelConfig) return "it has no config.json; give a model in the transformers format";
   return fmt::format("its index names {}, which it lacks; choose another revision", missing);

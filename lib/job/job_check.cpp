@@ -68,7 +68,8 @@ void JobCheck::read_configs() {
 void JobCheck::read_tokenizer(const std::vector<fs::path>& folders, const std::string& today) {
   TokenizerConfig& settings = *job_.config.tokenizer;
   if (!folders.empty()) {
-    const StackedTokenizer stack = stack_tokenizers(folders);
+    const StackedTokenizer stack =
+        settings.tekken ? read_tekken_alone(folders.front()) : stack_tokenizers(folders);
     job_.inputs.folders.push_back(stack.folder);
     edited_ = load_edited_tokenizer(stack, settings.path ? stack.folder : files_.model_config(),
                                     {settings.add_tokens, settings.bos_token, settings.eos_token});

@@ -92,7 +92,9 @@ std::string JobFiles::commit_in_adapters(const std::string& base) const {
 }
 
 std::vector<fs::path> JobFiles::fetch_tokenizer(const TokenizerConfig& config) {
-  if (config.path) return {fetch_on_each_host({*config.path, "", Content::kTokenizer})};
+  const Content content = config.tekken ? Content::kTekken : Content::kTokenizer;
+  if (config.path) return {fetch_on_each_host({*config.path, "", content})};
+  if (config.tekken) return {fetch_on_each_host({model_.path_or_id, model_.revision, content})};
   std::vector<fs::path> folders = base_adapters_;
   if (adapter_) folders.push_back(*adapter_);
   if (world_.root_says(std::ranges::any_of(folders, has_whole_tokenizer))) return folders;

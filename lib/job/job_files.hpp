@@ -27,7 +27,7 @@ class JobFiles {
   const std::optional<fs::path>& adapter() const { return adapter_; }
 
   // For stack_tokenizers(): tokenizer.path, or else the model's folder and the adapters'. Empty if none has a
-  // tokenizer.json, which still serves rows of token ids.
+  // tokenizer.json, which still serves rows of token ids. With tokenizer.tekken, the adapters' are left out.
   std::vector<fs::path> fetch_tokenizer(const TokenizerConfig& config);
   fs::path fetch_weights();
 

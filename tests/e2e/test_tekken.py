@@ -9,7 +9,7 @@ import pytest
 import python_stack as stack
 import transformers
 from chat_cases import AGENT_CASES, CASES, SYSTEM, answer, result, turns, with_tools
-from harness import Job, hub_environment
+from harness import DEVICE, Job, hub_environment, peftrun
 from mock_hub import MockHub
 from test_tokenizer import corpus, probe
 from tokenizer_styles import sample_texts
@@ -125,6 +125,53 @@ def test_an_adapter_and_a_merge_of_a_hub_model_load_in_transformers(model, tmp_p
         assert [tokenizer.encode(text) for text in TEXTS] == encoded(model, TEXTS)
         rendered = tokenizer.apply_chat_template(messages, tokenize=False)
         assert rendered == "<s>[INST]the[/INST][THINK]quick[/THINK]eee</s>"
+
+
+def write_rivals(model):
+    """Another tokenizer and other templates, in each file that could hold them."""
+    stack.byte_tokenizer().save_pretrained(model)
+    template = "Be nice.{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    (model / "chat_template.jinja").write_text(template)
+    (model / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    (model / "special_tokens_map.json").write_text(json.dumps({"eos_token": "</s>", "pad_token": "<other>"}))
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_the_setting_overrules_the_other_files_from_training_to_a_merge(model, tmp_path, on_hub):
+    write_tekken(model)
+    [wanted] = previewed(model, [{"messages": turns("the", "eee")}])
+    prompt = encoded(model, ["[INST]the[/INST]"])[0]
+    write_rivals(model)
+    with MockHub() as hub:
+        hub.publish_folder("org/both", model)
+        env = hub_environment(hub, tmp_path)
+        job = Job(tmp_path, "org/both" if on_hub else model, [{"messages": turns("the", "eee")}])
+
+        def ids(overrides):
+            return json.loads(job.call("preview", overrides, ["--json"], env=env).stdout)["rows"][0]["input_ids"]
+
+        assert ids({}) != wanted["input_ids"]
+        for link in list(tmp_path.glob("**/snapshots/*/tekken.json")):  # As in a cache that transformers filled.
+            link.unlink()
+        assert ids({"tokenizer.tekken": True}) == wanted["input_ids"]
+        run = job.train({"tokenizer.tekken": True, "output.merged": True}, env=env)
+        for folder in (run.folder, run.folder / "merged"):
+            assert ids({"model.path": folder}) == wanted["input_ids"]
+            flags = [f"distributed.device={DEVICE}", "--prompt", "the", "--max-tokens", "1", "--json"]
+            [written] = json.loads(peftrun("generate", folder, *flags, env=env).stdout)["results"]
+            assert written["prompt_tokens"] == len(prompt)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, mistral_format=False)
+            assert tokenizer.apply_chat_template(turns("the", "eee"))["input_ids"] == wanted["input_ids"]
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_the_setting_needs_the_file(model, tmp_path, on_hub):
+    write_rivals(model)
+    with MockHub() as hub:
+        hub.publish_folder("org/other", model)
+        job = Job(tmp_path, "org/other" if on_hub else model, [{"messages": turns("a", "b")}])
+        message = job.refusal({"tokenizer.tekken": True}, env=hub_environment(hub, tmp_path))
+    assert "it has no tekken.json" in message and "tokenizer.tekken=false" in message
 
 
 @pytest.mark.parametrize("setting", [{"tokenizer.add_tokens": ["<new>"]}, {"tokenizer.chat_template": "zephyr"}])

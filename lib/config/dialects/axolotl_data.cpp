@@ -5,6 +5,7 @@
 #include "config/dialects/axolotl_prompts.hpp"
 #include "config/dialects/axolotl_templates.hpp"
 #include "config/dialects/dataset_entry.hpp"
+#include "core/strings.hpp"
 
 namespace peftrun::config {
 namespace {
@@ -16,16 +17,27 @@ constexpr Lacking kEntryLacking{
     "message_field_training_detail=train_detail|train_details|training_detail|training_details "
     "split_thinking input_transform input_format logprobs_field"};
 
-void translate_tokenizer(Keys& keys, Trainer objective, Translation& out) {
-  out.copy("tokenizer.path", keys.take("tokenizer_config"));
-  if (const Entry own = keys.take_if_on("tokenizer_use_mistral_common")) {
-    keys.pass_over(own);
-    out.notices.emplace_back(
-        "a model's tokenizer.json and chat template win over its tekken.json, and unlike mistral-common that "
-        "template may add a default system prompt; check with peftrun preview");
+// Returns whether axolotl would tokenize with mistral-common, which takes no template and no new tokens.
+bool translate_mistral_common(Keys& keys, Translation& out) {
+  Entry cause = keys.take("tokenizer_use_mistral_common");
+  if (cause && !read_as(boolean(), *cause)) return false;
+  for (const char* key : {"chat_template", "special_tokens", "tokens"}) {
+    if (const Entry edit = keys.peek(key); cause && edit && !is_off(edit->node()))
+      edit->fail("axolotl refuses it beside tokenizer_use_mistral_common; remove one of the two");
   }
-  if (objective == Trainer::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
-  keys.pass_over("chat_template_kwargs");
+  for (const char* key : {"base_model", "tokenizer_config"}) {
+    const Entry name = keys.peek(key);
+    if (cause || !name || lower_case(name->text()).find("magistral") == std::string::npos) continue;
+    cause = name;
+    out.notices.emplace_back("as in axolotl, a Magistral model implies tokenizer_use_mistral_common");
+  }
+  if (!cause) return false;
+  out.set("tokenizer.tekken", true, *cause);
+  keys.pass_over("special_tokens tokens");
+  return true;
+}
+
+void translate_tokens(Keys& keys, Translation& out) {
   Entry cause = keys.take("tokens");
   std::vector<std::string> tokens = texts_of(cause);
   if (const Entry given = keys.take("special_tokens")) {
@@ -116,8 +128,12 @@ void translate_order(Keys& keys, Trainer objective, const Entry& train, Translat
 }  // namespace
 
 bool translate_axolotl_data(Keys& keys, Trainer objective, Translation& out) {
-  translate_tokenizer(keys, objective, out);
-  AxolotlTemplates templates(keys, out);
+  const bool is_tekken = translate_mistral_common(keys, out);
+  out.copy("tokenizer.path", keys.take("tokenizer_config"));
+  if (objective == Trainer::kSft) out.copy("tokenizer.template_args", keys.take("chat_template_kwargs"));
+  keys.pass_over("chat_template_kwargs");
+  if (!is_tekken) translate_tokens(keys, out);
+  AxolotlTemplates templates(keys, is_tekken, out);
   const Entry train = keys.take("datasets");
   OrderedJson sources = train ? read_datasets(keys, *train, objective, templates) : OrderedJson::array();
   if (train) out.set("data.train", sources, *train);

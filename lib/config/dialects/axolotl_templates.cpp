@@ -100,13 +100,15 @@ std::string template_named(const Value& given, Translation& out) {
 
 }  // namespace
 
-AxolotlTemplates::AxolotlTemplates(Keys& keys, Translation& out) : out_(out), files_(read(keys)) {
+AxolotlTemplates::AxolotlTemplates(Keys& keys, bool is_tekken, Translation& out)
+    : out_(out), is_tekken_(is_tekken), files_(is_tekken ? std::nullopt : read(keys)) {
+  if (is_tekken) keys.pass_over("chat_template conversation chat_template_jinja");
   if (files_) out_.set("tokenizer.chat_template", files_->setting, files_->cause);
 }
 
 void AxolotlTemplates::read_entry(Keys& entry) {
   const Entry type = entry.peek("type");
-  if (!type || !is_listed(type->node().text, "chat_template* sharegpt"))
+  if (is_tekken_ || !type || !is_listed(type->node().text, "chat_template* sharegpt"))
     return entry.pass_over("chat_template conversation chat_template_jinja");
   std::optional<Choice> choice = read(entry);
   // By the time that an entry asks for the tokenizer's own template, that is the file's.

@@ -8,8 +8,8 @@ namespace peftrun::config {
 // in the entries of `datasets`. An entry's own wins over the file's.
 class AxolotlTemplates {
  public:
-  // `keys` are the file's. `out` must outlive this.
-  AxolotlTemplates(Keys& keys, Translation& out);
+  // `keys` are the file's. With `is_tekken`, no template is used. `out` must outlive this.
+  AxolotlTemplates(Keys& keys, bool is_tekken, Translation& out);
 
   // A run has one template, so it is an error for two entries of conversations to ask for different ones.
   void read_entry(Keys& entry);
@@ -23,6 +23,7 @@ class AxolotlTemplates {
   std::optional<Choice> read(Keys& keys);
 
   Translation& out_;
+  bool is_tekken_;
   std::optional<Choice> files_;
   std::optional<Choice> entries_;
 };

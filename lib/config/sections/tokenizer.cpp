@@ -10,6 +10,8 @@ std::vector<Setting> tokenizer_settings() {
   return {
       {"tokenizer.path", "", in(&S::path, or_unset(path("a folder or a hub id"))),
        "Unset: the tokenizer of the adapter being built on, else the model's."},
+      {"tokenizer.tekken", "false", in(&S::tekken, boolean()),
+       "Takes the ids and the chat format from [Mistral's own file](chat.md#mistrals-tekkenjson) alone."},
       {"tokenizer.chat_template", "", in(&S::chat_template, or_unset(chat_template())),
        "Unset: the tokenizer's own. [Chat templates](chat.md) lists the names."},
       {"tokenizer.template_args", "{}", in(&S::template_args, template_arguments()),

@@ -8,6 +8,7 @@ namespace peftrun {
 
 struct TokenizerConfig {
   std::optional<std::string> path;
+  bool tekken = false;
   std::optional<std::string> chat_template;
   std::string template_args;  // A JSON object.
   std::optional<std::string> template_date;

@@ -115,9 +115,9 @@ TemplateSources choose_templates(const std::optional<std::string>& choice, const
                                  const fs::path& folder, TokenizerFileSet& files) {
   const JsonFields settings = settings_in(files, folder);
   const TemplateSources in_settings = read_from_settings(settings);
-  TemplateSources sources = read_from_files(folder);
+  TemplateSources sources = folder.empty() ? TemplateSources() : read_from_files(folder);
   if (sources.empty()) sources = in_settings;
-  if (sources.empty()) sources = read_from_processor(folder);
+  if (sources.empty() && !folder.empty()) sources = read_from_processor(folder);
   const Json own = as_setting(sources);
   if (choice == "none") {
     sources.clear();

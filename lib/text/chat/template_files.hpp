@@ -23,7 +23,8 @@ bool has_chat_template(const fs::path& folder, const TokenizerFileSet& files);
 
 // The templates that `choice`, the value of tokenizer.chat_template, stands for; unset, those of the
 // tokenizer in `folder`. `files` are that tokenizer's, and are changed to hold the chosen templates and no
-// other. `setting` starts a message about the choice. Throws InputError.
+// other. With an empty `folder`, only their settings count. `setting` starts a message about the choice.
+// Throws InputError.
 TemplateSources choose_templates(const std::optional<std::string>& choice, const std::string& setting,
                                  const fs::path& folder, TokenizerFileSet& files);
 

@@ -8,7 +8,6 @@
 #include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "text/chat/tekken_template.hpp"
-#include "text/chat/template_files.hpp"
 #include "text/tokenizer/definition.hpp"
 #include "text/tokenizer/steps/byte_alphabet.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
@@ -155,7 +154,7 @@ Json tokenizer_document(const JsonFields& file, const std::vector<std::string>& 
 
 }  // namespace
 
-void convert_tekken(TokenizerFileSet& files, const fs::path& folder) {
+void convert_tekken(TokenizerFileSet& files, const fs::path& folder, bool adds_template) {
   constexpr const char* kSettingsName = "tokenizer_config.json";
   const JsonFields file = JsonFields::parse(files.at(kTekkenFile), (folder / kTekkenFile).string());
   const std::vector<std::string> controls = read_control_tokens(file);
@@ -170,7 +169,7 @@ void convert_tekken(TokenizerFileSet& files, const fs::path& folder) {
   if (files.contains(kSettingsName))
     settings.update(JsonFields::parse(files.at(kSettingsName), (folder / kSettingsName).string()).json());
   settings["tokenizer_class"] = "PreTrainedTokenizerFast";
-  if (!has_chat_template(folder, files)) {
+  if (adds_template) {
     const JsonFields version = file["config"]["version"];
     const JsonFields builder = file["model_settings_builder"];
     const JsonFields effort = builder.given() ? builder["reasoning_effort"] : builder;

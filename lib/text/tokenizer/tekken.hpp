@@ -10,9 +10,9 @@ namespace peftrun::text {
 
 constexpr const char* kTekkenFile = "tekken.json";
 
-// Adds the tokenizer.json and the settings that say what the tekken.json in `files` says. If `folder`, which
-// they are from, has no chat template, the settings get one for the file's version. Throws InputError.
-void convert_tekken(TokenizerFileSet& files, const fs::path& folder);
+// Adds the tokenizer.json and the settings that say what the tekken.json in `files` says; `folder` is where
+// they are from. With `adds_template`, the settings get the chat template of its version. Throws InputError.
+void convert_tekken(TokenizerFileSet& files, const fs::path& folder, bool adds_template);
 
 // transformers and vLLM may prefer tekken.json to the other files, so it goes once those hold a `change`.
 void drop_tekken(TokenizerFileSet& files, std::string_view change);

@@ -165,7 +165,8 @@ TokenizerFileSet read_tokenizer_files(const fs::path& folder) {
     if (has_entry(folder / name))
       files[name] = (name.ends_with(".json") ? read_text_file : read_small_file)(folder / name);
   }
-  if (files.contains(text::kTekkenFile) && !files.contains(kMain)) text::convert_tekken(files, folder);
+  if (files.contains(text::kTekkenFile) && !files.contains(kMain))
+    text::convert_tekken(files, folder, /*adds_template=*/!has_chat_template(folder, files));
   return files;
 }
 
@@ -187,6 +188,22 @@ StackedTokenizer stack_tokenizers(std::span<const fs::path> folders) {
     }
   }
   return stack;
+}
+
+StackedTokenizer read_tekken_alone(const fs::path& folder) {
+  if (!has_entry(folder / text::kTekkenFile)) {
+    throw InputError(
+        "{}: it has no tekken.json; set tokenizer.path to a model that has one, or tokenizer.tekken=false",
+        folder.string());
+  }
+  TokenizerFileSet files;
+  files[text::kTekkenFile] = read_text_file(folder / text::kTekkenFile);
+  text::convert_tekken(files, folder, /*adds_template=*/true);
+  // Tokenizer::load would take from the folder what `files` lack.
+  for (const char* name : {kSpecialTokens, kAddedTokens}) {
+    if (has_entry(folder / name)) files[name] = "{}\n";
+  }
+  return {std::move(files), folder, /*template_folder=*/{}};
 }
 
 void add_base_vocabulary_files(TokenizerFileSet& files, const fs::path& base_folder, int64_t base_rows) {

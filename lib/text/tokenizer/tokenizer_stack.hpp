@@ -12,7 +12,7 @@ namespace peftrun {
 struct StackedTokenizer {
   TokenizerFileSet files;
   fs::path folder;           // Has the vocabulary.
-  fs::path template_folder;  // Has the chat templates, if there are any.
+  fs::path template_folder;  // Has the chat templates, if there are any. Empty if only `files` count.
   bool is_combined = false;  // `files` come from several folders, and may not agree yet.
 };
 
@@ -26,6 +26,10 @@ bool has_whole_tokenizer(const fs::path& folder);
 // replaces what is under it. Otherwise a folder's settings, added tokens and templates go over the earlier
 // ones. Throws InputError.
 StackedTokenizer stack_tokenizers(std::span<const fs::path> folders);
+
+// What the folder's tekken.json stands for, whatever other tokenizer files and templates are beside it.
+// Throws InputError.
+StackedTokenizer read_tekken_alone(const fs::path& folder);
 
 // Adds the base's tokenizer.model, vocab.json and merges.txt, which transformers 5 does not save and
 // llama.cpp's converter reads, if they hold the vocabulary of `files`. `base_rows` is the size of the base's

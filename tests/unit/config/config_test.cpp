@@ -86,6 +86,7 @@ TEST_CASE("a minimal config gets the defaults") {
   base_adapters: []
 tokenizer:
   path:
+  tekken: false
   chat_template:
   template_args: {}
   template_date:

@@ -245,6 +245,32 @@ TEST_CASE("axolotl's entries mean what they mean there") {
         "one rule"}});
 }
 
+TEST_CASE("mistral-common means tekken.json, with no other template or tokens") {
+  const std::string start =
+      "adapter: lora\ndatasets: [{path: d, type: chat_template, chat_template: llama3}]\n";
+  const std::string asked = "base_model: m\ntokenizer_use_mistral_common: true\n";
+  const char* const on =
+      R"("tokenizer.tekken": true, "tokenizer.chat_template": null, "tokenizer.add_tokens": [])";
+  const char* const off = R"("tokenizer.tekken": false, "tokenizer.chat_template": "llama3")";
+  check_settings(start, {{"base_model: m", off},
+                         {asked + "special_tokens:\ntokens: []\nchat_template_jinja: '{{ x }}'", on},
+                         {"base_model: o/Magistral-Small\nchat_template: chatml\ntokens: [<a>]", on},
+                         {"base_model: m\ntokenizer_config: o/magistral", on},
+                         {"base_model: o/Magistral-Small\ntokenizer_use_mistral_common: false", off}});
+  check_errors(start + asked, {{"chat_template: chatml", "beside tokenizer_use_mistral_common"},
+                               {"special_tokens: {eos_token: <e>}", "beside tokenizer_use_mistral_common"},
+                               {"tokens: [<a>]", "beside tokenizer_use_mistral_common"}});
+
+  // A run that was recorded before the setting existed still resumes.
+  const Config plain = load_foreign(kAxolotl);
+  Json recorded = to_json(plain);
+  recorded["tokenizer"].erase("tekken");
+  CHECK(result_differences(recorded, plain).empty());
+  CHECK(
+      result_differences(recorded, load_foreign(std::string(kAxolotl) + "tokenizer_use_mistral_common: true"))
+          .size() == 1);
+}
+
 TEST_CASE("target parameters go beside the modules, and only TRL adds default ones") {
   const std::string experts = "lora_target_parameters: [experts.down_proj]\n";
   check_settings(kAxolotl,
