@@ -49,6 +49,8 @@ void count_saving(const JobShape& job, const Modules& modules, AdapterCosts& cos
     rank = std::max(rank, terms.rank + terms.frozen_rank);
   }
   const auto is_rows = [](const LazyChange& change) { return change.has_only(Role::kRows); };
+  const bool fuses_experts =
+      job.adapter.fuses_experts || job.model.spec.family->expert_targets == ExpertTargets::kByParameter;
   double temporaries = 0;
   for (const Module& module : modules) {
     const ModuleTerms terms = ModuleTerms::of(job, module);
@@ -69,6 +71,12 @@ void count_saving(const JobShape& job, const Modules& modules, AdapterCosts& cos
       largest = std::max(largest, kFloat * real(c10::multiply_integers(tensor.shape)));
     const bool is_scaled = is_rebuilt && (terms.dora || terms.frozen_dora);
     temporaries = std::max(temporaries, largest * (is_scaled ? 2.5 : 1.75));
+    if (fuses_experts && module.part == Module::Part::kExpert) {
+      // They are joined and stacked, and the check is of a whole stack.
+      const double pair = kFloat * (terms.rank + terms.frozen_rank) * real(module.in + module.out);
+      costs.writing += 2 * pair;
+      temporaries = std::max(temporaries, 2 * 1.75 * pair * real(job.model.spec.experts));
+    }
     if (!is_chain || !is_linear || terms.saved || is_rebuilt) continue;
     // The factors are scaled, divided by the row scale and joined, and those copies leave holes among the
     // kept ones.
@@ -112,14 +120,15 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
   // take about six float32 copies of one for each 64 weights.
   constexpr double kSlabElements = 2 * kMiB;
   const double slice = real(job.model.head.front().tokens * spec.hidden);
-  costs.loading =
-      4 * kFloat * std::min(kSlabElements, std::max(largest_linear, slice)) + largest_linear * 3 / 8;
+  const bool transposes = spec.family->transposed || spec.family->transposed_experts;  // It is read whole.
+  costs.loading = 4 * kFloat * std::min(kSlabElements, std::max(largest_linear, slice)) +
+                  largest_linear * (3.0 / 8 + (transposes ? kFloat : 0));
   // A merge streams small slabs, but holds a weight whole to quantize it, and twice to transpose it.
   constexpr double kMergeSlabs = 8 * kMiB;
   const bool is_quantized = settings.quantization != Quantization::kNone;
   costs.merging = kMergeSlabs + (is_quantized ? costs.loading + (kFloat + 1) * largest_linear : 0) +
                   (spec.quantized && !is_quantized ? costs.loading : 0) +
-                  (spec.family->transposed ? 2 * kFloat * largest_linear : 0);
+                  (transposes ? 2 * kFloat * largest_linear : 0);
   return costs;
 }
 

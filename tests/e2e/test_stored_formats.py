@@ -176,8 +176,9 @@ def test_gpt_oss_in_mxfp4_equals_transformers_and_trains(probe, tmp_path):
 
 
 def test_qwen3_5_trains_in_fp8_and_its_merge_keeps_fused_mtp_experts(tmp_path):
-    original = families.make_model(tmp_path / "original", "qwen3_5_moe", layer_types=[families.FULL] * 4)
-    values = write_checkpoint(original, tmp_path / "model", *FORMATS["fp8 blocks"])
+    original = families.make_model(tmp_path / "original", "qwen3_5_moe")
+    names = r"model\.language_model.*(_proj|in_proj_qkv|in_proj_z)\.weight"
+    values = write_checkpoint(original, tmp_path / "model", *FORMATS["fp8 blocks"], names)
     experts = [checkpoints.fp8(torch.randn(48, 96), (32, 64)) for _ in range(15)]
     name = "mtp.layers.0.mlp.experts.down_proj"
     fused = {name: torch.stack([stored["weight"] for stored, _ in experts])}
