@@ -38,6 +38,7 @@ MACHINES = {
     "8b-24gb": ("Llama 3.1 8B", RecordedJob(SHAPES["llama-3.1-8b"], [], "rtx3090")),
     "8b-80gb": ("Llama 3.1 8B", RecordedJob(SHAPES["llama-3.1-8b"], [], "h100")),
     "9b-24gb": ("9B with heads of 256", RecordedJob(HEADS_OF_256, [], "rtx3090")),
+    "delta-24gb": ("Qwen3.5-0.8B", RecordedJob(SHAPES["qwen3.5-0.8b"], [], "rtx3090")),
     "experts-80gb": ("Mixtral 8x7B", RecordedJob(SHAPES["mixtral-8x7b"], [], "h100")),
     "narrow-experts-24gb": ("6 blocks of Qwen3-30B-A3B", RecordedJob(NARROW_EXPERTS, [], "rtx3090")),
     "70b-2x24gb": ("Llama 3.1 70B", RecordedJob(SHAPES["llama-3.1-70b"], [], "rtx3090", gpus=2)),

@@ -75,10 +75,11 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
     assert step.launches(TILED)
 
 
-@pytest.mark.parametrize(("family", "dtype"), [("qwen3_5_text", "float32"), ("qwen3_next", "bfloat16")])
+@pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
-    model = families.make_model(tmp_path / "model", family, **layers)
+    heads = {"linear_key_head_dim": 24, "linear_value_head_dim": 32}  # The norm of a smaller one magnifies rounding.
+    model = families.make_model(tmp_path / "model", family, **layers, **heads)
     # The long one has three chunks.
     rows = [*stack.token_rows(2, longest=8), {"input_ids": [7 * index % 50 for index in range(140)]}]
     job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
