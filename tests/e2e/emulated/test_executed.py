@@ -79,11 +79,12 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
     heads = {"linear_key_head_dim": 24, "linear_value_head_dim": 32}  # The norm of a smaller one magnifies rounding.
-    model = families.make_model(tmp_path / "model", family, **layers, **heads)
+    model = families.make_model(tmp_path / "model", family, max_position_embeddings=256, **layers, **heads)
     # The long one has three chunks.
     rows = [*stack.token_rows(2, longest=8), {"input_ids": [7 * index % 50 for index in range(140)]}]
     job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
     run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert run.column("tokens")[0] == sum(len(row["input_ids"]) for row in rows)
     assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
     step = read_trace(tmp_path).steps()[-1]
     assert all(step.launches(name) for name in ("convolve_backward", "delta_rule_scan", "delta_rule_chunk_grads"))
