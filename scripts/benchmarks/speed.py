@@ -31,6 +31,7 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 END_TOKEN = "<|im_end|>"
 LENGTH = 512
 START_ROUNDS = 3  # It is quick, so takes at least so many turns.
+QWEN_SIXTH = dataclasses.replace(workbench.SHAPES["qwen3.5-0.8b"], layers=24 // 6, vocabulary=248320 // 6)
 
 
 class Bench:
@@ -93,16 +94,23 @@ class Bench:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True)
         self.compare("QDoRA, recomputation", work)
 
-    def gsm8k(self) -> None:
+    def gsm8k_steps(self, vocabulary: int) -> Steps:
+        """The weights are random, so an id beyond the vocabulary may as well be another."""
         answers = gsm8k.read_answers(self.options.data / "train.jsonl")
-        prompts = self.encode([row["prompt"] for row in answers])
-        completions = self.encode([row["completion"] + END_TOKEN for row in answers])
+        prompts, completions = (
+            [[token % vocabulary for token in ids] for ids in self.encode(texts)]
+            for texts in ([row["prompt"] for row in answers], [row["completion"] + END_TOKEN for row in answers])
+        )
         rows = [
             {"input_ids": prompt + completion, "labels": [-100] * len(prompt) + completion}
             for prompt, completion in zip(prompts, completions, strict=True)
         ]
-        steps = self.sorted_steps(rows, [[len(row["input_ids"])] for row in rows], 8)
-        self.compare("QLoRA on GSM8K, batches sorted by length", Work(self.model, steps))
+        return self.sorted_steps(rows, [[len(row["input_ids"])] for row in rows], 8)
+
+    def gsm8k(self) -> None:
+        self.compare(
+            "QLoRA on GSM8K, batches sorted by length", Work(self.model, self.gsm8k_steps(self.shape.vocabulary))
+        )
 
     def two_ranks(self) -> None:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True, ranks=2)
@@ -117,12 +125,17 @@ class Bench:
         title = f"DPO, {'' if recompute else 'no '}recomputation, against TRL"
         self.compare(title, Work(self.text_model, steps, recompute=recompute, dpo=True))
 
+    @functools.cached_property
+    def qwen_model(self) -> Path:
+        return workbench.write_model(self.scratch / "qwen3.5", QWEN_SIXTH)
+
     def qwen3_5(self) -> None:
-        whole = workbench.SHAPES["qwen3.5-0.8b"]
-        shape = dataclasses.replace(whole, layers=whole.layers // 6, vocabulary=whole.vocabulary // 6)
-        model = workbench.write_model(self.scratch / "qwen3.5", shape)
-        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, 2048, shape.vocabulary)
-        self.compare("QLoRA on a sixth of Qwen3.5-0.8B, recomputation", Work(model, steps, recompute=True))
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, 2048, QWEN_SIXTH.vocabulary)
+        self.compare("QLoRA on a sixth of Qwen3.5-0.8B, recomputation", Work(self.qwen_model, steps, recompute=True))
+
+    def qwen3_5_gsm8k(self) -> None:
+        work = Work(self.qwen_model, self.gsm8k_steps(QWEN_SIXTH.vocabulary))
+        self.compare("QLoRA on that sixth and GSM8K, batches sorted by length", work)
 
     def start(self) -> None:
         work = Work(self.model, self.random_steps(0, length=16))
@@ -158,9 +171,10 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "dpo": Bench.dpo,
     "dpo-recompute": functools.partial(Bench.dpo, recompute=True),
     "qwen3.5": Bench.qwen3_5,
+    "qwen3.5-gsm8k": Bench.qwen3_5_gsm8k,
     "start": Bench.start,
 }
-NEED_DATA = {"gsm8k", "dpo", "dpo-recompute"}
+NEED_DATA = {"gsm8k", "qwen3.5-gsm8k", "dpo", "dpo-recompute"}
 
 
 def main() -> None:
