@@ -15,6 +15,14 @@ at::ScalarType stored_dtype(const fs::path& folder) {
   return at::kFloat;
 }
 
+// Whether a quantized checkpoint's routed experts are plain, though its config does not say so.
+bool has_plain_experts(const fs::path& folder, const ModelSpec& spec) {
+  if (!spec.quantized || spec.quantized->importer->reaches_fused_experts) return false;
+  const std::string version =
+      JsonFields::read(folder / "config.json").text("transformers_version").value_or("4.");
+  return spec.family->expert_targets == ExpertTargets::kByParameter || !version.starts_with("4.");
+}
+
 }  // namespace
 
 const LazyChange& JobShape::change(const Module& module) const {
@@ -44,11 +52,12 @@ ModuleTerms ModuleTerms::of(const JobShape& job, const Module& module) {
 
 PretrainedWeights outline_weights(const fs::path& folder, const ModelSpec& spec) {
   const at::ScalarType dtype = stored_dtype(folder);
+  const bool are_experts_plain = has_plain_experts(folder, spec);
   PretrainedWeights outline{.spec = spec};
   for (const Module& module : all_modules(spec)) {
     outline.tensors[outline.weight_name(module)] = LazyTensor::filled(module.weight_shape(), 0, dtype);
     if (module.has_bias) outline.tensors[module.bias()] = LazyTensor::filled({module.out}, 0, dtype);
-    if (!module.is_projection()) continue;
+    if (!module.is_projection() || (are_experts_plain && module.part == Module::Part::kExpert)) continue;
     if (!spec.quantized) {
       outline.quantizable.insert(module.weight());
     } else if (const auto format =

@@ -34,7 +34,7 @@ std::string describe_need(const Footprint& footprint, const Machine& machine);
 // For when no one change is enough.
 constexpr const char* kGeneralAdvice =
     "use more or larger devices, a smaller model, a lower adapter.rank or data.max_length, or fewer "
-    "adapter.modules_to_save";
+    "adapter.targets or adapter.modules_to_save";
 
 // Throws InputError, with what to change, if the job cannot fit. It warns if the job barely does.
 void require_fit(const MemoryChoice& choice, const JobShape& job, const MemorySettings& settings,

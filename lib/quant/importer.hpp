@@ -43,6 +43,7 @@ struct Importer {
 
   // For the memory plan, which comes before the tensors. The first that targets a module holds.
   std::vector<Scheme> schemes;
+  bool reaches_fused_experts = true;  // Those that transformers 5 holds as bare parameters.
   bool quantizes_activations = false;
   bool quantizes_kv_cache = false;
   bool adds_zero_biases = false;  // To layers that have none.

@@ -44,7 +44,8 @@ GEMMA3_ROPES = {
 }
 LONGROPE = {"short_factor": [1.0, 1.1, 1.3, 1.5], "long_factor": [1.5, 2.0, 4.0, 7.0]}
 YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 16.0, "original_max_position_embeddings": 8}
-HYBRID = {"num_hidden_layers": 4, "head_dim": 16}
+# With the usual epsilon, the gated norm magnifies the rounding of heads this small a thousand times.
+HYBRID = {"num_hidden_layers": 4, "head_dim": 16, "rms_norm_eps": 1e-3}
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA4 = {"global_head_dim": 24, "layer_types": [SLIDING, SLIDING, FULL], "initializer_range": 0.1}
 KEYS_ARE_VALUES = {**GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1}

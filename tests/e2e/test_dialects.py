@@ -326,10 +326,11 @@ def cohere_turn(role, text):
     return f"<|START_OF_TURN_TOKEN|><|{role}_TOKEN|>{text}<|END_OF_TURN_TOKEN|>"
 
 
-# As axolotl 0.21's templates of these names render the conversation below.
+# As axolotl 0.21's templates of these names render the conversation below, but for Gemma 4's empty thought.
 BASE_MODEL_CHATS = {
     "cohere": f"<s>{cohere_turn('SYSTEM', 'S')}{cohere_turn('USER', 'Q')}{cohere_turn('CHATBOT', '|A')}|",
-    "gemma4": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\n|A<turn|>|\n",
+    "gemma4": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\n"
+    "<|channel>thought\n<channel|>|A<turn|>|\n",
     "qwen3_5": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ <|im_end|>\n"
     "<|im_start|>assistant\n<think>\n|T\n</think>\n\nA<|im_end|>|\n",
 }

@@ -91,6 +91,36 @@ def test_a_chain_on_fused_experts_loads_in_peft_and_dora_on_them_merges(tmp_path
     assert stack.evaluate(merged(run.folder), ROWS) == loss
 
 
+def test_a_chain_on_routed_experts_without_the_shared_one_loads_in_peft(tmp_path):
+    model = families.make_model(tmp_path / "model", "qwen2_moe")
+    settings = {"target_modules": [], "target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]}
+    first = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "first", **settings)
+    run, loss = train(tmp_path, model, {"model.base_adapters": [first], "adapter.targets": ["o_proj"]})
+    assert loss_in_peft(model, run.folder) == loss
+
+
+@pytest.mark.parametrize(
+    ("family", "saved"),
+    [("qwen3_5", ["model.norm"]), ("qwen3_5_moe", ["norm", "down_proj"]), ("gemma4", ["input_layernorm", "down_proj"])],
+)
+def test_saved_modules_are_not_confused_with_a_towers_or_with_experts(tmp_path, family, saved):
+    model = families.make_model(tmp_path / "model", family)
+    run, loss = train(tmp_path, model, {"adapter.targets": ["v_proj", "o_proj"], "adapter.modules_to_save": saved})
+    assert loss_in_peft(model, run.folder) == loss
+    assert stack.evaluate(merged(run.folder), ROWS) == loss
+    assert inspect(run.folder)["ok"]
+
+
+def test_the_plan_knows_that_bitsandbytes_left_fused_experts_plain(tmp_path):
+    model = families.make_model(tmp_path / "model", "gpt_oss", intermediate_size=512)
+    stack.load_base(model).save_pretrained(tmp_path / "quantized")
+
+    def planned(folder):
+        return json.loads(Job(tmp_path, folder, ROWS, PLAIN).call("plan", flags=["--json"]).stdout)["parts"]["base"]
+
+    assert planned(tmp_path / "quantized") > 0.95 * planned(model)
+
+
 def test_old_pefts_order_is_gpt_oss_own(tmp_path):
     model = families.make_model(tmp_path / "model", "gpt_oss", intermediate_size=40)  # Square, as it is published.
     settings = {"target_modules": [], "target_parameters": ["mlp.experts.down_proj"]}
@@ -107,6 +137,11 @@ def test_what_cannot_be_trained_is_refused_with_the_way_that_can(tmp_path):
 
     assert "adapter.target_parameters" in refusal("gpt_oss", {"adapter.targets": ["q_proj", "down_proj"]})
     assert "layers.0.mlp.experts.gate_up_proj" in refusal("gpt_oss", {"adapter.target_parameters": ["experts.up_proj"]})
+    edit_tensors(
+        families.make_model(tmp_path / "unsloth", "gpt_oss") / "model.safetensors",
+        lambda tensors: tensors.update({"model.layers.0.mlp.experts.gate_up_projs.0.weight": torch.ones(2, 2)}),
+    )
+    assert "Unsloth's own layout" in Job(tmp_path, tmp_path / "unsloth", ROWS).refusal()
     assert "has no experts" in refusal("llama", {"adapter.target_parameters": ["experts.down_proj"]})
     assert "conv1d.weight, which cannot" in refusal("qwen3_5_text", {"adapter.modules_to_save": ["linear_attn"]})
     assert "modules_to_save" in refusal("muse_glimmer", {"adapter.targets": ["embed_tokens"]})
@@ -114,17 +149,18 @@ def test_what_cannot_be_trained_is_refused_with_the_way_that_can(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
-def test_a_qwen3_5_adapter_has_vllms_names_and_loads_into_both_classes(tmp_path, family):
+def test_a_qwen3_5_adapter_has_vllms_names_and_never_loads_without_effect(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)
     settings = {
-        "adapter.targets": r".*layers\.[13]\..*_proj.*",
+        "adapter.targets": ["q_proj", "out_proj"] if family == "qwen3_5" else r".*layers\.[13]\..*_proj.*",
         "adapter.target_parameters": families.EXPERT_PARAMETERS.get(family, []),
     }
     run, loss = train(tmp_path, model, settings)
     names = load_file(run.folder / "adapter_model.safetensors")
     assert all(name.startswith("base_model.model.model.language_model.layers.") for name in names)
     assert loss_in_peft(model, run.folder) == loss
-    assert loss_in_peft(model, run.folder, model_class=transformers.AutoModelForCausalLM) == loss
+    with pytest.raises(ValueError, match=r"excluded|not found|No modules"):
+        loss_in_peft(model, run.folder, model_class=transformers.AutoModelForCausalLM)
     assert inspect(run.folder, "--base", model)["vllm"]["loads"]
 
 

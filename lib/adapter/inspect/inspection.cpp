@@ -90,7 +90,7 @@ std::optional<Verdict> experts_verdict(const StoredAdapter& adapter) {
                    "with transformers 5 it needs the saved routers renamed; write a copy with --repair DIR"};
   const bool is_converted =
       !adapter.has_fused_experts && std::ranges::any_of(adapter.spec.targets(), is_expert_path);
-  if (is_converted && adapter.wants_fused_experts)
+  if (is_converted && adapter.wants_fused_experts.value_or(false))
     return Verdict{false,
                    "it reads this family's experts only fused; write a copy with --repair DIR --base MODEL"};
   if (adapter.has_swapped_experts || (is_converted && (adapter.spec.rslora || adapter.spec.dropout > 0)))
@@ -123,10 +123,12 @@ Verdict vllm_verdict(const StoredAdapter& adapter) {
     return {false,
             "it would load it with no effect, since its names are those of the model's other class; write a "
             "copy with --repair DIR --base MODEL"};
-  if (adapter.has_fused_experts && !adapter.wants_fused_experts)
+  if (adapter.has_fused_experts && !adapter.wants_fused_experts.has_value())
+    return {false, "by default it reads fused experts only in some families; --base MODEL tells"};
+  if (adapter.has_fused_experts && !adapter.wants_fused_experts.value_or(true))
     return {false,
-            "by default it reads most families' experts one by one; --base tells, and then --repair DIR "
-            "writes a copy"};
+            "by default it reads this family's experts one by one; serve the result of `peftrun merge`, or "
+            "for Mixtral and Qwen3-MoE write a copy with --repair DIR"};
   std::vector<std::string> lacks;
   if (adapter.spec.type == AdapterType::kDora) lacks.emplace_back("DoRA");
   if (any_has(adapter, {Role::kSaved})) lacks.emplace_back("modules_to_save");

@@ -138,9 +138,12 @@ bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int6
   bool is_hybrid = after.starts_with(".self_attn.") && has(kPeriod - 1, after);
   for (int64_t block = 0; block <= kPeriod; ++block)
     is_hybrid = is_hybrid && (block == kPeriod - 1 || !has(block, after));
-  // Gemma 4 shares keys and values.
+  // Gemma 4 shares keys and values between blocks, and may have no v_proj in every sixth.
+  const std::string own = fmt::format("{}{}.", before, layer);
+  const auto next = adapter.spec.changes.lower_bound(own);
+  const bool has_others = next != adapter.spec.changes.end() && next->first.starts_with(own);
   const bool is_shared =
-      (after.ends_with(".k_proj") || after.ends_with(".v_proj")) && has(layer, ".self_attn.q_proj");
+      after.ends_with(".v_proj") ? has_others || layer % 6 == 5 : after.ends_with(".k_proj") && has_others;
   return is_hybrid || is_shared;
 }
 

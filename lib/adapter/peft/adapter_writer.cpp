@@ -19,36 +19,25 @@ Json number(double value) {
                                                               : Json(value);
 }
 
-// A path as the config gives it. Without the decoder's prefix, it fits both of a checkpoint's classes.
-std::string config_name(const std::string& path, const BaseName& base) {
-  if (base.spec == nullptr || !base.spec->family->has_text_class) return path;
-  const std::string_view prefix = base.spec->family->names.prefix;
-  return path.starts_with(prefix) ? path.substr(prefix.size()) : path;
-}
-
 bool writes_experts_fused(const AdapterSpec& adapter, const BaseName& base) {
   if (base.spec == nullptr || adapter.type == AdapterType::kSsf) return false;
   AdapterSpec fused = adapter;
-  fused.fuses_experts =
-      adapter.fuses_experts || base.spec->family->expert_targets == ExpertTargets::kByParameter;
+  fused.fuses_experts = needs_fused_experts(adapter, *base.spec);
   return fused.fuses_experts && !obstacle_to_fusing(fused);
 }
 
 // Each key is one whole path, so the order in which a reader tries them cannot matter.
-void add_patterns(Json& config, const AdapterSpec& adapter, const BaseName& base) {
+void add_patterns(Json& config, const AdapterSpec& adapter) {
   for (const auto& [path, change] : adapter.changes) {
     if (!change.has(Role::kA)) continue;
-    if (change.at(Role::kA).rows() != adapter.rank)
-      config["rank_pattern"][config_name(path, base)] = change.at(Role::kA).rows();
-    if (change.alpha != adapter.alpha)
-      config["alpha_pattern"][config_name(path, base)] = number(change.alpha);
+    if (change.at(Role::kA).rows() != adapter.rank) config["rank_pattern"][path] = change.at(Role::kA).rows();
+    if (change.alpha != adapter.alpha) config["alpha_pattern"][path] = number(change.alpha);
   }
 }
 
-void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& modules,
-                       const BaseName& base) {
+void add_trained_parts(Json& config, const AdapterSpec& adapter, const Modules& modules) {
   for (const std::string& name : short_names(adapter.saved_modules(), modules))
-    config["modules_to_save"].push_back(config_name(peft_spelling(name), base));
+    config["modules_to_save"].push_back(peft_spelling(name));
   for (const auto& [path, change] : adapter.changes) {
     if (change.has(Role::kBias) && !change.has(Role::kSaved)) config["bias"] = "all";
     if (change.has(Role::kBBias)) config["lora_bias"] = true;
@@ -73,9 +62,15 @@ std::vector<std::string> target_names(const AdapterSpec& adapter, Modules module
       base.spec != nullptr && base.spec->family->expert_targets == ExpertTargets::kByParameter;
   if (is_fused && is_out_of_reach)
     std::erase_if(modules, [](const Module& module) { return module.is_expert_or_router(); });
-  std::vector<std::string> names = short_names(paths, modules);
-  for (std::string& name : names) name = config_name(name, base);
-  return names;
+  return short_names(paths, modules);
+}
+
+// Under a multimodal checkpoint's text class PEFT finds none of the tensors, and only warns. With that
+// class's layers excluded, it raises an error.
+std::string excluded_modules(const Family& family) {
+  const auto& parts = family.names.other_parts;
+  return fmt::format(".*({}).*{}", join(std::vector<std::string>(parts.begin(), parts.end()), "|"),
+                     family.has_text_class && !family.config_section.empty() ? R"(|model\.layers\..*)" : "");
 }
 
 Json describe(const AdapterSpec& adapter, const BaseName& base, bool is_fused) {
@@ -94,15 +89,12 @@ Json describe(const AdapterSpec& adapter, const BaseName& base, bool is_fused) {
                    {"use_rslora", false},
                    {"use_dora", adapter.type == AdapterType::kDora},
                    {"fan_in_fan_out", base.spec != nullptr && base.spec->family->transposed}});
-    add_patterns(config, adapter, base);
+    add_patterns(config, adapter);
   }
-  add_trained_parts(config, adapter, modules, base);
-  if (base.spec != nullptr &&
-      !base.spec->family->names.other_parts.empty()) {  // Their layers have the decoder's names.
-    const auto& parts = base.spec->family->names.other_parts;
-    config["exclude_modules"] =
-        fmt::format(".*({}).*", join(std::vector<std::string>(parts.begin(), parts.end()), "|"));
-  }
+  const bool has_other_parts = base.spec != nullptr && !base.spec->family->names.other_parts.empty();
+  // Their layers have the decoder's names, and PEFT excludes none from modules_to_save.
+  add_trained_parts(config, adapter, has_other_parts ? Modules() : modules);
+  if (has_other_parts) config["exclude_modules"] = excluded_modules(*base.spec->family);
   return config;
 }
 

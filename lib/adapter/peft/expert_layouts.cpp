@@ -149,6 +149,14 @@ std::string peft_spelling(const std::string& saved_path) {
   return is_router_path(saved_path) ? common_spelling(saved_path) : saved_path;
 }
 
+bool needs_fused_experts(const AdapterSpec& adapter, const ModelSpec& model) {
+  const ExpertTargets targets = model.family->expert_targets;
+  if (adapter.fuses_experts || targets == ExpertTargets::kByParameter) return true;
+  // No short name reaches the routed experts without the shared one.
+  return targets == ExpertTargets::kByNameWithRouters &&
+         std::ranges::any_of(short_names(adapter.targets(), all_modules(model)), is_expert_path);
+}
+
 std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {
   std::map<std::string, int64_t> counts;
   for (const auto& [path, change] : adapter.changes) {
@@ -176,7 +184,7 @@ std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const
     if (!frozen.terms(module).empty()) tensors.try_emplace(Role::kA);
     if (combined == AdapterType::kDora && tensors.contains(Role::kA)) tensors.try_emplace(Role::kMagnitude);
   }
-  whole.fuses_experts = whole.fuses_experts || model.family->expert_targets == ExpertTargets::kByParameter;
+  whole.fuses_experts = needs_fused_experts(whole, model);
   if (!whole.fuses_experts && std::ranges::any_of(short_names(whole.targets(), modules), is_expert_path))
     return kSomeExperts;
   return obstacle_to_fusing(whole);

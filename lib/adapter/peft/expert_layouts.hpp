@@ -22,6 +22,10 @@ AdapterSpec fusable(AdapterSpec adapter);
 // loads them, so Mixtral's router needs the name that it has in transformers' memory.
 std::string peft_spelling(const std::string& saved_path);
 
+// Whether it is written as PEFT's target_parameters. Mixtral's and Qwen3-MoE's are so only if they were asked
+// to be.
+bool needs_fused_experts(const AdapterSpec& adapter, const ModelSpec& model);
+
 constexpr const char* kSomeExperts = "updates to only some of the experts";
 
 // What keeps PEFT from loading the adapter's experts or routers, if anything.

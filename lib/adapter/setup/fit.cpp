@@ -174,7 +174,7 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
                                  !names_parameter_of(config->target_parameters, module.path);
     if (!module.is_adaptable()) continue;
     const bool is_listed = std::ranges::any_of(
-        config->modules_to_save, [&](const std::string& name) { return covers_path(module.path, name); });
+        config->modules_to_save, [&](const std::string& name) { return saves_module(name, module, model); });
     const bool has_rows = std::ranges::any_of(
         config->token_indices, [&](const auto& entry) { return ends_path(module.path, entry.first); });
     if (has_rows && !model.tied_head) report_missing(module.path, Role::kRows);

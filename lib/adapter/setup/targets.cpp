@@ -124,24 +124,37 @@ PathTest in_either_decoder(PathTest test, const ModelSpec& model) {
   };
 }
 
+bool saves_module(const std::string& name, const Module& module, const ModelSpec& model) {
+  // There an expert's own projections are no modules.
+  const bool is_fused =
+      module.part == Module::Part::kExpert && model.family->expert_targets == ExpertTargets::kByParameter;
+  if (is_fused && name.find(".experts.") == std::string::npos && ends_path(module.path, name)) return false;
+  return covers_path(module.path, name) ||
+         (model.family->has_text_class && other_decoder_path(module.path) == name);
+}
+
 Modules match_saved(const std::vector<std::string>& names, const ModelSpec& model, const std::string& place) {
-  Modules modules = all_modules(model);
-  Modules frozen = modules;
-  std::erase_if(frozen, [](const Module& module) { return module.is_adaptable(); });
-  std::erase_if(modules, [](const Module& module) { return !module.is_adaptable(); });
+  const Modules modules = all_modules(model);
+  Modules adaptable = modules;
+  std::erase_if(adaptable, [](const Module& module) { return !module.is_adaptable(); });
   for (const std::string& name : names) {
-    if (const Modules held =
-            filtered(frozen, [&](const std::string& path) { return covers_path(path, name); });
-        !held.empty())
-      throw InputError(
-          "{}: '{}' takes in {}, which cannot be trained; name only linear layers, norms, the embedding or "
-          "lm_head",
-          place, name, held.front().path);
-    check_matches([&](const std::string& path) { return covers_path(path, name); }, name, modules, place);
+    bool is_found = false;
+    for (const Module& module : modules) {
+      if (!saves_module(name, module, model)) continue;
+      is_found = true;
+      if (!module.is_adaptable())
+        throw InputError(
+            "{}: '{}' takes in {}, which cannot be trained; name only linear layers, norms, the embedding or "
+            "lm_head",
+            place, name, module.path);
+    }
+    check_matches([&](const std::string& /*path*/) { return is_found; }, name, adaptable, place);
   }
-  return filtered(modules, [&](const std::string& path) {
-    return std::ranges::any_of(names, [&](const std::string& name) { return covers_path(path, name); });
+  std::erase_if(adaptable, [&](const Module& module) {
+    return std::ranges::none_of(names,
+                                [&](const std::string& name) { return saves_module(name, module, model); });
   });
+  return adaptable;
 }
 
 std::vector<std::string> short_names(const std::vector<std::string>& paths, const Modules& all) {

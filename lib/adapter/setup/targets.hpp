@@ -40,7 +40,10 @@ std::string other_decoder_path(const std::string& path);
 // The test of both paths, where transformers loads the checkpoint as either model.
 PathTest in_either_decoder(PathTest test, const ModelSpec& model);
 
-// The same for modules_to_save.
+// Whether this name among modules_to_save takes in the module.
+bool saves_module(const std::string& name, const Module& module, const ModelSpec& model);
+
+// The modules that they take in. A name that matches none is an error.
 Modules match_saved(const std::vector<std::string>& names, const ModelSpec& model, const std::string& place);
 
 // The shortest list that names exactly these paths among `all`: a module's own name where every module of

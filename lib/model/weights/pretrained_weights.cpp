@@ -22,6 +22,7 @@ class TensorMatcher {
 
   PretrainedWeights run() && {
     const ModelSpec& spec = model_.spec;
+    refuse_foreign_layouts();
     restore_prefix();
     for (const auto& block : spec.blocks) {
       for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
@@ -45,6 +46,17 @@ class TensorMatcher {
   }
 
  private:
+  void refuse_foreign_layouts() const {
+    if (std::ranges::none_of(stored_, [](const auto& entry) {
+          return entry.first.find(".gate_up_projs.") != std::string::npos;
+        }))
+      return;
+    throw InputError(
+        "{}: its experts are in Unsloth's own layout (gate_up_projs), which is not supported; use the "
+        "original checkpoint, whose MXFP4 experts are as small",
+        folder_.string());
+  }
+
   // AutoModel saves the decoder alone, without the first part of its names. torch.compile and
   // DistributedDataParallel put one more before all names.
   void restore_prefix() {

@@ -175,7 +175,7 @@ std::optional<StoredQuantized> take_quantized(StoredTensors& stored, const std::
 }  // namespace
 
 Importer importers::bitsandbytes(const JsonFields& settings) {
-  Importer importer{.take = take_quantized};
+  Importer importer{.take = take_quantized, .reaches_fused_experts = false};
   read_ignored(settings, {"llm_int8_skip_modules"}, importer);
   importer.schemes.push_back({read_quantization_config(settings)});
   return importer;
