@@ -49,6 +49,8 @@ LazyChange take_change(AdapterSpec& adapter, const Module& module) {
 
 // Each name alone if all blocks that could have it do, and otherwise with its block's number.
 std::vector<std::string> parameter_names(const std::set<std::string>& targeted, const ModelSpec& model) {
+  // Whole names match nothing under the wrong class, so that PEFT raises an error there.
+  if (model.family->has_text_class) return {targeted.begin(), targeted.end()};
   const size_t skipped = model.family->names.prefix.size();
   const auto in_block = [&](const std::string& name) {
     return name.substr(name.find('.', name.find('.', skipped) + 1) + 1);
