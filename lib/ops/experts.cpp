@@ -91,6 +91,9 @@ Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, cons
 Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBalance* balance) {
   Tensor probabilities = logits.softmax(1, at::kFloat);
   const Tensor choices = std::get<1>(probabilities.detach().topk(k, 1));
+  // The same weights, but an expert that is not chosen gets no gradient at all, where AdamW would magnify
+  // rounding errors into updates.
+  if (normalizes && balance == nullptr) return {choices, logits.gather(1, choices).softmax(1, at::kFloat)};
   if (balance != nullptr) probabilities = balance->observe(probabilities, choices);
   const Tensor weights = probabilities.gather(1, choices);
   return {choices, normalizes ? weights / weights.sum(1, /*keepdim=*/true) : weights};

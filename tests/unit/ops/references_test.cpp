@@ -103,6 +103,18 @@ TEST_CASE("attention matches its unfused reference on packed examples, with part
   });
 }
 
+TEST_CASE("normalized routing weights give no gradient to an expert that is not chosen") {
+  Tensor choices;
+  Graph graph(keyed_values({40, 7}, 1) * 3, [&](const Tensor& logits) {
+    const Routing routing = route_top_k(logits, 2, /*normalizes=*/true, nullptr);
+    choices = routing.choices;
+    return routing.weights;
+  });
+  const Tensor gradient = std::move(graph).backward(keyed_values({40, 2}, 2));
+  CHECK(gradient.gather(1, choices).all().item<bool>());
+  CHECK_FALSE(gradient.scatter(1, choices, 0).any().item<bool>());
+}
+
 TEST_CASE("experts match their unfused reference, with the routers' loss and an expert that gets no token") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   constexpr int64_t kExperts = 5;
