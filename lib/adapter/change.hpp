@@ -31,8 +31,7 @@ struct ChangeOf {
   double alpha = 0;
   bool rslora = false;
   std::vector<int64_t> row_ids;  // Ascending.
-  std::string
-      a_owner;  // If set, A is one parameter with that of the module at this path, which comes earlier.
+  std::string a_owner;           // If set, the path of the module whose A this one shares.
 
   bool has(Role role) const { return tensors.contains(role); }
   const Value& at(Role role) const { return tensors.at(role); }

@@ -71,7 +71,8 @@ void split_block(StoredAdapter& adapter, const std::string& block) {
   const std::vector<std::string>& parameters = adapter.config->target_parameters;
   const std::string down = block + ".0.down_proj";
   const bool has_down =
-      parameters.empty() ? adapter.config->is_target(down) : names_parameter_of(parameters, down);
+      adapter.spec.changes.contains(block + std::string(kInner)) ||
+      (parameters.empty() ? adapter.config->is_target(down) : names_parameter_of(parameters, down));
   for (const std::string& path : {block + std::string(kInner), block}) {
     const auto found = adapter.spec.changes.find(path);
     if (found == adapter.spec.changes.end()) continue;
