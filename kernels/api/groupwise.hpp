@@ -2,16 +2,9 @@
 
 #include <cstdint>
 
-#include "kernels/api/backend.hpp"
+#include "kernels/api/packed_matrix.hpp"
 
 namespace peftrun::kernels {
-
-// What a code stands for: an unsigned integer, or one of the Open Compute Project's small floats. E4M3's two
-// NaN codes read as -480 and 480.
-enum class CodeType { kUint4, kUint8, kE2m1, kE4m3 };
-
-constexpr int bits_of(CodeType type) { return type == CodeType::kUint4 || type == CodeType::kE2m1 ? 4 : 8; }
-constexpr bool is_integer(CodeType type) { return type == CodeType::kUint4 || type == CodeType::kUint8; }
 
 // weight[r, c] = (value(code[r, c]) - zero_point[g]) * scale[g], the product rounded to float32. The groups
 // form a grid of [ceil(rows / group_rows), ceil(width / group_width)], in which g is

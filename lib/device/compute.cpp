@@ -14,11 +14,16 @@ const kernels::Backend& kernels_for(const Tensor& tensor) {
   return tensor.is_cuda() ? gpu().kernels() : kernels::cpu_backend();
 }
 
-kernels::Type kernel_type(const Tensor& tensor) {
-  if (tensor.scalar_type() == at::kBFloat16) return kernels::Type::kBFloat16;
-  if (tensor.scalar_type() == at::kHalf) return kernels::Type::kFloat16;
-  ensure(tensor.scalar_type() == at::kFloat, "kernels take float32, bfloat16 or float16");
+kernels::Type kernel_type(at::ScalarType dtype) {
+  if (dtype == at::kBFloat16) return kernels::Type::kBFloat16;
+  if (dtype == at::kHalf) return kernels::Type::kFloat16;
+  ensure(dtype == at::kFloat, "kernels take float32, bfloat16 or float16");
   return kernels::Type::kFloat32;
+}
+
+at::ScalarType torch_type(kernels::Type type) {
+  if (type == kernels::Type::kBFloat16) return at::kBFloat16;
+  return type == kernels::Type::kFloat16 ? at::kHalf : at::kFloat;
 }
 
 std::string dtype_name(at::ScalarType dtype) {

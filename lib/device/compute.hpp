@@ -15,8 +15,10 @@ using at::Tensor;
 struct Compute {
   at::Device device = at::kCPU;
   at::ScalarType dtype = at::kFloat;  // Of activations and dequantized weights.
-  bool reference = false;             // Unfused LibTorch ops in place of kernels/; not DPO's reference model.
+  bool reference = false;             // Plain LibTorch ops in place of kernels/; not DPO's reference model.
+  bool fused = true;                  // Whether adapters and experts may share the base's matmuls.
 
+  bool fuses() const { return fused && !reference; }
   at::TensorOptions options() const { return options(dtype); }
   at::TensorOptions options(at::ScalarType type) const { return at::TensorOptions(device).dtype(type); }
 };
@@ -24,7 +26,10 @@ struct Compute {
 // The kernels for the device that holds `tensor`. On a GPU they are queued on the compute stream.
 const kernels::Backend& kernels_for(const Tensor& tensor);
 
-kernels::Type kernel_type(const Tensor& tensor);
+kernels::Type kernel_type(at::ScalarType dtype);
+inline kernels::Type kernel_type(const Tensor& tensor) { return kernel_type(tensor.scalar_type()); }
+
+at::ScalarType torch_type(kernels::Type type);
 
 // Null for an undefined tensor.
 inline void* data_or_null(const Tensor& tensor) { return tensor.defined() ? tensor.data_ptr() : nullptr; }

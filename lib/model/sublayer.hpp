@@ -4,7 +4,7 @@
 #include "model/block_parameters.hpp"
 #include "model/cost/memory_ledger.hpp"
 #include "ops/autograd.hpp"
-#include "ops/linear.hpp"
+#include "ops/linear/linear.hpp"
 #include "ops/norm.hpp"
 
 namespace peftrun {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "ops/linear.hpp"
+#include "ops/linear/linear.hpp"
 #include "ops/router_balance.hpp"
 
 namespace peftrun {

@@ -1,5 +1,6 @@
 #include "ops/matmul.hpp"
 
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
@@ -61,9 +62,18 @@ void gemm_into(const Tensor& result, const Tensor& left, const Tensor& right) {
   }
 }
 
+Tensor float_gemm(const Tensor& left, const Tensor& right) {
+  if (left.is_cpu() || left.scalar_type() == at::kFloat) return gemm(left, right).to(at::kFloat);
+  return at::mm(left, right, at::kFloat);
+}
+
 void add_gemm(const Tensor& total, const Tensor& left, const Tensor& right, double scale) {
   if (total.scalar_type() != left.scalar_type()) {
-    total.add_(gemm(left, right), scale);
+    if (Tensor out = total; !total.is_cpu()) {
+      at::addmm_out(out, total, left, right, at::kFloat, 1, scale);
+    } else {
+      total.add_(gemm(left, right), scale);
+    }
   } else if (has_own_kernel(left)) {
     const Tensor wide = total.to(at::kFloat);
     multiply_on_cpu(wide, left, right, scale, /*accumulate=*/true);

@@ -19,6 +19,13 @@ int64_t dense_bytes(const WeightFormat& format) {
                   kWeightAlignment);
 }
 
+kernels::PackedMatrix locate_dense(const WeightFormat& format, const uint8_t* bytes) {
+  return {.stored_type = kernel_type(format.dense_dtype),
+          .rows = format.rows,
+          .columns = format.columns,
+          .codes = bytes};
+}
+
 void copy_from_dense(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
                      const Compute& /*compute*/) {
   matrix.copy_(dense_view(format, bytes));
@@ -35,8 +42,11 @@ bool copy_to_dense(const WeightFormat& format, const RowReader& read_rows, const
 
 }  // namespace
 
-const Codec codecs::kDense{
-    .name = "none", .bytes = dense_bytes, .dequantize = copy_from_dense, .quantize = copy_to_dense};
+const Codec codecs::kDense{.name = "none",
+                           .bytes = dense_bytes,
+                           .locate = locate_dense,
+                           .dequantize = copy_from_dense,
+                           .quantize = copy_to_dense};
 
 std::string Codec::describe() const {
   if (this == &codecs::kDense) return "no quantization";

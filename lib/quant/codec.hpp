@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "device/compute.hpp"
+#include "kernels/api/packed_matrix.hpp"
 
 namespace peftrun {
 
@@ -25,6 +26,8 @@ struct Codec {
   bool has_float16_range = false;    // Larger values do not survive quantize().
 
   int64_t (*bytes)(const WeightFormat& format) = nullptr;
+  // Where the kernels find the weights, of which `bytes` are on any device.
+  kernels::PackedMatrix (*locate)(const WeightFormat& format, const uint8_t* bytes) = nullptr;
   // Fills `matrix`, which is contiguous and of the compute type.
   void (*dequantize)(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
                      const Compute& compute) = nullptr;

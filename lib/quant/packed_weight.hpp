@@ -16,6 +16,11 @@ class PackedWeight {
   // [rows, columns] in the compute type. It may be a view of the packed bytes, so it must not outlive them.
   Tensor dense(const Compute& compute) const;
 
+  // For the kernels. It points into the packed bytes.
+  kernels::PackedMatrix matrix() const {
+    return format_.codec->locate(format_, bytes_.const_data_ptr<uint8_t>());
+  }
+
   // A view, in the stored type, of a weight that is not quantized.
   Tensor stored() const;
 

@@ -80,7 +80,7 @@ Compute place_rank(World& world, DeviceChoice device, Precision precision, Kerne
   // One rank that has a GPU, or is meant to, makes it a GPU job. A host whose GPUs are missing is then an
   // error, not a slow member.
   const bool any_gpu = world.smallest(survey.visible.empty() && !survey.why_expected ? 1 : 0) == 0;
-  Compute compute{.reference = kernels == KernelChoice::kReference};
+  Compute compute{.reference = kernels == KernelChoice::kReference, .fused = kernels == KernelChoice::kFast};
   if (any_gpu || device == DeviceChoice::kCuda) {
     compute.device = take_gpu(world, survey, cpu_option);
   } else if (device == DeviceChoice::kAuto && nvidia_driver_version() && !are_gpus_hidden()) {

@@ -25,9 +25,12 @@ std::vector<Setting> distributed_settings() {
                                         {"both", Offload::kBoth}})),
        "CPU offload: what is kept in host memory.", Effect::kKeepsResult},
       {"distributed.kernels", "fast",
-       in(&S::kernels,
-          choice<KernelChoice>({{"fast", KernelChoice::kFast}, {"reference", KernelChoice::kReference}})),
-       "`reference` uses unfused LibTorch ops, to rule a kernel out.", Effect::kKeepsResult},
+       in(&S::kernels, choice<KernelChoice>({{"fast", KernelChoice::kFast},
+                                             {"unfused", KernelChoice::kUnfused},
+                                             {"reference", KernelChoice::kReference}})),
+       "To rule a kernel out: `unfused` gives each adapter and expert its own GEMMs, on dequantized weights, "
+       "and `reference` uses plain LibTorch ops.",
+       Effect::kKeepsResult},
       {"distributed.timeout", "10m", in(&S::timeout_seconds, duration()),
        "The job ends if an MPI rank is silent or makes no progress for this long.", Effect::kKeepsResult},
   };

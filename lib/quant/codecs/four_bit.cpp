@@ -120,11 +120,28 @@ bool pack_4bit(const WeightFormat& format, const RowReader& read_rows, const Ten
   return is_finite(scales);
 }
 
+kernels::PackedMatrix locate_4bit(const WeightFormat& format, const uint8_t* bytes) {
+  const FourBitSections sections = FourBitSections::of(format);
+  kernels::PackedMatrix matrix{.encoding = kernels::Encoding::kFourBit,
+                               .rows = format.rows,
+                               .columns = format.columns,
+                               .codes = bytes,
+                               .scales = bytes + sections.scales,
+                               .book = code_book(*format.codec)};
+  if (*format.codec->double_quant) {
+    matrix.scale_levels = reinterpret_cast<const float*>(bytes + sections.scale_levels);
+    matrix.scale_codes = bytes + sections.scale_codes;
+    matrix.scale_offset = reinterpret_cast<const float*>(bytes + sections.scale_offset);
+  }
+  return matrix;
+}
+
 constexpr Codec four_bit_codec(std::string_view name, bool nested) {
   return {
       .name = name,
       .double_quant = nested,
       .bytes = [](const WeightFormat& format) { return FourBitSections::of(format).end; },
+      .locate = locate_4bit,
       .dequantize =
           [](const WeightFormat& format, const Tensor& bytes, const Tensor& matrix, const Compute& compute) {
             dequantize_4bit(FourBitViews::of(format, bytes), matrix, compute);

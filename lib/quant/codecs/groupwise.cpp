@@ -5,8 +5,10 @@
 #include <ATen/ops/stack.h>
 #include <c10/util/Float8_e4m3fn.h>
 
+#include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "core/units.hpp"
 
@@ -73,9 +75,33 @@ void dequantize_groupwise_reference(const WeightFormat& format, const GroupwiseV
   weights.copy_(centred * spread(packed.float_scales()));
 }
 
+kernels::PackedMatrix locate_groupwise(const WeightFormat& format, const uint8_t* bytes) {
+  std::array<const uint8_t*, 5> starts{};
+  std::ranges::transform(groupwise_sections(format), starts.begin(), [&](const GroupwiseSection& section) {
+    return section.is_present ? std::exchange(bytes, bytes + round_up(section.bytes(), kWeightAlignment))
+                              : nullptr;
+  });
+  const auto [codes, scales, scale_levels, zero_points, column_groups] = starts;
+  const CodeType type = code_type(*format.codec);
+  return {.encoding = kernels::Encoding::kGroupwise,
+          .stored_type = kernel_type(scale_levels != nullptr ? at::kFloat : format.groups.scale_dtype),
+          .rows = format.rows,
+          .columns = format.columns,
+          .codes = codes,
+          .scales = scales,
+          .scale_levels = reinterpret_cast<const float*>(scale_levels),
+          .code_type = type,
+          .zero_point = middle_code(type),
+          .zero_points = zero_points,
+          .column_groups = reinterpret_cast<const int32_t*>(column_groups),
+          .group_rows = format.groups.rows,
+          .group_width = format.groups.columns};
+}
+
 constexpr Codec groupwise_codec(std::string_view name) {
   return {.name = name,
           .bytes = groupwise_bytes,
+          .locate = locate_groupwise,
           .dequantize = [](const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
                            const Compute& compute) {
             dequantize_groupwise(format, GroupwiseViews::of(format, bytes), matrix, compute);

@@ -32,6 +32,14 @@ bool pack_int8(const WeightFormat& format, const RowReader& read_rows, const Ten
   return is_finite(packed.scales);
 }
 
+kernels::PackedMatrix locate_int8(const WeightFormat& format, const uint8_t* bytes) {
+  return {.encoding = kernels::Encoding::kInt8,
+          .rows = format.rows,
+          .columns = format.columns,
+          .codes = bytes,
+          .scales = bytes + int8_scales_offset(format)};
+}
+
 void unpack_int8(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
                  const Compute& compute) {
   dequantize_int8(Int8Views::of(format, bytes), matrix, compute);
@@ -42,6 +50,7 @@ void unpack_int8(const WeightFormat& format, const Tensor& bytes, const Tensor& 
 const Codec codecs::kInt8{.name = "int8",
                           .has_float16_range = true,
                           .bytes = int8_bytes,
+                          .locate = locate_int8,
                           .dequantize = unpack_int8,
                           .quantize = pack_int8};
 

@@ -17,7 +17,7 @@
 #include "ops/attention/tiled_attention.hpp"
 #include "ops/autograd.hpp"
 #include "ops/dropout.hpp"
-#include "ops/linear.hpp"
+#include "ops/linear/linear.hpp"
 #include "ops/sliced_head.hpp"
 
 namespace peftrun {
