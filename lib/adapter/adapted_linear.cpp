@@ -101,6 +101,10 @@ Tensor AdaptedLinear::with_frozen(const Tensor& weight) const {
   return frozen_changes_.empty() || !reads_weight() ? weight : frozen_.apply(weight.to(at::kFloat));
 }
 
+const LowRank* AdaptedLinear::low_rank() const {
+  return frozen_changes_.empty() && terms_.size() == 1 ? terms_.front()->low_rank() : nullptr;
+}
+
 bool AdaptedLinear::rescales_base(const AdapterInput& input) const {
   return std::ranges::any_of(terms_, [&](const auto& term) { return term->rescales_base(input); });
 }

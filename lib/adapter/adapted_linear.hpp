@@ -22,12 +22,13 @@ class AdaptedLinear final : public LinearAdapter {
   void parameters_changed();
   const RowUpdate& frozen() const { return frozen_; }
 
+  const LowRank* low_rank() const override;
+  bool reads_weight() const override;
   bool rescales_base(const AdapterInput& input) const override;
   Backward forward(const AdapterInput& input, const Tensor& y) override;
   Tensor reference(const AdapterInput& input, const Tensor& y) const override;
 
  private:
-  bool reads_weight() const;
   // W with the frozen adapters in it, dense. The fused passes never form it.
   Tensor with_frozen(const Tensor& weight) const;
 

@@ -23,12 +23,10 @@ struct RowUpdate {
   RowUpdate then(const RowUpdate& next) const;
 };
 
-// A trainable part of one linear layer's adapter.
+// A trainable part of one linear layer's adapter. If it reads W, AdapterInput::weight must have the frozen
+// adapters in it, and measure_base() must precede any pass.
 class LinearTerm : public LinearAdapter {
  public:
-  // If so, AdapterInput::weight must have the frozen adapters in it, and measure_base() must precede any
-  // pass.
-  virtual bool reads_weight() const { return false; }
   // weight: float32. It also sets those of a new adapter's values that start from W.
   virtual void measure_base(const Tensor& /*weight*/, bool /*is_new*/) {}
   virtual void parameters_changed() {}

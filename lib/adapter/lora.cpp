@@ -18,16 +18,20 @@ namespace {
 class Lora final : public LinearTerm {
  public:
   Lora(const Change& change, double dropout, uint64_t dropout_key)
-      : a_(change.at(Role::kA)),
-        b_(change.at(Role::kB)),
-        magnitude_(change.has(Role::kMagnitude) ? change.at(Role::kMagnitude) : Tensor()),
-        scale_(lora_scale(change)),
-        dropout_(static_cast<float>(dropout)),
-        dropout_key_(dropout_key) {}
+      : lora_{.a = change.at(Role::kA),
+              .b = change.at(Role::kB),
+              .magnitude = change.has(Role::kMagnitude) ? change.at(Role::kMagnitude) : Tensor(),
+              .scale = lora_scale(change),
+              .dropout = static_cast<float>(dropout),
+              .dropout_key = dropout_key} {}
 
+  const LowRank* low_rank() const override { return &lora_; }
   bool reads_weight() const override { return is_dora(); }
   void measure_base(const Tensor& weight, bool is_new) override;
-  void parameters_changed() override { derived_ = {}; }
+  void parameters_changed() override {
+    derived_ = {};
+    ++lora_.version;
+  }
   bool rescales_base(const AdapterInput& input) const override;
   Backward forward(const AdapterInput& input, const Tensor& y) override;
   Tensor reference(const AdapterInput& input, const Tensor& y) const override;
@@ -41,8 +45,10 @@ class Lora final : public LinearTerm {
     Tensor row_scale;
   };
 
-  bool is_dora() const { return magnitude_.defined(); }
-  Dropout dropout_for(const AdapterInput& input) const { return {input.token_keys, dropout_key_, dropout_}; }
+  bool is_dora() const { return lora_.is_dora(); }
+  Dropout dropout_for(const AdapterInput& input) const {
+    return {input.token_keys, lora_.dropout_key, lora_.dropout};
+  }
   void derive(const AdapterInput& input);
   Tensor row_norms(const AdapterInput& input) const;
   // `update_grad` is the gradient of s x' Aᵀ Bᵀ. Adds to A's and B's gradients, and returns that of x' Aᵀ.
@@ -50,40 +56,34 @@ class Lora final : public LinearTerm {
   Backward forward_lora(const AdapterInput& input, const Tensor& y) const;
   Backward forward_dora(const AdapterInput& input, const Tensor& y) const;
 
-  Tensor a_;
-  Tensor b_;
-  Tensor magnitude_;
-  double scale_;
-  float dropout_;
-  uint64_t dropout_key_;
-  Tensor base_squares_;  // |W_i|², float32 [out].
+  LowRank lora_;
   Derived derived_;
 };
 
 void Lora::measure_base(const Tensor& weight, bool is_new) {
   if (!is_dora()) return;
-  base_squares_ = weight.square().sum(1);
-  if (is_new) magnitude_.detach().copy_(dora_norms(base_squares_));
+  lora_.base_squares = weight.square().sum(1);
+  if (is_new) lora_.magnitude.detach().copy_(dora_norms(lora_.base_squares));
 }
 
 // |W + sBA|² = |W|² + 2s <B, W Aᵀ> + s² <B, B (A Aᵀ)> for each row, without forming BA.
 Tensor Lora::row_norms(const AdapterInput& input) const {
-  const Tensor paired = gemm(input.weight.to(at::kFloat), a_.t());
+  const Tensor paired = gemm(input.weight.to(at::kFloat), lora_.a.t());
   if (const RowUpdate* frozen = input.frozen) {  // W stands for row_scale (W + b a).
-    if (frozen->a.defined()) add_gemm(paired, frozen->b, gemm(frozen->a, a_.t()));
+    if (frozen->a.defined()) add_gemm(paired, frozen->b, gemm(frozen->a, lora_.a.t()));
     if (frozen->row_scale.defined()) paired.mul_(frozen->row_scale.unsqueeze(1));
   }
-  paired.mul_(2 * scale_);
-  add_gemm(paired, b_, gemm(a_, a_.t()), scale_ * scale_);
-  return dora_norms(paired.mul_(b_).sum(1).add_(base_squares_));
+  paired.mul_(2 * lora_.scale);
+  add_gemm(paired, lora_.b, gemm(lora_.a, lora_.a.t()), lora_.scale * lora_.scale);
+  return dora_norms(paired.mul_(lora_.b).sum(1).add_(lora_.base_squares));
 }
 
 void Lora::derive(const AdapterInput& input) {
   if (derived_.a.defined()) return;
-  derived_ = {a_.detach().to(input.x.scalar_type()), b_.detach().to(input.x.scalar_type())};
+  derived_ = {lora_.a.detach().to(input.x.scalar_type()), lora_.b.detach().to(input.x.scalar_type())};
   if (!is_dora()) return;
   derived_.norms = row_norms(input);
-  derived_.row_scale = magnitude_ / derived_.norms;
+  derived_.row_scale = lora_.magnitude / derived_.norms;
 }
 
 bool Lora::rescales_base(const AdapterInput& input) const {
@@ -96,16 +96,16 @@ LinearAdapter::Backward Lora::forward(const AdapterInput& input, const Tensor& y
 }
 
 Tensor Lora::backward_low_rank(const Tensor& update_grad, const Tensor& dropped, const Tensor& low) const {
-  Tensor low_grad = gemm(update_grad, derived_.b).mul_(scale_);
-  add_gemm(b_.grad(), update_grad.t(), low, scale_);
-  add_gemm(a_.grad(), low_grad.t(), dropped);
+  Tensor low_grad = gemm(update_grad, derived_.b).mul_(lora_.scale);
+  add_gemm(lora_.b.grad(), update_grad.t(), low, lora_.scale);
+  add_gemm(lora_.a.grad(), low_grad.t(), dropped);
   return low_grad;
 }
 
 LinearAdapter::Backward Lora::forward_lora(const AdapterInput& input, const Tensor& y) const {
   const Dropout dropout = dropout_for(input);
   const Tensor low = gemm(dropout.apply(input.x), derived_.a.t());
-  add_gemm(y, low, derived_.b.t(), scale_);
+  add_gemm(y, low, derived_.b.t(), lora_.scale);
   return [this, dropout, low, x = input.x](const AdapterGradients& grads) {
     const Tensor low_grad = backward_low_rank(grads.y_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
@@ -124,7 +124,7 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
   // GEMM.
   const Tensor scaled = dropout.is_active() ? updated_matmul(dropped, input.weight, input.frozen) : y;
   if (dropout.is_active()) y.sub_(scaled);
-  add_gemm(scaled, low, derived_.b.t(), scale_);
+  add_gemm(scaled, low, derived_.b.t(), lora_.scale);
   const Tensor unscaled = scale_columns(scaled, derived_.row_scale, input.for_backward);
   if (dropout.is_active()) y.add_(scaled);
 
@@ -132,8 +132,8 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
     const Tensor y_grad = dropout.is_active() ? grads.y_grad.contiguous() : grads.y_grad;
     const Tensor unscaled_grad =
         dropout.is_active() ? at::empty(y_grad.sizes(), y_grad.options()) : grads.base_grad;
-    magnitude_.grad().addcdiv_(scale_columns_backward(y_grad, unscaled, derived_.row_scale, unscaled_grad),
-                               derived_.norms);
+    lora_.magnitude.grad().addcdiv_(
+        scale_columns_backward(y_grad, unscaled, derived_.row_scale, unscaled_grad), derived_.norms);
     const Tensor low_grad = backward_low_rank(unscaled_grad, dropout.apply(x), low);
     if (dropout.is_active()) {
       const Tensor dropped_grad = gemm(low_grad, derived_.a);
@@ -150,10 +150,10 @@ LinearAdapter::Backward Lora::forward_dora(const AdapterInput& input, const Tens
 Tensor Lora::reference(const AdapterInput& input, const Tensor& y) const {
   const at::ScalarType dtype = y.scalar_type();
   const Tensor dropped = dropout_for(input).reference(input.x);
-  const Tensor update = dropped.mm(a_.to(dtype).t()).mm(b_.to(dtype).t()) * scale_;
+  const Tensor update = dropped.mm(lora_.a.to(dtype).t()).mm(lora_.b.to(dtype).t()) * lora_.scale;
   if (!is_dora()) return y + update;
-  const Tensor adapted = input.weight.to(at::kFloat) + b_.mm(a_).detach() * scale_;
-  const Tensor row_scale = magnitude_ / dora_norms(adapted.square().sum(1));
+  const Tensor adapted = input.weight.to(at::kFloat) + lora_.b.mm(lora_.a).detach() * lora_.scale;
+  const Tensor row_scale = lora_.magnitude / dora_norms(adapted.square().sum(1));
   return (y + (row_scale - 1) * dropped.mm(input.weight.to(dtype).t()) + row_scale * update).to(dtype);
 }
 
@@ -238,11 +238,6 @@ extern const AdapterKind kDoraKind{.type = AdapterType::kDora,
                                    .update = lora_update,
                                    .bias = lora_bias,
                                    .term = make_lora};
-
-Tensor dora_norms(const Tensor& squares) {
-  constexpr double kSmallestSquare = 1e-24;  // Rounding can also make the expanded square negative.
-  return squares.clamp_min(kSmallestSquare).sqrt();
-}
 
 Tensor add_embedding_update(const Change& change, const Tensor& rows, int64_t first) {
   if (!change.has(Role::kA)) return rows;

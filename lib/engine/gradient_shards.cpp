@@ -4,17 +4,19 @@ namespace peftrun {
 
 GradientShards::GradientShards(const std::vector<ParameterBlock>& blocks, Collectives& group)
     : blocks_(blocks), group_(group) {
-  for (size_t layer = 0; layer < blocks.size(); ++layer) {
+  for (const ParameterBlock& block : blocks)
+    starts_.push_back(starts_.back() + block.flat.numel() / group.size());
+  for (size_t layer = 0; layer < blocks.size() && reduces(); ++layer) {
     const Tensor& flat = blocks[layer].flat;
-    starts_.push_back(starts_.back() + flat.numel() / group.size());
     Buffer& buffer = buffer_of(layer);
     if (buffer.whole.defined() && buffer.whole.numel() >= flat.numel()) continue;
     buffer = {.whole = flat.new_empty({flat.numel()}),
               .reduced = flat.new_empty({flat.numel() / group.size()})};
   }
-  // Once and for all: a graph that is recorded on the way forward may keep a view of a gradient.
-  for (size_t layer = 0; layer < blocks.size(); ++layer) blocks[layer].bind_gradients(buffer_of(layer).whole);
   shards_ = blocks.front().flat.new_zeros({size()});
+  // Once and for all: a graph that is recorded on the way forward may keep a view of a gradient.
+  for (size_t layer = 0; layer < blocks.size(); ++layer)
+    blocks[layer].bind_gradients(reduces() ? buffer_of(layer).whole : part(shards_, layer));
 }
 
 void GradientShards::Buffer::collect() {
@@ -25,6 +27,7 @@ void GradientShards::Buffer::collect() {
 }
 
 void GradientShards::begin_block(int layer) {
+  if (!reduces()) return;
   Buffer& buffer = buffer_of(layer);
   buffer.collect();
   buffer.whole.narrow(0, 0, blocks_[layer].flat.numel()).zero_();
@@ -32,7 +35,7 @@ void GradientShards::begin_block(int layer) {
 
 void GradientShards::end_block(int layer) {
   const int64_t count = blocks_[layer].flat.numel();
-  if (count == 0) return;
+  if (count == 0 || !reduces()) return;
   Buffer& buffer = buffer_of(layer);
   buffer.destination = part(shards_, layer);
   buffer.reduction = group_.reduce_scatter(buffer.reduced.narrow(0, 0, count / group_.size()),

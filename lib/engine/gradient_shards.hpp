@@ -10,7 +10,8 @@ namespace peftrun {
 
 // This rank's 1/N of the step's gradient. A block's whole gradient exists only during that block's backward
 // pass, in one of two buffers, while the other is being reduced. The last block is the embedding's and
-// lm_head's, and has a buffer of its own: it stays open from the head to the embedding.
+// lm_head's, and has a buffer of its own: it stays open from the head to the embedding. A lone rank needs no
+// buffers, and adds its gradients up in place.
 class GradientShards {
  public:
   // The blocks and the group must outlive it. From here on a parameter's grad() is its place in its block's
@@ -41,6 +42,7 @@ class GradientShards {
     void collect();
   };
 
+  bool reduces() const { return group_.size() > 1; }
   Buffer& buffer_of(size_t layer) { return buffers_.at(layer + 1 == blocks_.size() ? 2 : layer % 2); }
 
   const std::vector<ParameterBlock>& blocks_;

@@ -18,6 +18,7 @@ Tensor frequencies_of(const Rope& rope, const std::vector<int32_t>& boundaries,
 
 AttachedGroup attach(const Modules& group, const AdapterLookup& adapters) {
   AttachedGroup attached;
+  std::vector<LinearLayer> linears;
   for (const Module& module : group) {
     const Attachment adapter = adapters(module);
     const std::string bias = module.has_bias ? module.bias() : "";
@@ -28,9 +29,10 @@ AttachedGroup attach(const Modules& group, const AdapterLookup& adapters) {
           module.weight(),     bias,        module.subtracts_mean, module.epsilon, module.weight_offset,
           adapter.norm_weight, adapter.bias};
     } else {
-      attached.linears.push_back({module.weight(), bias, adapter.linear, adapter.bias});
+      linears.push_back({module.weight(), bias, adapter.linear, adapter.bias});
     }
   }
+  attached.projection = Projection(std::move(linears));
   return attached;
 }
 

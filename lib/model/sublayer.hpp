@@ -4,14 +4,14 @@
 #include "model/block_parameters.hpp"
 #include "model/cost/memory_ledger.hpp"
 #include "ops/autograd.hpp"
-#include "ops/linear/linear.hpp"
+#include "ops/linear/projection.hpp"
 #include "ops/norm.hpp"
 
 namespace peftrun {
 
 // A group of BlockParameters as the ops take it, with its adapters attached.
 struct AttachedGroup {
-  std::vector<LinearLayer> linears;
+  Projection projection;
   NormLayer norm;
   std::string tensor;  // Its name in the weight source.
 };
@@ -29,7 +29,7 @@ struct BlockCall {
   Tensors& shared;
 
   Tensor linear(Handle layers, const Tensor& x, LinearOutput output = LinearOutput::kRead) const {
-    return peftrun::linear(x, groups[layers.index].linears, batch.token_keys, weights, compute, output);
+    return groups[layers.index].projection.forward(x, batch.token_keys, weights, compute, output);
   }
   Normalized norm(Handle layer, const Tensor& x, const Tensor& residual = {}) const {
     return peftrun::norm(x, residual, groups[layer.index].norm, weights, compute);

@@ -26,6 +26,26 @@ struct AdapterGradients {
   Tensor x_grad;     // [tokens, in]: the adapter adds what reaches x other than through x Wᵀ.
 };
 
+// LoRA's or DoRA's tensors and settings; adapter/lora.hpp has the formulas.
+struct LowRank {
+  Tensor a;             // [rank, in]: these three are float32 leaves.
+  Tensor b;             // [out, rank]
+  Tensor magnitude;     // [out], for DoRA.
+  Tensor base_squares;  // |W_i|², likewise.
+  double scale = 1;
+  float dropout = 0;
+  uint64_t dropout_key = 0;
+  int64_t version = 0;  // It grows whenever the leaves' values change.
+
+  bool is_dora() const { return magnitude.defined(); }
+};
+
+// DoRA's norms from their squares. They are kept above zero, so that g is finite for a row of zeros.
+inline Tensor dora_norms(const Tensor& squares) {
+  constexpr double kSmallestSquare = 1e-24;  // Rounding can also make the expanded square negative.
+  return squares.clamp_min(kSmallestSquare).sqrt();
+}
+
 // What an adapter does to one linear layer, inside that layer's autograd node. The bias is added afterwards.
 // Matrices of width `out` may be some columns of a wider one.
 class LinearAdapter {
@@ -34,6 +54,12 @@ class LinearAdapter {
   using Backward = std::function<void(const AdapterGradients&)>;
 
   virtual ~LinearAdapter() = default;
+
+  // Null unless it is one LoRA or DoRA and nothing else, which a FusedLinear can apply in its place.
+  virtual const LowRank* low_rank() const { return nullptr; }
+
+  // If not, AdapterInput::weight may be undefined.
+  virtual bool reads_weight() const { return false; }
 
   // If so, its backward pass fills base_grad.
   virtual bool rescales_base(const AdapterInput& input) const = 0;

@@ -4,64 +4,28 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
-#include <numeric>
 #include <span>
 
 #include "kernels/api/mix_rows.hpp"
+#include "kernels/api/packed_matmul.hpp"
 #include "ops/autograd.hpp"
+#include "ops/linear/fused_linear.hpp"
+#include "ops/sorted_rows.hpp"
 
 namespace peftrun {
 namespace {
 
-struct SortedChoices {
-  std::vector<int64_t> counts;  // Of each expert's rows.
-  Tensor token_of_row;          // [rows]
-  Tensor row_of_choice;         // [tokens, k]
-};
-
-// A counting sort, which keeps each expert's tokens in order.
-SortedChoices sort_by_expert(const Tensor& choices, int64_t experts) {
-  const Tensor on_host = choices.contiguous().cpu();
-  const std::span<const int64_t> chosen(on_host.data_ptr<int64_t>(), on_host.numel());
-  std::vector<int64_t> counts(experts);
-  for (const int64_t expert : chosen) ++counts[expert];
-  std::vector<int64_t> next(experts);
-  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
-  std::vector<int64_t> tokens(chosen.size());
-  std::vector<int64_t> rows(chosen.size());
-  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
-    rows[i] = next[chosen[i]]++;
-    tokens[rows[i]] = i / choices.size(1);
-  }
-  return {counts, upload(tokens, choices.device()), upload(rows, choices.device()).view(choices.sizes())};
-}
-
-// `weights` may be undefined.
-Tensor sum_rows(const Tensor& rows, const Tensor& places, const Tensor& weights) {
-  Tensor y = at::empty({places.size(0), rows.size(1)}, rows.options());
-  kernels_for(y).run(kernels::MixRows{.type = kernel_type(y),
-                                      .x = rows.data_ptr(),
-                                      .places = places.data_ptr<int64_t>(),
-                                      .weights = static_cast<const float*>(data_or_null(weights)),
-                                      .rows = places.size(0),
-                                      .top_k = places.size(1),
-                                      .width = rows.size(1),
-                                      .y = y.data_ptr()});
-  return y;
-}
-
 // LibTorch's own gradient would add atomically, in 16 bits and in any order.
-Tensor dispatch(const Tensor& x, const SortedChoices& sorted, const Compute& compute) {
+Tensor dispatch(const Tensor& x, const SortedRows& sorted, const Compute& compute) {
   if (compute.reference) return x.index_select(0, sorted.token_of_row);
   return record({x}, [&](const Tensors& inputs) {
     return Differentiable{{inputs[0].index_select(0, sorted.token_of_row)},
-                          [rows = sorted.row_of_choice](const Tensors& grads) {
-                            return Tensors{sum_rows(grads[0], rows, {})};
-                          }};
+                          [sorted](const Tensors& grads) { return Tensors{sorted.sum_by_token(grads[0])}; }};
   })[0];
 }
 
-Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, const Compute& compute) {
+Tensor mix(const Tensor& rows, const Tensor& weights, const SortedRows& sorted, const Compute& compute) {
+  const Tensor& places = sorted.row_of_choice;
   if (compute.reference) {
     const Tensor picked = rows.index_select(0, places.flatten()).unflatten(0, places.sizes());
     return (picked * weights.unsqueeze(2)).sum(1).to(rows.scalar_type());
@@ -82,8 +46,38 @@ Tensor mix(const Tensor& rows, const Tensor& weights, const Tensor& places, cons
                                                           .weights_grad = weights_grad.data_ptr<float>()});
       return Tensors{rows_grad, weights_grad};
     };
-    return Differentiable{{sum_rows(inputs[0], places, inputs[1])}, backward};
+    return Differentiable{{sorted.sum_by_token(inputs[0], inputs[1])}, backward};
   })[0];
+}
+
+// Each step frees the one before.
+Tensor run_together(Tensor rows, const Tensor& keys, std::span<const int64_t> counts, const Experts& experts,
+                    const Compute& compute) {
+  const auto project = [&](const std::vector<const Projection*>& by_expert, const Tensor& x) {
+    std::vector<LinearGroup> groups;
+    int64_t first_row = 0;
+    for (size_t i = 0; i < counts.size(); first_row += counts[i++]) {
+      if (counts[i] > 0) groups.push_back({&by_expert[i]->layers(), first_row, counts[i]});
+    }
+    return linear(x, groups, keys, experts.weights, compute);
+  };
+  rows = project(experts.in, rows);
+  rows = experts.activate(rows);
+  return project(experts.out, rows);
+}
+
+Tensor run_in_turn(const Tensor& rows, const Tensor& keys, const std::vector<int64_t>& counts,
+                   const Experts& experts, const Compute& compute) {
+  const Tensors inputs = rows.split_with_sizes(counts);
+  const Tensors own_keys = keys.defined() ? keys.split_with_sizes(counts) : Tensors(counts.size());
+  Tensors outputs;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] == 0) continue;
+    const Tensor inner =
+        experts.activate(experts.in[i]->forward(inputs[i], own_keys[i], experts.weights, compute));
+    outputs.push_back(experts.out[i]->forward(inner, own_keys[i], experts.weights, compute));
+  }
+  return at::cat(outputs);
 }
 
 }  // namespace
@@ -99,36 +93,27 @@ Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBala
   return {choices, normalizes ? weights / weights.sum(1, /*keepdim=*/true) : weights};
 }
 
-Tensor ExpertGroups::grouped_linear(const Tensor& rows,
-                                    std::span<const std::vector<LinearLayer>* const> by_expert,
-                                    const WeightSource& weights) const {
-  std::vector<LinearGroup> groups;
-  int64_t first_row = 0;
-  for (size_t i = 0; i < counts_.size(); first_row += counts_[i++]) {
-    if (counts_[i] > 0) groups.push_back({by_expert[first_expert_ + i], first_row, counts_[i]});
-  }
-  return linear(rows, groups, row_keys_, weights, compute_);
-}
-
-Tensor mix_experts(const Tensor& x, const Routing& routing, int64_t experts, const Tensor& token_keys,
-                   ExpertSchedule schedule, const RunExperts& run, const Compute& compute) {
-  const SortedChoices sorted = sort_by_expert(routing.choices, experts);
+Tensor mix_experts(const Tensor& x, const Routing& routing, const Experts& experts, const Tensor& token_keys,
+                   const Compute& compute) {
+  const int64_t count = std::ssize(experts.in);
+  const bool may_fuse =
+      !experts.are_wide || (!wants_gradient() && x.size(0) <= kernels::PackedMatmul::kFewRows);
+  FusedLinear* const in = may_fuse ? Projection::of_experts(experts.in, experts.weights, compute) : nullptr;
+  FusedLinear* const out =
+      in != nullptr ? Projection::of_experts(experts.out, experts.weights, compute) : nullptr;
+  const SortedRows sorted = out != nullptr ? SortedRows::on_device(routing.choices, count)
+                                           : SortedRows::on_host(routing.choices, count);
   const Tensor keys = token_keys.defined() ? token_keys.index_select(0, sorted.token_of_row) : Tensor();
-  const auto combine = [&](const Tensor& rows) {
-    return mix(rows, routing.weights, sorted.row_of_choice, compute);
-  };
-  if (schedule == ExpertSchedule::kAllAtOnce)
-    return combine(run(dispatch(x, sorted, compute), {0, sorted.counts, keys, compute}));
-
-  const Tensors inputs = dispatch(x, sorted, compute).split_with_sizes(sorted.counts);
-  const Tensors own_keys = keys.defined() ? keys.split_with_sizes(sorted.counts) : Tensors(experts);
-  Tensors outputs;
-  for (size_t expert = 0; expert < inputs.size(); ++expert) {
-    if (sorted.counts[expert] > 0)
-      outputs.push_back(
-          run(inputs[expert], {expert, {&sorted.counts[expert], 1}, own_keys[expert], compute}));
+  Tensor rows;
+  if (out != nullptr) {
+    rows = experts.activate(in->forward({x, keys, sorted, /*is_by_token=*/true}, experts.weights));
+    rows = out->forward({rows, keys, sorted}, experts.weights);
+  } else if (experts.are_wide) {
+    rows = run_in_turn(dispatch(x, sorted, compute), keys, sorted.counts, experts, compute);
+  } else {
+    rows = run_together(dispatch(x, sorted, compute), keys, sorted.counts, experts, compute);
   }
-  return combine(at::cat(outputs));
+  return mix(rows, routing.weights, sorted, compute);
 }
 
 }  // namespace peftrun

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <span>
+#include <functional>
 #include <vector>
 
-#include "ops/linear/linear.hpp"
+#include "ops/linear/projection.hpp"
 #include "ops/router_balance.hpp"
 
 namespace peftrun {
@@ -18,36 +18,20 @@ struct Routing {
 // weights to sum to 1. `balance` may be null.
 Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBalance* balance);
 
-// Which rows belong to which expert, where a row is one token at one of its experts. The counts are private
-// to this op, so no caller depends on their being on the host.
-class ExpertGroups {
- public:
-  // Expert `first_expert + i` has the next counts[i] rows. `row_keys` key dropout, and are undefined in
-  // evaluation.
-  ExpertGroups(size_t first_expert, std::span<const int64_t> counts, Tensor row_keys, const Compute& compute)
-      : first_expert_(first_expert), counts_(counts), row_keys_(std::move(row_keys)), compute_(compute) {}
-
-  // One projection of these experts, with their adapters, as one autograd node: [rows, in] -> [rows, out]. An
-  // expert with no row is not read. The layers and `weights` must outlive the graph.
-  Tensor grouped_linear(const Tensor& rows, std::span<const std::vector<LinearLayer>* const> by_expert,
-                        const WeightSource& weights) const;
-
- private:
-  size_t first_expert_;
-  std::span<const int64_t> counts_;
-  Tensor row_keys_;
-  Compute compute_;
+// Many MLPs. The projections and `weights` must outlive the graph.
+struct Experts {
+  std::vector<const Projection*> in;  // By expert.
+  std::vector<const Projection*> out;
+  std::function<Tensor(const Tensor&)> activate;
+  // Wide experts take turns, since all their intermediate rows together would outgrow the rest of the block.
+  bool are_wide = false;
+  const WeightSource& weights;
 };
 
-// From some experts' inputs, [rows, hidden], to their outputs.
-using RunExperts = std::function<Tensor(Tensor rows, const ExpertGroups& groups)>;
-
-// Running all at once holds every expert's intermediate rows together.
-enum class ExpertSchedule { kAllAtOnce, kOneAtATime };
-
-// Sorts the tokens by expert, which waits once for the device, runs the experts, and gives each token's
-// weighted sum. x and the result: [tokens, hidden].
-Tensor mix_experts(const Tensor& x, const Routing& routing, int64_t experts, const Tensor& token_keys,
-                   ExpertSchedule schedule, const RunExperts& run, const Compute& compute);
+// Sorts the tokens by expert, runs the experts, and gives each token's weighted sum. x and the result:
+// [tokens, hidden]. Each projection of all experts is one FusedLinear where it can be. Otherwise each expert
+// has its own GEMMs, and the host waits for the device once.
+Tensor mix_experts(const Tensor& x, const Routing& routing, const Experts& experts, const Tensor& token_keys,
+                   const Compute& compute);
 
 }  // namespace peftrun

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "adapter/peft/expert_layouts.hpp"
 #include "core/units.hpp"
 #include "model/cost/cost.hpp"
 
@@ -49,8 +50,7 @@ void count_saving(const JobShape& job, const Modules& modules, AdapterCosts& cos
     rank = std::max(rank, terms.rank + terms.frozen_rank);
   }
   const auto is_rows = [](const LazyChange& change) { return change.has_only(Role::kRows); };
-  const bool fuses_experts =
-      job.adapter.fuses_experts || job.model.spec.family->expert_targets == ExpertTargets::kByParameter;
+  const bool fuses_experts = needs_fused_experts(job.adapter, job.model.spec);
   double temporaries = 0;
   for (const Module& module : modules) {
     const ModuleTerms terms = ModuleTerms::of(job, module);
@@ -95,7 +95,8 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
   const bool has_reference = job.trains && job.needs.reference;
   const bool copies_adapter = has_reference && !job.adapter.is_new;
   const double narrow = machine.dtype == at::kFloat ? 0 : 2;
-  AdapterCosts costs{.trained = kFloat * real(count_parameters(job.adapter))};
+  AdapterCosts costs{.trained = kFloat * real(count_parameters(job.adapter)),
+                     .copies = copies_adapter ? 2 : 1};
   double largest_linear = 0;
   for (const Module& module : modules) {
     const ModuleTerms terms = ModuleTerms::of(job, module);
@@ -106,7 +107,6 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
     if (module.spans_vocabulary() && terms.saved && job.new_tokens > 0) costs.embeddings += kFloat * weights;
     if (module.kind != Module::Kind::kLinear) continue;
     const double sides = real(module.in + module.out);
-    costs.narrowed += narrow * terms.rank * sides * (copies_adapter ? 2 : 1);
     costs.frozen += kFloat * (terms.frozen_rank * sides + (terms.frozen_scale ? real(module.out) : 0));
     // With only W in float32, the peak is while it is widened.
     if (const double copies = copies_to_attach(terms); copies > 0)
@@ -114,6 +114,7 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
     largest_linear = std::max(largest_linear, weights);
   }
   count_gradients(job, modules, costs);
+  if (machine.ranks == 1) costs.gradient_buffers = 0;
   if (job.trains) count_saving(job, modules, costs);
 
   // A slab as it is stored, and at worst int8's three working copies, or a transposed one's. Nested scales

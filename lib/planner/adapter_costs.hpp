@@ -12,7 +12,7 @@ struct AdapterCosts {
   // From attaching to unloading:
   double trained = 0;     // In float32,
   double reference = 0;   // and likewise the reference model's copy.
-  double narrowed = 0;    // A and B of both, in a 16-bit compute type.
+  int copies = 1;         // How many adapters that makes.
   double frozen = 0;      // model.base_adapters.
   double embeddings = 0;  // On the host: their starting values, where they are trained and have new tokens.
 

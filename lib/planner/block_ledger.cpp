@@ -1,8 +1,8 @@
 #include "planner/block_ledger.hpp"
 
 #include <algorithm>
+#include <array>
 
-#include "kernels/api/scale_columns.hpp"
 #include "ops/recurrent/convolution.hpp"
 #include "planner/attention_costs.hpp"
 
@@ -13,8 +13,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
     : job_(job),
       math_(machine),
       dtype_(machine.dtype),
-      layout_(UnitLayout::of(job.model.units[layer], settings.storage(machine.dtype))),
-      drops_(job.trains && job.adapter.dropout > 0 && !job.needs.no_dropout),
+      linears_(job, layer, settings, machine),
       shares_prompts_(shares_prompts),
       uses_references_(settings.kernels == KernelChoice::kReference),
       hidden_(matrix(job.model.spec.hidden)) {
@@ -46,73 +45,46 @@ void BlockLedger::norm(const Module& module, const Cost& size) {
   backward(size * 2 + extra);
 }
 
-Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_saved) {
-  return count_linear(layers, 1, live, {}, is_input_saved);
+Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_saved, bool is_output_saved) {
+  const bool is_fused = fuses(std::array{&layers});
+  if (!is_fused) unfused.insert(&layers);
+  return count_linear(is_fused ? linears_.fused(layers) : linears_.unfused(layers, 1), live, {},
+                      is_input_saved, is_output_saved);
 }
 
 // The routing cannot be known, so this is the worst: all tokens choose the same experts, with the most
 // adapters.
-Cost BlockLedger::grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
-                                 const Cost& beside) {
-  const Modules* heaviest = *std::ranges::max_element(by_expert, {}, [&](const Modules* layers) {
+Cost BlockLedger::expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) {
+  const Modules& heaviest = **std::ranges::max_element(call.by_expert, {}, [&](const Modules* layers) {
     int64_t count = 0;
     for (const Module& layer : *layers) count += count_parameters(job_.adapter, layer.path);
     return count;
   });
-  return count_linear(*heaviest, real(k), live + beside, beside, /*is_input_saved=*/false);
+  const auto fuses_alone = [&](const Modules* layers) { return fuses(std::array{layers}); };
+  LinearCosts costs;
+  if (call.way == ExpertCall::Way::kFused) {
+    costs =
+        linears_.fused_experts(heaviest, real(std::ssize(call.by_expert)), real(call.rows), call.is_first);
+  } else if (call.way == ExpertCall::Way::kInTurn && std::ranges::all_of(call.by_expert, fuses_alone)) {
+    costs = linears_.fused(heaviest);
+  } else {
+    costs = linears_.unfused(heaviest, real(call.rows));
+    unfused.insert(call.by_expert.begin(), call.by_expert.end());
+  }
+  // Experts that take turns are saved as a joined copy.
+  return count_linear(costs, live + beside, beside, /*is_input_saved=*/false,
+                      call.is_first || call.way != ExpertCall::Way::kInTurn);
 }
 
-Cost BlockLedger::count_linear(const Modules& layers, double k, const Cost& live, const Cost& gradients,
-                               bool is_input_saved) {
-  const double in = real(layers.front().in);
-  const Cost x = matrix(layers.front().in);
-  double out = 0;
-  bool saves_input = false;
-  bool rescales = false;
-  Cost saves;
-  Peak ahead;  // The adapters' temporaries.
-  Peak back;
-  for (const Module& layer : layers) {
-    const ModuleTerms terms = ModuleTerms::of(job_, layer);
-    const double width = real(layer.out);
-    const Cost y = matrix(layer.out);
-    out += width;
-    const bool is_trained = terms.rank > 0 || terms.ssf || terms.saved;
-    if (!is_trained && terms.frozen_count == 0) continue;
-    const bool drops = drops_ && terms.rank > 0;
-    const bool second_matmul = terms.dora && drops;
-    const int rescalings = (terms.frozen_scale ? 1 : 0) + (terms.dora && !drops ? 1 : 0) +
-                           (terms.ssf ? 1 : 0) + (terms.saved ? 1 : 0);
-    const bool is_chain = (terms.frozen_count > 0 && is_trained) || (terms.ssf && terms.rank > 0);
-    saves_input |= terms.rank > 0 || terms.saved;
-    rescales |= rescalings > 0;
-    saves += kToken * terms.rank * math_.element + when(terms.dora, y) + when(terms.ssf, y);
-
-    const Cost low_rank =
-        (kToken + kOnce * (in + width)) * 2 * kFloat * std::max(terms.rank, terms.frozen_rank);
-    const Cost both = low_rank + math_.matmul(kToken, in, width) + when(drops, x) + when(second_matmul, y);
-    // A trained weight is narrowed, and its gradient is widened again.
-    const Cost cast = when(terms.saved && math_.is_narrow(),
-                           kOnce * in * width * (math_.element + (math_.widens ? 0 : kFloat)));
-    ahead.add(both + cast + when(terms.saved, y));
-    ahead.add(when(terms.dora && math_.is_narrow(), low_rank + kOnce * kFloat * in * width));  // Its norms.
-    back.add(both + cast + kToken * kFloat * width * (1 / real(kernels::kScaleGradRows)) +
-             when(layers.size() > 1 && (is_chain || second_matmul), y) +
-             when(is_chain, y * std::min(rescalings, 2)));
-  }
-  const WeightFormat& format = layout_.slots.at(layers.front().weight()).format;
-  const bool is_view = layers.size() == 1 && format.is_dense() && format.dense_dtype == dtype_;
-  const Cost weight = when(!is_view, kOnce * math_.element * in * out);
-  ahead.add(math_.matmul(kToken, in, out));
-  back.add(math_.matmul(kToken, in, out));
-
-  const Cost y = kToken * out * math_.element;
-  unrecorded.add(ahead, locals_ + live + weight + y * k);
-  save(saves * k);
-  recorded.add(ahead, saved + locals_ + live + weight + y * k);
-  save(when(saves_input && !is_input_saved, x * k));
-  recorded.add(back, saved + hidden_ * 2 + gradients + weight + y * (rescales ? k + 1 : k) + x * k);
-  return y * k;
+Cost BlockLedger::count_linear(const LinearCosts& costs, const Cost& live, const Cost& gradients,
+                               bool is_input_saved, bool is_output_saved) {
+  unrecorded.add(costs.forward, locals_ + live + costs.y + costs.saved);
+  save(costs.saved);
+  recorded.add(costs.forward, saved + locals_ + live + costs.y);
+  save(when(!is_input_saved, costs.saved_input));
+  recorded.add(costs.backward, saved + when(costs.saves_output, costs.y) + hidden_ * 2 + gradients + costs.y);
+  save(when(costs.saves_output && !is_output_saved, costs.y));
+  return costs.y;
 }
 
 MemoryLedger::Attended BlockLedger::attention(const AttentionShape& shape, const AttentionRule& rule,

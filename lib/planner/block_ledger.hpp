@@ -1,7 +1,10 @@
 #pragma once
 
+#include <set>
+
 #include "planner/arithmetic.hpp"
 #include "planner/job_shape.hpp"
+#include "planner/linear_costs.hpp"
 #include "planner/memory_settings.hpp"
 
 namespace peftrun {
@@ -18,6 +21,7 @@ class BlockLedger final : private MemoryLedger {
   Peak unrecorded;
   Peak recorded;
   AttentionShape attention_shape;
+  std::set<const Modules*> unfused;  // The layers whose adapters keep copies of A and B in the compute type.
 
  private:
   Cost matrix(int64_t width) const override { return kToken * real(width) * math_.element; }
@@ -27,21 +31,20 @@ class BlockLedger final : private MemoryLedger {
   void forward(const Cost& live) override;
   void backward(const Cost& live) override;
   void norm(const Module& module, const Cost& size) override;
-  Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) override;
-  Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
-                      const Cost& beside) override;
+  Cost linear(const Modules& layers, const Cost& live, bool is_input_saved, bool is_output_saved) override;
+  bool fuses(std::span<const Modules* const> by_expert) const override { return linears_.fuses(by_expert); }
+  Cost expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
   void convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) override;
 
-  // With `k` rows for each token. No one GEMM has more rows than there are tokens.
-  Cost count_linear(const Modules& layers, double k, const Cost& live, const Cost& gradients,
-                    bool is_input_saved);
+  // `gradients` exist beside it on the way back.
+  Cost count_linear(const LinearCosts& costs, const Cost& live, const Cost& gradients, bool is_input_saved,
+                    bool is_output_saved);
 
   const JobShape& job_;
   Arithmetic math_;
   at::ScalarType dtype_;
-  UnitLayout layout_;
-  bool drops_;
+  LinearModel linears_;
   bool shares_prompts_;
   bool uses_references_;
   Cost hidden_;

@@ -47,6 +47,7 @@ struct ModuleTerms {
   bool ssf = false;
   bool saved = false;
 
+  bool operator==(const ModuleTerms&) const = default;
   static ModuleTerms of(const JobShape& job, const Module& module);
 };
 

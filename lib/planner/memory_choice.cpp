@@ -22,6 +22,7 @@ constexpr int64_t kUnknownHostsBytesPerRank = 64 * kGiB;
 // Below the first, GEMMs slow down more than offloading would cost.
 constexpr int64_t kEfficientTokens = 1024;
 constexpr int64_t kFewestTokens = 128;
+constexpr int64_t kMostTokens = 16384;  // Beyond it, a micro-batch's fixed costs are under 1%.
 constexpr int64_t kMostMicroBatches = 4096;
 constexpr int64_t kEvalPassTokens = 65536;  // Enough to hide any gather.
 
@@ -109,6 +110,23 @@ std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& p
   return std::nullopt;
 }
 
+// Each micro-batch dequantizes the weights and launches every kernel, so on a GPU they grow into the spare
+// memory, while that adds no pass.
+MemoryPlan with_large_micro_batches(MemoryPlan plan, const MemoryModel& model, const SpareMemory& spare) {
+  const bool moves_bytes = model.machine().ranks > 1 || plan.offload_weights;
+  while (plan.micro_batch_tokens < kMostTokens) {
+    MemoryPlan larger = plan;
+    larger.micro_batch_tokens *= 2;
+    larger.micro_batches_per_training_pass = larger.micro_batches_per_eval_pass = 1;
+    if (model.micro_batches(larger) == model.micro_batches(plan) || !spare.holds(model.footprint(larger)))
+      break;
+    larger = with_wide_passes(larger, model, spare);
+    if (moves_bytes && model.traffic(larger).passes > model.traffic(plan).passes) break;
+    plan = larger;
+  }
+  return plan;
+}
+
 MemoryPlan choose(const MemorySettings& settings, const MemoryModel& model, bool trains) {
   const std::vector<MemoryPlan> plans = lean_plans(settings, model.machine());
   const auto risk = [&](const MemoryPlan& plan) {
@@ -118,10 +136,13 @@ MemoryPlan choose(const MemorySettings& settings, const MemoryModel& model, bool
   const MemoryPlan lean = safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
   const SpareMemory spare(model.footprint(lean), model.machine());
   // The reference kernels also save every dequantized weight.
-  if (trains && !settings.gradient_checkpointing && settings.kernels == KernelChoice::kFast) {
-    if (const std::optional<MemoryPlan> plan = without_recomputation(plans, model, spare)) return *plan;
-  }
-  return with_wide_passes(lean, model, spare);
+  const bool may_grow = trains && settings.kernels != KernelChoice::kReference;
+  std::optional<MemoryPlan> plan;
+  if (may_grow && !settings.gradient_checkpointing) plan = without_recomputation(plans, model, spare);
+  if (!plan) plan = with_wide_passes(lean, model, spare);
+  return may_grow && model.machine().has_gpus && !settings.micro_batch_tokens
+             ? with_large_micro_batches(*plan, model, spare)
+             : *plan;
 }
 
 }  // namespace

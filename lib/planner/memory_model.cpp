@@ -229,7 +229,8 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   Footprint sum{
       .base = offloads_base ? 0 : shards_,
       .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-      .adapter = adapters.trained + adapters.reference + adapters.narrowed + adapters.frozen,
+      .adapter = adapters.trained + adapters.reference + adapters.copies * training_.costs.narrowed +
+                 adapters.frozen,
       // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
       .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
       .activations = peak.kept};
@@ -288,6 +289,10 @@ Footprint MemoryModel::footprint_when_full(const MemoryPlan& plan) const {
   full.batches_per_pass = plan.micro_batches_per_training_pass;
   full.pass = full.batch * real(full.batches_per_pass);
   return sum_up(plan, training(plan, full), scoring(plan));
+}
+
+int64_t MemoryModel::micro_batches(const MemoryPlan& plan) const {
+  return load(training_, plan.micro_batch_tokens, 1).passes;
 }
 
 Traffic MemoryModel::traffic(const MemoryPlan& plan) const {

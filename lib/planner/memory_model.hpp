@@ -43,6 +43,8 @@ class MemoryModel {
   Footprint footprint(const MemoryPlan& plan) const;
   // If the steps were large enough to fill every pass.
   Footprint footprint_when_full(const MemoryPlan& plan) const;
+  // The most that a rank has in a training step.
+  int64_t micro_batches(const MemoryPlan& plan) const;
   Traffic traffic(const MemoryPlan& plan) const;
   // The MemoryPlan::tokens_per_training_pass that holds every step to footprint().
   int64_t tokens_per_training_pass(const MemoryPlan& plan) const;

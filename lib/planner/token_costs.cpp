@@ -97,6 +97,12 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
       for (const WeightRows& rows : job.model.units[layer])
         saved += kOnce * math.element * real(rows.count * rows.tensor.columns());
     }
+    for (const Modules* layers : block.unfused) {
+      for (const Module& module : *layers) {
+        if (math.is_narrow())
+          costs.narrowed += math.element * ModuleTerms::of(job, module).rank * real(module.in + module.out);
+      }
+    }
     costs.context += block.shared * (job.trains ? 2 : 1);
     costs.graphs += saved;
     costs.forward.add(block.unrecorded, plain);

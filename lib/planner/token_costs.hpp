@@ -27,6 +27,7 @@ struct TokenCosts {
   Peak training_head;
   Peak scoring_head;
 
+  double narrowed = 0;  // An adapter's lasting copies of A and B in a 16-bit type, where it is not fused.
   AttentionShape widest_attention;  // The most heads, and the largest, of any block.
 
   // `shares_prompts` is whether attention's rows are copies of the others'.

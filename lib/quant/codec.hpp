@@ -51,6 +51,8 @@ struct GroupLayout {
   at::ScalarType scale_dtype = at::kFloat;  // Bytes index a table of 256 floats.
   bool has_zero_points = false;             // Without them, integer codes are centred on their range.
   bool has_column_groups = false;           // Each column names its group, as under GPTQ's activation order.
+
+  bool operator==(const GroupLayout&) const = default;
 };
 
 // How a matrix is laid out in bytes. A vector is a matrix of one column.
@@ -61,6 +63,7 @@ struct WeightFormat {
   int64_t columns = 0;
   GroupLayout groups;
 
+  bool operator==(const WeightFormat&) const = default;
   bool is_dense() const { return codec == &codecs::kDense; }
   int64_t count() const { return rows * columns; }
   int64_t bytes() const { return codec->bytes(*this); }

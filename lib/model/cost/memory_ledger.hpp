@@ -33,10 +33,25 @@ class MemoryLedger {
   virtual void norm(const Module& module, const Cost& size) = 0;
 
   // `live` is what exists on the way forward beside all that is held, x included. Returns the output's size.
-  virtual Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) = 0;
-  // The same for one projection of some experts, with `k` rows for each token. `beside` exists both ways.
-  virtual Cost grouped_linear(std::span<const Modules* const> by_expert, int64_t k, const Cost& live,
-                              const Cost& beside) = 0;
+  // The flags say whether another op keeps x, or will keep the output.
+  virtual Cost linear(const Modules& layers, const Cost& live, bool is_input_saved, bool is_output_saved) = 0;
+  Cost linear(const Modules& layers, const Cost& live, bool is_input_saved) {
+    return linear(layers, live, is_input_saved, /*is_output_saved=*/false);
+  }
+
+  // One projection of the experts, as mix_experts() runs it. Another op keeps its output.
+  struct ExpertCall {
+    enum class Way { kFused, kTogether, kInTurn };
+
+    std::span<const Modules* const> by_expert;
+    Way way;
+    int64_t rows;   // For each token.
+    bool is_first;  // Whether it reads the tokens.
+  };
+  // Whether these make one FusedLinear.
+  virtual bool fuses(std::span<const Modules* const> by_expert) const = 0;
+  // `beside` exists both ways.
+  virtual Cost expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) = 0;
 
   struct Attended {
     Cost output;

@@ -16,7 +16,8 @@ Tensor Mlp::forward(const Tensor& x, const BlockCall& call, LinearOutput output)
 
 void Mlp::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   const Cost inner = ledger.matrix(config_.width);
-  count_activation(ledger.linear(parameters[in_], {}, /*is_input_saved=*/false), inner, {}, ledger);
+  count_activation(ledger.linear(parameters[in_], {}, /*is_input_saved=*/false, /*is_output_saved=*/true),
+                   inner, {}, ledger);
   ledger.linear(parameters[out_], inner, /*is_input_saved=*/false);
 }
 

@@ -19,23 +19,19 @@ RoutedExperts::RoutedExperts(BlockParameters& parameters, ExpertsConfig config) 
 }
 
 Tensor RoutedExperts::forward(const Tensor& x, const Routing& routing, const BlockCall& call) const {
-  const auto layers_of = [&](const ByExpert& handles) {
-    std::vector<const std::vector<LinearLayer>*> layers(handles.size());
-    std::ranges::transform(handles, layers.begin(),
-                           [&](auto handle) { return &call.groups[handle.index].linears; });
-    return layers;
+  const auto projections_of = [&](const ByExpert& handles) {
+    std::vector<const Projection*> projections(handles.size());
+    std::ranges::transform(handles, projections.begin(),
+                           [&](auto handle) { return &call.groups[handle.index].projection; });
+    return projections;
   };
-  // Each step frees the one before.
-  const RunExperts run = [&, in = layers_of(in_), out = layers_of(out_)](Tensor rows,
-                                                                         const ExpertGroups& groups) {
-    rows = groups.grouped_linear(rows, in, call.weights);
-    rows = config_.clamp ? clamped_swiglu(rows, *config_.clamp, call.compute)
+  const auto activation = [&](const Tensor& rows) {
+    return config_.clamp ? clamped_swiglu(rows, *config_.clamp, call.compute)
                          : activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
-    return groups.grouped_linear(std::exchange(rows, {}), out, call.weights);
   };
-  return mix_experts(x, routing, config_.count, call.batch.token_keys,
-                     runs_all_at_once() ? ExpertSchedule::kAllAtOnce : ExpertSchedule::kOneAtATime, run,
-                     call.compute);
+  return mix_experts(x, routing,
+                     {projections_of(in_), projections_of(out_), activation, are_wide(), call.weights},
+                     call.batch.token_keys, call.compute);
 }
 
 Flops RoutedExperts::flops() const {
@@ -47,25 +43,31 @@ void RoutedExperts::count_memory(const BlockParameters& parameters, MemoryLedger
   constexpr double kChoiceBytes = 48;  // Its indices and weights.
   const double k = real(config_.top_k);
   const Cost hidden = ledger.matrix(config_.expert.hidden);
+  const auto layers_of = [&](const ByExpert& handles) {
+    std::vector<const Modules*> layers(handles.size());
+    std::ranges::transform(handles, layers.begin(), [&](auto handle) { return &parameters[handle]; });
+    return layers;
+  };
+  const std::vector<const Modules*> in = layers_of(in_);
+  const std::vector<const Modules*> out = layers_of(out_);
+  using Way = MemoryLedger::ExpertCall::Way;
+  const Way way =
+      are_wide() ? Way::kInTurn : (ledger.fuses(in) && ledger.fuses(out) ? Way::kFused : Way::kTogether);
   // With `rows` for each token.
   const auto run = [&](int64_t rows, const Cost& inputs, const Cost& beside) {
-    const auto project = [&](const ByExpert& handles, const Cost& live) {
-      std::vector<const Modules*> layers(handles.size());
-      std::ranges::transform(handles, layers.begin(), [&](auto handle) { return &parameters[handle]; });
-      return ledger.grouped_linear(layers, rows, live, beside);
-    };
     const Cost inner = ledger.matrix(config_.expert.width) * real(rows);
-    count_activation(project(in_, inputs), inner, beside, ledger);
-    project(out_, inner);
+    count_activation(ledger.expert_linear({in, way, rows, /*is_first=*/true}, inputs, beside), inner, beside,
+                     ledger);
+    ledger.expert_linear({out, way, rows, /*is_first=*/false}, inner, beside);
   };
   ledger.save(kToken * (2 * kFloat * real(config_.count) + kChoiceBytes * k));
-  if (runs_all_at_once()) {
-    run(config_.top_k, hidden * k, {});
-    ledger.forward(hidden * (k + 1));
-  } else {
+  if (way == Way::kInTurn) {
     // At worst k experts get all tokens. The others' rows wait as inputs or outputs, or as their gradients.
     for (int64_t choice = 0; choice < config_.top_k; ++choice) run(1, {}, hidden * (2 * k - 1));
     ledger.forward(hidden * (3 * k + 1));  // The inputs, the outputs, their joined copy and its sum.
+  } else {
+    run(config_.top_k, way == Way::kFused ? Cost() : hidden * k, {});
+    ledger.forward(hidden * (k + 1));
   }
   ledger.save(hidden * k);
   ledger.backward(hidden * k);

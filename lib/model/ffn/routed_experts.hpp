@@ -43,7 +43,7 @@ class RoutedExperts {
 
   // Up to the hidden size, the intermediate rows of all experts take no more room than their inputs and
   // outputs.
-  bool runs_all_at_once() const { return config_.expert.width <= config_.expert.hidden; }
+  bool are_wide() const { return config_.expert.width > config_.expert.hidden; }
 
   ExpertsConfig config_;
   ByExpert in_;

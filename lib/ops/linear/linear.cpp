@@ -8,6 +8,7 @@
 #include <array>
 
 #include "ops/autograd.hpp"
+#include "ops/linear/block_matmul.hpp"
 #include "ops/matmul.hpp"
 
 namespace peftrun {
@@ -82,9 +83,16 @@ std::vector<Part> linear_forward(const LinearInput& input, const std::vector<Lin
                                  const Tensors& biases, const WeightSource& weights, const Compute& compute,
                                  const ResultRows& y_rows) {
   const std::vector<PackedWeight> packed = packed_weights(layers, weights);
-  const Tensor weight = PackedWeight::stack(packed, compute);
+  const auto reads_weight = [](const LinearLayer& layer) {
+    return layer.adapter != nullptr && layer.adapter->reads_weight();
+  };
+  const bool stays_packed = compute.fuses() &&
+                            reads_packed(input.x.size(0), input.x.is_cpu(), compute.dtype) &&
+                            std::ranges::none_of(layers, reads_weight);
+  const Tensor weight = stays_packed ? Tensor() : PackedWeight::stack(packed, compute);
   const auto input_of = [&](const Part& part) {
-    return AdapterInput{input.x, part.rows(weight), input.token_keys, input.for_backward};
+    return AdapterInput{input.x, stays_packed ? weight : part.rows(weight), input.token_keys,
+                        input.for_backward};
   };
   std::vector<Part> parts(layers.size());
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -93,12 +101,16 @@ std::vector<Part> linear_forward(const LinearInput& input, const std::vector<Lin
     part.count = packed[i].format().rows;
     part.rescaled = layers[i].adapter != nullptr && layers[i].adapter->rescales_base(input_of(part));
   }
-  const Tensor y = y_rows(weight.size(0));
+  const Tensor y = y_rows(parts.back().first + parts.back().count);
   // A scale's gradient is the only one that depends on x Wᵀ.
-  if (input.output == LinearOutput::kRead || std::ranges::any_of(parts, &Part::rescaled)) {
-    gemm_into(y, input.x, weight.t());
-  } else {
+  if (input.output == LinearOutput::kUnread && std::ranges::none_of(parts, &Part::rescaled)) {
     y.zero_();
+  } else if (stays_packed) {
+    BlockMatrix stacked;
+    for (const PackedWeight& one : packed) stacked.add_below(one.matrix());
+    BlockMatmul{{{input.x}, &stacked}}.run_into(y);
+  } else {
+    gemm_into(y, input.x, weight.t());
   }
   for (size_t i = 0; i < layers.size(); ++i) {
     Part& part = parts[i];

@@ -76,12 +76,9 @@ GemmFactors join(const BlockMatmul& matmul) {
   const GemmFactors joined{.left = padded_matrix(x.size(0), depth, x),
                            .weights = matmul.transposed ? at::empty({depth, matmul.width()}, x.options())
                                                         : padded_matrix(matmul.width(), depth, x)};
-  // The base's blocks may reach further than the low-rank ones.
-  BlockMatrix low_weights = *matmul.low_rank.weights;
-  (matmul.transposed ? low_weights.columns : low_weights.rows) = matmul.width();
   Unpacker unpacker(x);
   unpacker.add(*matmul.base.weights, joined.weights.narrow(along, 0, x.size(1)));
-  unpacker.add(low_weights, joined.weights.narrow(along, x.size(1), low.size(1)));
+  unpacker.add(*matmul.low_rank.weights, joined.weights.narrow(along, x.size(1), low.size(1)));
   unpacker.add(BlockMatrix::of(dense_matrix(x)).add({dense_matrix(low), 0, x.size(1)}), joined.left);
   unpacker.run();
   return joined;
@@ -117,10 +114,7 @@ Tensor multiply_unpacked(const BlockMatmul& matmul, Tensor y) {
   const auto oriented = [&](const Tensor& weights) { return transposed ? weights : weights.t(); };
   if (!y.defined()) y = at::empty({x.size(0), matmul.width()}, x.options());
   gemm_into(y, first.left, oriented(first.weights));
-  if (second.left.defined()) {
-    const Tensor right = oriented(second.weights);
-    add_gemm(y.narrow(1, 0, right.size(1)), second.left, right);
-  }
+  if (second.left.defined()) add_gemm(y, second.left, oriented(second.weights));
   for (const auto& [matrix, row, column, bias] : base.weights->blocks) {
     if (bias) y.narrow(1, row, matrix.rows).add_(view_of(*bias, matrix.rows, x).flatten());
   }

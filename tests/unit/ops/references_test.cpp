@@ -115,12 +115,14 @@ TEST_CASE("normalized routing weights give no gradient to an expert that is not 
   CHECK_FALSE(gradient.scatter(1, choices, 0).any().item<bool>());
 }
 
-TEST_CASE("experts match their unfused reference, with the routers' loss and an expert that gets no token") {
+TEST_CASE(
+    "experts with GEMMs of their own match the reference, with the routers' loss and an expert that gets no "
+    "token") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   constexpr int64_t kExperts = 5;
   const bool normalizes = GENERATE(false, true);
-  const auto schedule = GENERATE(ExpertSchedule::kAllAtOnce, ExpertSchedule::kOneAtATime);
-  std::vector<std::vector<LinearLayer>> layers(kExperts);
+  const bool are_wide = GENERATE(false, true);
+  std::map<bool, std::vector<Projection>> projections;
   std::map<bool, Weights> weights;
   std::map<bool, RouterBalance> balances;  // The backward pass reads them.
   std::map<bool, Tensor> losses;
@@ -128,21 +130,22 @@ TEST_CASE("experts match their unfused reference, with the routers' loss and an 
     // The offsets break ties, which devices may settle differently.
     const Tensor offsets = upload(std::vector{0.001F, 0.002F, -9.0F, 0.003F, 0.004F}, compute.device);
     const Tensor logits = x.narrow(1, 0, kExperts).to(at::kFloat) + offsets;
-    std::vector<const std::vector<LinearLayer>*> by_expert;
-    for (int64_t expert = 0; expert < kExperts; ++expert) {
-      const std::string name = std::to_string(expert);
-      by_expert.push_back(&(layers[expert] = {{name}}));
-      if (expert == 2) continue;  // So reading its weight would throw.
-      weights[compute.reference].by_name.emplace(
-          name, packed(exact_values({19, 24}, 3 + expert, {}), &codecs::kDense, compute).first);
+    Compute unfused = compute;
+    unfused.fused = false;
+    Experts experts{.activate = [](const Tensor& rows) { return rows; },
+                    .are_wide = are_wide || compute.reference,
+                    .weights = weights[compute.reference]};
+    std::vector<Projection>& own = projections[compute.reference] = std::vector<Projection>(2 * kExperts);
+    for (int64_t i = 0; i < 2 * kExperts; ++i) {
+      const std::string name = std::to_string(i);
+      (i < kExperts ? experts.in : experts.out).push_back(&(own[i] = Projection({{name}})));
+      if (i % kExperts == 2) continue;  // So reading its weight would throw.
+      const Tensor matrix = exact_values({i < kExperts ? 19 : 24, i < kExperts ? 24 : 19}, 3 + i, {});
+      weights[compute.reference].by_name.emplace(name, packed(matrix, &codecs::kDense, compute).first);
     }
     const Sequences sequences = Sequences::from_boundaries({0, 9, 41}, compute.device);
     RouterBalance& balance = balances.try_emplace(compute.reference, sequences, kExperts).first->second;
-    const RunExperts run = [&](const Tensor& rows, const ExpertGroups& groups) {
-      return groups.grouped_linear(rows, by_expert, weights[compute.reference]);
-    };
-    const Tensor y = mix_experts(x, route_top_k(logits, 2, normalizes, &balance), kExperts, {},
-                                 compute.reference ? ExpertSchedule::kOneAtATime : schedule, run, compute);
+    const Tensor y = mix_experts(x, route_top_k(logits, 2, normalizes, &balance), experts, {}, unfused);
     losses[compute.reference] = balance.finish(3);
     return y;
   });
