@@ -60,7 +60,8 @@ Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
   const BatchContext& batch = call.batch;
   const int64_t tokens = x.size(0);
   Tensor gate;
-  Tensor qkv = call.linear(qkv_, x);
+  const bool rotates_in_place = config_.rope && !prepares_heads();
+  Tensor qkv = call.linear(qkv_, x, rotates_in_place ? LinearOutput::kOverwritten : LinearOutput::kRead);
   if (config_.qkv_by_head)
     qkv = qkv.view({tokens, -1, 3, config_.shape.head_size}).transpose(1, 2).reshape({tokens, -1});
   if (prepares_heads()) qkv = prepare_heads(qkv, gate, call);

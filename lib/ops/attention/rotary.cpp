@@ -15,6 +15,7 @@ RotaryTable RotaryTable::at_positions(const Tensor& positions, const Tensor& fre
 
 void rotate(const Tensor& x, int64_t heads, int64_t head_size, const RotaryTable& table, bool backward) {
   if (!table.cos.defined()) return;
+  x.unsafeGetTensorImpl()->bump_version();  // Tells whoever else keeps x.
   kernels_for(x).run(kernels::Rotary{.type = kernel_type(x),
                                      .x = x.data_ptr(),
                                      .stride = x.stride(0),

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "ops/autograd.hpp"
 #include "ops/dropout.hpp"
 #include "ops/linear/block_matmul.hpp"
@@ -72,8 +73,9 @@ class FusedLinear::Call {
   Rows x_;
   bool drops_;
   bool has_dora_;
-  Tensor low_;        // [rows, all ranks]
-  Tensor y_;          // For DoRA without dropout: y less the bias.
+  Tensor low_;  // [rows, all ranks]
+  Tensor y_;    // For DoRA without dropout: y less the bias.
+  int64_t y_version_ = 0;
   Tensors unscaled_;  // With it, by part: x' Wᵀ + low Bᵀ.
 };
 
@@ -146,12 +148,14 @@ Tensor FusedLinear::Call::forward(bool for_backward, LinearOutput output) {
   }
   if (!keeps_y) return y;
   y_ = y;
+  y_version_ = y._version();
   Tensors biases;
   for (const Part& part : linear_.parts_) {
     if (const std::string& bias = part.layer.bias_name(); !bias.empty())
       biases.push_back(weights_.weight(bias).dense(linear_.compute_).flatten());
   }
-  return biases.empty() ? y : y + at::cat(biases);
+  if (!biases.empty()) return y + at::cat(biases);
+  return output == LinearOutput::kOverwritten ? y.clone() : y;
 }
 
 void FusedLinear::Call::backward_dropped(const Tensor& y_grad, const Tensor& low_grad,
@@ -173,6 +177,7 @@ void FusedLinear::Call::backward_dropped(const Tensor& y_grad, const Tensor& low
 // The norms are held constant, so a magnitude's derivative is (x' Wᵀ + low Bᵀ) / norm.
 void FusedLinear::Call::add_magnitude_gradients(const Tensor& y_grad) const {
   const Tensor& offsets = input_.sorted.offsets;
+  ensure(drops_ || y_._version() == y_version_, "an output that is kept is not overwritten");
   const Tensor scaled_dots = drops_ ? Tensor() : column_dots(y_grad, y_, offsets);
   for (size_t i = 0; i < linear_.parts_.size(); ++i) {
     const Part& part = linear_.parts_[i];

@@ -16,8 +16,12 @@ struct LinearLayer {
   VectorAdapter bias_adapter;
 };
 
-// kUnread is for a pass that only records the graph. The values that it returns mean nothing.
-enum class LinearOutput { kRead, kUnread };
+// What becomes of the output.
+enum class LinearOutput {
+  kRead,
+  kOverwritten,  // The next op works in place, so the backward pass cannot read it again.
+  kUnread,       // The pass only records the graph. The values that it returns mean nothing.
+};
 
 // Applies layers that share their input with one GEMM, and then each one's adapters, whatever they are, as
 // one autograd node. x: [tokens, in]. Returns their outputs side by side. `layers` and `weights` must outlive
