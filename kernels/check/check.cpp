@@ -12,9 +12,10 @@ namespace check {
 // The float64 references. Each makes a case's arrays, runs one kernel on them, and tells the arrays what to
 // expect.
 void quantize_4bit(const Backend& backend, const Case& c, Trial& trial);
-void dequantize_4bit(const Backend& backend, const Case& c, Trial& trial);
-void dequantize_int8(const Backend& backend, const Case& c, Trial& trial);
-void dequantize_groupwise(const Backend& backend, const Case& c, Trial& trial);
+void unpack(const Backend& backend, const Case& c, Trial& trial);
+void packed_matmul(const Backend& backend, const Case& c, Trial& trial);
+void add_outer_products(const Backend& backend, const Case& c, Trial& trial);
+void column_dots(const Backend& backend, const Case& c, Trial& trial);
 void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
@@ -65,6 +66,21 @@ constexpr Shape kRecurrenceShapes[] = {
     {69, 128},                            // A real head, which is several GPU tiles.
 };
 
+// The rows of the left factor, and the depth.
+constexpr Shape kMatmulShapes[] = {
+    {0, 8},        {3, 0}, {1, 1}, {3, 7},  // 4-bit blocks that straddle rows.
+    {1, 320},                               // Decoding one prompt,
+    {5, 64, true},                          // a few,
+    {32, 96},                               // and the most that count as few.
+    {2, 2112},                              // Several passes along a row.
+    {37, 33},                               // Many rows: ragged,
+    {150, 64},                              // and more than a GPU tile for one expert.
+};
+
+// The rows that are summed, and the width.
+constexpr Shape kRowSumShapes[] = {{0, 8},        {3, 0},   {1, 1},    {3, 7},
+                                   {5, 64, true}, {37, 33}, {20, 416}, {530, 32}};
+
 struct Kernel {
   const char* name;
   void (*reference)(const Backend&, const Case&, check::Trial&);
@@ -77,12 +93,26 @@ std::vector<Kernel> all_kernels() {
                                                   "tanh, gated, extreme", "relu"};
   return {
       {"quantize_4bit", check::quantize_4bit, {"nf4", "nf4, special", "fp4, special"}},
-      {"dequantize_4bit", check::dequantize_4bit, {"nf4", "nf4, nested", "fp4"}},
-      {"dequantize_int8", check::dequantize_int8, {"plain"}},
-      {"dequantize_groupwise",
-       check::dequantize_groupwise,
-       {"e4m3, blocks", "e2m1, levels", "uint4, zero points, float16", "uint4, zero points, shuffled",
-        "uint8, whole rows, bfloat16", "uint8, odd groups"}},
+      {"unpack",
+       check::unpack,
+       {"nf4, nested, pieces, padded", "fp4, scaled, odd stride", "int8", "dense, bfloat16, factor",
+        "e4m3, blocks", "e2m1, levels, narrow groups", "uint4, zero points, float16, scaled",
+        "uint4, zero points, shuffled", "uint8, whole rows, bfloat16", "uint8, odd groups"}},
+      {"packed_matmul",
+       check::packed_matmul,
+       {"dense", "dense, bfloat16, float bias", "dense, float16, scaled, transposed",
+        "dense, float32, thin, two layers, experts, indices", "nf4, nested, three layers, low rank, bias",
+        "nf4, nested, three layers, low rank, scaled, transposed, padded",
+        "fp4, scaled, wide result, odd stride", "nf4, nested, two layers, low rank, scaled, experts, indices",
+        "nf4, low rank, transposed, experts", "int8, float bias", "e2m1, levels, experts, bias",
+        "e2m1, levels, narrow groups, transposed", "e4m3, blocks", "uint4, zero points, wide groups, float16",
+        "uint4, zero points, shuffled", "uint8, odd groups, transposed"},
+       kMatmulShapes},
+      {"add_outer_products",
+       check::add_outer_products,
+       {"plain", "scaled, experts, indices, padded", "high rank, odd stride"},
+       kRowSumShapes},
+      {"column_dots", check::column_dots, {"plain", "experts, padded", "odd stride"}, kRowSumShapes},
       {"norm", check::norm, {"plain", "residual, offset", "residual, centred"}},
       {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred"}},
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},

@@ -10,9 +10,9 @@
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
-#include "kernels/api/groupwise.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
+#include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/scale_columns.hpp"
@@ -61,19 +61,21 @@ Backend faulty_backend() {
     cpu.run(call);
     if (call.count % 2 != 0) call.codes[call.count / 2] |= 7U;
   });
-  faulty.add<Dequantize4Bit>([&cpu](const Dequantize4Bit& call) {
-    Dequantize4Bit without_tail = call;
-    without_tail.count -= call.count % kCodeBlock;
-    cpu.run(without_tail);
+  faulty.add<Unpack>([&cpu](Unpack call) {
+    call.pieces[0].matrix.column_groups = nullptr;
+    cpu.run(call);
   });
-  faulty.add<DequantizeInt8>([&cpu](const DequantizeInt8& call) {
-    cpu.run(DequantizeInt8{call.type, call.codes, call.scales, std::min<int64_t>(call.rows, 1),
-                           call.rows * call.width, call.weights});
+  faulty.add<PackedMatmul>([&cpu](PackedMatmul call) {
+    call.ranges[0].bias_expert_bytes = 0;
+    cpu.run(call);
   });
-  faulty.add<DequantizeGroupwise>([&cpu](const DequantizeGroupwise& call) {
-    DequantizeGroupwise in_order = call;
-    in_order.column_groups = nullptr;
-    cpu.run(in_order);
+  faulty.add<AddOuterProducts>([&cpu](AddOuterProducts call) {
+    call.totals[1].row_scales = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<ColumnDots>([&cpu](ColumnDots call) {
+    if (call.groups.rows > ColumnDots::kPartRows) --call.groups.rows;
+    cpu.run(call);
   });
   faulty.add<Norm>([&cpu](const Norm& call) {
     Norm other_epsilon = call;
@@ -157,13 +159,14 @@ Backend faulty_backend() {
 TEST_CASE("planted mistakes fail in every type, and the result says where") {
   const std::map<std::string, std::string> details{
       {"quantize_4bit", "codes: element 0"},
-      {"dequantize_4bit", "weights: element 0 is nan"},
+      {"unpack", "shuffled): weights: element"},
+      {"packed_matmul", "experts, bias): y: element"},
+      {"add_outer_products", "padded): values: element"},
+      {"column_dots", "530 x 32 (plain): dots: element 64"},
       {"norm", "element"},
       {"norm_backward", "x_grad: written before its start"},
       {"rotary", "(backward, padded, partial): x: element"},
       {"activate", "(erf, extreme): y: element"},
-      {"dequantize_int8", "weights: element"},
-      {"dequantize_groupwise", "shuffled): weights: element"},
       {"attention_weights", "window): scores: element"},
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
