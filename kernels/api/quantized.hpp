@@ -19,29 +19,4 @@ struct Quantize4Bit {
   CodeBook book = CodeBook::kNf4;
 };
 
-// weight[i] = level[code[i]] * scale[i / 64]. With `scale_codes`, the scales are themselves quantized:
-// scale[b] = scale_levels[scale_codes[b]] * scales[b / 256] + *scale_offset, the product rounded before the
-// sum.
-struct Dequantize4Bit {
-  Type type;
-  const uint8_t* codes;
-  const float* scales;
-  const uint8_t* scale_codes;  // [ceil(count / 64)], or null
-  const float* scale_levels;   // [256]
-  const float* scale_offset;   // [1]
-  int64_t count;
-  void* weights;  // [count]
-  CodeBook book = CodeBook::kNf4;
-};
-
-// weight[r, c] = code[r, c] * (scale[r] * (1 / 127)), each product rounded to float32.
-struct DequantizeInt8 {
-  Type type;
-  const int8_t* codes;  // [rows, width]
-  const float* scales;  // [rows]
-  int64_t rows;
-  int64_t width;
-  void* weights;  // [rows, width]
-};
-
 }  // namespace peftrun::kernels

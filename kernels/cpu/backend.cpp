@@ -1,5 +1,6 @@
 #include "kernels/cpu/backend.hpp"
 
+#include "kernels/cpu/packed.hpp"
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/targets.hpp"
 
@@ -14,7 +15,6 @@
 #include "kernels/cpu/delta_rule-inl.hpp"
 #include "kernels/cpu/delta_rule_backward-inl.hpp"
 #include "kernels/cpu/elementwise-inl.hpp"
-#include "kernels/cpu/groupwise-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
 #include "kernels/cpu/quantized-inl.hpp"
@@ -48,11 +48,7 @@ Backend make_backend() {
   Backend backend;
   backend.add<Quantize4Bit>(
       [](const Quantize4Bit& call) { run_parallel(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock); });
-  backend.add<Dequantize4Bit>([](const Dequantize4Bit& call) {
-    run_parallel(call, hwy::DivCeil(call.count, kCodeBlock), kCodeBlock);
-  });
-  add_by_rows<DequantizeInt8>(backend);
-  add_by_rows<DequantizeGroupwise>(backend);
+  add_packed_kernels(backend);
   add_by_rows<Norm>(backend);
   add_by_rows<NormBackward>(backend);
   backend.add<Rotary>([](const Rotary& call) { run_parallel(call, call.rows, call.heads * call.head_size); });

@@ -1,4 +1,4 @@
-// Group-wise dequantization, over rows [begin, end).
+// Dequantizes part of a group-wise matrix.
 #if defined(PEFTRUN_GROUPWISE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PEFTRUN_GROUPWISE_INL
 #undef PEFTRUN_GROUPWISE_INL
@@ -7,10 +7,10 @@
 #endif
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
-#include "kernels/api/groupwise.hpp"
-#include "kernels/cpu/vectors-inl.hpp"
+#include "kernels/cpu/stored_weights-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
@@ -58,78 +58,78 @@ HWY_INLINE Floats code_values(const uint8_t* row, PartVector at) {
   return code_values<kType>(padded);
 }
 
-// One row of the grid, as floats.
-struct GroupRow {
-  std::vector<float> scales;
-  std::vector<float> zero_points;
-
-  explicit GroupRow(const DequantizeGroupwise& call)
-      : scales(call.groups_per_row()), zero_points(scales.size(), static_cast<float>(call.zero_point)) {}
-
-  template <class S>
-  HWY_INLINE void read_scales(const S* stored) {
-    for_each_vector(std::ssize(scales),
-                    [&](auto at) PEFTRUN_INLINE { at.store(at.load(stored), scales.data()); });
-  }
-
-  HWY_NOINLINE void read(const DequantizeGroupwise& call, int64_t grid_row) {
-    const int64_t count = std::ssize(scales);
-    const int64_t first = grid_row * count;
-    if (call.zero_points != nullptr) std::copy_n(call.zero_points + first, count, zero_points.data());
-    if (call.scale_levels != nullptr) {
-      const uint8_t* codes = static_cast<const uint8_t*>(call.scales) + first;
-      for (int64_t i = 0; i < count; ++i) scales[i] = call.scale_levels[codes[i]];
-    } else if (call.scale_type == Type::kFloat32) {
-      read_scales(static_cast<const float*>(call.scales) + first);
-    } else if (call.scale_type == Type::kBFloat16) {
-      read_scales(static_cast<const hwy::bfloat16_t*>(call.scales) + first);
-    } else {
-      read_scales(static_cast<const hwy::float16_t*>(call.scales) + first);
+// For where a vector's lanes may lie in different groups: each gathers its own from a row of the grid.
+class GatheredGroups {
+ public:
+  GatheredGroups(const PackedMatrix& matrix, Span columns)
+      : scales_(matrix.groups_per_row()), zero_points_(scales_.size()), group_of_(columns.count + kLanes) {
+    for (int64_t i = 0; i < columns.count; ++i) {
+      const int64_t column = columns.first + i;
+      group_of_[i] = matrix.column_groups != nullptr ? matrix.column_groups[column]
+                                                     : static_cast<int32_t>(column / matrix.group_width);
     }
   }
+
+  HWY_NOINLINE void read(const PackedMatrix& matrix, int64_t first_group) {
+    for (int64_t i = 0; i < std::ssize(scales_); ++i) {
+      scales_[i] = hn::GetLane(group_scale(matrix, first_group + i));
+      zero_points_[i] = hn::GetLane(group_zero_point(matrix, first_group + i));
+    }
+    // Gathers take most of the time, and a symmetric row needs none for its zero points.
+    is_symmetric_ = std::ranges::count(zero_points_, zero_points_[0]) == std::ssize(zero_points_);
+  }
+
+  HWY_INLINE Floats scales(int64_t column) const { return gather(scales_, column); }
+  HWY_INLINE Floats zero_points(int64_t column) const {
+    return is_symmetric_ ? splat(zero_points_[0]) : gather(zero_points_, column);
+  }
+
+ private:
+  HWY_INLINE Floats gather(const std::vector<float>& values, int64_t column) const {
+    return hn::GatherIndex(kFloats, values.data(),
+                           hn::LoadU(hn::RebindToSigned<FloatTag>(), &group_of_[column]));
+  }
+
+  std::vector<float> scales_;
+  std::vector<float> zero_points_;
+  std::vector<int32_t> group_of_;
+  bool is_symmetric_ = false;
 };
 
-template <class T, CodeType kType>
-void dequantize_groupwise(const DequantizeGroupwise call, int64_t begin, int64_t end) {
-  if (call.width == 0) return;
-  // Where a vector's lanes may lie in different groups, each gathers its own scale.
-  const bool gathers =
-      call.column_groups != nullptr || (call.group_width % kLanes != 0 && call.group_width < call.width);
-  std::vector<int32_t> column_groups(gathers ? call.width + kLanes : 0);
-  for (int64_t column = 0; gathers && column < call.width; ++column) {
-    column_groups[column] = call.column_groups != nullptr ? call.column_groups[column]
-                                                          : static_cast<int32_t>(column / call.group_width);
-  }
-  GroupRow groups(call);
-  const float* scales = groups.scales.data();
-  const float* zero_points = groups.zero_points.data();
-  const int32_t* group_of = column_groups.data();
+template <CodeType kType>
+HWY_NOINLINE void dequantize_groups(const PackedMatrix matrix, Span rows, Span columns,
+                                    const FloatPlaces to) {
+  constexpr int64_t kRowsAhead = 16;
+  const int64_t row_bytes = matrix.row_bytes();
+  const int64_t groups = matrix.groups_per_row();
+  const int64_t width = matrix.group_width;
+  const int64_t first_group = columns.first / width;
+  std::optional<GatheredGroups> gathered;
+  if (matrix.column_groups != nullptr || (width % kLanes != 0 && groups > 1))
+    gathered.emplace(matrix, columns);
 
-  for (int64_t row = begin; row < end; ++row) {
-    if (row == begin || row % call.group_rows == 0) groups.read(call, row / call.group_rows);
-    const uint8_t* codes = call.codes + row * call.row_bytes();
-    T* weights = static_cast<T*>(call.weights) + row * call.width;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    const int64_t row = rows.first + i;
+    const int64_t grid_start = row / matrix.group_rows * groups;
+    const uint8_t* codes =
+        static_cast<const uint8_t*>(matrix.codes) + row * row_bytes + columns.first * bits_of(kType) / 8;
     const auto decode = [&](auto at, [[maybe_unused]] Floats zero_point, Floats scale) PEFTRUN_INLINE {
       Floats values = code_values<kType>(codes, at);
       if constexpr (is_integer(kType)) values = hn::Sub(values, zero_point);
-      at.store(hn::Mul(values, scale), weights);
+      to.store(hn::Mul(values, scale), i, at.column);
     };
-    if (gathers) {
-      // Gathers take most of the time, and a symmetric row needs none for its zero points.
-      const bool is_symmetric =
-          std::ranges::count(groups.zero_points, zero_points[0]) == std::ssize(groups.scales);
-      const Floats first_zero_point = splat(zero_points[0]);
-      for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
-        const auto group = hn::LoadU(hn::RebindToSigned<FloatTag>(), group_of + at.column);
-        decode(at, is_symmetric ? first_zero_point : hn::GatherIndex(kFloats, zero_points, group),
-               hn::GatherIndex(kFloats, scales, group));
+    if (gathered) {
+      gathered->read(matrix, grid_start);
+      for_each_vector(columns.count, [&](auto at) PEFTRUN_INLINE {
+        decode(at, gathered->zero_points(at.column), gathered->scales(at.column));
       });
       continue;
     }
-    for (int64_t group = 0, column = 0; column < call.width; ++group) {
-      const Floats zero_point = splat(zero_points[group]);
-      const Floats scale = splat(scales[group]);
-      const int64_t group_end = std::min(column + call.group_width, call.width);
+    for (int64_t group = first_group, column = 0; column < columns.count; ++group) {
+      hwy::Prefetch(codes + kRowsAhead * row_bytes + column * bits_of(kType) / 8);
+      const Floats zero_point = group_zero_point(matrix, grid_start + group);
+      const Floats scale = group_scale(matrix, grid_start + group);
+      const int64_t group_end = std::min((group + 1) * width - columns.first, columns.count);
       for (; column + kLanes <= group_end; column += kLanes) decode(WholeVector{column}, zero_point, scale);
       if (column == group_end) continue;
       decode(PartVector{column, static_cast<size_t>(group_end - column)}, zero_point, scale);
@@ -138,17 +138,16 @@ void dequantize_groupwise(const DequantizeGroupwise call, int64_t begin, int64_t
   }
 }
 
-template <class T>
-void compute(const DequantizeGroupwise call, int64_t begin, int64_t end) {
-  switch (call.code_type) {
+inline void dequantize_groupwise(const PackedMatrix& matrix, Span rows, Span columns, const FloatPlaces& to) {
+  switch (matrix.code_type) {
     case CodeType::kUint4:
-      return dequantize_groupwise<T, CodeType::kUint4>(call, begin, end);
+      return dequantize_groups<CodeType::kUint4>(matrix, rows, columns, to);
     case CodeType::kUint8:
-      return dequantize_groupwise<T, CodeType::kUint8>(call, begin, end);
+      return dequantize_groups<CodeType::kUint8>(matrix, rows, columns, to);
     case CodeType::kE2m1:
-      return dequantize_groupwise<T, CodeType::kE2m1>(call, begin, end);
+      return dequantize_groups<CodeType::kE2m1>(matrix, rows, columns, to);
     case CodeType::kE4m3:
-      return dequantize_groupwise<T, CodeType::kE4m3>(call, begin, end);
+      return dequantize_groups<CodeType::kE4m3>(matrix, rows, columns, to);
   }
 }
 

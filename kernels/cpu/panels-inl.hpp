@@ -23,6 +23,13 @@ constexpr int64_t kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kNarrowTileRows = 8;  // With one vector a row, six sums would wait for each other.
+constexpr int64_t kShortTileRows = 4;
+
+// The rows of the next tile. The last 7 or 8 make two short tiles, which waste less than two whole ones.
+HWY_INLINE int64_t next_tile_rows(int64_t rows_left) {
+  return rows_left > kTileRows && rows_left <= 2 * kShortTileRows ? kShortTileRows
+                                                                  : std::min(rows_left, kTileRows);
+}
 
 // A matrix in strips of kPanelColumns, each [depth, pitch], with zeros up to a whole vector.
 struct Panels {
@@ -102,68 +109,85 @@ inline Panels pack(const Matrix matrix, int64_t depth, int64_t columns, float* s
   return {scratch, pitch, depth * pitch};
 }
 
+// A tile of the result, in registers.
+template <int64_t kRows, int64_t kVectors>
+class TileSums {
+ public:
+  // Only the first `rows` are stored.
+  HWY_INLINE TileSums(const Destination& result, int64_t rows) {
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < kRows; ++row) {
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kVectors; ++i) {
+        sums_[row][i] = hn::Zero(kFloats);
+        hwy::Prefetch(result.from(std::min(row, rows - 1), i * kLanes).data);
+      }
+    }
+  }
+
+  // The values of a left row are `step` apart.
+  HWY_INLINE void add(const float* const* left_rows, int64_t step, const Panels& right, int64_t depth) {
+    const int64_t pitch = right.pitch;
+    const float* const end = right.data + depth * pitch;
+    int64_t at = 0;
+    for (const float* panel_row = right.data; panel_row != end; panel_row += pitch, at += step) {
+      Floats factors[kVectors];
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kVectors; ++i) factors[i] = hn::Load(kFloats, panel_row + i * kLanes);
+      HWY_UNROLL(8)
+      for (int64_t row = 0; row < kRows; ++row) {
+        const Floats value = splat(left_rows[row][at]);
+        HWY_UNROLL(4)
+        for (int64_t i = 0; i < kVectors; ++i) sums_[row][i] = hn::MulAdd(value, factors[i], sums_[row][i]);
+      }
+    }
+  }
+
+  HWY_INLINE void store(const Destination to, int64_t rows, int64_t columns) const {
+    const Floats scale = splat(to.scale);
+    const auto put = [&](Floats sum, auto place, float* row) PEFTRUN_INLINE {
+      place.store(to.accumulate ? hn::MulAdd(sum, scale, place.load(row)) : hn::Mul(sum, scale), row);
+    };
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < kRows; ++row) {
+      if (row >= rows) continue;
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kVectors; ++i) {
+        if (i + 1 < kVectors || columns >= kVectors * kLanes) {
+          put(sums_[row][i], WholeVector{i * kLanes}, to.from(row, 0).data);
+        } else {
+          put(sums_[row][i], PartVector{i * kLanes, static_cast<size_t>(columns - i * kLanes)},
+              to.from(row, 0).data);
+        }
+      }
+    }
+  }
+
+ private:
+  Floats sums_[kRows][kVectors];
+};
+
 // Rows past `rows` repeat the last one, and are not stored.
 template <int64_t kRows, int64_t kVectors>
 HWY_NOINLINE void multiply_tile(const Matrix& left, const Panels& right, const Destination& result,
                                 int64_t rows, int64_t columns, int64_t depth) {
   const float* left_rows[kRows];
-  Floats sums[kRows][kVectors];
   HWY_UNROLL(8)
-  for (int64_t row = 0; row < kRows; ++row) {
-    const int64_t source = std::min(row, rows - 1);
-    left_rows[row] = left.from(source, 0).data;
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kVectors; ++i) {
-      sums[row][i] = hn::Zero(kFloats);
-      hwy::Prefetch(result.from(source, i * kLanes).data);
-    }
-  }
-
-  const int64_t step = left.column_stride;
-  const int64_t pitch = right.pitch;
-  const float* const end = right.data + depth * pitch;
-  int64_t at = 0;
-  for (const float* panel_row = right.data; panel_row != end; panel_row += pitch, at += step) {
-    Floats factors[kVectors];
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kVectors; ++i) factors[i] = hn::Load(kFloats, panel_row + i * kLanes);
-    HWY_UNROLL(8)
-    for (int64_t row = 0; row < kRows; ++row) {
-      const Floats value = splat(left_rows[row][at]);
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(value, factors[i], sums[row][i]);
-    }
-  }
-
-  const Destination to = result;
-  const Floats scale = splat(to.scale);
-  const auto store = [&](Floats sum, auto place, float* row) PEFTRUN_INLINE {
-    place.store(to.accumulate ? hn::MulAdd(sum, scale, place.load(row)) : hn::Mul(sum, scale), row);
-  };
-  HWY_UNROLL(8)
-  for (int64_t row = 0; row < kRows; ++row) {
-    if (row >= rows) continue;
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kVectors; ++i) {
-      if (i + 1 < kVectors || columns >= kVectors * kLanes) {
-        store(sums[row][i], WholeVector{i * kLanes}, to.from(row, 0).data);
-      } else {
-        store(sums[row][i], PartVector{i * kLanes, static_cast<size_t>(columns - i * kLanes)},
-              to.from(row, 0).data);
-      }
-    }
-  }
+  for (int64_t row = 0; row < kRows; ++row) left_rows[row] = left.from(std::min(row, rows - 1), 0).data;
+  TileSums<kRows, kVectors> sums(result, rows);
+  sums.add(left_rows, left.column_stride, right, depth);
+  sums.store(result, rows, columns);
 }
 
 // Takes the narrowest tile that covers `columns`, or else the widest.
-template <int64_t kVectors = kPanelVectors>
+template <int64_t kRows = kTileRows, int64_t kVectors = kPanelVectors>
 HWY_INLINE void multiply_fitting_tile(const Matrix& left, const Panels& right, const Destination& result,
                                       int64_t rows, int64_t columns, int64_t depth) {
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes)
-      return multiply_fitting_tile<kVectors - 1>(left, right, result, rows, columns, depth);
+      return multiply_fitting_tile<kRows, kVectors - 1>(left, right, result, rows, columns, depth);
   }
-  multiply_tile<kTileRows, kVectors>(left, right, result, rows, columns, depth);
+  multiply_tile<kRows, kVectors>(left, right, result, rows, columns, depth);
 }
 
 // A tile's rows of `left` stay in the first cache while the panels stream from the second.
@@ -175,10 +199,16 @@ inline void multiply(const Matrix& left, const Panels& right, const Destination&
                                         depth);
     return;
   }
-  for (int64_t row = 0; row < rows; row += kTileRows) {
+  for (int64_t row = 0, count = 0; row < rows; row += count) {
+    count = next_tile_rows(rows - row);
     for (int64_t column = 0; column < columns; column += kPanelColumns) {
-      multiply_fitting_tile(left.from(row, 0), right.from(0, column), result.from(row, column), rows - row,
-                            columns - column, depth);
+      if (count > kShortTileRows) {
+        multiply_fitting_tile(left.from(row, 0), right.from(0, column), result.from(row, column), count,
+                              columns - column, depth);
+      } else {
+        multiply_fitting_tile<kShortTileRows>(left.from(row, 0), right.from(0, column),
+                                              result.from(row, column), count, columns - column, depth);
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "quant/codec.hpp"
 
 #include <ATen/ops/aminmax.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <cmath>
@@ -26,8 +27,7 @@ kernels::PackedMatrix locate_dense(const WeightFormat& format, const uint8_t* by
           .codes = bytes};
 }
 
-void copy_from_dense(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
-                     const Compute& /*compute*/) {
+void copy_from_dense(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix) {
   matrix.copy_(dense_view(format, bytes));
 }
 
@@ -45,7 +45,7 @@ bool copy_to_dense(const WeightFormat& format, const RowReader& read_rows, const
 const Codec codecs::kDense{.name = "none",
                            .bytes = dense_bytes,
                            .locate = locate_dense,
-                           .dequantize = copy_from_dense,
+                           .dequantize_reference = copy_from_dense,
                            .quantize = copy_to_dense};
 
 std::string Codec::describe() const {
@@ -57,6 +57,24 @@ std::string Codec::describe() const {
 Tensor dense_view(const WeightFormat& format, const Tensor& bytes) {
   ensure(format.is_dense(), "only a dense weight is viewed as a matrix");
   return bytes.view(format.dense_dtype).narrow(0, 0, format.count()).view({format.rows, format.columns});
+}
+
+void unpack_into(const Tensor& weights, std::span<const kernels::PackedMatrix> matrices) {
+  kernels::Unpack call{kernel_type(weights)};
+  auto* place = static_cast<std::byte*>(weights.data_ptr());
+  for (const kernels::PackedMatrix& matrix : matrices) {
+    call.pieces[call.count++] = {matrix, place, matrix.columns};
+    place += matrix.rows * matrix.columns * weights.element_size();
+    if (call.count < kernels::Unpack::kMostPieces && &matrix != &matrices.back()) continue;
+    kernels_for(weights).run(call);
+    call.count = 0;
+  }
+}
+
+Tensor unpack_on_host(const kernels::PackedMatrix& matrix) {
+  Tensor weights = at::empty({matrix.rows, matrix.columns}, at::kFloat);
+  unpack_into(weights, {&matrix, 1});
+  return weights;
 }
 
 bool is_finite(const Tensor& values) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,9 +29,9 @@ struct Codec {
   int64_t (*bytes)(const WeightFormat& format) = nullptr;
   // Where the kernels find the weights, of which `bytes` are on any device.
   kernels::PackedMatrix (*locate)(const WeightFormat& format, const uint8_t* bytes) = nullptr;
-  // Fills `matrix`, which is contiguous and of the compute type.
-  void (*dequantize)(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
-                     const Compute& compute) = nullptr;
+  // Unpack's unfused reference. Fills `matrix`, which is contiguous and of the compute type.
+  void (*dequantize_reference)(const WeightFormat& format, const Tensor& bytes,
+                               const Tensor& matrix) = nullptr;
   // Fills `bytes` on the compute device. False if the matrix holds NaN or infinity. Null for a codec that
   // only checkpoints bring.
   bool (*quantize)(const WeightFormat& format, const RowReader& read_rows, const Tensor& bytes,
@@ -68,6 +69,11 @@ struct WeightFormat {
 
 // A dense weight's bytes as its matrix.
 Tensor dense_view(const WeightFormat& format, const Tensor& bytes);
+
+// Dequantizes the matrices, one below another, into the contiguous `weights`.
+void unpack_into(const Tensor& weights, std::span<const kernels::PackedMatrix> matrices);
+// In float32, for bytes on the host.
+Tensor unpack_on_host(const kernels::PackedMatrix& matrix);
 
 // For Codec::quantize, which so holds little of the original at a time. A slab is a multiple of 64 rows, so
 // it starts on a block of codes whatever the width.

@@ -1,6 +1,7 @@
 #include "quant/packed_weight.hpp"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/SmallVector.h>
 
 #include "core/error.hpp"
 
@@ -25,14 +26,22 @@ Tensor PackedWeight::stack(std::span<const PackedWeight> weights, const Compute&
   if (can_view) return dense_view(first, weights.front().bytes_);
 
   int64_t rows = 0;
-  for (const PackedWeight& weight : weights) rows += weight.format_.rows;
-  Tensor stacked = at::empty({rows, first.columns}, compute.options());
-  int64_t row = 0;
+  c10::SmallVector<kernels::PackedMatrix, 3> matrices;
   for (const PackedWeight& weight : weights) {
     ensure(weight.format_.columns == first.columns, "stacked weights are equally wide");
-    weight.format_.codec->dequantize(weight.format_, weight.bytes_,
-                                     stacked.narrow(0, row, weight.format_.rows), compute);
-    row += weight.format_.rows;
+    rows += weight.format_.rows;
+    matrices.push_back(weight.matrix());
+  }
+  Tensor stacked = at::empty({rows, first.columns}, compute.options());
+  if (!compute.reference) {
+    unpack_into(stacked, matrices);
+    return stacked;
+  }
+  int64_t row = 0;
+  for (const PackedWeight& weight : weights) {
+    const WeightFormat& format = weight.format_;
+    format.codec->dequantize_reference(format, weight.bytes_, stacked.narrow(0, row, format.rows));
+    row += format.rows;
   }
   return stacked;
 }

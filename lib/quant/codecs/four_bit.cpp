@@ -67,7 +67,8 @@ void quantize_reference(const Tensor& weights, const Tensor& codes, const Tensor
   codes.copy_(pairs.select(1, 0) * 16 + pairs.select(1, 1));
 }
 
-void dequantize_reference(const FourBitViews& packed, const Tensor& weights) {
+void dequantize_4bit_reference(const WeightFormat& format, const Tensor& bytes, const Tensor& weights) {
+  const FourBitViews packed = FourBitViews::of(format, bytes);
   Tensor scales = packed.scales;
   if (packed.scale_codes.defined()) {
     scales = decode_blocks(packed.scale_codes, kernels::kScaleBlock, packed.scale_levels, packed.scales) +
@@ -137,16 +138,12 @@ kernels::PackedMatrix locate_4bit(const WeightFormat& format, const uint8_t* byt
 }
 
 constexpr Codec four_bit_codec(std::string_view name, bool nested) {
-  return {
-      .name = name,
-      .double_quant = nested,
-      .bytes = [](const WeightFormat& format) { return FourBitSections::of(format).end; },
-      .locate = locate_4bit,
-      .dequantize =
-          [](const WeightFormat& format, const Tensor& bytes, const Tensor& matrix, const Compute& compute) {
-            dequantize_4bit(FourBitViews::of(format, bytes), matrix, compute);
-          },
-      .quantize = pack_4bit};
+  return {.name = name,
+          .double_quant = nested,
+          .bytes = [](const WeightFormat& format) { return FourBitSections::of(format).end; },
+          .locate = locate_4bit,
+          .dequantize_reference = dequantize_4bit_reference,
+          .quantize = pack_4bit};
 }
 
 }  // namespace
@@ -195,18 +192,17 @@ FourBitViews FourBitViews::of(const WeightFormat& format, const Tensor& bytes) {
   return views;
 }
 
-void dequantize_4bit(const FourBitViews& packed, const Tensor& weights, const Compute& compute) {
-  if (compute.reference) return dequantize_reference(packed, weights);
-  kernels_for(weights).run(
-      kernels::Dequantize4Bit{.type = kernel_type(weights),
-                              .codes = packed.codes.data_ptr<uint8_t>(),
-                              .scales = packed.scales.data_ptr<float>(),
-                              .scale_codes = static_cast<const uint8_t*>(data_or_null(packed.scale_codes)),
-                              .scale_levels = static_cast<const float*>(data_or_null(packed.scale_levels)),
-                              .scale_offset = static_cast<const float*>(data_or_null(packed.scale_offset)),
-                              .count = weights.numel(),
-                              .weights = weights.data_ptr(),
-                              .book = packed.book});
+Tensor FourBitViews::dequantize(int64_t count) const {
+  const Tensor row = unpack_on_host({.encoding = kernels::Encoding::kFourBit,
+                                     .rows = 1,
+                                     .columns = count,
+                                     .codes = codes.data_ptr(),
+                                     .scales = scales.data_ptr(),
+                                     .scale_levels = static_cast<const float*>(data_or_null(scale_levels)),
+                                     .book = book,
+                                     .scale_codes = static_cast<const uint8_t*>(data_or_null(scale_codes)),
+                                     .scale_offset = static_cast<const float*>(data_or_null(scale_offset))});
+  return row[0];
 }
 
 }  // namespace peftrun

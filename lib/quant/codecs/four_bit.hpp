@@ -3,7 +3,8 @@
 #include "kernels/code_books.hpp"
 #include "quant/codec.hpp"
 
-// NF4 and FP4 as bitsandbytes defines them; kernels/api/quantized.hpp has the exact rules.
+// NF4 and FP4 as bitsandbytes defines them; quantized.hpp and packed_matrix.hpp in kernels/api have the exact
+// rules.
 namespace peftrun {
 
 constexpr int64_t kScaleLevelCount = 256;
@@ -43,9 +44,9 @@ struct FourBitViews {
   Tensor scale_offset;
 
   static FourBitViews of(const WeightFormat& format, const Tensor& bytes);
-};
 
-// Fills the contiguous `weights`.
-void dequantize_4bit(const FourBitViews& packed, const Tensor& weights, const Compute& compute);
+  // The first `count` weights in float32, from views on the host.
+  Tensor dequantize(int64_t count) const;
+};
 
 }  // namespace peftrun

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "core/units.hpp"
@@ -22,22 +23,27 @@ struct GroupwiseSection {
   Tensor GroupwiseViews::* view;
   bool is_present;
   at::ScalarType dtype;
-  std::vector<int64_t> shape;
+  int64_t rows;
+  std::optional<int64_t> columns;  // A vector has none.
 
   int64_t bytes() const {
-    return is_present ? c10::multiply_integers(shape) * static_cast<int64_t>(c10::elementSize(dtype)) : 0;
+    return is_present ? rows * columns.value_or(1) * static_cast<int64_t>(c10::elementSize(dtype)) : 0;
   }
 };
+
+// Where each section starts; null for one that is absent.
+using GroupwiseStarts = std::array<const void*, 5>;
 
 std::array<GroupwiseSection, 5> groupwise_sections(const WeightFormat& format) {
   const GroupLayout& groups = format.groups;
   const int64_t row_bytes = ceil_div(format.columns * bits_of(code_type(*format.codec)), 8);
-  const std::vector grid{ceil_div(format.rows, groups.rows), ceil_div(format.columns, groups.columns)};
-  return {{{&GroupwiseViews::codes, true, at::kByte, {format.rows, row_bytes}},
-           {&GroupwiseViews::scales, true, groups.scale_dtype, grid},
-           {&GroupwiseViews::scale_levels, groups.scale_dtype == at::kByte, at::kFloat, {256}},
-           {&GroupwiseViews::zero_points, groups.has_zero_points, at::kByte, grid},
-           {&GroupwiseViews::column_groups, groups.has_column_groups, at::kInt, {format.columns}}}};
+  const int64_t down = ceil_div(format.rows, groups.rows);
+  const int64_t across = ceil_div(format.columns, groups.columns);
+  return {{{&GroupwiseViews::codes, true, at::kByte, format.rows, row_bytes},
+           {&GroupwiseViews::scales, true, groups.scale_dtype, down, across},
+           {&GroupwiseViews::scale_levels, groups.scale_dtype == at::kByte, at::kFloat, 256},
+           {&GroupwiseViews::zero_points, groups.has_zero_points, at::kByte, down, across},
+           {&GroupwiseViews::column_groups, groups.has_column_groups, at::kInt, format.columns}}};
 }
 
 int64_t groupwise_bytes(const WeightFormat& format) {
@@ -53,8 +59,8 @@ Tensor look_up(const Tensor& table, const Tensor& codes) {
   return table.index_select(0, codes.flatten().to(at::kInt)).view(codes.sizes());
 }
 
-void dequantize_groupwise_reference(const WeightFormat& format, const GroupwiseViews& packed,
-                                    const Tensor& weights) {
+void dequantize_groupwise_reference(const WeightFormat& format, const Tensor& bytes, const Tensor& weights) {
+  const GroupwiseViews packed = GroupwiseViews::of(format, bytes);
   const CodeType type = code_type(*format.codec);
   const auto groups_of = [&](int64_t count, int64_t size) {
     return at::arange(count, weights.options().dtype(at::kInt)).div(size, "floor");
@@ -75,37 +81,39 @@ void dequantize_groupwise_reference(const WeightFormat& format, const GroupwiseV
   weights.copy_(centred * spread(packed.float_scales()));
 }
 
-kernels::PackedMatrix locate_groupwise(const WeightFormat& format, const uint8_t* bytes) {
-  std::array<const uint8_t*, 5> starts{};
-  std::ranges::transform(groupwise_sections(format), starts.begin(), [&](const GroupwiseSection& section) {
-    return section.is_present ? std::exchange(bytes, bytes + round_up(section.bytes(), kWeightAlignment))
-                              : nullptr;
-  });
+kernels::PackedMatrix groupwise_matrix(const WeightFormat& format, at::ScalarType scale_dtype,
+                                       const GroupwiseStarts& starts) {
   const auto [codes, scales, scale_levels, zero_points, column_groups] = starts;
   const CodeType type = code_type(*format.codec);
   return {.encoding = kernels::Encoding::kGroupwise,
-          .stored_type = kernel_type(scale_levels != nullptr ? at::kFloat : format.groups.scale_dtype),
+          .stored_type = kernel_type(scale_levels != nullptr ? at::kFloat : scale_dtype),
           .rows = format.rows,
           .columns = format.columns,
           .codes = codes,
           .scales = scales,
-          .scale_levels = reinterpret_cast<const float*>(scale_levels),
+          .scale_levels = static_cast<const float*>(scale_levels),
           .code_type = type,
           .zero_point = middle_code(type),
-          .zero_points = zero_points,
-          .column_groups = reinterpret_cast<const int32_t*>(column_groups),
+          .zero_points = static_cast<const uint8_t*>(zero_points),
+          .column_groups = static_cast<const int32_t*>(column_groups),
           .group_rows = format.groups.rows,
           .group_width = format.groups.columns};
+}
+
+kernels::PackedMatrix locate_groupwise(const WeightFormat& format, const uint8_t* bytes) {
+  GroupwiseStarts starts{};
+  std::ranges::transform(groupwise_sections(format), starts.begin(), [&](const GroupwiseSection& section) {
+    return section.is_present ? std::exchange(bytes, bytes + round_up(section.bytes(), kWeightAlignment))
+                              : nullptr;
+  });
+  return groupwise_matrix(format, format.groups.scale_dtype, starts);
 }
 
 constexpr Codec groupwise_codec(std::string_view name) {
   return {.name = name,
           .bytes = groupwise_bytes,
           .locate = locate_groupwise,
-          .dequantize = [](const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
-                           const Compute& compute) {
-            dequantize_groupwise(format, GroupwiseViews::of(format, bytes), matrix, compute);
-          }};
+          .dequantize_reference = dequantize_groupwise_reference};
 }
 
 }  // namespace
@@ -138,7 +146,8 @@ GroupwiseViews GroupwiseViews::of(const WeightFormat& format, const Tensor& byte
   int64_t offset = 0;
   for (const GroupwiseSection& section : groupwise_sections(format)) {
     if (!section.is_present) continue;
-    views.*section.view = bytes.narrow(0, offset, section.bytes()).view(section.dtype).view(section.shape);
+    const Tensor values = bytes.narrow(0, offset, section.bytes()).view(section.dtype);
+    views.*section.view = section.columns ? values.view({section.rows, *section.columns}) : values;
     offset += round_up(section.bytes(), kWeightAlignment);
   }
   return views;
@@ -148,25 +157,10 @@ Tensor GroupwiseViews::float_scales() const {
   return scale_levels.defined() ? look_up(scale_levels, scales) : scales.to(at::kFloat);
 }
 
-void dequantize_groupwise(const WeightFormat& format, const GroupwiseViews& packed, const Tensor& weights,
-                          const Compute& compute) {
-  if (compute.reference) return dequantize_groupwise_reference(format, packed, weights);
-  const CodeType type = code_type(*format.codec);
-  kernels_for(weights).run(kernels::DequantizeGroupwise{
-      .type = kernel_type(weights),
-      .code_type = type,
-      .codes = packed.codes.data_ptr<uint8_t>(),
-      .scale_type = kernel_type(packed.scale_levels.defined() ? packed.scale_levels : packed.scales),
-      .scales = packed.scales.data_ptr(),
-      .scale_levels = static_cast<const float*>(data_or_null(packed.scale_levels)),
-      .zero_points = static_cast<const uint8_t*>(data_or_null(packed.zero_points)),
-      .zero_point = middle_code(type),
-      .column_groups = static_cast<const int32_t*>(data_or_null(packed.column_groups)),
-      .group_rows = format.groups.rows,
-      .group_width = format.groups.columns,
-      .rows = format.rows,
-      .width = format.columns,
-      .weights = weights.data_ptr()});
+Tensor GroupwiseViews::dequantize(const WeightFormat& format) const {
+  return unpack_on_host(groupwise_matrix(format, scales.scalar_type(),
+                                         {codes.data_ptr(), scales.data_ptr(), data_or_null(scale_levels),
+                                          data_or_null(zero_points), data_or_null(column_groups)}));
 }
 
 }  // namespace peftrun

@@ -2,11 +2,11 @@
 
 #include <vector>
 
-#include "kernels/api/groupwise.hpp"
+#include "kernels/api/packed_matrix.hpp"
 #include "quant/codec.hpp"
 
-// Codes by rows, and a scale for each group of WeightFormat::groups; kernels/api/groupwise.hpp has the exact
-// rules. Only checkpoints bring these, so they cannot quantize.
+// Codes by rows, and a scale for each group of WeightFormat::groups; kernels/api/packed_matrix.hpp has the
+// exact rules. Only checkpoints bring these, so they cannot quantize.
 namespace peftrun {
 
 namespace codecs {
@@ -34,10 +34,8 @@ struct GroupwiseViews {
 
   // The scales' values, in float32.
   Tensor float_scales() const;
+  // The weights in float32, from views on the host.
+  Tensor dequantize(const WeightFormat& format) const;
 };
-
-// Fills the contiguous `weights`.
-void dequantize_groupwise(const WeightFormat& format, const GroupwiseViews& packed, const Tensor& weights,
-                          const Compute& compute);
 
 }  // namespace peftrun

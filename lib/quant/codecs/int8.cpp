@@ -3,7 +3,6 @@
 #include <ATen/TensorOperators.h>
 
 #include "core/units.hpp"
-#include "kernels/api/quantized.hpp"
 
 namespace peftrun {
 namespace {
@@ -40,9 +39,9 @@ kernels::PackedMatrix locate_int8(const WeightFormat& format, const uint8_t* byt
           .scales = bytes + int8_scales_offset(format)};
 }
 
-void unpack_int8(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
-                 const Compute& compute) {
-  dequantize_int8(Int8Views::of(format, bytes), matrix, compute);
+void dequantize_int8_reference(const WeightFormat& format, const Tensor& bytes, const Tensor& weights) {
+  const Int8Views packed = Int8Views::of(format, bytes);
+  weights.copy_(packed.codes * (packed.scales * (1.0F / 127)).unsqueeze(1));
 }
 
 }  // namespace
@@ -51,7 +50,7 @@ const Codec codecs::kInt8{.name = "int8",
                           .has_float16_range = true,
                           .bytes = int8_bytes,
                           .locate = locate_int8,
-                          .dequantize = unpack_int8,
+                          .dequantize_reference = dequantize_int8_reference,
                           .quantize = pack_int8};
 
 Int8Views Int8Views::of(const WeightFormat& format, const Tensor& bytes) {
@@ -59,17 +58,12 @@ Int8Views Int8Views::of(const WeightFormat& format, const Tensor& bytes) {
           bytes.narrow(0, int8_scales_offset(format), 4 * format.rows).view(at::kFloat)};
 }
 
-void dequantize_int8(const Int8Views& packed, const Tensor& weights, const Compute& compute) {
-  if (compute.reference) {
-    weights.copy_(packed.codes * (packed.scales * (1.0F / 127)).unsqueeze(1));
-    return;
-  }
-  kernels_for(weights).run(kernels::DequantizeInt8{.type = kernel_type(weights),
-                                                   .codes = packed.codes.data_ptr<int8_t>(),
-                                                   .scales = packed.scales.data_ptr<float>(),
-                                                   .rows = weights.size(0),
-                                                   .width = weights.size(1),
-                                                   .weights = weights.data_ptr()});
+Tensor Int8Views::dequantize() const {
+  return unpack_on_host({.encoding = kernels::Encoding::kInt8,
+                         .rows = codes.size(0),
+                         .columns = codes.size(1),
+                         .codes = codes.data_ptr(),
+                         .scales = scales.data_ptr()});
 }
 
 }  // namespace peftrun

@@ -18,9 +18,9 @@ struct Int8Views {
   Int8Views rows(int64_t first, int64_t count) const {
     return {codes.narrow(0, first, count), scales.narrow(0, first, count)};
   }
-};
 
-// Fills the contiguous `weights`.
-void dequantize_int8(const Int8Views& packed, const Tensor& weights, const Compute& compute);
+  // In float32, from views on the host.
+  Tensor dequantize() const;
+};
 
 }  // namespace peftrun

@@ -41,9 +41,7 @@ StoredQuantized take_int8(const Companions& parts, const std::string& module) {
   LazyTensor values = LazyTensor::from(codes);
   values.dtype = at::kFloat;
   values.read_rows = [=](int64_t first, int64_t count) {
-    Tensor rows = at::empty({count, format.columns});
-    dequantize_int8({codes.read_rows(first, count), scales.read_rows(first, count)}, rows, {});
-    return rows;
+    return Int8Views{codes.read_rows(first, count), scales.read_rows(first, count)}.dequantize();
   };
   const auto read_into = [=](const Tensor& bytes) {
     const Int8Views views = Int8Views::of(format, bytes);
@@ -134,8 +132,8 @@ StoredQuantized take_four_bit(const Companions& parts, const StoredTensor& state
   values.read_rows = [=](int64_t first, int64_t count) {
     const int64_t first_block = first * format.columns / (kCodeBlock * kScaleBlock) * kScaleBlock;
     const int64_t end = (first + count) * format.columns;
-    const Tensor weights = at::empty({end - first_block * kCodeBlock});
-    dequantize_4bit(stored.read(first_block, ceil_div(end, kCodeBlock)), weights, {});
+    const Tensor weights =
+        stored.read(first_block, ceil_div(end, kCodeBlock)).dequantize(end - first_block * kCodeBlock);
     return weights.slice(0, -count * format.columns).view({count, format.columns});
   };
   const auto read_into = [=](const Tensor& bytes) {

@@ -1,7 +1,6 @@
 #include "quant/importers/groupwise_source.hpp"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -182,9 +181,7 @@ StoredQuantized GroupwiseSource::finish() const {
     const GroupwiseSource some = source->rows(first, count);
     GroupwiseViews views = read_groups(some);
     views.codes = read_codes(some, 0, count);
-    Tensor weights = at::empty({count, some.format.columns});
-    dequantize_groupwise(some.format, views, weights, {});
-    return weights;
+    return views.dequantize(some.format);
   };
   return {format, read_into, {origin, {format.rows, format.columns}, at::kFloat, read_rows}};
 }
