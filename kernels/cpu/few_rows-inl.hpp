@@ -15,9 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kMostDotRows = 12;  // With more, transposing W into panels pays.
-constexpr int64_t kPassRows = 4;      // Left rows that share a reading of the weights.
-constexpr int64_t kDotOutputs = 16;
+constexpr int64_t kMostDotRows = 8;  // With more, transposing W into panels pays.
+constexpr int64_t kPassRows = 4;     // Left rows that share a reading of the weights.
+constexpr int64_t kDotOutputs = 64;
 constexpr int64_t kDotDepth = 2048;
 
 // Each reader adds the products of some columns of one of W's rows with each left row to that row's `sums`,
@@ -60,43 +60,50 @@ struct DenseDots {
   }
 };
 
-// A run has one scale, which multiplies its sum and not each weight.
-template <int64_t kRows, class Table, class Centre>
-HWY_INLINE void add_run(const Table& table, const uint8_t* codes, const Centre& centre, Floats scale,
-                        const float* const* left, int64_t column, Floats (&sums)[kRows]) {
-  Floats run[kRows];
-  table.look_up(codes, [&](int64_t vector, Floats levels) PEFTRUN_INLINE {
-    const Floats values = centre(levels);
+// Takes the vectors of one run after another. A run's scale multiplies its sum, and not each weight.
+template <int64_t kRows>
+class RunSums {
+ public:
+  HWY_INLINE RunSums(const float* const* left, int64_t column, Floats scale)
+      : left_(left), column_(column), scale_(scale) {}
+
+  HWY_INLINE void add(int64_t vector, Floats values, Floats (&sums)[kRows]) {
     HWY_UNROLL(4)
     for (int64_t i = 0; i < kRows; ++i) {
-      const Floats x = hn::LoadU(kFloats, left[i] + column + vector * kLanes);
-      run[i] = vector == 0 ? hn::Mul(values, x) : hn::MulAdd(values, x, run[i]);
+      const Floats x = hn::LoadU(kFloats, left_[i] + column_ + vector * kLanes);
+      run_[i] = vector % kRunVectors == 0 ? hn::Mul(values, x) : hn::MulAdd(values, x, run_[i]);
+      if ((vector + 1) % kRunVectors == 0) sums[i] = hn::MulAdd(run_[i], scale_, sums[i]);
     }
-  });
-  HWY_UNROLL(4)
-  for (int64_t i = 0; i < kRows; ++i) sums[i] = hn::MulAdd(run[i], scale, sums[i]);
-}
+  }
+
+ private:
+  const float* const* left_;
+  int64_t column_;
+  Floats scale_;
+  Floats run_[kRows]{};
+};
 
 constexpr int64_t kCodeRowsAhead = 8;
 
+// The left rows are scrambled.
 struct FourBitDots {
   PackedMatrix matrix;
   NibbleTable<true> table{levels_of(matrix.book)};
 
-  static bool reads(const PackedMatrix& matrix) {
-    return matrix.encoding == Encoding::kFourBit && matrix.columns % kCodeBlock == 0;
+  static bool reads(const PackedMatrix& matrix, Type type) {
+    return type == Type::kFloat32 && matrix.encoding == Encoding::kFourBit &&
+           matrix.columns % kCodeBlock == 0;
   }
 
   template <int64_t kRows>
   HWY_INLINE void add(int64_t row, Span columns, const float* const* left, Floats (&sums)[kRows]) const {
-    const auto same = [](Floats levels) PEFTRUN_INLINE { return levels; };
     uint64_t block = static_cast<uint64_t>(row * matrix.columns + columns.first) / kCodeBlock;
     const uint8_t* codes = static_cast<const uint8_t*>(matrix.codes) + block * (kCodeBlock / 2);
     for (int64_t column = 0; column < columns.count; column += kCodeBlock, codes += kCodeBlock / 2, ++block) {
       hwy::Prefetch(codes + kCodeRowsAhead / 2 * matrix.columns);
-      const Floats scale = block_scale(matrix, block);
-      add_run(table, codes, same, scale, left, column, sums);
-      add_run(table, codes + kRunCodes / 2, same, scale, left, column + kRunCodes, sums);
+      RunSums<kRows> runs(left, column, splat(block_scale(matrix, block)));
+      table.look_up_scrambled(codes,
+                              [&](int64_t i, Floats levels) PEFTRUN_INLINE { runs.add(i, levels, sums); });
     }
   }
 };
@@ -124,13 +131,13 @@ struct GroupwiseDots {
     for (int64_t column = 0; column < columns.count; ++group) {
       const Floats scale = group_scale(matrix, row * groups + group);
       const Floats zero_point = is_integer(kType) ? group_zero_point(matrix, row * groups + group) : splat(0);
-      const auto centre = [&](Floats levels) PEFTRUN_INLINE {
-        return is_integer(kType) ? hn::Sub(levels, zero_point) : levels;
-      };
       const int64_t end = std::min((group + 1) * matrix.group_width - columns.first, columns.count);
       for (; column < end; column += kRunCodes, codes += kRunCodes / 2) {
         hwy::Prefetch(codes + kCodeRowsAhead / 2 * matrix.columns);
-        add_run(table, codes, centre, scale, left, column, sums);
+        RunSums<kRows> run(left, column, scale);
+        table.look_up(codes, [&](int64_t i, Floats levels) PEFTRUN_INLINE {
+          run.add(i, is_integer(kType) ? hn::Sub(levels, zero_point) : levels, sums);
+        });
       }
     }
   }
@@ -142,8 +149,8 @@ struct DotTile {
   int64_t rows;
   Span outputs;  // W's rows.
   Span columns;
-  const float* factors;          // [outputs]
-  Floats (*sums)[kMostDotRows];  // [outputs, rows]
+  const float* factors;  // [outputs]
+  Floats* sums;          // [outputs, rows]
 };
 
 template <int64_t kRows, class Reader>
@@ -158,7 +165,7 @@ HWY_NOINLINE void add_pass(const Reader& shared_reader, const DotTile tile, int6
     reader.add(tile.outputs.first + output, tile.columns, left, sums);
     HWY_UNROLL(4)
     for (int64_t i = 0; i < kRows; ++i) {
-      Floats& total = tile.sums[output][first_row + i];
+      Floats& total = tile.sums[output * tile.rows + first_row + i];
       total = hn::MulAdd(sums[i], splat(tile.factors[output]), total);
     }
   }
@@ -182,8 +189,9 @@ inline void add_dequantized_dots(const PackedMatrix& matrix, Type type, const Do
   for (int64_t done = 0; done < tile.outputs.count; done += kOutputs) {
     const int64_t count = std::min(kOutputs, tile.outputs.count - done);
     dequantize(matrix, type, {tile.outputs.first + done, count}, tile.columns, {weights, stride});
-    add_passes(DenseDots<float>{weights, stride},
-               {tile.left, tile.rows, {0, count}, {0, tile.columns.count}, kOnes, tile.sums + done});
+    add_passes(
+        DenseDots<float>{weights, stride},
+        {tile.left, tile.rows, {0, count}, {0, tile.columns.count}, kOnes, tile.sums + done * tile.rows});
   }
 }
 
@@ -192,7 +200,7 @@ inline void add_dots(const PackedMatrix& matrix, Type type, const DotTile& tile)
   using Uint4Dots = GroupwiseDots<CodeType::kUint4>;
   if (type != Type::kFloat32 && !is_read_as_stored(matrix, type))
     return add_dequantized_dots(matrix, type, tile);
-  if (FourBitDots::reads(matrix)) return add_passes(FourBitDots{matrix}, tile);
+  if (FourBitDots::reads(matrix, type)) return add_passes(FourBitDots{matrix}, tile);
   if (E2m1Dots::reads(matrix)) return add_passes(E2m1Dots{matrix}, tile);
   if (Uint4Dots::reads(matrix)) return add_passes(Uint4Dots{matrix}, tile);
   if (matrix.encoding != Encoding::kDense) return add_dequantized_dots(matrix, type, tile);
@@ -203,22 +211,22 @@ inline void add_dots(const PackedMatrix& matrix, Type type, const DotTile& tile)
 
 HWY_NOINLINE inline void multiply_few_rows(const ExpertRange& part, Span rows, Span columns) {
   const Type type = part.call.type;
-  HWY_ALIGN float widened[kMostDotRows][kDotDepth];
+  HWY_ALIGN float copies[kMostDotRows][kDotDepth + 10 * 16];  // Rows start in different sets of the cache.
   const float* left[kMostDotRows];
-  Floats sums[kDotOutputs][kMostDotRows];
+  Floats sums[kDotOutputs * kMostDotRows];
   float factors[kDotOutputs];
   for (int64_t first = columns.first; first < columns.end(); first += kDotOutputs) {
     const Span outputs{first, std::min(kDotOutputs, columns.end() - first)};
-    for (auto& output : sums) {
-      for (int64_t i = 0; i < rows.count; ++i) output[i] = splat(0);
-    }
+    for (int64_t i = 0; i < outputs.count * rows.count; ++i) sums[i] = splat(0);
     for (const PackedMatmul::Term& term : part.terms) {
       const PackedMatrix matrix = part.weights(term);
       for (int64_t i = 0; i < outputs.count; ++i) factors[i] = row_factor(matrix, first + i);
       for (int64_t done = 0; done < matrix.columns; done += kDotDepth) {
         const int64_t depth = std::min(kDotDepth, matrix.columns - done);
-        for (int64_t i = 0; i < rows.count; ++i)
-          left[i] = float_row(type, term.left, rows.first + i, done, depth, widened[i]);
+        for (int64_t i = 0; i < rows.count; ++i) {
+          left[i] = float_row(type, term.left, rows.first + i, done, depth, copies[i]);
+          if (FourBitDots::reads(matrix, type)) left[i] = scramble(left[i], depth, copies[i]);
+        }
         add_dots(matrix, type, {left, rows.count, outputs, {done, depth}, factors, sums});
       }
     }
@@ -226,7 +234,8 @@ HWY_NOINLINE inline void multiply_few_rows(const ExpertRange& part, Span rows, S
     float results[kDotOutputs];
     part.read_bias(outputs, bias);
     for (int64_t row = 0; row < rows.count; ++row) {
-      for (int64_t i = 0; i < outputs.count; ++i) results[i] = hn::ReduceSum(kFloats, sums[i][row]) + bias[i];
+      for (int64_t i = 0; i < outputs.count; ++i)
+        results[i] = hn::ReduceSum(kFloats, sums[i * rows.count + row]) + bias[i];
       narrow_elements(type, results, outputs.count, part.call.y, part.y_index(rows.first + row, first));
     }
   }

@@ -28,8 +28,41 @@ struct BlockTerm {
   const Rows* left;
   Span depth;
   Panels right;
-  const float* left_rows[kNarrowTileRows];  // Of the tile in hand.
+  const float* left_rows[kNarrowTileRows];  // Of the tile in hand,
+  const void* next_rows[kTileRows];         // and of the next, which each panel fetches one of.
 };
+
+// For a float32 call. The rows are whole vectors and the columns whole runs, as are the matrix's.
+template <bool kScaled>
+HWY_NOINLINE void transpose_four_bit(const PackedMatrix matrix, Span rows, Span columns,
+                                     const FloatPlaces to) {
+  const NibbleTable<true> table(levels_of(matrix.book));
+  const auto* const codes = static_cast<const uint8_t*>(matrix.codes);
+  for (int64_t row = 0; row < rows.count; row += kLanes) {
+    HWY_ALIGN float factors[kLanes];
+    for (int64_t i = 0; i < kLanes; ++i) factors[i] = kScaled ? row_factor(matrix, rows.first + row + i) : 1;
+    HWY_ALIGN float scales[kTermsBlockDepth / kRunCodes][kLanes];
+    const uint64_t start = (rows.first + row) * matrix.columns + columns.first;
+    for (int64_t i = 0; i < kLanes; ++i) {
+      for (int64_t run = 0; run < columns.count / kRunCodes; ++run) {
+        const uint64_t at = start + i * matrix.columns + run * kRunCodes;
+        scales[run][i] = block_scale(matrix, at / kCodeBlock);
+      }
+    }
+    for (int64_t column = 0; column < columns.count; column += kRunCodes) {
+      const uint8_t* const run = codes + (start + column) / 2;
+      for (int64_t i = column / kRunCodes % 4; i < kLanes; i += 4)
+        hwy::Prefetch(run + (kDequantizeRowsAhead + i) * matrix.columns / 2);
+      const Floats scale = hn::Load(kFloats, scales[column / kRunCodes]);
+      float* const place = to.at(column, row);
+      table.look_up_transposed(run, matrix.columns / 2, [&](int64_t i, Floats levels) PEFTRUN_INLINE {
+        const Floats weights = hn::Mul(levels, scale);
+        hn::Store(kScaled ? hn::Mul(weights, hn::Load(kFloats, factors)) : weights, kFloats,
+                  place + i * kPanelColumns);
+      });
+    }
+  }
+}
 
 // W's rows become the panels' columns by way of a tile in the first cache.
 inline void dequantize_transposing(const PackedMatrix& matrix, Type type, Span rows, Span columns,
@@ -60,6 +93,9 @@ inline Panels dequantize_panels(const PackedMatrix& matrix, const PackedMatmul& 
   const FloatPlaces to{scratch, pitch, hwy::DivCeil(depth.count, kQuad) * kQuad * pitch};
   if (call.transposed) {
     dequantize(matrix, call.type, depth, columns, to);
+  } else if (call.type == Type::kFloat32 && matrix.encoding == Encoding::kFourBit &&
+             matrix.columns % kRunCodes == 0 && columns.count % kLanes == 0 && pitch == kPanelColumns) {
+    (is_scaled(matrix) ? transpose_four_bit<true> : transpose_four_bit<false>)(matrix, columns, depth, to);
   } else {
     dequantize_transposing(matrix, call.type, columns, depth, to);
   }
@@ -71,7 +107,8 @@ HWY_NOINLINE void multiply_terms_tile(std::span<const BlockTerm> terms, int64_t 
                                       const Destination& result, int64_t rows, int64_t columns) {
   TileSums<kRows, kVectors> sums(result, rows);
   for (const BlockTerm& term : terms)
-    sums.add(term.left_rows, 1, term.right.from(0, column), term.depth.count);
+    sums.add(term.left_rows, 1, term.right.from(0, column), term.depth.count,
+             term.next_rows[column / kPanelColumns % kTileRows]);
   sums.store(result, rows, columns);
 }
 
@@ -93,6 +130,7 @@ HWY_INLINE void multiply_terms(std::span<const BlockTerm> terms, int64_t column,
 // A tile's left rows stay in the first cache while the panels stream from the second.
 inline void multiply_block(Type type, std::span<BlockTerm> terms, Span rows, int64_t columns,
                            const Destination& result) {
+  const int64_t element_bytes = type == Type::kFloat32 ? 4 : 2;
   HWY_ALIGN float widened[kNarrowTileRows][kTermsBlockDepth + kLanes];
   for (int64_t row = 0, count = 0; row < rows.count; row += count) {
     count =
@@ -103,6 +141,11 @@ inline void multiply_block(Type type, std::span<BlockTerm> terms, Span rows, int
         term.left_rows[i] = i >= count ? term.left_rows[i - 1]
                                        : float_row(type, *term.left, rows.first + row + i, term.depth.first,
                                                    term.depth.count, widened[i] + used);
+      }
+      for (int64_t i = 0; i < kTileRows; ++i) {
+        const int64_t next = rows.first + std::min(row + count + i, rows.count - 1);
+        term.next_rows[i] =
+            bytes_later(term.left->data, (row_start(*term.left, next) + term.depth.first) * element_bytes);
       }
       used += term.depth.count;
     }

@@ -32,9 +32,10 @@ HWY_INLINE Span rounded_share(int64_t begin, int64_t end, int64_t items_per_unit
 inline void multiply_share(const ExpertRange& part, Span rows, int64_t begin, int64_t end) {
   // Below this, two threads that dequantize the same weights lose more than an even share gains.
   constexpr int64_t kLeastSharedRows = 128;
+  constexpr int64_t kLineOutputs = 16;  // Threads do not write to the same cache line.
   const int64_t width = part.width();
   if (rows.count <= kMostDotRows && !part.call.transposed)
-    return multiply_few_rows(part, rows, rounded_share(begin, end, rows.count, kDotOutputs, width));
+    return multiply_few_rows(part, rows, rounded_share(begin, end, rows.count, kLineOutputs, width));
 
   const bool shares_rows = rows.count >= kLeastSharedRows;
   const Span columns =

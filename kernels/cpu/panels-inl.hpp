@@ -10,6 +10,8 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <type_traits>
 
 #include "kernels/cpu/matmul.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
@@ -125,12 +127,17 @@ class TileSums {
     }
   }
 
-  // The values of a left row are `step` apart.
-  HWY_INLINE void add(const float* const* left_rows, int64_t step, const Panels& right, int64_t depth) {
+  // The values of a left row are `step` apart. As many floats from `ahead`, if it is given, are brought to
+  // the second cache meanwhile.
+  template <class Ahead = std::nullptr_t>
+  HWY_INLINE void add(const float* const* left_rows, int64_t step, const Panels& right, int64_t depth,
+                      Ahead ahead = nullptr) {
     const int64_t pitch = right.pitch;
     const float* const end = right.data + depth * pitch;
     int64_t at = 0;
     for (const float* panel_row = right.data; panel_row != end; panel_row += pitch, at += step) {
+      if constexpr (!std::is_null_pointer_v<Ahead>)
+        __builtin_prefetch(static_cast<const float*>(ahead) + at, 0, 2);
       Floats factors[kVectors];
       HWY_UNROLL(4)
       for (int64_t i = 0; i < kVectors; ++i) factors[i] = hn::Load(kFloats, panel_row + i * kLanes);

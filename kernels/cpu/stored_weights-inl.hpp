@@ -102,14 +102,13 @@ HWY_INLINE const NibbleLevels& levels_of(CodeBook book) {
   return book == CodeBook::kNf4 ? kNf4 : kFp4;
 }
 
-// In every lane.
-HWY_INLINE Floats block_scale(const PackedMatrix& matrix, uint64_t block) {
+HWY_INLINE float block_scale(const PackedMatrix& matrix, uint64_t block) {
   const auto* scales = static_cast<const float*>(matrix.scales);
-  if (matrix.scale_codes == nullptr) return splat(scales[block]);
-  const Floats level = splat(matrix.scale_levels[matrix.scale_codes[block]]);
-  return hn::Add(hn::Mul(level, splat(scales[block / kScaleBlock])), splat(*matrix.scale_offset));
+  if (matrix.scale_codes == nullptr) return scales[block];
+  return matrix.scale_levels[matrix.scale_codes[block]] * scales[block / kScaleBlock] + *matrix.scale_offset;
 }
 
+// In every lane, as is the zero point.
 HWY_INLINE Floats group_scale(const PackedMatrix& matrix, int64_t group) {
   if (matrix.scale_levels != nullptr)
     return splat(matrix.scale_levels[static_cast<const uint8_t*>(matrix.scales)[group]]);

@@ -29,7 +29,7 @@ HWY_NOINLINE inline void dequantize_four_bit(const PackedMatrix matrix, Span row
     int64_t column = 0;
     for (; start % kRunCodes == 0 && column + kRunCodes <= columns.count; column += kRunCodes) {
       const uint64_t at = start + column;
-      const Floats scale = block_scale(matrix, at / kCodeBlock);
+      const Floats scale = splat(block_scale(matrix, at / kCodeBlock));
       const FloatPlaces run{to.at(row, column), 0, to.panel_stride};
       hwy::Prefetch(later + at / 2);
       table.look_up(codes + at / 2, [&](int64_t i, Floats values)
@@ -39,7 +39,7 @@ HWY_NOINLINE inline void dequantize_four_bit(const PackedMatrix matrix, Span row
       const uint64_t at = start + column;
       if (column % kLanes == 0) to.store(splat(0), row, column);
       *to.at(row, column) = levels.values[at % 2 == 0 ? codes[at / 2] / 16 : codes[at / 2] % 16] *
-                            hn::GetLane(block_scale(matrix, at / kCodeBlock));
+                            block_scale(matrix, at / kCodeBlock);
     }
   }
 }
