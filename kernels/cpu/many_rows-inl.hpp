@@ -106,9 +106,10 @@ template <int64_t kRows, int64_t kVectors>
 HWY_NOINLINE void multiply_terms_tile(std::span<const BlockTerm> terms, int64_t column,
                                       const Destination& result, int64_t rows, int64_t columns) {
   TileSums<kRows, kVectors> sums(result, rows);
-  for (const BlockTerm& term : terms)
-    sums.add(term.left_rows, 1, term.right.from(0, column), term.depth.count,
-             term.next_rows[column / kPanelColumns % kTileRows]);
+  for (const BlockTerm& term : terms) {
+    const auto* const ahead = static_cast<const float*>(term.next_rows[column / kPanelColumns % kTileRows]);
+    sums.add(term.left_rows, ahead, 1, term.right.from(0, column), term.depth.count);
+  }
   sums.store(result, rows, columns);
 }
 

@@ -10,8 +10,6 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <cstddef>
-#include <type_traits>
 
 #include "kernels/cpu/matmul.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
@@ -19,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
 
-// On Skylake this is as fast as MKL; more prefetching and other block sizes gained nothing.
+// On Skylake this is as fast as MKL; other block sizes gained nothing.
 // A tile's sums take 24 of 32 registers, or 12 of 16.
 constexpr int64_t kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
@@ -127,17 +125,15 @@ class TileSums {
     }
   }
 
-  // The values of a left row are `step` apart. As many floats from `ahead`, if it is given, are brought to
-  // the second cache meanwhile.
-  template <class Ahead = std::nullptr_t>
-  HWY_INLINE void add(const float* const* left_rows, int64_t step, const Panels& right, int64_t depth,
-                      Ahead ahead = nullptr) {
+  // The values of a left row are `step` apart. Those of one more row, `ahead`, are brought to the second
+  // cache meanwhile, unless the tile is so narrow that loads already set its pace.
+  HWY_INLINE void add(const float* const* left_rows, const float* ahead, int64_t step, const Panels& right,
+                      int64_t depth) {
     const int64_t pitch = right.pitch;
     const float* const end = right.data + depth * pitch;
     int64_t at = 0;
     for (const float* panel_row = right.data; panel_row != end; panel_row += pitch, at += step) {
-      if constexpr (!std::is_null_pointer_v<Ahead>)
-        __builtin_prefetch(static_cast<const float*>(ahead) + at, 0, 2);
+      if constexpr (kVectors > 1) __builtin_prefetch(ahead + at, /*rw=*/0, /*locality=*/2);
       Floats factors[kVectors];
       HWY_UNROLL(4)
       for (int64_t i = 0; i < kVectors; ++i) factors[i] = hn::Load(kFloats, panel_row + i * kLanes);
@@ -177,27 +173,28 @@ class TileSums {
 // Rows past `rows` repeat the last one, and are not stored.
 template <int64_t kRows, int64_t kVectors>
 HWY_NOINLINE void multiply_tile(const Matrix& left, const Panels& right, const Destination& result,
-                                int64_t rows, int64_t columns, int64_t depth) {
+                                int64_t rows, int64_t columns, int64_t depth, int64_t row_ahead = 0) {
   const float* left_rows[kRows];
   HWY_UNROLL(8)
   for (int64_t row = 0; row < kRows; ++row) left_rows[row] = left.from(std::min(row, rows - 1), 0).data;
   TileSums<kRows, kVectors> sums(result, rows);
-  sums.add(left_rows, left.column_stride, right, depth);
+  sums.add(left_rows, left.from(row_ahead, 0).data, left.column_stride, right, depth);
   sums.store(result, rows, columns);
 }
 
 // Takes the narrowest tile that covers `columns`, or else the widest.
 template <int64_t kRows = kTileRows, int64_t kVectors = kPanelVectors>
 HWY_INLINE void multiply_fitting_tile(const Matrix& left, const Panels& right, const Destination& result,
-                                      int64_t rows, int64_t columns, int64_t depth) {
+                                      int64_t rows, int64_t columns, int64_t depth, int64_t row_ahead = 0) {
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes)
-      return multiply_fitting_tile<kRows, kVectors - 1>(left, right, result, rows, columns, depth);
+      return multiply_fitting_tile<kRows, kVectors - 1>(left, right, result, rows, columns, depth, row_ahead);
   }
-  multiply_tile<kRows, kVectors>(left, right, result, rows, columns, depth);
+  multiply_tile<kRows, kVectors>(left, right, result, rows, columns, depth, row_ahead);
 }
 
-// A tile's rows of `left` stay in the first cache while the panels stream from the second.
+// A tile's rows of `left` stay in the first cache while the panels stream from the second. Each panel fetches
+// a row of the next tile.
 inline void multiply(const Matrix& left, const Panels& right, const Destination& result, int64_t rows,
                      int64_t columns, int64_t depth) {
   if (columns <= kLanes) {
@@ -209,12 +206,14 @@ inline void multiply(const Matrix& left, const Panels& right, const Destination&
   for (int64_t row = 0, count = 0; row < rows; row += count) {
     count = next_tile_rows(rows - row);
     for (int64_t column = 0; column < columns; column += kPanelColumns) {
+      const int64_t ahead = std::min(count + column / kPanelColumns % kTileRows, rows - row - 1);
       if (count > kShortTileRows) {
         multiply_fitting_tile(left.from(row, 0), right.from(0, column), result.from(row, column), count,
-                              columns - column, depth);
+                              columns - column, depth, ahead);
       } else {
         multiply_fitting_tile<kShortTileRows>(left.from(row, 0), right.from(0, column),
-                                              result.from(row, column), count, columns - column, depth);
+                                              result.from(row, column), count, columns - column, depth,
+                                              ahead);
       }
     }
   }
