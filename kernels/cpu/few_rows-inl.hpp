@@ -211,7 +211,7 @@ inline void add_dots(const PackedMatrix& matrix, Type type, const DotTile& tile)
 
 HWY_NOINLINE inline void multiply_few_rows(const ExpertRange& part, Span rows, Span columns) {
   const Type type = part.call.type;
-  HWY_ALIGN float copies[kMostDotRows][kDotDepth + 10 * 16];  // Rows start in different sets of the cache.
+  HWY_ALIGN float copies[kMostDotRows][kDotDepth + 160];  // Rows start in different sets of the cache.
   const float* left[kMostDotRows];
   Floats sums[kDotOutputs * kMostDotRows];
   float factors[kDotOutputs];

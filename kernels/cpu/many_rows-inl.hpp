@@ -12,16 +12,10 @@
 
 #include "kernels/cpu/expert_range-inl.hpp"
 #include "kernels/cpu/matmul-inl.hpp"
-#include "kernels/cpu/unpack-inl.hpp"
+#include "kernels/cpu/weight_panels-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
-
-// Blocks of columns start on a run of codes, and on a panel.
-constexpr int64_t kStripColumns = std::max(kRunCodes, kPanelColumns);
-constexpr int64_t kTermsBlockDepth = kBlockDepth + 2 * kRunCodes;  // With room for a low-rank term.
-constexpr int64_t kTermsBlockColumns = kBlockFloats / kBlockDepth;
-constexpr int64_t kQuad = 4;  // Rows of a panel that are transposed at a time.
 
 // A term's share of a block.
 struct BlockTerm {
@@ -31,76 +25,6 @@ struct BlockTerm {
   const float* left_rows[kNarrowTileRows];  // Of the tile in hand,
   const void* next_rows[kTileRows];         // and of the next, which each panel fetches one of.
 };
-
-// For a float32 call. The rows are whole vectors and the columns whole runs, as are the matrix's.
-template <bool kScaled>
-HWY_NOINLINE void transpose_four_bit(const PackedMatrix matrix, Span rows, Span columns,
-                                     const FloatPlaces to) {
-  const NibbleTable<true> table(levels_of(matrix.book));
-  const auto* const codes = static_cast<const uint8_t*>(matrix.codes);
-  for (int64_t row = 0; row < rows.count; row += kLanes) {
-    HWY_ALIGN float factors[kLanes];
-    for (int64_t i = 0; i < kLanes; ++i) factors[i] = kScaled ? row_factor(matrix, rows.first + row + i) : 1;
-    HWY_ALIGN float scales[kTermsBlockDepth / kRunCodes][kLanes];
-    const uint64_t start = (rows.first + row) * matrix.columns + columns.first;
-    for (int64_t i = 0; i < kLanes; ++i) {
-      for (int64_t run = 0; run < columns.count / kRunCodes; ++run) {
-        const uint64_t at = start + i * matrix.columns + run * kRunCodes;
-        scales[run][i] = block_scale(matrix, at / kCodeBlock);
-      }
-    }
-    for (int64_t column = 0; column < columns.count; column += kRunCodes) {
-      const uint8_t* const run = codes + (start + column) / 2;
-      for (int64_t i = column / kRunCodes % 4; i < kLanes; i += 4)
-        hwy::Prefetch(run + (kDequantizeRowsAhead + i) * matrix.columns / 2);
-      const Floats scale = hn::Load(kFloats, scales[column / kRunCodes]);
-      float* const place = to.at(column, row);
-      table.look_up_transposed(run, matrix.columns / 2, [&](int64_t i, Floats levels) PEFTRUN_INLINE {
-        const Floats weights = hn::Mul(levels, scale);
-        hn::Store(kScaled ? hn::Mul(weights, hn::Load(kFloats, factors)) : weights, kFloats,
-                  place + i * kPanelColumns);
-      });
-    }
-  }
-}
-
-// W's rows become the panels' columns by way of a tile in the first cache.
-inline void dequantize_transposing(const PackedMatrix& matrix, Type type, Span rows, Span columns,
-                                   const FloatPlaces& to) {
-  constexpr int64_t kRows = 16;  // A cache line of a panel.
-  constexpr int64_t kColumns = 192;
-  HWY_ALIGN float tile[kRows * kColumns];
-  for (int64_t row = 0; row < rows.count; row += kRows) {
-    const int64_t height = std::min(kRows, rows.count - row);
-    std::fill(tile + height * kColumns, tile + kRows * kColumns, 0.0F);
-    for (int64_t column = 0; column < columns.count; column += kColumns) {
-      const int64_t width = std::min(kColumns, columns.count - column);
-      dequantize(matrix, type, {rows.first + row, height}, {columns.first + column, width}, {tile, kColumns});
-      for (int64_t i = 0; i < height; i += kLanes) {
-        float* const place = to.at(column, row + i);
-        const int64_t pitch = to.row_stride;
-        for (int64_t j = 0; j < width; j += kQuad)
-          transpose_quads(tile + i * kColumns + j, kColumns, place + j * pitch, pitch);
-      }
-    }
-  }
-}
-
-// Fills packed_floats() of `scratch`, for a depth in whole quads.
-inline Panels dequantize_panels(const PackedMatrix& matrix, const PackedMatmul& call, Span depth,
-                                Span columns, float* scratch) {
-  const int64_t pitch = std::min<int64_t>(kPanelColumns, hwy::RoundUpTo(columns.count, kLanes));
-  const FloatPlaces to{scratch, pitch, hwy::DivCeil(depth.count, kQuad) * kQuad * pitch};
-  if (call.transposed) {
-    dequantize(matrix, call.type, depth, columns, to);
-  } else if (call.type == Type::kFloat32 && matrix.encoding == Encoding::kFourBit &&
-             matrix.columns % kRunCodes == 0 && columns.count % kLanes == 0 && pitch == kPanelColumns) {
-    (is_scaled(matrix) ? transpose_four_bit<true> : transpose_four_bit<false>)(matrix, columns, depth, to);
-  } else {
-    dequantize_transposing(matrix, call.type, columns, depth, to);
-  }
-  return {scratch, pitch, to.panel_stride};
-}
 
 template <int64_t kRows, int64_t kVectors>
 HWY_NOINLINE void multiply_terms_tile(std::span<const BlockTerm> terms, int64_t column,

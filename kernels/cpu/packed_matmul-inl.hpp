@@ -18,6 +18,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
 
+// So many products take about as long as an element of the other kernels, by which parallel_for() judges
+// work.
+constexpr int64_t kProductsPerElement = 4;
+
 // The units [begin, end) of `count`, with both ends moved to the nearest multiple of `step`.
 HWY_INLINE Span rounded_share(int64_t begin, int64_t end, int64_t items_per_unit, int64_t step,
                               int64_t count) {
@@ -83,8 +87,7 @@ inline void packed_matmul(const PackedMatmul& call) {
       });
     }
   };
-  // An element of the other kernels takes about as long as four products.
-  parallel_for(call.groups.rows * width, depth / 4, multiply_items);
+  parallel_for(call.groups.rows * width, depth / kProductsPerElement, multiply_items);
 }
 
 }  // namespace peftrun::kernels::HWY_NAMESPACE

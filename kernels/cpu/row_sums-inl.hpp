@@ -93,7 +93,9 @@ inline void add_outer_products(const AddOuterProducts& call) {
       }
     }
   };
-  parallel_for(call.groups.rows * values, 1, add_items);
+  parallel_for(
+      hwy::DivCeil(call.groups.rows * values, kProductsPerElement), 1,
+      [&](int64_t begin, int64_t end) { add_items(begin * kProductsPerElement, end * kProductsPerElement); });
 }
 
 constexpr int64_t kColumnDotsWidth = 2048;  // The sums stay in the first cache.
