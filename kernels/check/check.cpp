@@ -73,7 +73,7 @@ constexpr Shape kMatmulShapes[] = {
     {5, 64, true},                          // a few,
     {32, 96},                               // and the most that count as few.
     {2, 2112},                              // Several passes along a row.
-    {14, 704},                              // Several blocks of the CPU's depth,
+    {14, 768},                              // Several blocks of the CPU's depth,
     {270, 2},                               // and of its rows.
     {37, 33},                               // Many rows: ragged,
     {150, 64},                              // and more than a GPU tile for one expert.
