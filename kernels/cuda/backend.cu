@@ -2,9 +2,9 @@
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
-#include "kernels/api/groupwise.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
+#include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/scale_columns.hpp"
@@ -18,9 +18,10 @@ namespace cuda {
 // Each chooses its kernel's variant and grid, and launches it. No header declares them, since every .cu file
 // would then be rebuilt for a new one.
 void enqueue(const Queue& queue, const Quantize4Bit& call);
-void enqueue(const Queue& queue, const Dequantize4Bit& call);
-void enqueue(const Queue& queue, const DequantizeInt8& call);
-void enqueue(const Queue& queue, const DequantizeGroupwise& call);
+void enqueue(const Queue& queue, const Unpack& call);
+void enqueue(const Queue& queue, const PackedMatmul& call);
+void enqueue(const Queue& queue, const AddOuterProducts& call);
+void enqueue(const Queue& queue, const ColumnDots& call);
 void enqueue(const Queue& queue, const Norm& call);
 void enqueue(const Queue& queue, const NormBackward& call);
 void enqueue(const Queue& queue, const Rotary& call);
@@ -83,9 +84,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   const cuda::Queue queue{static_cast<cudaStream_t>(stream), max_blocks};
   Backend backend;
   add_queued<Quantize4Bit>(backend, queue);
-  add_queued<Dequantize4Bit>(backend, queue);
-  add_queued<DequantizeInt8>(backend, queue);
-  add_queued<DequantizeGroupwise>(backend, queue);
+  add_queued<Unpack>(backend, queue);
+  add_queued<PackedMatmul>(backend, queue);
+  add_queued<AddOuterProducts>(backend, queue);
+  add_queued<ColumnDots>(backend, queue);
   add_queued<Norm>(backend, queue);
   add_queued<NormBackward>(backend, queue);
   add_queued<Rotary>(backend, queue);

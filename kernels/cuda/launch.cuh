@@ -41,15 +41,16 @@ struct Queue {
   cudaStream_t stream;
   int64_t max_blocks;
 
-  template <class Call>
-  void launch(const char* name, void (*kernel)(Call), const Grid& grid, const Call& call) const {
+  template <class... Arguments>
+  void launch(const char* name, void (*kernel)(Arguments...), const Grid& grid,
+              const Arguments&... arguments) const {
     if (grid.blocks == 0) return;
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
     config.blockDim = dim3(grid.threads);
     config.dynamicSmemBytes = grid.shared_floats * sizeof(float);
     config.stream = stream;
-    throw_on_error(cudaLaunchKernelEx(&config, kernel, call), name);
+    throw_on_error(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   }
 };
 

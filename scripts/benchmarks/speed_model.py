@@ -29,7 +29,9 @@ RATES = {
     "rtx5090": Rates.from_data_sheet(209.5, 104.8, 1.79),
     "t4": Rates.from_data_sheet(65, 8.1, 0.32),
 }
-ATTENTION_SHARE = 335 / 798  # Of the GEMM rate. FlashAttention-2's paper gives 335 TFLOP/s on an H100.
+# Of the GEMM rate. FlashAttention-2's paper gives 335 TFLOP/s on an H100. Our matmuls use the same mma.sync, and so
+# get this share too.
+ATTENTION_SHARE = 335 / 798
 # Both are assumed: a kernel's start and end on the GPU, and the host's time to get through LibTorch to a launch.
 GPU_LAUNCH_SECONDS = 4e-6
 HOST_LAUNCH_SECONDS = 8e-6
@@ -43,12 +45,14 @@ class Work:
     flops: float = 0
     bytes: float = 0
     seconds: float = 0  # On the GPU.
+    weight_bytes: float = 0  # Of `bytes`, those that our kernels read as they are stored.
 
     def add(self, other: "Work") -> None:
         self.launches += other.launches
         self.flops += other.flops
         self.bytes += other.bytes
         self.seconds += other.seconds
+        self.weight_bytes += other.weight_bytes
 
 
 def short_name(kernel: str) -> str:
@@ -108,11 +112,20 @@ class Estimate:
         name = ", ".join(["GEMM", *(trait for trait, holds in traits.items() if holds)])
         return name, self._work(batches * (operands + result), 2 * batches * m * n * k, rate)
 
+    def _packed(self, event: Event, name: str) -> tuple[str, Work]:
+        """One of our kernels, whose work the emulator takes from its call."""
+        rate = ATTENTION_SHARE * (self._rates.float32_flops if event["float32"] else self._rates.narrow_flops)
+        work = self._work(event["bytes"], event["flops"], rate)
+        work.weight_bytes = event["weight_bytes"]
+        return f"GEMM, {name}" if event["flops"] else name, work
+
     def _other(self, event: Event, names: dict[str, str]) -> tuple[str, Work]:
         if event["event"] != "launch":
             sides = 2 if event.get("from") == event.get("to") == "device" else 1
             return "copies and fills", self._work(sides * event["bytes"], launches=0)
         name = names[event["kernel"]]
+        if "weight_bytes" in event:
+            return self._packed(event, name)
         is_backward = name.startswith(("flash_bwd_dq_dk_dv", "fmha_cutlassB"))
         if not is_backward and not name.startswith(("flash_fwd", "fmha_cutlassF")):
             return name, self._work(event["bytes"])

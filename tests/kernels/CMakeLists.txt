@@ -22,7 +22,8 @@ if(PEFTRUN_CUDA)
   return()
 endif()
 
-add_library(peftrun_cuda_harness STATIC harness/fiber.cpp harness/runtime.cpp harness/scheduler.cpp)
+add_library(peftrun_cuda_harness STATIC harness/fiber.cpp harness/ptx_instructions.cpp harness/runtime.cpp
+            harness/scheduler.cpp)
 target_link_libraries(peftrun_cuda_harness PUBLIC peftrun_kernels_api)
 target_include_directories(peftrun_cuda_harness PUBLIC harness)
 # Only the kernels are instrumented. A misaligned access is a fault on a GPU, so it is one here.

@@ -61,7 +61,7 @@ def test_a_checkpoint_in_four_codecs_follows_the_cpu(tmp_path):
     checkpoints.write_checkpoint(original, tmp_path / "model", settings, writer)
     job = Job(tmp_path, tmp_path / "model", stack.token_rows(4, longest=8), {**TRAINING, **FLOAT32})
     assert_same_curve(job.train(ranks=2, env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
-    assert read_trace(tmp_path).steps()[-1].launches("dequantize_groupwise")
+    assert read_trace(tmp_path).steps()[-1].launches("unpack")
 
 
 @pytest.mark.parametrize(("family", "sizes"), [("gpt_oss", {}), ("gemma4", {"global_head_dim": 512})])

@@ -1,8 +1,10 @@
 // The runtime's kernels, and the entry points that nvcc's generated code calls.
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "emulator/api/device.hpp"
+#include "emulator/dry/known_work.hpp"
 #include "emulator/dry/results.hpp"
 #include "emulator/dry/traffic.hpp"
 #include "emulator/fail.hpp"
@@ -97,13 +99,20 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* configuration, const v
   const ptx::Launch launch{
       {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, configuration->dynamicSmemBytes};
   Stream& stream = Stream::of(configuration->stream);
-  if (is_traced()) {
+  const std::optional<KnownWork> work = known_work(kernel.mangled_name(), arguments);
+  if (is_traced() && work) {
+    trace("launch",
+          R"("stream":{},"kernel":{},"grid":[{},{},{}],"bytes":{},"weight_bytes":{},"flops":{},"float32":{})",
+          stream.id(), kernel.trace_id(), grid.x, grid.y, grid.z, work->bytes, work->weight_bytes,
+          work->flops, work->is_float32);
+  } else if (is_traced()) {
     trace("launch", R"("stream":{},"kernel":{},"grid":[{},{},{}],"bytes":{})", stream.id(), kernel.trace_id(),
           grid.x, grid.y, grid.z,
           settings().measures_traffic ? sample_traffic(kernel, launch, arguments) : 0);
   }
   if (settings().is_dry) {
     note_launch(kernel.mangled_name(), arguments);
+    if (work && work->reads_offsets) forget_top_k();
   } else {
     stream.enqueue([launch, &code = kernel.code(), copied = kernel.copy_arguments(arguments)] {
       execute(code, launch, copied);

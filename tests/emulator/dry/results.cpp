@@ -39,6 +39,8 @@ void note_launch(const char* mangled_name, void* const* arguments) {
   unread_top_k = {*static_cast<const uint32_t*>(arguments[1]), *static_cast<const uint32_t*>(arguments[2])};
 }
 
+void forget_top_k() { unread_top_k.reset(); }
+
 void invent_result(std::span<std::byte> result) {
   const std::optional<TopK> top_k = std::exchange(unread_top_k, std::nullopt);
   if (top_k && result.size() % (top_k->picks * sizeof(int64_t)) == 0) return draw_indices(*top_k, result);

@@ -1,6 +1,7 @@
 #include "tests/kernels/harness/scheduler.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -72,12 +73,10 @@ class Scheduler {
     thread.fiber.suspend();
   }
 
-  uint32_t exchange(uint32_t bits, unsigned partner, const std::source_location& site) {
-    Thread& thread = threads_[threadIdx.x];
-    thread.offered = bits;
-    thread.partner = partner;
+  const Offer* exchange(const Offer& offer, const std::source_location& site) {
+    offered_[threadIdx.x % kWarpSize] = offer;
     stop_at({Stop::Kind::kShuffle, site});
-    return thread.received;
+    return received_.data();
   }
 
  private:
@@ -93,9 +92,6 @@ class Scheduler {
 
     Fiber fiber;
     Stop stop;
-    unsigned partner = 0;
-    uint32_t offered = 0;
-    uint32_t received = 0;
   };
 
   std::vector<unsigned> in_order(unsigned begin, unsigned end) {
@@ -137,13 +133,15 @@ class Scheduler {
       const Stop& stop = common_stop(begin, end);
       if (stop.kind != Stop::Kind::kShuffle) return;
       if (end - begin != kWarpSize) fail("shuffle in a partial warp", stop.site);
-      for (const unsigned lane : lanes) threads_[lane].received = threads_[threads_[lane].partner].offered;
+      received_ = offered_;
     }
   }
 
   Order order_ = Order::kAscending;
   std::minstd_rand generator_;
   std::deque<Thread> threads_;
+  std::array<Offer, kWarpSize> offered_{};  // By the running warp.
+  std::array<Offer, kWarpSize> received_{};
   const std::function<void()>* thread_body_ = nullptr;
 };
 
@@ -161,10 +159,14 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
   scheduler().run_grid(config, thread_body);
 }
 
+const Offer* exchange(const Offer& offer, std::source_location site) {
+  return scheduler().exchange(offer, site);
+}
+
 uint32_t shuffle_xor(unsigned mask, uint32_t bits, int lane_mask, std::source_location site) {
   const auto flipped = static_cast<unsigned>(lane_mask);
   if (mask != 0xFFFFFFFFU || flipped >= kWarpSize) fail("unsupported shuffle", site);
-  return scheduler().exchange(bits, threadIdx.x ^ flipped, site);
+  return exchange({bits}, site)[threadIdx.x % kWarpSize ^ flipped][0];
 }
 
 }  // namespace peftrun::harness
