@@ -31,6 +31,25 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// The float at an offset in block_memory, which is one of a word's bytes. Putting that byte in place of the
+// address's lowest saves an addition.
+__device__ __forceinline__ float load_at_byte(uint32_t offsets, int byte) {
+  float value;
+  asm volatile("ld.shared.f32 %0, [%1];"
+               : "=f"(value)
+               : "r"(__byte_perm(offsets, shared_address(block_memory), 0x7650 + byte)));
+  return value;
+}
+
+// It also brings the rest of the 128-byte line to the L2 cache, which the next loads will want.
+__device__ __forceinline__ uint4 load_streaming(const uint4* from) {
+  uint4 words;
+  asm volatile("ld.global.nc.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(from));
+  return words;
+}
+
 // Four matrices from shared memory. Lane 8i + g gives row g of matrix i.
 template <bool kTransposes>
 __device__ __forceinline__ uint4 load_matrices(const uint4* row) {

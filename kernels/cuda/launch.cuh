@@ -35,7 +35,7 @@ __device__ inline int64_t first_item() { return int64_t{blockIdx.x} * blockDim.x
 __device__ inline int64_t item_step() { return int64_t{gridDim.x} * blockDim.x; }
 
 // The block's shared memory, of Grid::shared_floats elements.
-extern __shared__ float block_memory[];
+extern __shared__ __align__(256) float block_memory[];
 
 struct Queue {
   cudaStream_t stream;

@@ -24,6 +24,7 @@ constexpr int depth_of_term(const PackedMatmul& call, int term) {
 
 struct MatmulPlan {
   MatrixLayout layouts[PackedMatmul::kMostTerms];
+  bool has_chunks[PackedMatmul::kMostTerms] = {};  // Whether a term's activations are whole aligned chunks.
   int64_t tiles_across = 0;
   int64_t tiles = 0;  // At most: the host does not know how the rows fall to the experts.
 
@@ -31,8 +32,15 @@ struct MatmulPlan {
     MatmulPlan plan;
     for (int range = 0, term = 0; range < call.range_count; ++range) {
       plan.tiles_across += divide_up(width_of_range(call, range), tile_columns);
-      for (; term < call.ranges[range].end_term; ++term)
-        plan.layouts[term] = MatrixLayout::of(call.terms[term].weights, run_length);
+      for (; term < call.ranges[range].end_term; ++term) {
+        const auto& [left, weights] = call.terms[term];
+        plan.layouts[term] = MatrixLayout::of(weights, call.type, run_length);
+        plan.has_chunks[term] = reinterpret_cast<uintptr_t>(left.data) % kWideBytes == 0 &&
+                                left.stride % kChunkElements == 0 &&
+                                depth_of_term(call, term) % kChunkElements == 0;
+        // Only the general code copes with other activations.
+        if (!plan.has_chunks[term]) plan.layouts[term].format = Format::kAny;
+      }
     }
     const int64_t experts = std::min(call.groups.experts, call.groups.rows);
     plan.tiles = (call.groups.rows + experts * (tile_rows - 1)) / tile_rows * plan.tiles_across;

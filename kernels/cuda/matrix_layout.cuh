@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/api/packed_matrix.hpp"
 #include "kernels/cuda/access.cuh"
@@ -11,6 +12,8 @@ namespace peftrun::kernels::cuda {
 
 constexpr int kChunkElements = 8;  // Sixteen bytes of a 16-bit type.
 constexpr int kLeastGroup = 16;    // The fewest neighbours with one scale that are read together, as NVFP4's.
+
+constexpr int kMxGroup = 32;
 
 // Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
 struct Divisor {
@@ -30,19 +33,45 @@ struct Divisor {
 // The values of 4-bit codes, in the order of their tables in shared memory.
 enum class Levels { kNf4, kFp4, kE2m1, kIntegers };
 
+// The common kinds of matrix have code of their own, since a chain of branches on the encoding takes longer
+// than decoding a run does. All but kAny have runs.
+enum class Format {
+  kAny,
+  kFourBit,        // Without a factor.
+  kScaledFourBit,  // With one, as under DoRA.
+  kMxfp4,          // Without a factor.
+  kCopied,         // Dense, of the call's 16-bit type, and without a factor.
+  kFloat32,        // Dense, as LoRA's factors are.
+};
+
+template <Format kFormat>
+using FormatTag = std::integral_constant<Format, kFormat>;
+
+// Of a matrix that has runs.
+inline Format format_of(const PackedMatrix& matrix, Type type) {
+  const bool has_factor = matrix.factor != 1 || matrix.row_scales != nullptr;
+  if (matrix.encoding == Encoding::kFourBit) return has_factor ? Format::kScaledFourBit : Format::kFourBit;
+  if (matrix.encoding == Encoding::kDense && matrix.stored_type == Type::kFloat32) return Format::kFloat32;
+  if (has_factor) return Format::kAny;
+  if (matrix.encoding == Encoding::kDense && matrix.stored_type == type) return Format::kCopied;
+  const bool is_mxfp4 = matrix.encoding == Encoding::kGroupwise && matrix.code_type == CodeType::kE2m1 &&
+                        matrix.scale_levels != nullptr && matrix.group_rows == 1 &&
+                        matrix.group_width == kMxGroup && matrix.columns % kMxGroup == 0;
+  return is_mxfp4 ? Format::kMxfp4 : Format::kAny;
+}
+
 struct MatrixLayout {
+  Format format = Format::kAny;
   int bits = 0;  // Of a code, or of a dense weight.
   Levels levels = Levels::kNf4;
   // Whether a run of neighbouring weights is aligned for wide loads, and shares its scales.
   bool has_runs = false;
-  bool has_factor = false;
   uint32_t groups_per_row = 0;
   Divisor group_rows;
   Divisor group_width;
 
-  static MatrixLayout of(const PackedMatrix& matrix, int run_length) {
+  static MatrixLayout of(const PackedMatrix& matrix, Type type, int run_length) {
     MatrixLayout layout;
-    layout.has_factor = matrix.factor != 1 || matrix.row_scales != nullptr;
     bool shares_scales = true;
     switch (matrix.encoding) {
       case Encoding::kDense:
@@ -71,6 +100,7 @@ struct MatrixLayout {
     layout.has_runs = shares_scales && matrix.columns % run_length == 0 &&
                       reinterpret_cast<uintptr_t>(matrix.codes) % alignment == 0 &&
                       matrix.expert_bytes % alignment == 0;
+    if (layout.has_runs) layout.format = format_of(matrix, type);
     return layout;
   }
 };

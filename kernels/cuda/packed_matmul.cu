@@ -29,53 +29,59 @@ class TileProduct {
   __device__ TileProduct(const PackedMatmul& call, const MatmulTile& tile) : call_(call), tile_(tile) {}
 
   // It ends with a barrier.
-  __device__ __forceinline__ void add_term(int term, const MatrixLayout& layout) {
+  __device__ __forceinline__ void add_term(const MatmulPlan& plan, int term) {
     const int depth = depth_of_term(call_, term);
     const int steps = static_cast<int>(divide_up(depth, kLineElements));
 
-    // Four neighbours copy a line of activations. Lines past the last row may hold anything.
+    // Four neighbours copy a line of activations. Those past the last row repeat it.
     constexpr int kLinesAtOnce = kTileThreads / kLineChunks;
     const int left_line = thread() / kLineChunks;
     const int left_chunk = thread() % kLineChunks;
     const uint16_t* left_rows[kLineChunks] = {};
 #pragma unroll
     for (int i = 0; i < kLineChunks; ++i) {
-      const int row = left_line + i * kLinesAtOnce;
-      if (row < tile_.rows) left_rows[i] = row_start<uint16_t>(call_.terms[term].left, tile_.first_row + row);
+      const int row = min(left_line + i * kLinesAtOnce, tile_.rows - 1);
+      left_rows[i] = row_start<uint16_t>(call_.terms[term].left, tile_.first_row + row);
     }
 
     // Transposed, a warp reads 8 rows, and 8 neighbours store to neighbouring lines.
     const int level = thread() / kWarpSize * 8 + thread() % 8;
     const int panel = thread() % kWarpSize / 8 * kLineElements;
     const int weight_line = call_.transposed ? panel + level : thread();
+    const uint32_t first_line = tile_.first_column + (call_.transposed ? panel : thread());
     const auto row_at = [&](uint32_t step) {
-      return call_.transposed ? step * kLineElements + level : uint32_t{1} * tile_.first_column + thread();
+      return call_.transposed ? step * kLineElements + level : first_line;
     };
     const auto column_at = [&](uint32_t step) {
-      return call_.transposed ? uint32_t{1} * tile_.first_column + panel : step * kLineElements;
+      return call_.transposed ? first_line : step * kLineElements;
     };
-    const MatrixReader<T, kLineElements> reader(call_.terms[term].weights, layout, tile_.expert);
-    typename MatrixReader<T, kLineElements>::Run run{};
+    const int whole_steps = plan.has_chunks[term] ? depth / kLineElements : 0;
+    FetchedRun run{};
 
+    // As unsigned numbers, the steps before the first lie outside the matrix.
 #pragma unroll 1
     for (int step = 1 - kLeftStages; step < steps; ++step) {
-      if (step >= 0) {
-        const auto weights = reader.decode(run, row_at(step), column_at(step));
+      with_reader<T, kLineElements>(
+          call_.terms[term].weights, plan.layouts[term], tile_.expert, [&](const auto& reader) {
+            const auto weights = reader.decode(run, row_at(step), column_at(step));
+            reader.fetch(run, row_at(step + 1), column_at(step + 1));
 #pragma unroll
-        for (int chunk = 0; chunk < kLineChunks; ++chunk)
-          weight_stage(step)[chunk_place(weight_line, chunk)] = chunk_of(weights, chunk);
-      }
-      if (step >= -1) reader.fetch(run, row_at(step + 1), column_at(step + 1));
+            for (int chunk = 0; chunk < kLineChunks; ++chunk)
+              weight_stage(step)[chunk_place(weight_line, chunk)] = chunk_of(weights, chunk);
+          });
       await_copies<kLeftStages - 2>();
       __syncthreads();
-      if (const int ahead = step + kLeftStages - 1; ahead < steps) {
-        const int first = ahead * kLineElements + left_chunk * kChunkElements;
-        uint4* const to = left_stage(ahead) + chunk_place(left_line, left_chunk);
+      const int ahead = step + kLeftStages - 1;
+      const int first = ahead * kLineElements + left_chunk * kChunkElements;
+      uint4* const to = left_stage(ahead) + chunk_place(left_line, left_chunk);
+      if (ahead < whole_steps) {
 #pragma unroll
-        for (int i = 0; i < kLineChunks; ++i) {
-          if (left_line + i * kLinesAtOnce < tile_.rows)
-            copy_chunk(&to[i * kTileThreads], left_rows[i] + first, depth - first);
-        }
+        for (int i = 0; i < kLineChunks; ++i)
+          start_copy(&to[i * kTileThreads], reinterpret_cast<const uint4*>(left_rows[i] + first));
+      } else if (ahead < steps) {
+#pragma unroll
+        for (int i = 0; i < kLineChunks; ++i)
+          copy_chunk(&to[i * kTileThreads], left_rows[i] + first, depth - first);
       }
       commit_copies();
       if (step < 0 || first_row() >= tile_.rows) continue;
@@ -167,7 +173,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     TileProduct<T> product(call, tile);
 #pragma unroll 1
     for (int term = tile.first_term; term < call.ranges[tile.range].end_term; ++term)
-      product.add_term(term, plan.layouts[term]);
+      product.add_term(plan, term);
     product.store();
   }
 }

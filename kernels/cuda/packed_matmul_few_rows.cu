@@ -17,57 +17,56 @@ constexpr int kTurnDepth = kFewRowsSteps.depth;
 constexpr int kMostStripWarps = 16;
 static_assert(kTurnDepth == 4 * kRunLength);
 
-// `count` elements exist.
-__device__ __forceinline__ void load_run(uint4 (&chunks)[kRunChunks], const uint16_t* from, int count) {
-  if (count >= kRunLength && is_wide_aligned(from)) {
+// `count` elements exist, and the others are zero.
+__device__ __forceinline__ void load_run(uint4 (&chunks)[kRunChunks], const uint16_t* from, int count,
+                                         bool has_chunks) {
+  if (has_chunks) {
 #pragma unroll
-    for (int i = 0; i < kRunChunks; ++i) chunks[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
-    return;
-  }
+    for (int i = 0; i < kRunChunks; ++i)
+      chunks[i] = i * kChunkElements < count ? __ldg(reinterpret_cast<const uint4*>(from) + i) : uint4{};
+  } else {
 #pragma unroll
-  for (int i = 0; i < kRunChunks; ++i) {
-    const int first = i * kChunkElements;
-    chunks[i] = count - first >= kChunkElements && is_wide_aligned(from)
-                    ? __ldg(reinterpret_cast<const uint4*>(from) + i)
-                    : load_chunk_singly(from + first, count - first);
+    for (int i = 0; i < kRunChunks; ++i) {
+      const int first = i * kChunkElements;
+      chunks[i] = load_chunk_singly(from + first, count - first);
+    }
   }
 }
 
-template <class T>
-__device__ __forceinline__ void add_strip_term(float (&sums)[kBands][4], const PackedMatmul::Term& term,
-                                               const MatrixLayout& layout, const MatmulTile& tile) {
-  const auto depth = static_cast<uint32_t>(term.weights.columns);
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  const uint32_t stride = blockDim.x / kWarpSize * kTurnDepth;
-  const uint32_t upper_row = tile.first_column + lane / 4;
-  const uint32_t lower_row = upper_row + 8;
-  uint32_t turn = threadIdx.x / kWarpSize * kTurnDepth;
-  if (turn >= depth) return;
-
-  const MatrixReader<T, kRunLength> reader(term.weights, layout, tile.expert);
-  typename MatrixReader<T, kRunLength>::Run upper_run{}, lower_run{};
-  reader.fetch(upper_run, upper_row, turn + lane % 4 * kRunLength);
-  reader.fetch(lower_run, lower_row, turn + lane % 4 * kRunLength);
-  // Past the last row, read that one again.
-  const uint16_t* rows[kBands] = {};
-#pragma unroll
-  for (int band = 0; band < kBands; ++band) {
-    const int row = min(band * kBandRows + static_cast<int>(lane / 4), tile.rows - 1);
-    if (band * kBandRows < tile.rows) rows[band] = row_start<uint16_t>(term.left, tile.first_row + row);
-  }
-
+template <class T, class Reader>
+__device__ __forceinline__ void add_strip_term(float (&sums)[kBands][4], const Reader& reader,
+                                               const Rows& left, bool has_chunks, int depth,
+                                               const MatmulTile& tile) {
+  const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+  const auto stride = static_cast<int>(blockDim.x / kWarpSize * kTurnDepth);
+  const uint32_t row = tile.first_column + lane / 4;
+  const auto first_turn = static_cast<int>(threadIdx.x / kWarpSize * kTurnDepth);
+  FetchedRun upper_run{};
+  FetchedRun lower_run{};
+  const auto fetch = [&](int turn) {
+    reader.fetch(upper_run, row, turn + lane % 4 * kRunLength);
+    reader.fetch(lower_run, row + 8, turn + lane % 4 * kRunLength);
+  };
+  // The general code has no registers to spare for fetching a turn ahead.
+  if (!Reader::kIsAny) fetch(first_turn);
 #pragma unroll 1
-  for (; turn < depth; turn += stride) {
-    const uint32_t level = turn + lane % 4 * kRunLength;
-    const auto upper = reader.decode(upper_run, upper_row, level);
-    const auto lower = reader.decode(lower_run, lower_row, level);
-    reader.fetch(upper_run, upper_row, level + stride);
-    reader.fetch(lower_run, lower_row, level + stride);
+  for (int turn = first_turn; turn < depth; turn += stride) {
+    const int level = turn + lane % 4 * kRunLength;
+    if (Reader::kIsAny) {
+      upper_run = lower_run = {};
+      fetch(turn);
+    }
+    const auto upper = reader.decode(upper_run, row, level);
+    const auto lower = reader.decode(lower_run, row + 8, level);
+    if (!Reader::kIsAny) fetch(turn + stride);
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      if (band * kBandRows >= tile.rows) continue;
+      if (band * kBandRows >= tile.rows) break;
       uint4 chunks[kRunChunks];
-      load_run(chunks, rows[band] + level, static_cast<int>(depth - level));
+      // Past the last row, read that one again.
+      const int64_t left_row = tile.first_row + min(band * kBandRows + lane / 4, tile.rows - 1);
+      load_run(chunks, row_start<uint16_t>(left, left_row) + level, depth - level,
+               has_chunks || !Reader::kIsAny);
 #pragma unroll
       for (int i = 0; i < kRunChunks; ++i) {
         const uint4 top = chunk_of(upper, i);
@@ -92,8 +91,13 @@ __global__ void __launch_bounds__(kMostStripWarps* kWarpSize)
     if (tile.rows == 0) return;
     float sums[kBands][4] = {};
 #pragma unroll 1
-    for (int term = tile.first_term; term < call.ranges[tile.range].end_term; ++term)
-      add_strip_term<T>(sums, call.terms[term], plan.layouts[term], tile);
+    for (int term = tile.first_term; term < call.ranges[tile.range].end_term; ++term) {
+      with_reader<T, kRunLength>(call.terms[term].weights, plan.layouts[term], tile.expert,
+                                 [&](const auto& reader) {
+                                   add_strip_term<T>(sums, reader, call.terms[term].left,
+                                                     plan.has_chunks[term], depth_of_term(call, term), tile);
+                                 });
+    }
 
 #pragma unroll
     for (int i = 0; i < kBands * 4; ++i) {

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kBlockThreads)
         const int depth = min(depth_of_term(call, term) - first, kSlabDepth);
         const uint32_t row = (call.transposed ? first : tile.first_column) + line;
         const uint32_t column = (call.transposed ? tile.first_column : first) + along;
-        MatrixReader<float, kChunkElements>::Run run{};
+        FetchedRun run{};
         reader.fetch(run, row, column);
         store_levels();
         const int level = thread % kSlabDepth;

@@ -20,7 +20,8 @@ __device__ inline RowSpan rows_of_expert(const ExpertRows& groups, int64_t exper
 
 template <class T>
 __device__ const T* row_start(const Rows& rows, int64_t row) {
-  return static_cast<const T*>(rows.data) + rows.stride * (rows.indices == nullptr ? row : rows.indices[row]);
+  return static_cast<const T*>(rows.data) +
+         rows.stride * (rows.indices == nullptr ? row : __ldg(rows.indices + row));
 }
 
 __device__ inline bool is_wide_aligned(const void* pointer) {

@@ -17,7 +17,6 @@ struct UnpackPlan {
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 4 ? 3 : 4)
     unpack(const __grid_constant__ Unpack call, const __grid_constant__ UnpackPlan plan) {
-  using Reader = MatrixReader<T, kChunkElements>;
   constexpr int kStoreElements = kWideBytes / sizeof(T);
   store_levels();
   __syncthreads();
@@ -33,19 +32,20 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 4 ? 3 : 4)
     const auto column = static_cast<uint32_t>(item - band * row_chunks) * kChunkElements;
     const auto columns_left = static_cast<int>(piece.matrix.columns - column);
 
-    const Reader reader(piece.matrix, plan.layouts[index], 0);
-    typename Reader::Run runs[kUnpackedRows] = {};
+    with_reader<T, kChunkElements>(piece.matrix, plan.layouts[index], 0, [&](const auto& reader) {
+      FetchedRun runs[kUnpackedRows] = {};
 #pragma unroll
-    for (int k = 0; k < kUnpackedRows; ++k) reader.fetch(runs[k], first_row + k, column);
+      for (int k = 0; k < kUnpackedRows; ++k) reader.fetch(runs[k], first_row + k, column);
 #pragma unroll
-    for (int k = 0; k < kUnpackedRows; ++k) {
-      if (first_row + k >= piece.matrix.rows) break;
-      const auto words = reader.decode(runs[k], first_row + k, column);
-      T* const to = static_cast<T*>(piece.weights) + (first_row + k) * piece.stride + column;
+      for (int k = 0; k < kUnpackedRows; ++k) {
+        if (first_row + k >= piece.matrix.rows) break;
+        const auto words = reader.decode(runs[k], first_row + k, column);
+        T* const to = static_cast<T*>(piece.weights) + (first_row + k) * piece.stride + column;
 #pragma unroll
-      for (int i = 0; i < kChunkElements; i += kStoreElements)
-        store_chunk(to + i, chunk_of(words, i / kStoreElements), columns_left - i);
-    }
+        for (int i = 0; i < kChunkElements; i += kStoreElements)
+          store_chunk(to + i, chunk_of(words, i / kStoreElements), columns_left - i);
+      }
+    });
   }
 }
 
@@ -56,7 +56,7 @@ void enqueue(const Queue& queue, const Unpack& call) {
   for (int i = 0; i < call.count; ++i) {
     const PackedMatrix& matrix = call.pieces[i].matrix;
     const int64_t items = divide_up(matrix.rows, kUnpackedRows) * divide_up(matrix.columns, kChunkElements);
-    plan.layouts[i] = MatrixLayout::of(matrix, kChunkElements);
+    plan.layouts[i] = MatrixLayout::of(matrix, call.type, kChunkElements);
     plan.first_blocks[i + 1] = plan.first_blocks[i] + divide_up(items, kBlockThreads);
   }
   const auto kernel = call.type == Type::kFloat32   ? unpack<float>

@@ -16,6 +16,7 @@
 #define __host__
 #define __device__
 #define __global__
+#define __align__(bytes)
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -67,6 +68,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 
 namespace peftrun::harness {
 cudaError_t enqueue(const cudaLaunchConfig_t& config, std::function<void()> thread_body);
+void note_read(const void* from, size_t bytes);
 // Waits for the whole warp, and gives what each of its lanes offered. That lasts until this lane next waits.
 using Offer = std::array<uint32_t, 6>;
 const Offer* exchange(const Offer& offer, std::source_location site);
@@ -105,6 +107,7 @@ inline void __stwb(uint4* to, uint4 value) { *to = value; }
 
 template <class T>
 T __ldg(const T* from) {
+  peftrun::harness::note_read(from, sizeof(T));
   return *from;
 }
 

@@ -9,6 +9,8 @@
 
 #include <type_traits>
 
+#include "kernels/cuda/launch.cuh"
+
 namespace peftrun::harness {
 
 uint4 load_matrices(const uint4& row, bool transposes, std::source_location site);
@@ -29,6 +31,12 @@ uint32_t narrow_pair(float first, float second) {
   };
   return bits(first) | bits(second) << 16U;
 }
+
+inline float load_at_byte(uint32_t offsets, int byte) {
+  return block_memory[(offsets >> 8 * byte & 0xFFU) / sizeof(float)];
+}
+
+inline uint4 load_streaming(const uint4* from) { return __ldg(from); }
 
 template <bool kTransposes>
 uint4 load_matrices(const uint4* row, std::source_location site = std::source_location::current()) {

@@ -9,6 +9,8 @@
 
 struct CUstream_st {
   std::vector<std::function<void()>> queued;
+  std::span<const std::byte> watched;
+  int64_t bytes_read = 0;  // Of those.
 };
 
 namespace peftrun::harness {
@@ -18,6 +20,19 @@ constexpr std::align_val_t kAlignment{256};  // As cudaMalloc's.
 cudaStream_t stream() {
   static CUstream_st instance;
   return &instance;
+}
+
+void note_read(const void* from, size_t bytes) {
+  const auto watched = stream()->watched;
+  if (reinterpret_cast<uintptr_t>(from) - reinterpret_cast<uintptr_t>(watched.data()) < watched.size())
+    stream()->bytes_read += static_cast<int64_t>(bytes);
+}
+
+int64_t count_reads(std::span<const std::byte> array) {
+  stream()->watched = array;
+  cudaStreamSynchronize(stream());
+  stream()->watched = {};
+  return std::exchange(stream()->bytes_read, 0);
 }
 
 cudaError_t enqueue(const cudaLaunchConfig_t& config, std::function<void()> thread_body) {
