@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,9 +29,9 @@ struct Codec {
   int64_t (*bytes)(const WeightFormat& format) = nullptr;
   // Where the kernels find the weights, of which `bytes` are on any device.
   kernels::PackedMatrix (*locate)(const WeightFormat& format, const uint8_t* bytes) = nullptr;
-  // Fills `matrix`, which is contiguous and of the compute type.
-  void (*dequantize)(const WeightFormat& format, const Tensor& bytes, const Tensor& matrix,
-                     const Compute& compute) = nullptr;
+  // Unpack's unfused reference. Fills `matrix`, which is contiguous and of the compute type.
+  void (*dequantize_reference)(const WeightFormat& format, const Tensor& bytes,
+                               const Tensor& matrix) = nullptr;
   // Fills `bytes` on the compute device. False if the matrix holds NaN or infinity. Null for a codec that
   // only checkpoints bring.
   bool (*quantize)(const WeightFormat& format, const RowReader& read_rows, const Tensor& bytes,
@@ -51,6 +52,8 @@ struct GroupLayout {
   at::ScalarType scale_dtype = at::kFloat;  // Bytes index a table of 256 floats.
   bool has_zero_points = false;             // Without them, integer codes are centred on their range.
   bool has_column_groups = false;           // Each column names its group, as under GPTQ's activation order.
+
+  bool operator==(const GroupLayout&) const = default;
 };
 
 // How a matrix is laid out in bytes. A vector is a matrix of one column.
@@ -61,6 +64,7 @@ struct WeightFormat {
   int64_t columns = 0;
   GroupLayout groups;
 
+  bool operator==(const WeightFormat&) const = default;
   bool is_dense() const { return codec == &codecs::kDense; }
   int64_t count() const { return rows * columns; }
   int64_t bytes() const { return codec->bytes(*this); }
@@ -68,6 +72,11 @@ struct WeightFormat {
 
 // A dense weight's bytes as its matrix.
 Tensor dense_view(const WeightFormat& format, const Tensor& bytes);
+
+// Dequantizes the matrices, one below another, into the contiguous `weights`.
+void unpack_into(const Tensor& weights, std::span<const kernels::PackedMatrix> matrices);
+// In float32, for bytes on the host.
+Tensor unpack_on_host(const kernels::PackedMatrix& matrix);
 
 // For Codec::quantize, which so holds little of the original at a time. A slab is a multiple of 64 rows, so
 // it starts on a block of codes whatever the width.
