@@ -42,6 +42,16 @@ def load_base(
     )
 
 
+def round_to_nf4(base: Any) -> None:
+    """Gives an unquantized base the values of a quantized one, so that the two have the same loss."""
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
+    for name, weight in base.model.layers.named_parameters():
+        if weight.dim() > 1 and "_proj" in name:
+            for matrix in weight.detach().view(-1, *weight.shape[-2:]):
+                matrix.copy_(dequantize_4bit(*quantize_4bit(matrix, quant_type="nf4", compress_statistics=True)))
+
+
 def all_linear(base: Any) -> dict[str, Any]:
     """LoraConfig's targets. transformers fuses a block's experts into parameters, which are named apart."""
     fused = {name.split(".", 3)[3] for name, _ in base.named_parameters() if ".experts." in name}
@@ -165,7 +175,13 @@ def main() -> None:
     parser.add_argument("--micro-batches", type=int, default=1, help="of each rank's step")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is for one rank and SFT")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--quantization", choices=["nf4", "none"], default="nf4")
+    parser.add_argument(
+        "--quantization",
+        choices=["nf4", "none", "rounded"],
+        default="nf4",
+        help="rounded is none, with NF4's values",
+    )
+    parser.add_argument("--compile", action="store_true", help="each block, during the first step")
     parser.add_argument("--dora", action="store_true")
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--unsharded", action="store_true", help="DDP in place of FSDP2")
@@ -177,12 +193,18 @@ def main() -> None:
     base = load_base(
         options.model, options.quantization == "nf4", storage, getattr(torch, options.dtype), options.device
     )
+    if options.quantization == "rounded":
+        round_to_nf4(base)
     if options.recompute:
         base.gradient_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=16, lora_alpha=32, use_dora=options.dora, **all_linear(base))
     rows = read_jsonl(options.rows)
     train = train_dpo if "chosen" in rows[0] else train_sft
-    train(peft.get_peft_model(base, config).train(), rows, options)
+    model = peft.get_peft_model(base, config).train()
+    if options.compile:
+        for block in base.model.layers:
+            block.compile()
+    train(model, rows, options)
 
 
 if __name__ == "__main__":

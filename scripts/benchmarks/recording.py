@@ -17,20 +17,49 @@ import workbench
 from workbench import Shape
 
 Event = dict[str, Any]  # A line of the emulator's trace.
-ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass")
+ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass", "delta_rule")
+WORK = ("launch", "gemm", "copy", "fill", "host_wait")  # The kinds of event that take time.
+
+
+def write_sparse(path: Path, sizes: Mapping[str, tuple[int, ...]]) -> None:
+    """Safetensors in bfloat16, but for MXFP4's bytes. The weights are a hole in the file, and take no disk."""
+    header, begins, end = {}, {}, 0
+    for name, size in sizes.items():
+        dtype, width = ("U8", 1) if name.endswith(("_blocks", "_scales")) else ("BF16", 2)
+        begins[name], end = end, end + width * math.prod(size)
+        header[name] = {"dtype": dtype, "shape": size, "data_offsets": [begins[name], end]}
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        start = file.tell()
+        file.truncate(start + end)
+        # The host checks scales, and the emulator does not read a hole.
+        for name in (name for name in sizes if name.endswith("_scales")):
+            file.seek(start + begins[name])
+            file.write(bytes(math.prod(sizes[name])))
+
+
+def all_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
+    return {name: size for part in workbench.weight_parts(shape) for name, size in part.items()}
 
 
 def write_sparse_model(folder: Path, shape: Shape) -> Path:
-    """Its bfloat16 weights are a hole in the file, so they take no disk."""
-    workbench.write_config(folder, shape)
-    header, end = {}, 0
-    for name, size in itertools.chain.from_iterable(part.items() for part in workbench.weight_parts(shape)):
-        begin, end = end, end + 2 * math.prod(size)
-        header[name] = {"dtype": "BF16", "shape": size, "data_offsets": [begin, end]}
-    text = json.dumps(header).encode()
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(file.tell() + end)
+    write_sparse(workbench.write_config(folder, shape) / "model.safetensors", all_weights(shape))
+    return folder
+
+
+def write_sparse_adapter(folder: Path, base: Path, shape: Shape, rank: int = 16) -> Path:
+    """LoRA on each layer whose name ends in _proj."""
+    layers = {name: size for name, size in all_weights(shape).items() if name.endswith("_proj.weight")}
+    factors: dict[str, tuple[int, ...]] = {}
+    for name, (outputs, inputs) in layers.items():
+        module = f"base_model.model.{name.removesuffix('.weight')}"
+        factors |= {f"{module}.lora_A.weight": (rank, inputs), f"{module}.lora_B.weight": (outputs, rank)}
+    targets = sorted({name.split(".")[-2] for name in layers})
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(base), "r": rank, "target_modules": targets}
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps({**config, "lora_alpha": 2 * rank}))
+    write_sparse(folder / "adapter_model.safetensors", factors)
     return folder
 
 
@@ -73,7 +102,7 @@ class Trace:
         return [step for step in steps if step.launches("FusedAdam")]
 
     def waits_among_blocks(self) -> list[Event]:
-        """The host's waits from the first attention kernel to the last."""
+        """The host's waits from the first kernel of attention or the delta rule to the last."""
         attention = {id(event) for event in self.launches(*ATTENTION_KERNELS)}
         places = [place for place, event in enumerate(self.events) if id(event) in attention]
         return Trace(self.events[places[0] : places[-1]]).of("host_wait")
@@ -88,14 +117,14 @@ class Recording:
 @dataclass(frozen=True)
 class RecordedJob:
     shape: Shape
-    lengths: list[int]  # Of the examples.
+    lengths: list[int]  # Of the examples, or of the prompts.
     gpu: str
     gpus: int = 1
     memory: int | None = None  # In bytes, where it is not the GPU's own.
     settings: Mapping[str, object] = field(default_factory=dict)
 
     def record(self, scratch: Path) -> Recording:
-        """The whole run. This and record_step() need the PATH of scripts/emulate."""
+        """The whole run. This and the other records need the PATH of scripts/emulate."""
         arguments, environment = self._prepare(scratch)
         planned = workbench.run(["peftrun", "plan", *arguments, "--ranks", self.gpus, "--json"], env=environment)
         workbench.run(["peftrun", "train", *arguments], self.gpus, env=environment)
@@ -122,6 +151,29 @@ class RecordedJob:
         if tokens != sum(self.lengths):
             sys.exit(f"the recorded step has {tokens} tokens, and its examples have {sum(self.lengths)}")
         return Trace.read(scratch / "rank-0.jsonl").steps()[1]
+
+    def record_token(self, scratch: Path, with_lora: bool = True) -> Trace:
+        """The step that gives each prompt its third token, under NF4, with each launch's bytes.
+        Nothing marks a step, so it is what a run of three tokens does beyond a run of two."""
+        _, environment = self._prepare(scratch)
+        model = scratch / "model"
+        workbench.write_tokenizer(model, self.shape.vocabulary)
+        if with_lora:
+            model = write_sparse_adapter(scratch / "adapter", model, self.shape)
+        settings = workbench.overrides({"model.quantization": "nf4", "distributed.device": "cuda", **self.settings})
+
+        def work_of(tokens: int) -> list[Event]:
+            command = ["peftrun", "generate", model, "--prompts", scratch / "rows.jsonl", "--max-tokens", tokens]
+            workbench.run([*command, *settings], env={**environment, "EMULATOR_TRAFFIC": "1"})
+            return Trace.read(scratch / "rank-0.jsonl").of(*WORK)
+
+        two, three = work_of(2), work_of(3)
+        # After its last copy to the host, a run only unloads.
+        first, end = (
+            max(place for place, event in enumerate(run) if event.get("to", "device") != "device")
+            for run in (two, three)
+        )
+        return Trace(three[first + 1 : end + 1])
 
     def _prepare(self, scratch: Path) -> tuple[list[object], dict[str, str]]:
         """Writes the job's files, and gives its arguments and environment."""

@@ -3,7 +3,10 @@
 The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear layers, float32, all cores. A step is
 2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions. The row qwen3.5 has its own work:
 2,048 random tokens with recomputation, as most of axolotl's Qwen3.5 examples have it, on a sixth of Qwen3.5-0.8B, which
-is four of its blocks and that share of its vocabulary.
+is four of its blocks and that share of its vocabulary. The row experts has four blocks of 128 small experts, 8 to a
+token, with LoRA on each through `target_parameters`.
+
+The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
 """
 
 import argparse
@@ -15,7 +18,7 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +35,17 @@ END_TOKEN = "<|im_end|>"
 LENGTH = 512
 START_ROUNDS = 3  # It is quick, so takes at least so many turns.
 QWEN_SIXTH = dataclasses.replace(workbench.SHAPES["qwen3.5-0.8b"], layers=24 // 6, vocabulary=248320 // 6)
+EXPERTS = workbench.Shape(512, 192, 4, 8, 2, 8192, False, experts=128, experts_per_token=8, stated_head_size=64)
+
+Peer = Sequence[Sequence[str]]  # The ways to run it: an allocator's setting, then flags of peer.py.
+ALLOCATORS = [turns.KEEP_FREED_MEMORY, turns.HUGE_PAGES]
+BITSANDBYTES: Mapping[str, Peer] = {"PEFT + bitsandbytes": [[allocator] for allocator in ALLOCATORS]}
+UNQUANTIZED: Mapping[str, Peer] = {
+    "PEFT, unquantized": [[allocator, "--quantization=rounded"] for allocator in ALLOCATORS]
+}
+COMPILED: Mapping[str, Peer] = {
+    "PEFT, unquantized, torch.compile": [[turns.KEEP_FREED_MEMORY, "--quantization=rounded", "--compile"]]
+}
 
 
 class Bench:
@@ -70,29 +84,40 @@ class Bench:
         path = workbench.write_jsonl(self.scratch / "rows.jsonl", [rows[index] for batch in batches for index in batch])
         return Steps(path, batch_size, [sum(sum(lengths[index]) for index in batch) for batch in batches])
 
-    def compare(self, title: str, work: Work) -> list[turns.Measured]:
-        """The Python stack runs under two allocators, and counts with its better speed and its lower peak."""
-        sides = [work.run_peftrun, work.run_peer, lambda: work.run_peer(turns.HUGE_PAGES)]
-        ours, *peers = turns.take_turns(sides, work.steps, self.options.rounds)
-        theirs = max(peers, key=lambda peer: peer.rate)
-        theirs.peak_bytes = min(peer.peak_bytes for peer in peers)
-        speed, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
-        print(f"| {title} | {ours} | {theirs} | {speed:.2f}x | {memory:.2f} |", flush=True)
-        return [ours, theirs]
+    def compare(self, title: str, work: Work, peers: Mapping[str, Peer] = BITSANDBYTES) -> dict[str, turns.Measured]:
+        """A peer counts with the best speed and the lowest peak of its ways. Gives each side by its name."""
+        sides = [functools.partial(work.run_peer, *way) for ways in peers.values() for way in ways]
+        results = iter(turns.take_turns([work.run_peftrun, *sides], work.steps, self.options.rounds))
+        ours = next(results)
+        best = {"peftrun": ours}
+        for name, ways in peers.items():
+            runs = [next(results) for _ in ways]
+            theirs = best[name] = max(runs, key=lambda run: run.rate)
+            theirs.peak_bytes = min(run.peak_bytes for run in runs)
+            speed, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
+            print(f"| {title} | {name} | {ours} | {theirs} | {speed:.2f}x | {memory:.2f} |", flush=True)
+        return best
 
     def qlora(self) -> None:
         before = fma.measure_peak(self.scratch)
-        sides = self.compare("QLoRA, no recomputation", Work(self.model, self.random_steps(self.options.steps)))
+        work = Work(self.model, self.random_steps(self.options.steps))
+        sides = self.compare("QLoRA, no recomputation", work, {**COMPILED, **BITSANDBYTES})
         peak, needed = max(before, fma.measure_peak(self.scratch)), fma.operations_a_token(self.shape, LENGTH)
-        ours, theirs = (side.rate * needed / peak for side in sides)
+        shares = "; ".join(f"{name} {side.rate * needed / peak:.0%}" for name, side in sides.items())
         self.notes.append(
             f"QLoRA needs {needed / 1e9:.2f} GFLOP a token, and the measured FMA peak is {peak / 1e9:.0f} GFLOP/s. "
-            f"peftrun reaches {ours:.0%} of it, and the Python stack {theirs:.0%}."
+            f"Shares of that peak: {shares}."
         )
 
     def qdora(self) -> None:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True)
         self.compare("QDoRA, recomputation", work)
+
+    def experts(self) -> None:
+        shape = dataclasses.replace(EXPERTS, layers=1, experts=16) if self.options.shape == "tiny" else EXPERTS
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 2, LENGTH, shape.vocabulary)
+        work = Work(workbench.write_model(self.scratch / "experts", shape), steps, fused_experts=True)
+        self.compare(f"QLoRA on {shape.experts} experts", work, UNQUANTIZED)
 
     def gsm8k_steps(self, vocabulary: int) -> Steps:
         """The weights are random, so an id beyond the vocabulary may as well be another."""
@@ -141,7 +166,8 @@ class Bench:
         work = Work(self.model, self.random_steps(0, length=16))
         rounds = [(our_start(work), peer_start(work)) for _ in range(max(START_ROUNDS, self.options.rounds))]
         ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
-        print(f"| Command start to the first step's start | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x | |")
+        title = "Command start to the first step's start"
+        print(f"| {title} | PEFT + bitsandbytes | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x | |")
 
 
 def our_start(work: Work) -> float:
@@ -166,6 +192,7 @@ def peer_start(work: Work) -> float:
 ROWS: dict[str, Callable[[Bench], None]] = {
     "qlora": Bench.qlora,
     "qdora": Bench.qdora,
+    "experts": Bench.experts,
     "gsm8k": Bench.gsm8k,
     "two-ranks": Bench.two_ranks,
     "dpo": Bench.dpo,
@@ -187,7 +214,8 @@ def main() -> None:
         parser.error(f"give --data for {' and '.join(sorted(wanting))}, or name other rows")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), options)
-        print("| Work | peftrun | Python stack | Speed | Peak memory |\n|---|---|---|---|---|")
+        print(f"{workbench.describe_processor()}\n")
+        print("| Work | Peer | peftrun | The peer | Speed | Peak memory |\n" + "|---" * 6 + "|")
         for name in options.names:
             ROWS[name](bench)
     for note in bench.notes:

@@ -4,7 +4,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from mixer_work import attended_keys, delta_rule_flops
 from recording import Event, Trace
+from workbench import Shape
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class Estimate:
     """One stream's timeline. A kernel takes the sum of its launch, its FLOPs and its bytes, and starts once the
     host has launched it. Other streams are taken to overlap it. All examples have `length` tokens."""
 
-    def __init__(self, step: Trace, rates: Rates, length: int, head_size: int) -> None:
-        self._rates, self._length, self._head_size = rates, length, head_size
+    def __init__(self, step: Trace, rates: Rates, length: int, shape: Shape) -> None:
+        self._rates, self._length, self._shape = rates, length, shape
         self.by_kernel: dict[str, Work] = defaultdict(Work)
         self.host_waits = 0
         names = {name: short_name(name) for name in {event["kernel"] for event in step.of("launch")}}
@@ -113,13 +115,16 @@ class Estimate:
             sides = 2 if event.get("from") == event.get("to") == "device" else 1
             return "copies and fills", self._work(sides * event["bytes"], launches=0)
         name = names[event["kernel"]]
+        if name.startswith("delta_rule"):
+            flops = delta_rule_flops(name, event["grid"][0], self._shape, self._length)
+            return name, self._work(event["bytes"], flops, ATTENTION_SHARE * self._rates.float32_flops)
         is_backward = name.startswith(("flash_bwd_dq_dk_dv", "fmha_cutlassB"))
         if not is_backward and not name.startswith(("flash_fwd", "fmha_cutlassF")):
             return name, self._work(event["bytes"])
         # The grid's last two sizes are heads and examples. Keys are read again from the cache, so the sampled
         # bytes do not hold: the forward pass moves four matrices of 16 bits, and the backward pass eight.
-        elements = event["grid"][1] * event["grid"][2] * self._length * self._head_size
-        flops = 2 * elements * self._length * (2.5 if is_backward else 1)
+        elements = event["grid"][1] * event["grid"][2] * self._length * self._shape.head_size
+        flops = 4 * elements * attended_keys(event["kernel"], self._shape, self._length) * (2.5 if is_backward else 1)
         rate = ATTENTION_SHARE * (self._rates.float32_flops if "_f32_" in name else self._rates.narrow_flops)
         return f"attention {'backward' if is_backward else 'forward'}", self._work(
             elements * (16 if is_backward else 8), flops, rate

@@ -42,6 +42,7 @@ class Work:
     dora: bool = False
     recompute: bool = False
     dpo: bool = False
+    fused_experts: bool = False
     ranks: int = 1
     sharded: bool = True
     micro_batches: int = 1  # Of each rank's step. At 1, peftrun may still divide it.
@@ -61,6 +62,7 @@ class Work:
             "train.micro_batch_tokens": micro_batch_tokens if self.micro_batches > 1 else "auto",
             "distributed.device": "cpu",
             "distributed.shard_over": "all" if self.sharded else 1,
+            **(workbench.FUSED_EXPERT_TARGETS if self.fused_experts else {}),
         }
 
     def dividing_the_cores(self, launcher: Sequence[str]) -> list[str]:
@@ -70,11 +72,11 @@ class Work:
         launcher = self.dividing_the_cores(self.launcher) if self.launcher else []
         return workbench.train(self.steps.rows.with_name("output"), self.settings(), self.ranks, launcher)
 
-    def run_peer(self, allocator: str = KEEP_FREED_MEMORY) -> Turn:
+    def run_peer(self, allocator: str = KEEP_FREED_MEMORY, *peer_flags: str) -> Turn:
         meeting = self.steps.rows.with_name("meeting")
         meeting.unlink(missing_ok=True)
         command = ["env", allocator, sys.executable, Path(__file__).with_name("peer.py"), self.model, self.steps.rows]
-        flags = ["--batch-size", self.steps.batch_size, "--micro-batches", self.micro_batches]
+        flags = ["--batch-size", self.steps.batch_size, "--micro-batches", self.micro_batches, *peer_flags]
         flags += ["--dora"] * self.dora + ["--recompute"] * self.recompute + ["--unsharded"] * (not self.sharded)
         one_host = ["mpirun", "--oversubscribe", "--bind-to", "none", "-x", "GLOO_SOCKET_IFNAME=lo"]
         launcher = self.dividing_the_cores(self.launcher or [*one_host, "-n", str(self.ranks)])

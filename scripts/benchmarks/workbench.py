@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import platform
 import random
 import subprocess
 import sys
@@ -33,9 +35,13 @@ class Shape:
     experts_per_token: int = 2
     stated_head_size: int = 0  # With one, a model with experts is a Qwen3, and else a Mixtral.
     delta_heads: int = 0  # With any, it is a Qwen3.5: three blocks in four have a gated delta net of so many heads.
+    delta_group: int = 1  # The delta net's value heads for each of its key heads.
+    window: int = 0  # With one, it is a gpt-oss, every other block of which attends to so many tokens.
 
     @property
     def model_type(self) -> str:
+        if self.window:
+            return "gpt_oss"
         if self.delta_heads:
             return "qwen3_5_text"
         return "llama" if not self.experts else "qwen3_moe" if self.stated_head_size else "mixtral"
@@ -53,8 +59,26 @@ SHAPES = {
     "mixtral-8x7b": Shape(4096, 14336, 32, 32, 8, 32000, tied=False, experts=8),
     "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, stated_head_size=128),
     "qwen3.5-0.8b": Shape(1024, 3584, 24, 8, 2, 248320, tied=True, stated_head_size=256, delta_heads=16),
+    "qwen3.5-9b": Shape(4096, 12288, 32, 16, 4, 248320, False, stated_head_size=256, delta_heads=32, delta_group=2),
+    "gpt-oss-20b": Shape(2880, 2880, 24, 64, 8, 201088, False, 32, 4, stated_head_size=64, window=128),
 }
 DELTA_HEAD_SIZE = 128
+MXFP4_GROUP = 32  # Weights that share a scale.
+# With these, peftrun's adapter has the shapes that PEFT gives it on transformers' fused experts.
+FUSED_EXPERT_TARGETS = {
+    "adapter.targets": [f"{name}_proj" for name in "qkvo"],
+    "adapter.target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
+}
+
+
+def describe_processor() -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {name.strip(): value.strip() for name, _, value in lines}
+    flags = facts.get("flags", "").split()
+    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
+    # A virtual machine's name may leave the generation out.
+    generation = f" (family {facts['cpu family']}, model {facts['model']})" if "cpu family" in facts else ""
+    return f"{facts.get('model name', 'A processor')}{generation} with {vectors}, {len(os.sched_getaffinity(0))} cores"
 
 
 def write_config(folder: Path, shape: Shape) -> Path:
@@ -72,14 +96,21 @@ def write_config(folder: Path, shape: Shape) -> Path:
         "max_position_embeddings": 131072,
         "dtype": "bfloat16",
     }
-    if shape.model_type == "mixtral":
+    if shape.model_type in {"mixtral", "gpt_oss"}:
         config |= {"num_local_experts": shape.experts, "num_experts_per_tok": shape.experts_per_token}
     if shape.model_type == "qwen3_moe":
         config |= {"num_experts": shape.experts, "num_experts_per_tok": shape.experts_per_token}
         config |= {"moe_intermediate_size": shape.intermediate, "norm_topk_prob": True}
     if shape.delta_heads:
-        for kind in ("key", "value"):
-            config |= {f"linear_num_{kind}_heads": shape.delta_heads, f"linear_{kind}_head_dim": DELTA_HEAD_SIZE}
+        for kind, heads in [("key", shape.delta_heads // shape.delta_group), ("value", shape.delta_heads)]:
+            config |= {f"linear_num_{kind}_heads": heads, f"linear_{kind}_head_dim": DELTA_HEAD_SIZE}
+    if shape.window:
+        unquantized = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+        config |= {
+            "sliding_window": shape.window,
+            "rope_parameters": {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096},
+            "quantization_config": {"quant_method": "mxfp4", "modules_to_not_convert": unquantized},
+        }
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
@@ -109,16 +140,33 @@ def block_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
     return block
 
 
+def gpt_oss_tensors(shape: Shape) -> dict[str, tuple[int, ...]]:
+    """A block as released. Its experts are fused and in MXFP4, whose `_blocks` and `_scales` are bytes."""
+    weights = {name: size for name, size in block_weights(shape).items() if not name.startswith("mlp.")}
+    weights["mlp.router"] = (shape.experts, shape.hidden)
+    tensors = {f"{name}.weight": size for name, size in weights.items()}
+    tensors |= {f"{name}.bias": size[:1] for name, size in weights.items() if len(size) == 2}
+    tensors["self_attn.sinks"] = (shape.heads,)
+    experts = {"gate_up": (2 * shape.intermediate, shape.hidden), "down": (shape.hidden, shape.intermediate)}
+    for name, (outputs, inputs) in experts.items():
+        groups = (shape.experts, outputs, inputs // MXFP4_GROUP)
+        parts = {"blocks": (*groups, MXFP4_GROUP // 2), "scales": groups, "bias": groups[:2]}
+        tensors |= {f"mlp.experts.{name}_proj_{part}": size for part, size in parts.items()}
+    return tensors
+
+
 def block_tensors(shape: Shape, layer: int) -> dict[str, tuple[int, ...]]:
     """The sizes of all that one block stores, by their whole names inside it."""
+    if shape.window:
+        return gpt_oss_tensors(shape)
     tensors = {f"{name}.weight": size for name, size in block_weights(shape).items()}
     if not shape.delta_heads or layer % 4 == 3:
         return tensors
     heads, width = shape.delta_heads, shape.delta_heads * DELTA_HEAD_SIZE
-    outputs = {"qkv": 3 * width, "z": width, "b": heads, "a": heads}
+    outputs = {"qkv": width + 2 * width // shape.delta_group, "z": width, "b": heads, "a": heads}
     mixer: dict[str, tuple[int, ...]] = {
         **{f"in_proj_{name}.weight": (size, shape.hidden) for name, size in outputs.items()},
-        "conv1d.weight": (3 * width, 1, 4),
+        "conv1d.weight": (outputs["qkv"], 1, 4),
         "A_log": (heads,),
         "dt_bias": (heads,),
         "norm.weight": (DELTA_HEAD_SIZE,),
@@ -146,6 +194,8 @@ def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
     import torch
     from safetensors.torch import save_file
 
+    if shape.window:
+        sys.exit("gpt-oss's shape can only be recorded, since no MXFP4 weights are drawn; choose another")
     write_config(folder, shape)
     torch.manual_seed(0)
     index = {}
@@ -161,6 +211,12 @@ def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
         index.update(dict.fromkeys(tensors, f"part-{number}.safetensors"))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))
     return folder
+
+
+def write_tokenizer(folder: Path, vocabulary: int) -> None:
+    """For `generate` on prompts of token ids. Each token's text ends in a comma, and none stops the text."""
+    model = {"type": "BPE", "vocab": {f"{token},": token for token in range(vocabulary)}, "merges": []}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": model, "decoder": {"type": "Fuse"}}))
 
 
 def write_jsonl(path: Path, rows: Sequence[Any]) -> Path:
@@ -197,11 +253,15 @@ def run(
         return Finished(result.stdout, 1024 * max(map(int, peaks)))
 
 
+def overrides(settings: Mapping[str, object]) -> list[str]:
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
+
+
 def job_arguments(output: Path, settings: Mapping[str, object]) -> list[object]:
     """A config and its overrides, for these dotted settings."""
     config = output.with_suffix(".yaml")
     config.write_text(f"output: {{dir: {json.dumps(str(output))}}}\n")
-    return [config, *(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())]
+    return [config, *overrides(settings)]
 
 
 def plan(output: Path, settings: Mapping[str, object], *flags: object) -> Any:

@@ -1,20 +1,26 @@
-"""Tokens a second for a dense and an expert model, beside transformers + PEFT, and the costliest kernels."""
+"""Tokens a second in training and decoding, beside the unfused kernels and the Python stack. The costliest kernels."""
 
 import json
 import math
 import shutil
 import statistics
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import workbench
 from workbench import Shape
 
+from gpu_kit import decoding
 from gpu_kit.stage import ROOT, Stage, describe_settings, last_line
 
 BATCH_SIZE = 8
 STEPS = 4  # The first warms up.
 KERNELS_SHOWN = 20
+DORAS: dict[str, Mapping[str, object]] = {
+    "DoRA": {"adapter.type": "dora"},
+    "DoRA with dropout": {"adapter.type": "dora", "adapter.dropout": 0.05},
+}
 
 
 class Comparison:
@@ -22,12 +28,12 @@ class Comparison:
         self.stage = stage
         self.title = title
         self.length = stage.sizes.length
-        self.dtype = "bfloat16" if stage.device == "cuda" else "float32"
+        self.dtype = stage.dtype
         self.model = stage.model(shape)
         self.rows = workbench.write_rows(
             stage.scratch / "rows.jsonl", BATCH_SIZE * STEPS, self.length, shape.vocabulary
         )
-        self.our_rate: float | None = None
+        self.our_rates: dict[str, float] = {}  # By adapter, with the fast kernels.
         self.settings = {
             "model.path": self.model,
             "model.dtype": self.dtype,
@@ -38,25 +44,33 @@ class Comparison:
             "distributed.device": stage.device,
         }
 
-    def add_row(self, trainer: str, steps: list[Any], note: str = "") -> float:
+    def add_row(self, adapter: str, trainer: str, steps: list[Any], note: str = "") -> float:
         rate = BATCH_SIZE * self.length / statistics.median(float(step["seconds"]) for step in steps[1:])
         is_ok = len(steps) == STEPS and all(math.isfinite(step["loss"]) for step in steps)
-        self.stage.check(f"{self.title}: {trainer}", "pass" if is_ok else "FAIL", f"{rate:.0f} tokens/s{note}")
+        name, ours = f"{self.title}, {adapter}: {trainer}", self.our_rates.get(adapter)
+        self.stage.check(name, "pass" if is_ok else "FAIL", f"{rate:.0f} tokens/s{note}")
         self.stage.figures(
-            f"LoRA of rank 16 on all linear layers, {self.dtype}, {BATCH_SIZE} × {self.length} tokens a step",
+            f"Training at LoRA rank 16 on all linear layers, {self.dtype}, {BATCH_SIZE} × {self.length} tokens a step",
             {
                 "Model": self.title,
+                "Adapter": adapter,
                 "Trainer": trainer,
                 "Tokens/s": round(rate),
-                "peftrun's speed over it": f"{self.our_rate / rate:.2f}×" if self.our_rate else "",
+                "peftrun's speed over it": f"{ours / rate:.2f}×" if ours else "",
                 "First loss": f"{steps[0]['loss']:.4f}",
             },
         )
         return rate
 
-    def time_peftrun(self) -> None:
-        chosen = describe_settings(self.stage.plan(self.settings))
-        self.our_rate = self.add_row("peftrun, NF4", self.stage.train(self.settings)[1], f"; {chosen}")
+    def time_peftrun(self, adapter: str, adapter_settings: Mapping[str, object]) -> None:
+        settings = {**self.settings, **adapter_settings}
+        with self.stage.attempt(f"{self.title}, {adapter}: peftrun"):
+            chosen = describe_settings(self.stage.plan(settings))
+            steps = self.stage.train(settings)[1]
+            self.our_rates[adapter] = self.add_row(adapter, "peftrun, NF4", steps, f"; {chosen}")
+        with self.stage.attempt(f"{self.title}, {adapter}: peftrun's unfused kernels"):
+            steps = self.stage.train({**settings, "distributed.kernels": "unfused"})[1]
+            self.add_row(adapter, "peftrun, NF4, unfused kernels", steps)
 
     def time_peer(self, quantization: str) -> None:
         """In micro-batches of two examples, and with gradient checkpointing only if it does not fit without."""
@@ -70,7 +84,8 @@ class Comparison:
             result = self.stage.run([*command, "--recompute"])
         if result.returncode != 0:
             raise RuntimeError(f"exit code {result.returncode}: {last_line(result.stderr)}")
-        self.add_row(trainer, [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")])
+        steps = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+        self.add_row("LoRA", trainer, steps)
 
     def profile(self) -> None:
         step = json.loads(self.stage.run_job(["probe_profile"], self.settings))
@@ -96,8 +111,11 @@ def run(stage: Stage) -> None:
     for title, shape in [stage.sizes.dense, stage.sizes.experts]:
         with stage.attempt(f"{title}: writing the model"):
             comparison = Comparison(stage, title, shape)
-            with stage.attempt(f"{title}: peftrun"):
-                comparison.time_peftrun()
+            comparison.time_peftrun("LoRA", {})
+            if not shape.experts:
+                decoding.compare(stage, title, shape, adapter=stage.scratch / "output")
+                for adapter, settings in DORAS.items():
+                    comparison.time_peftrun(adapter, settings)
             # bitsandbytes leaves transformers' fused experts as they are.
             for quantization in ["none"] if shape.experts else ["none", "nf4"]:
                 with stage.attempt(f"{title}: transformers + PEFT, quantization {quantization}"):

@@ -74,6 +74,7 @@ class Stage(Results):
         self.gpus = gpus
         self.scratch = scratch
         self.sizes = SIZES[device]
+        self.dtype = "bfloat16" if device == "cuda" else "float32"  # Of what is timed.
 
     @contextlib.contextmanager
     def attempt(self, name: str) -> Iterator[None]:

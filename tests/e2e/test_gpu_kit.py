@@ -49,9 +49,11 @@ def test_the_memory_stage_judges_what_it_measured(tmp_path):
 def test_the_speed_stage_gives_both_trainers_the_same_work(tmp_path):
     speed = run_kit(tmp_path / "output", "speed")[1]["speed"]
     assert speed["result"] == "pass", speed
-    rates, *profiles = speed["tables"].values()
-    ours, _, nf4, our_experts, their_experts = (float(row["First loss"]) for row in rates)
-    assert ours == pytest.approx(nf4, abs=2e-4)
+    rates, decoding, *profiles = speed["tables"].values()
+    *ours, _, nf4, our_experts, unfused_experts, their_experts = (float(row["First loss"]) for row in rates)
+    assert ours == pytest.approx([nf4] * 6, abs=2e-4)  # Three adapters, each with both kinds of kernel.
+    assert our_experts == pytest.approx(unfused_experts, abs=2e-4)
+    assert [row["Prompts"] for row in decoding] == [1, 16]
     assert our_experts == pytest.approx(their_experts, abs=1e-2)
     assert [len(rows) for rows in profiles] == [20, 20]
 

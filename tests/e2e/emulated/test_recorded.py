@@ -55,7 +55,7 @@ def test_offloaded_inputs_are_pinned_at_their_own_size(scratch):
 @pytest.mark.parametrize("gpu", ["h100", "t4"])
 def test_the_estimate_counts_a_steps_work(scratch, gpu):
     step = RecordedJob(SHORT_8B, [3000], gpu, settings={"train.gradient_checkpointing": False}).record_step(scratch)
-    estimate = Estimate(step, RATES[gpu], 3000, SHORT_8B.head_size)
+    estimate = Estimate(step, RATES[gpu], 3000, SHORT_8B)
     tokens, hidden, inner = 3000, 4096, 14336
     weights = 3 * (hidden * (2 * hidden + 2 * 1024) + 3 * hidden * inner) + hidden * 128256
     assert estimate.total("GEMM").flops == pytest.approx(4 * tokens * weights, rel=0.01)
