@@ -16,7 +16,7 @@ def attended_keys(kernel: str, shape: Shape, length: int) -> float:
 
 
 def delta_rule_flops(kernel: str, thread_blocks: int, shape: Shape, length: int) -> float:
-    """The matmuls of kernels/cuda/delta_rule*.cu, all in float32."""
+    """The matmuls of kernels/cuda/delta_rule*.cu, all in float32. Other kernels get 0."""
     chunk, size = DELTA_CHUNK, DELTA_HEAD_SIZE
     square, by_head, by_state = 2 * chunk**3, 2 * chunk * chunk * size, 2 * chunk * size * size
     scan = math.ceil(length / chunk) * (3 * by_head + 2 * square)
@@ -26,4 +26,4 @@ def delta_rule_flops(kernel: str, thread_blocks: int, shape: Shape, length: int)
         "delta_rule_scan_backward": scan,
         "delta_rule_chunk_grads": shape.delta_group * (4 * by_state + 8 * by_head),
     }
-    return thread_blocks * by_kernel[kernel]
+    return thread_blocks * by_kernel.get(kernel, 0)

@@ -40,6 +40,7 @@ EXPERTS = workbench.Shape(512, 192, 4, 8, 2, 8192, False, experts=128, experts_p
 Peer = Sequence[Sequence[str]]  # The ways to run it: an allocator's setting, then flags of peer.py.
 ALLOCATORS = [turns.KEEP_FREED_MEMORY, turns.HUGE_PAGES]
 BITSANDBYTES: Mapping[str, Peer] = {"PEFT + bitsandbytes": [[allocator] for allocator in ALLOCATORS]}
+# For experts. transformers' default, grouped_mm, is several times as fast as its loop, and torch.compile slows it.
 UNQUANTIZED: Mapping[str, Peer] = {
     "PEFT, unquantized": [[allocator, "--quantization=rounded"] for allocator in ALLOCATORS]
 }

@@ -115,12 +115,10 @@ class Estimate:
             sides = 2 if event.get("from") == event.get("to") == "device" else 1
             return "copies and fills", self._work(sides * event["bytes"], launches=0)
         name = names[event["kernel"]]
-        if name.startswith("delta_rule"):
-            flops = delta_rule_flops(name, event["grid"][0], self._shape, self._length)
-            return name, self._work(event["bytes"], flops, ATTENTION_SHARE * self._rates.float32_flops)
         is_backward = name.startswith(("flash_bwd_dq_dk_dv", "fmha_cutlassB"))
         if not is_backward and not name.startswith(("flash_fwd", "fmha_cutlassF")):
-            return name, self._work(event["bytes"])
+            flops = delta_rule_flops(name, event["grid"][0], self._shape, self._length)
+            return name, self._work(event["bytes"], flops, ATTENTION_SHARE * self._rates.float32_flops)
         # The grid's last two sizes are heads and examples. Keys are read again from the cache, so the sampled
         # bytes do not hold: the forward pass moves four matrices of 16 bits, and the backward pass eight.
         elements = event["grid"][1] * event["grid"][2] * self._length * self._shape.head_size

@@ -78,7 +78,7 @@ def describe_processor() -> str:
     vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
     # A virtual machine's name may leave the generation out.
     generation = f" (family {facts['cpu family']}, model {facts['model']})" if "cpu family" in facts else ""
-    return f"{facts.get('model name', 'A processor')}{generation} with {vectors}, {len(os.sched_getaffinity(0))} cores"
+    return f"{facts.get('model name', 'A processor')}{generation} with {vectors}; cores: {len(os.sched_getaffinity(0))}"
 
 
 def write_config(folder: Path, shape: Shape) -> Path:

@@ -64,3 +64,17 @@ def test_the_estimate_counts_a_steps_work(scratch, gpu):
     assert estimate.total().launches == len(step.of("launch", "gemm"))
     assert estimate.host_waits == 3
     assert 1 < estimate.seconds * RATES[gpu].narrow_flops / estimate.total("GEMM").flops < 2
+
+
+def test_the_estimate_counts_windows_and_the_delta_rule(scratch):
+    def by_kernel(name, **sizes):
+        shape = dataclasses.replace(SHAPES[name], hidden=256, intermediate=256, vocabulary=1024, **sizes)
+        (scratch / name).mkdir()
+        job = RecordedJob(shape, [2048], "h100", settings={"train.gradient_checkpointing": False})
+        return Estimate(job.record_step(scratch / name), RATES["h100"], 2048, shape).by_kernel
+
+    # One block sees half the example, and the other two tiles of 128 keys.
+    assert by_kernel("gpt-oss-20b", layers=2)["attention forward"].flops == 4 * 2048 * 64 * 64 * (1024 + 256)
+    # Token by token, the rule multiplies by each head's state three times. Chunks add to that.
+    by_tokens = 3 * 2048 * 32 * 3 * 2 * 128 * 128
+    assert 1 < by_kernel("qwen3.5-9b", layers=4)["delta_rule_scan"].flops / by_tokens < 1.5
