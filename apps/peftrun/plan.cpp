@@ -15,7 +15,7 @@ struct Part {
 };
 
 constexpr auto kParts = std::to_array<Part>({
-    {"base", "its shard of the frozen weights", &Footprint::base},
+    {"base", "its shard of the frozen weights, and any that it keeps dequantized", &Footprint::base},
     {"gather_buffers", "two whole blocks", &Footprint::gather_buffers},
     {"adapter", "whole on every rank", &Footprint::adapter},
     {"optimizer", "its share of the gradients and moments", &Footprint::optimizer},
@@ -62,6 +62,7 @@ void print_plan_json(const JobPlan& report) {
                             {{"micro_batch_tokens", plan.micro_batch_tokens},
                              {"gradient_checkpointing", plan.recompute},
                              {"offload", offload_name(plan)},
+                             {"keeps_dequantized_weights", plan.keeps_weights},
                              {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
                            {"per_step",
                             {{"sweeps", choice.traffic.passes},
@@ -96,8 +97,9 @@ void print_plan_text(const JobPlan& report) {
                                                  : "the longest example has {} tokens"),
                    job.shape.data.train.longest));
   line("Steps", steps ? std::to_string(*steps) : "unknown without the data");
-  line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}",
-                               plan.micro_batch_tokens, plan.recompute, offload_name(plan)));
+  line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}{}",
+                               plan.micro_batch_tokens, plan.recompute, offload_name(plan),
+                               plan.keeps_weights ? ", dequantized weights kept" : ""));
   line("A step",
        fmt::format("{} pass{}; a rank receives {} of the base and {} of the adapter{}", traffic.passes,
                    traffic.passes == 1 ? "" : "es", size(traffic.gathered), size(traffic.adapter),

@@ -26,6 +26,7 @@ void activate_backward(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
+void dora_scales(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
@@ -123,6 +124,7 @@ std::vector<Kernel> all_kernels() {
       {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
       {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
+      {"dora_scales", check::dora_scales, {"padded"}},
       {"scale_columns", check::scale_columns, {"copy, bit patterns", "padded", "copy, odd stride"}},
       {"scale_columns_backward", check::scale_columns_backward, {"plain", "padded", "odd stride"}},
       {"softmax_slice", check::softmax_slice, {"first", "later", "first, extreme", "later, capped"}},

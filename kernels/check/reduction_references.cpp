@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/scale_columns.hpp"
@@ -141,6 +142,44 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
           (std::abs(derivative) * r_grad_magnitude + m_grad_magnitude / width) * sum_error(c.width);
       x_grad.expect(start + i, direct + r_grad * derivative + m_grad / width + added, slack);
     }
+  }
+}
+
+// The case's rows are the experts. The first row of each weight is zero, and the second has no magnitude.
+void dora_scales(const Backend& backend, const Case& c, Trial& trial) {
+  constexpr int64_t kRank = 3;
+  const int64_t count = c.rows * c.width;
+  const int64_t b_stride = c.stride(c.width * kRank);
+  const int64_t magnitude_stride = c.stride(c.width);
+  std::vector<double> pairs = trial.random(count * kRank);
+  std::vector<double> squares(count);
+  std::vector<double> lengths = trial.random(c.rows * magnitude_stride);
+  for (int64_t i = 0; i < count; ++i) squares[i] = i % c.width == 0 ? 0 : 50 + 10 * trial.uniform();
+  for (int64_t i = 0; i < count * kRank; i += c.width) pairs[i] = 0;
+  for (int64_t expert = 0; expert < c.rows && c.width > 1; ++expert)
+    lengths[expert * magnitude_stride + 1] = 0;
+  const Array& paired = trial.array("paired", pairs);
+  const Array& b = trial.array("b", trial.random(c.rows * b_stride), Format::kFloat32);
+  const Array& magnitudes = trial.array("magnitudes", lengths, Format::kFloat32);
+  const Array& base_squares = trial.array("base_squares", squares, Format::kFloat32);
+  Array& norms = trial.output("norms", count, Format::kFloat32);
+  Array& scales = trial.output("scales", count, Format::kFloat32);
+  Array& scaled_norms = trial.output("scaled_norms", count, Format::kFloat32);
+  backend.run(DoraScales{c.type, paired.data(), b.data<float>(), b_stride, magnitudes.data<float>(),
+                         magnitude_stride, base_squares.data<float>(), c.rows, kRank, c.width,
+                         norms.data<float>(), scales.data<float>(), scaled_norms.data<float>()});
+
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t expert = i / c.width;
+    const int64_t row = i % c.width;
+    double square = base_squares[i];
+    for (int64_t r = 0; r < kRank; ++r)
+      square += paired[(expert * kRank + r) * c.width + row] * b[expert * b_stride + row * kRank + r];
+    const double norm = std::sqrt(std::max<double>(square, kSmallestDoraSquare));
+    const double scale = magnitudes[expert * magnitude_stride + row] / norm + kLeastDoraScale;
+    norms.expect(i, norm, norm * 4 * kRoundoff);
+    scales.expect(i, scale, std::abs(scale) * 6 * kRoundoff);
+    scaled_norms.expect(i, scale * norm, std::abs(scale) * norm * 6 * kRoundoff);
   }
 }
 

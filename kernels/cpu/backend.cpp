@@ -58,6 +58,8 @@ Backend make_backend() {
   add_by_rows<ClampedSwiglu>(backend);
   add_by_rows<ClampedSwigluBackward>(backend);
   add_by_rows<Dropout>(backend);
+  backend.add<DoraScales>(
+      [](const DoraScales& call) { run_parallel(call, call.experts * call.width, 8 * call.rank); });
   add_by_rows<ScaleColumns>(backend);
   backend.add<ScaleColumnsBackward>([](const ScaleColumnsBackward& call) {
     const int64_t tiles =

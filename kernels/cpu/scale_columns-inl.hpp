@@ -1,4 +1,4 @@
-// DoRA's combine and its gradient.
+// DoRA's scales, its combine, and that one's gradient.
 #if defined(PEFTRUN_SCALE_COLUMNS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PEFTRUN_SCALE_COLUMNS_INL
 #undef PEFTRUN_SCALE_COLUMNS_INL
@@ -7,12 +7,32 @@
 #endif
 
 #include <algorithm>
+#include <cmath>
 
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
+
+// Over the rows [begin, end) of all experts' weights.
+template <class T>
+void compute(const DoraScales call, int64_t begin, int64_t end) {
+  for (int64_t item = begin; item < end; ++item) {
+    const int64_t expert = item / call.width;
+    const int64_t row = item % call.width;
+    const T* paired = static_cast<const T*>(call.paired) + expert * call.rank * call.width + row;
+    const float* b = call.b + expert * call.b_stride + row * call.rank;
+    float added = 0;
+    for (int64_t r = 0; r < call.rank; ++r)
+      added += hwy::ConvertScalarTo<float>(paired[r * call.width]) * b[r];
+    const float norm = std::sqrt(std::max(call.base_squares[item] + added, kSmallestDoraSquare));
+    call.norms[item] = norm;
+    call.scales[item] = call.magnitudes[expert * call.magnitude_stride + row] / norm + kLeastDoraScale;
+    call.scaled_norms[item] = call.scales[item] * norm;
+  }
+}
 
 // Over rows [begin, end).
 template <class T>

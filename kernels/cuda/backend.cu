@@ -1,6 +1,7 @@
 #include "kernels/api/activation.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
@@ -30,6 +31,7 @@ void enqueue(const Queue& queue, const ActivateBackward& call);
 void enqueue(const Queue& queue, const ClampedSwiglu& call);
 void enqueue(const Queue& queue, const ClampedSwigluBackward& call);
 void enqueue(const Queue& queue, const Dropout& call);
+void enqueue(const Queue& queue, const DoraScales& call);
 void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
@@ -96,6 +98,7 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ClampedSwiglu>(backend, queue);
   add_queued<ClampedSwigluBackward>(backend, queue);
   add_queued<Dropout>(backend, queue);
+  add_queued<DoraScales>(backend, queue);
   add_queued<ScaleColumns>(backend, queue);
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);

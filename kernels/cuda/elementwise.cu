@@ -1,3 +1,4 @@
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/scale_columns.hpp"
@@ -65,7 +66,33 @@ __global__ void __launch_bounds__(kBlockThreads) scale_columns(const ScaleColumn
   }
 }
 
+template <class A>
+__global__ void __launch_bounds__(kBlockThreads) dora_scales(const DoraScales call) {
+  for (int64_t item = first_item(); item < call.experts * call.width; item += item_step()) {
+    const auto [expert, row] = place_of<A>(item, call.width);
+    const float* b = call.b + expert * call.b_stride + row * call.rank;
+    float added = 0;
+    for (int64_t r = 0; r < call.rank; ++r)
+      added += A::load(call.paired, (expert * call.rank + r) * call.width + row)[0] * b[r];
+    const float square = call.base_squares[item] + added;
+    const float norm = sqrtf(square < kSmallestDoraSquare ? kSmallestDoraSquare : square);  // NaN stays.
+    const float scale = call.magnitudes[expert * call.magnitude_stride + row] / norm + kLeastDoraScale;
+    call.norms[item] = norm;
+    call.scales[item] = scale;
+    call.scaled_norms[item] = scale * norm;
+  }
+}
+
 }  // namespace
+
+// It is small, so a thread takes one element.
+void enqueue(const Queue& queue, const DoraScales& call) {
+  with_access(call.type, {}, {1}, [&](auto access) {
+    using A = decltype(access);
+    if constexpr (A::kLanes == 1)
+      queue.launch("dora_scales", dora_scales<A>, grid_for_items(call.experts * call.width), call);
+  });
+}
 
 void enqueue(const Queue& queue, const Rotary& call) {
   const int64_t half = call.pairs;

@@ -8,6 +8,7 @@
 #include "adapter/frozen_update.hpp"
 #include "config/sections/adapter.hpp"
 #include "core/random.hpp"
+#include "kernels/api/dora_scales.hpp"
 #include "ops/dropout.hpp"
 #include "ops/matmul.hpp"
 #include "ops/scale_columns.hpp"
@@ -238,6 +239,8 @@ extern const AdapterKind kDoraKind{.type = AdapterType::kDora,
                                    .update = lora_update,
                                    .bias = lora_bias,
                                    .term = make_lora};
+
+Tensor dora_norms(const Tensor& squares) { return squares.clamp_min(kernels::kSmallestDoraSquare).sqrt(); }
 
 Tensor add_embedding_update(const Change& change, const Tensor& rows, int64_t first) {
   if (!change.has(Role::kA)) return rows;

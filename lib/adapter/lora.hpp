@@ -9,6 +9,9 @@
 //
 namespace peftrun {
 
+// DoRA's norms from their squares. They are kept above zero, so that g is finite for a row of zeros.
+Tensor dora_norms(const Tensor& squares);
+
 // The embedding is stored as Wᵀ, so its low-rank update adds (B A)ᵀ and its norms run over the vocabulary.
 // rows: float32, some rows of the embedding, from token `first`.
 Tensor add_embedding_update(const Change& change, const Tensor& rows, int64_t first);

@@ -10,6 +10,7 @@ struct MemoryPlan {
   bool recompute = true;
   bool offload_weights = false;
   bool offload_inputs = false;  // The block inputs that recomputation starts from.
+  bool keeps_weights = false;   // Dequantized, whole on each rank, for the policy's layers but its experts.
   int64_t micro_batch_tokens = 0;
   int64_t micro_batches_per_training_pass = 1;
   int64_t micro_batches_per_eval_pass = 1;

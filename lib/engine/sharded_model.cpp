@@ -64,6 +64,11 @@ void ShardedModel::attach() {
     });
     release_freed_memory(placement_.compute.device);
   }
+  // Allocated in the first pass, they would leave holes among its activations.
+  if (placement_.memory.keeps_weights)
+    for_each_block("attach", [&](int layer, const WeightSource& weights) {
+      policy_->decoder.keep_weights(layer, weights);
+    });
   if (setup_.adapter.changes.empty()) return;
   log::info("attached {}: {:.2f}M parameters", setup_.adapter.describe(),
             static_cast<double>(policy_->adapter.parameter_count()) / 1e6);

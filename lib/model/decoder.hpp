@@ -30,6 +30,9 @@ class Decoder {
   Tensors block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                         const WeightSource& weights) const;
 
+  // Has the block's layers, but for its experts, keep their weights dequantized.
+  void keep_weights(int layer, const WeightSource& weights) const;
+
  private:
   Tensor enter(const Tensor& embedded, const BatchContext& batch, const WeightSource& weights) const;
 

@@ -40,12 +40,6 @@ struct LowRank {
   bool is_dora() const { return magnitude.defined(); }
 };
 
-// DoRA's norms from their squares. They are kept above zero, so that g is finite for a row of zeros.
-inline Tensor dora_norms(const Tensor& squares) {
-  constexpr double kSmallestSquare = 1e-24;  // Rounding can also make the expanded square negative.
-  return squares.clamp_min(kSmallestSquare).sqrt();
-}
-
 // What an adapter does to one linear layer, inside that layer's autograd node. The bias is added afterwards.
 // Matrices of width `out` may be some columns of a wider one.
 class LinearAdapter {

@@ -47,7 +47,11 @@ void BlockLedger::norm(const Module& module, const Cost& size) {
 
 Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_saved, bool is_output_saved) {
   const bool is_fused = fuses(std::array{&layers});
-  if (!is_fused) unfused.insert(&layers);
+  if (is_fused) {
+    kept_weights += linears_.kept_bytes(layers);
+  } else {
+    unfused.insert(&layers);
+  }
   return count_linear(is_fused ? linears_.fused(layers) : linears_.unfused(layers, 1), live, {},
                       is_input_saved, is_output_saved);
 }

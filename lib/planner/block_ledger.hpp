@@ -21,6 +21,7 @@ class BlockLedger final : private MemoryLedger {
   Peak unrecorded;
   Peak recorded;
   AttentionShape attention_shape;
+  double kept_weights = 0;           // Under MemoryPlan::keeps_weights.
   std::set<const Modules*> unfused;  // The layers whose adapters keep copies of A and B in the compute type.
 
  private:

@@ -4,10 +4,11 @@
 #include <limits>
 
 #include "adapter/kinds.hpp"
+#include "core/units.hpp"
 #include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/scale_columns.hpp"
-#include "ops/linear/block_matmul.hpp"
 #include "ops/linear/stacked_layer.hpp"
+#include "ops/linear/unpacked_matmul.hpp"
 
 namespace peftrun {
 
@@ -45,13 +46,23 @@ bool LinearModel::lies_in_place(const Modules& layers) const {
   return layers.size() == 1 && format.is_dense() && format.dense_dtype == dtype_;
 }
 
+double LinearModel::kept_bytes(const Modules& layers) const {
+  if (std::ranges::all_of(layers, [&](const Module& layer) { return format_of(layer).is_dense(); })) return 0;
+  int64_t out = 0;
+  int64_t rank = 0;
+  for (const Module& layer : layers) {
+    out += layer.out;
+    rank += static_cast<int64_t>(ModuleTerms::of(job_, layer).rank);
+  }
+  return real(out + rank) * real(round_up(layers.front().in + rank, kBestPitch)) * math_.element;
+}
+
 // What a BlockMatmul takes beside its factors and its result. See multiply_unpacked().
 Cost LinearModel::block_matmul(const FusedShape& shape, double depth, double width, double rank,
                                bool in_place) const {
-  constexpr double kMostPadding = 64;
   if (shape.reads_packed) return {};
   const bool may_join = !math_.on_cpu && rank > 0 && depth < width;
-  const double joined = depth + rank + kMostPadding;
+  const double joined = depth + rank + real(kBestPitch);
   return may_join ? (kToken + kOnce * width) * joined * math_.element
                   : kOnce * width * (rank + (in_place ? 0 : depth)) * math_.element;
 }
@@ -76,9 +87,9 @@ LinearCosts LinearModel::count_fused(const Modules& layers, const FusedShape& sh
     has_dora |= terms.dora;
     // A factor's gradient before it is added, or DoRA's matmuls with A.
     const Cost factors = kOnce * (kFloat + math_.element) * terms.rank * (in + width + terms.rank);
-    costs.forward.add(when(
-        terms.dora, factors * shape.experts + when(terms.rank > kernels::PackedMatmul::kFewRows,
-                                                   block_matmul(shape, in, width + terms.rank, 0, false))));
+    costs.forward.add(
+        when(terms.dora, factors * shape.experts + when(terms.rank > kernels::PackedMatmul::kFewRows,
+                                                        block_matmul(shape, in, width, terms.rank, false))));
     backward.add(when(!shape.reads_packed, factors));
     if (!drops_ || terms.rank == 0) continue;
     costs.saved += when(terms.dora, y);

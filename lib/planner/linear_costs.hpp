@@ -24,6 +24,9 @@ class LinearModel {
   // As FusedLinear::of() decides.
   bool fuses(std::span<const Modules* const> by_expert) const;
 
+  // What FusedLinear::keep_weights() allocates.
+  double kept_bytes(const Modules& layers) const;
+
   LinearCosts fused(const Modules& layers) const;
   // With `k` rows for each token, which it gathers itself if `is_by_token`.
   LinearCosts fused_experts(const Modules& layers, double experts, double k, bool is_by_token) const;

@@ -23,6 +23,7 @@ constexpr int64_t kUnknownHostsBytesPerRank = 64 * kGiB;
 constexpr int64_t kEfficientTokens = 1024;
 constexpr int64_t kFewestTokens = 128;
 constexpr int64_t kMostTokens = 16384;  // Beyond it, a micro-batch's fixed costs are under 1%.
+constexpr int64_t kTokenStep = 2048;
 constexpr int64_t kMostMicroBatches = 4096;
 constexpr int64_t kEvalPassTokens = 65536;  // Enough to hide any gather.
 
@@ -110,19 +111,28 @@ std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& p
   return std::nullopt;
 }
 
-// Each micro-batch dequantizes the weights and launches every kernel, so on a GPU they grow into the spare
-// memory, while that adds no pass.
-MemoryPlan with_large_micro_batches(MemoryPlan plan, const MemoryModel& model, const SpareMemory& spare) {
+// Each micro-batch dequantizes the weights, reads them and launches every kernel. So a GPU's spare memory
+// goes to keeping the weights, and then to larger micro-batches, while neither adds a pass.
+MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& settings, const MemoryModel& model,
+                                  const SpareMemory& spare) {
   const bool moves_bytes = model.machine().ranks > 1 || plan.offload_weights;
-  while (plan.micro_batch_tokens < kMostTokens) {
+  const auto take_if_affordable = [&](MemoryPlan wanted) {
+    wanted.micro_batches_per_training_pass = wanted.micro_batches_per_eval_pass = 1;
+    if (!spare.holds(model.footprint(wanted))) return false;
+    wanted = with_wide_passes(wanted, model, spare);
+    if (moves_bytes && model.traffic(wanted).passes > model.traffic(plan).passes) return false;
+    plan = wanted;
+    return true;
+  };
+  MemoryPlan keeping = plan;
+  keeping.keeps_weights = true;
+  if (!plan.offload_weights && model.footprint(keeping).base > model.footprint(plan).base)
+    take_if_affordable(keeping);
+  if (settings.micro_batch_tokens) return plan;
+  for (int64_t tokens = plan.micro_batch_tokens + kTokenStep; tokens <= kMostTokens; tokens += kTokenStep) {
     MemoryPlan larger = plan;
-    larger.micro_batch_tokens *= 2;
-    larger.micro_batches_per_training_pass = larger.micro_batches_per_eval_pass = 1;
-    if (model.micro_batches(larger) == model.micro_batches(plan) || !spare.holds(model.footprint(larger)))
-      break;
-    larger = with_wide_passes(larger, model, spare);
-    if (moves_bytes && model.traffic(larger).passes > model.traffic(plan).passes) break;
-    plan = larger;
+    larger.micro_batch_tokens = tokens;
+    if (model.micro_batches(larger) < model.micro_batches(plan) && !take_if_affordable(larger)) break;
   }
   return plan;
 }
@@ -140,9 +150,7 @@ MemoryPlan choose(const MemorySettings& settings, const MemoryModel& model, bool
   std::optional<MemoryPlan> plan;
   if (may_grow && !settings.gradient_checkpointing) plan = without_recomputation(plans, model, spare);
   if (!plan) plan = with_wide_passes(lean, model, spare);
-  return may_grow && model.machine().has_gpus && !settings.micro_batch_tokens
-             ? with_large_micro_batches(*plan, model, spare)
-             : *plan;
+  return may_grow && model.machine().has_gpus ? with_fewer_fixed_costs(*plan, settings, model, spare) : *plan;
 }
 
 }  // namespace

@@ -226,8 +226,9 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   const bool offloads_base = plan.offload_weights && on_gpu;
   const AdapterCosts& adapters = adapters_;
   const Held& peak = step.kept + step.working >= evaluation.kept + evaluation.working ? step : evaluation;
+  const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights : 0;
   Footprint sum{
-      .base = offloads_base ? 0 : shards_,
+      .base = (offloads_base ? 0 : shards_) + kept_weights,
       .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
       .adapter = adapters.trained + adapters.reference + adapters.copies * training_.costs.narrowed +
                  adapters.frozen,
@@ -237,10 +238,10 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   const double lasting = sum.base + sum.gather_buffers + sum.adapter + sum.optimizer;
 
   // Each other phase uses the room of a step's activations, and of what does not exist then.
-  const double loading = sum.base +
+  const double loading = sum.base - kept_weights +
                          largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
                          adapters.loading - lasting;
-  const double attaching = adapters.attaching - sum.optimizer;
+  const double attaching = adapters.attaching - sum.optimizer - kept_weights;
   const double block = trains * std::max(adapters.largest_block, adapters.vocabulary_block);
   // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
   // the new parameters are sent from copies.

@@ -97,6 +97,7 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
       for (const WeightRows& rows : job.model.units[layer])
         saved += kOnce * math.element * real(rows.count * rows.tensor.columns());
     }
+    costs.kept_weights += block.kept_weights;
     for (const Modules* layers : block.unfused) {
       for (const Module& module : *layers) {
         if (math.is_narrow())

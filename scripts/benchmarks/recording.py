@@ -136,6 +136,7 @@ class RecordedJob:
         before it saves gigabytes."""
         arguments, environment = self._prepare(scratch)
         ours = {"train.batch_size": len(self.lengths), "train.max_steps": 1000, "data.max_length": max(self.lengths)}
+        ours["output.keep"] = 1  # The disk must have room for them, though none is saved.
         if clashes := self.settings.keys() & {*ours, "distributed.device", "data.train", "data.eval"}:
             sys.exit(f"a recorded step chooses {', '.join(sorted(clashes))} itself; leave that out")
         command = list(map(str, ["peftrun", "train", *arguments, *(f"{key}={value}" for key, value in ours.items())]))

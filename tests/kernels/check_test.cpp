@@ -9,6 +9,7 @@
 #include "kernels/api/activation.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
@@ -111,6 +112,10 @@ Backend faulty_backend() {
     cpu.run(call);
     if (call.rows > 0) const_cast<uint64_t*>(call.row_keys)[0] = 0;
   });
+  faulty.add<DoraScales>([&cpu](DoraScales call) {
+    call.magnitude_stride = call.width;
+    cpu.run(call);
+  });
   faulty.add<ScaleColumns>([&cpu](const ScaleColumns& call) {
     ScaleColumns wider = call;
     if (call.width == 1) wider.width = 2;
@@ -174,6 +179,7 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"clamped_swiglu", "y: element"},
       {"clamped_swiglu_backward", "x_grad: element"},
       {"dropout", "row_keys: changed"},
+      {"dora_scales", "scales: element 7"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},
       {"convolve", "3 x 7 (packed): y: element 7"},

@@ -14,7 +14,7 @@ namespace peftrun::kernels {
 namespace {
 
 void check_all(const std::vector<CheckResult>& results) {
-  CHECK(results.size() == 69);
+  CHECK(results.size() == 72);
   for (const CheckResult& result : results) {
     INFO(result.name << ": " << result.detail);
     CHECK(result.ok);

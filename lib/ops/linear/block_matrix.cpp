@@ -17,6 +17,12 @@ kernels::PackedMatrix dense_matrix(const Tensor& values) {
           .expert_bytes = values.dim() == 3 ? values.stride(0) * values.element_size() : 0};
 }
 
+kernels::PackedMatrix scaled(kernels::PackedMatrix matrix, const Tensor& row_scales, double factor) {
+  matrix.row_scales = static_cast<const float*>(data_or_null(row_scales));
+  matrix.factor = static_cast<float>(factor);
+  return matrix;
+}
+
 BlockMatrix& BlockMatrix::add(const Block& block) {
   blocks.push_back(block);
   rows = std::max(rows, block.row + block.matrix.rows);

@@ -12,6 +12,9 @@ namespace peftrun {
 // A contiguous matrix, or [experts, rows, columns] with contiguous matrices, as the kernels read it.
 kernels::PackedMatrix dense_matrix(const Tensor& values);
 
+// row_scales: float32 [experts, rows], or undefined. They must outlive the result.
+kernels::PackedMatrix scaled(kernels::PackedMatrix matrix, const Tensor& row_scales, double factor = 1);
+
 // A matrix that is made of stored ones, and is zero elsewhere: q, k and v one below another, or their
 // adapters' Bs along a diagonal. It owns none of them.
 struct BlockMatrix {
@@ -25,6 +28,7 @@ struct BlockMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
   c10::SmallVector<Block, 3> blocks;
+  Tensor kept;  // If defined, it holds the values already: some rows of a matrix from room_to_keep().
 
   static BlockMatrix of(const kernels::PackedMatrix& matrix) { return BlockMatrix().add_below(matrix); }
 

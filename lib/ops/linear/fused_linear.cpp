@@ -5,20 +5,17 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.hpp"
 #include "ops/autograd.hpp"
 #include "ops/dropout.hpp"
-#include "ops/linear/block_matmul.hpp"
+#include "ops/linear/unpacked_matmul.hpp"
 
 namespace peftrun {
 namespace {
 
-kernels::PackedMatrix scaled(kernels::PackedMatrix matrix, const Tensor& row_scales, double factor = 1) {
-  matrix.row_scales = static_cast<const float*>(data_or_null(row_scales));
-  matrix.factor = static_cast<float>(factor);
-  return matrix;
-}
+constexpr int64_t kUnscaled = -1;  // As FusedLinear::kept_version_.
 
 BlockMatrix scaled_a(const StackedLayer& layer) {
   return BlockMatrix::of(scaled(dense_matrix(layer.a.values()), {}, layer.scale()));
@@ -29,7 +26,7 @@ BlockMatrix scaled_a(const StackedLayer& layer) {
 // One forward pass, and what it keeps for the way back.
 class FusedLinear::Call {
  public:
-  Call(const FusedLinear& linear, Input input, const WeightSource& weights)
+  Call(FusedLinear& linear, Input input, const WeightSource& weights)
       : linear_(linear),
         input_(std::move(input)),
         weights_(weights),
@@ -63,11 +60,11 @@ class FusedLinear::Call {
   Tensor dropped(const Dropout& dropout) const {
     return dropout.apply(x_.indices.defined() ? x_.matrix.index_select(0, x_.indices) : x_.matrix);
   }
-  void project_dropped();
+  void project_dropped(const Tensor& kept);
   void backward_dropped(const Tensor& y_grad, const Tensor& low_grad, const Tensor& x_grad) const;
   void add_magnitude_gradients(const Tensor& y_grad) const;
 
-  const FusedLinear& linear_;
+  FusedLinear& linear_;
   Input input_;
   const WeightSource& weights_;
   Rows x_;
@@ -85,6 +82,12 @@ BlockMatrix FusedLinear::Call::base(bool with_bias) const {
     matrix.add({scaled(layer.weight(weights_), drops_ ? Tensor() : layer.dora.scales), first_column, 0,
                 with_bias ? layer.bias(weights_) : std::nullopt});
   }
+  if (!linear_.kept_.defined()) return matrix;
+  const auto dora =
+      std::ranges::find_if(linear_.parts_, [](const Part& part) { return part.layer.is_dora(); });
+  const int64_t version = has_dora_ && !drops_ ? dora->layer.dora.version : kUnscaled;
+  if (std::exchange(linear_.kept_version_, version) != version) unpack(matrix, linear_.kept_);
+  matrix.kept = linear_.kept_;
   return matrix;
 }
 
@@ -111,7 +114,7 @@ Dropout FusedLinear::Call::dropout_of(const StackedLayer& layer) const {
 }
 
 // Each layer has a mask of its own.
-void FusedLinear::Call::project_dropped() {
+void FusedLinear::Call::project_dropped(const Tensor& kept) {
   low_ = at::empty({x_.count(), linear_.rank_}, input_.x.options());
   for (const Part& part : linear_.parts_) {
     const StackedLayer& layer = part.layer;
@@ -121,30 +124,30 @@ void FusedLinear::Call::project_dropped() {
     const BlockMatrix a = scaled_a(layer);
     matmul({x, &a}).run_into(part.ranks(low_));
     if (!layer.is_dora()) continue;
-    const BlockMatrix weight = BlockMatrix::of(layer.weight(weights_));
+    BlockMatrix weight = BlockMatrix::of(layer.weight(weights_));
+    if (kept.defined()) weight.kept = kept.narrow(0, part.first_column, layer.width());
     const BlockMatrix b = BlockMatrix::of(dense_matrix(layer.b.values()));
     unscaled = matmul({x, &weight}, {{part.ranks(low_)}, &b}).run();
   }
 }
 
 Tensor FusedLinear::Call::forward(bool for_backward, LinearOutput output) {
+  const bool keeps_y = for_backward && has_dora_ && !drops_;
+  const BlockMatrix weight = base(/*with_bias=*/!keeps_y);
   if (drops_) {
-    project_dropped();
+    project_dropped(weight.kept);
   } else if (linear_.rank_ > 0) {
     const BlockMatrix as = all_as();
     low_ = matmul({x_, &as}).run();
   }
-  const bool keeps_y = for_backward && has_dora_ && !drops_;
   if (output == LinearOutput::kUnread && !keeps_y)
     return at::empty({x_.count(), linear_.width_}, input_.x.options());
 
-  const BlockMatrix weight = base(/*with_bias=*/!keeps_y);
   const BlockMatrix bs = all_bs(/*is_scaled=*/!drops_);
   Tensor y = matmul({x_, &weight}, {{low_}, linear_.rank_ > 0 ? &bs : nullptr}).run();
   for (size_t i = 0; i < unscaled_.size(); ++i) {
     const Part& part = linear_.parts_[i];
-    if (part.layer.is_dora())
-      part.columns(y).addcmul_(unscaled_[i], by_row(part.layer.dora.excess.to(y.scalar_type())));
+    if (part.layer.is_dora()) part.columns(y).addcmul_(unscaled_[i], by_row(part.layer.dora.narrow_excess));
   }
   if (!keeps_y) return y;
   y_ = y;
@@ -182,9 +185,10 @@ void FusedLinear::Call::add_magnitude_gradients(const Tensor& y_grad) const {
   for (size_t i = 0; i < linear_.parts_.size(); ++i) {
     const Part& part = linear_.parts_[i];
     if (!part.layer.is_dora()) continue;
-    const Tensor dots = drops_ ? column_dots(part.columns(y_grad), unscaled_[i], offsets)
-                               : part.columns(scaled_dots) / part.layer.dora.scales;
-    part.layer.magnitude.gradients().addcdiv_(dots, part.layer.dora.norms);
+    const Tensor dots =
+        drops_ ? column_dots(part.columns(y_grad), unscaled_[i], offsets) : part.columns(scaled_dots);
+    part.layer.magnitude.gradients().addcdiv_(dots,
+                                              drops_ ? part.layer.dora.norms : part.layer.dora.scaled_norms);
   }
 }
 
@@ -238,6 +242,14 @@ std::unique_ptr<FusedLinear> FusedLinear::of(std::span<const std::vector<LinearL
     fused->rank_ += layer->rank();
   }
   return fused;
+}
+
+void FusedLinear::keep_weights(const WeightSource& weights) {
+  const auto is_dense = [&](const Part& part) {
+    return part.layer.weight(weights).encoding == kernels::Encoding::kDense;
+  };
+  if (!std::ranges::all_of(parts_, is_dense))
+    kept_ = room_to_keep(width_, parts_.front().layer.weight(weights).columns, rank_, compute_);
 }
 
 Tensor FusedLinear::forward(const Input& input, const WeightSource& weights, LinearOutput output) {

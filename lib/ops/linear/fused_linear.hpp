@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "ops/linear/stacked_layer.hpp"
 #include "ops/sorted_rows.hpp"
@@ -24,6 +25,9 @@ class FusedLinear {
     SortedRows sorted;         // For experts, from on_device().
     bool is_by_token = false;  // Whether x has a row for each token, and not yet for each sorted row.
   };
+
+  // From now on quantized weights are dequantized only once, or under DoRA once a step. Not for experts.
+  void keep_weights(const WeightSource& weights);
 
   // One autograd node. This and `weights` must outlive the graph.
   Tensor forward(const Input& input, const WeightSource& weights, LinearOutput output = LinearOutput::kRead);
@@ -50,6 +54,8 @@ class FusedLinear {
   std::vector<RunOfAs> runs_;
   int64_t width_ = 0;
   int64_t rank_ = 0;
+  Tensor kept_;
+  std::optional<int64_t> kept_version_;  // Of the DoRA scales that are in it.
 };
 
 }  // namespace peftrun

@@ -26,6 +26,11 @@ Tensor Projection::forward(const Tensor& x, const Tensor& token_keys, const Weig
                           : linear(x, layers_, token_keys, weights, compute, output);
 }
 
+void Projection::keep_weights(const WeightSource& weights, const Compute& compute) const {
+  if (FusedLinear* const fused = decide(alone_, std::array{this}, weights, compute))
+    fused->keep_weights(weights);
+}
+
 FusedLinear* Projection::of_experts(std::span<const Projection* const> by_expert, const WeightSource& weights,
                                     const Compute& compute) {
   return decide(by_expert.front()->with_other_experts_, by_expert, weights, compute);

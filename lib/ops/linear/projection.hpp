@@ -24,6 +24,9 @@ class Projection {
   Tensor forward(const Tensor& x, const Tensor& token_keys, const WeightSource& weights,
                  const Compute& compute, LinearOutput output = LinearOutput::kRead) const;
 
+  // As FusedLinear's, if it is one.
+  void keep_weights(const WeightSource& weights, const Compute& compute) const;
+
   // The same projection of all experts as one, or null. The first expert's keeps it.
   static FusedLinear* of_experts(std::span<const Projection* const> by_expert, const WeightSource& weights,
                                  const Compute& compute);

@@ -2,10 +2,13 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "kernels/api/dora_scales.hpp"
 #include "ops/linear/block_matmul.hpp"
 
 namespace peftrun {
@@ -129,25 +132,39 @@ std::optional<kernels::PackedMatrix> StackedLayer::bias(const WeightSource& weig
   return matrix;
 }
 
-// |W + sBA|² = |W|² + 2s <B, W Aᵀ> + s² <B, B (A Aᵀ)> for each row, without forming BA. |W|² dominates, so
-// the two matmuls with A can be of the compute type.
+// |W + sBA|² = |W|² + <B, 2s W Aᵀ + s² B (A Aᵀ)> for each row, without forming BA. |W|² dominates, so the
+// matmuls can be of the compute type.
 void StackedLayer::update_dora(const WeightSource& weights, const Compute& compute) {
-  // The magnitudes' gradient divides by g. This changes no g that the outputs could tell from zero.
-  constexpr double kLeastScale = 1e-20;
-  if (!is_dora() || std::exchange(dora_version_, lora_->version) == lora_->version) return;
+  if (!is_dora() || std::exchange(dora.version, lora_->version) == lora_->version) return;
   const int64_t experts = a.values().size(0);
-  const BlockMatrix both = BlockMatrix::of(weight(weights)).add_below(dense_matrix(a.values()));
-  BlockMatmul by_a{{{a.values().to(compute.dtype).contiguous().flatten(0, 1)}, &both}};
-  if (experts > 1)
-    by_a.expert_offsets = at::arange(0, (experts + 1) * rank(), rank(), compute.options(at::kInt));
-  const Tensor products = by_a.run().to(at::kFloat).view({experts, rank(), -1});
-  const Tensor b_columns = b.values().mT();
-  const Tensor paired = products.narrow(2, 0, width_)
-                            .baddbmm_(products.narrow(2, width_, rank()).contiguous(), b_columns, 2 * scale(),
-                                      scale() * scale());
-  dora.norms = dora_norms(paired.mul_(b_columns).sum(1).add_(base_squares_));
-  dora.scales = (magnitude.values() / dora.norms).add_(kLeastScale);
-  if (dropout() > 0) dora.excess = dora.scales - 1;
+  const Tensor offsets =
+      experts > 1 ? at::arange(0, (experts + 1) * rank(), rank(), compute.options(at::kInt)) : Tensor();
+  const Rows a_rows{a.values().to(compute.dtype).flatten(0, 1)};
+  const BlockMatrix a_matrix = BlockMatrix::of(dense_matrix(a.values()));
+  const BlockMatrix w_matrix = BlockMatrix::of(scaled(weight(weights), {}, 2 * scale()));
+  const BlockMatrix b_matrix = BlockMatrix::of(scaled(dense_matrix(b.values()), {}, scale() * scale()));
+  const Tensor gram = BlockMatmul{{a_rows, &a_matrix}, {}, /*transposed=*/false, offsets}.run();
+  const Tensor paired =
+      BlockMatmul{{a_rows, &w_matrix}, {{gram}, &b_matrix}, /*transposed=*/false, offsets}.run();
+  for (Tensor* result : {&dora.norms, &dora.scales, &dora.scaled_norms}) {
+    if (!result->defined()) *result = at::empty({experts, width_}, compute.options(at::kFloat));
+  }
+  kernels_for(paired).run(kernels::DoraScales{.type = kernel_type(paired),
+                                              .paired = paired.data_ptr(),
+                                              .b = b.values().data_ptr<float>(),
+                                              .b_stride = b.values().stride(0),
+                                              .magnitudes = magnitude.values().data_ptr<float>(),
+                                              .magnitude_stride = magnitude.values().stride(0),
+                                              .base_squares = base_squares_.data_ptr<float>(),
+                                              .experts = experts,
+                                              .rank = rank(),
+                                              .width = width_,
+                                              .norms = dora.norms.data_ptr<float>(),
+                                              .scales = dora.scales.data_ptr<float>(),
+                                              .scaled_norms = dora.scaled_norms.data_ptr<float>()});
+  if (dropout() == 0) return;
+  dora.excess = dora.scales - 1;
+  dora.narrow_excess = dora.excess.to(compute.dtype);
 }
 
 }  // namespace peftrun

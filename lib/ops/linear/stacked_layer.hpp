@@ -61,11 +61,14 @@ class StackedLayer {
   Tensor dropout_keys;  // Int64 [experts], where there are several and they drop.
   uint64_t dropout_key = 0;
 
-  // Float32 [experts, out].
+  // [experts, out], as kernels::DoraScales gives them.
   struct {
     Tensor norms;
-    Tensor scales;  // g, never exactly zero.
-    Tensor excess;  // g - 1, where there is dropout.
+    Tensor scales;  // g
+    Tensor scaled_norms;
+    Tensor excess;         // Where there is dropout: g - 1,
+    Tensor narrow_excess;  // and that in the compute type.
+    int64_t version = -1;  // Of the parameters.
   } dora;
 
  private:
@@ -77,7 +80,6 @@ class StackedLayer {
   int64_t weight_bytes_ = 0;  // From one expert's to the next one's.
   int64_t bias_bytes_ = 0;
   Tensor base_squares_;
-  int64_t dora_version_ = -1;
 };
 
 }  // namespace peftrun

@@ -3,15 +3,13 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
+#include <array>
+
 #include "core/units.hpp"
 #include "ops/matmul.hpp"
 
 namespace peftrun {
 namespace {
-
-// Of 16-bit elements: cuBLAS needs rows of whole 16 bytes, and is fastest if they start on 128.
-constexpr int64_t kGemmMultiple = 8;
-constexpr int64_t kBestPitch = 64;
 
 Tensor view_of(const kernels::PackedMatrix& dense, int64_t rows, const Tensor& beside) {
   return at::for_blob(const_cast<void*>(dense.codes),
@@ -59,8 +57,8 @@ class Unpacker {
   kernels::Unpack call_;
 };
 
-Tensor padded_matrix(int64_t rows, int64_t columns, const Tensor& like) {
-  return at::empty({rows, round_up(columns, kBestPitch)}, like.options()).narrow(1, 0, columns);
+Tensor padded_matrix(int64_t rows, int64_t columns, const at::TensorOptions& options) {
+  return at::empty({rows, round_up(columns, kBestPitch)}, options).narrow(1, 0, columns);
 }
 
 struct GemmFactors {
@@ -68,16 +66,30 @@ struct GemmFactors {
   Tensor weights;
 };
 
+// Whether the low-rank term should join the base's GEMM, as [x, low] [W, B]ᵀ. That copies x, where a second
+// GEMM would read and write the result again. `copies_weights` is set if W would otherwise be read where it
+// lies.
+bool should_join(const BlockMatmul& matmul, bool copies_weights) {
+  constexpr int64_t kAligned = 8;  // cuBLAS's fast kernels need rows of whole 16 bytes.
+  const Tensor& x = matmul.base.left.matrix;
+  return matmul.low_rank.weights != nullptr && !x.is_cpu() && x.size(1) % kAligned == 0 &&
+         matmul.low_rank.left.matrix.size(1) % kAligned == 0 &&
+         (x.size(0) + (copies_weights ? matmul.width() : 0)) * x.size(1) < x.size(0) * matmul.width();
+}
+
 GemmFactors join(const BlockMatmul& matmul) {
   const Tensor x = matmul.base.left.matrix.contiguous();
   const Tensor low = matmul.low_rank.left.matrix.contiguous();
+  const Tensor& kept = matmul.base.weights->kept;
   const int64_t depth = x.size(1) + low.size(1);
   const int64_t along = matmul.transposed ? 0 : 1;
-  const GemmFactors joined{.left = padded_matrix(x.size(0), depth, x),
-                           .weights = matmul.transposed ? at::empty({depth, matmul.width()}, x.options())
-                                                        : padded_matrix(matmul.width(), depth, x)};
+  const std::array sizes =
+      matmul.transposed ? std::array{depth, matmul.width()} : std::array{matmul.width(), depth};
+  const GemmFactors joined{.left = padded_matrix(x.size(0), depth, x.options()),
+                           .weights = kept.defined() ? kept.as_strided(sizes, kept.strides())
+                                                     : padded_matrix(sizes[0], sizes[1], x.options())};
   Unpacker unpacker(x);
-  unpacker.add(*matmul.base.weights, joined.weights.narrow(along, 0, x.size(1)));
+  if (!kept.defined()) unpacker.add(*matmul.base.weights, joined.weights.narrow(along, 0, x.size(1)));
   unpacker.add(*matmul.low_rank.weights, joined.weights.narrow(along, x.size(1), low.size(1)));
   unpacker.add(BlockMatrix::of(dense_matrix(x)).add({dense_matrix(low), 0, x.size(1)}), joined.left);
   unpacker.run();
@@ -86,29 +98,35 @@ GemmFactors join(const BlockMatmul& matmul) {
 
 }  // namespace
 
-bool joins_low_rank(int64_t rows, int64_t depth, int64_t width, int64_t rank, bool copies_weights) {
-  return depth % kGemmMultiple == 0 && rank % kGemmMultiple == 0 &&
-         (rows + (copies_weights ? width : 0)) * depth < rows * width;
+Tensor room_to_keep(int64_t rows, int64_t columns, int64_t rank, const Compute& compute) {
+  return padded_matrix(rows + rank, columns + rank, compute.options())
+      .narrow(0, 0, rows)
+      .narrow(1, 0, columns);
+}
+
+void unpack(const BlockMatrix& weights, const Tensor& place) {
+  Unpacker unpacker(place);
+  unpacker.add(weights, place);
+  unpacker.run();
 }
 
 Tensor multiply_unpacked(const BlockMatmul& matmul, Tensor y) {
   const auto& [base, low_rank, transposed, no_experts] = matmul;
   const Tensor& x = base.left.matrix;
-  GemmFactors first{x, view_in_place(*base.weights, x)};
+  const Tensor in_place = view_in_place(*base.weights, x);
+  GemmFactors first{x, in_place.defined() ? in_place : base.weights->kept};
   GemmFactors second;
-  if (low_rank.weights != nullptr && !x.is_cpu() &&
-      joins_low_rank(x.size(0), x.size(1), matmul.width(), low_rank.left.matrix.size(1),
-                     first.weights.defined())) {
+  if (should_join(matmul, in_place.defined())) {
     first = join(matmul);
   } else {
     Unpacker unpacker(x);
-    const auto unpack = [&](const BlockMatrix& weights) {
+    const auto dense_copy = [&](const BlockMatrix& weights) {
       Tensor dense = at::empty({weights.rows, weights.columns}, x.options());
       unpacker.add(weights, dense);
       return dense;
     };
-    if (!first.weights.defined()) first.weights = unpack(*base.weights);
-    if (low_rank.weights != nullptr) second = {low_rank.left.matrix, unpack(*low_rank.weights)};
+    if (!first.weights.defined()) first.weights = dense_copy(*base.weights);
+    if (low_rank.weights != nullptr) second = {low_rank.left.matrix, dense_copy(*low_rank.weights)};
     unpacker.run();
   }
   const auto oriented = [&](const Tensor& weights) { return transposed ? weights : weights.t(); };

@@ -4,9 +4,13 @@
 
 namespace peftrun {
 
-// Whether a low-rank term joins the base's GEMM, as [x, low] [W, B]ᵀ. That copies x, where a second GEMM
-// would read and write the result again. `copies_weights` is set if W would otherwise be read where it lies.
-bool joins_low_rank(int64_t rows, int64_t depth, int64_t width, int64_t rank, bool copies_weights);
+// Of 16-bit elements: cuBLAS is fastest if rows start at multiples of 128 bytes.
+constexpr int64_t kBestPitch = 64;
+
+// [rows, columns], with room for a low-rank factor both beside it and below it.
+Tensor room_to_keep(int64_t rows, int64_t columns, int64_t rank, const Compute& compute);
+// Dequantizes into `place`, which has the matrix's shape.
+void unpack(const BlockMatrix& weights, const Tensor& place);
 
 // A BlockMatmul by LibTorch's GEMMs, on dequantized weights. An undefined `y` is allocated, after the
 // weights: the memory plan's allowance for fragmentation is fitted to that order.
