@@ -53,12 +53,13 @@ void log_sampling(const Sampling& sampling, uint64_t seed) {
   log::info("{}", rule);
 }
 
-void log_summary(const std::vector<Continuation>& continuations, double seconds) {
+void log_summary(const std::vector<Continuation>& continuations, double seconds, int64_t gathered_bytes) {
   size_t tokens = 0;
   for (const Continuation& continuation : continuations) tokens += continuation.ids.size();
   const auto cut = std::ranges::count(continuations, false, &Continuation::stopped);
-  log::info("generated {} tokens in {} ({:.1f} tokens/s){}", tokens, format_duration(seconds),
+  log::info("generated {} tokens in {} ({:.1f} tokens/s){}{}", tokens, format_duration(seconds),
             static_cast<double>(tokens) / seconds,
+            gathered_bytes == 0 ? "" : fmt::format(", gathering {} of weights", format_bytes(gathered_bytes)),
             cut == 0 ? "" : fmt::format("; {} of {} reached the length limit", cut, continuations.size()));
 }
 
@@ -89,11 +90,13 @@ void run_generate(const GenerateOptions& options, World& world) {
   const bool is_forwarded = world.is_root() && world.has_launcher();
   if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;
+  const int64_t gathered_before = model.window().gathered_bytes();
   const std::vector<Continuation> continuations =
       generate_showing(task, model, /*text=*/!options.json, world);
   const double seconds = stopwatch.seconds();
+  const int64_t gathered = model.window().gathered_bytes() - gathered_before;
   model.unload();
-  if (options.json || !is_forwarded) log_summary(continuations, seconds);
+  if (options.json || !is_forwarded) log_summary(continuations, seconds, gathered);
   if (is_forwarded) wait_for_log_delivery();
   if (world.is_root() && options.json) print_continuations(task, continuations);
 }

@@ -3,7 +3,7 @@ if(PEFTRUN_CPU_BUILD)
   return()
 endif()
 
-add_library(peftrun_kernels_check STATIC check.cpp compare.cpp elementwise_references.cpp format.cpp
+add_library(peftrun_kernels_check STATIC cache_references.cpp check.cpp compare.cpp elementwise_references.cpp format.cpp
             quantized_references.cpp recurrent_references.cpp reduction_references.cpp
             softmax_references.cpp trial.cpp)
 target_link_libraries(peftrun_kernels_check PUBLIC peftrun_kernels_api)

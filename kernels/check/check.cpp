@@ -19,6 +19,8 @@ void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
 void attention_weights(const Backend& backend, const Case& c, Trial& trial);
+void fill_caches(const Backend& backend, const Case& c, Trial& trial);
+void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
@@ -65,6 +67,13 @@ constexpr Shape kRecurrenceShapes[] = {
     {69, 128},                            // A real head, which is several GPU tiles.
 };
 
+// The longest sequence's tokens, and the size of a head.
+constexpr Shape kCacheShapes[] = {
+    {0, 8},    {1, 1}, {65, 7},  // A page and one more token.
+    {200, 40},                   // Rings that have wrapped.
+    {3, 512},
+};
+
 struct Kernel {
   const char* name;
   void (*reference)(const Backend&, const Case&, check::Trial&);
@@ -97,6 +106,11 @@ std::vector<Kernel> all_kernels() {
       {"attention_weights",
        check::attention_weights,
        {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
+      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
+      {"attend_cached",
+       check::attend_cached,
+       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
+       kCacheShapes},
       {"mix_rows", check::mix_rows, {"weighted", "plain"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted"}},
       {"convolve", check::convolve, {"packed"}},

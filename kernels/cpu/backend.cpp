@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/activation-inl.hpp"
+#include "kernels/cpu/cached_attention-inl.hpp"
 #include "kernels/cpu/convolution-inl.hpp"
 #include "kernels/cpu/delta_rule-inl.hpp"
 #include "kernels/cpu/delta_rule_backward-inl.hpp"
@@ -70,6 +71,10 @@ Backend make_backend() {
   });
   add_by_rows<SoftmaxSlice>(backend);
   add_by_rows<AttentionWeights>(backend);
+  backend.add<FillCaches>([](const FillCaches& call) {
+    run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);
+  });
+  backend.add<AttendCached>([](const AttendCached& call) { attend_cached(call); });
   backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
   backend.add<MixRowsBackward>(
       [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });

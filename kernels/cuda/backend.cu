@@ -1,4 +1,5 @@
 #include "kernels/api/activation.hpp"
+#include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
@@ -33,6 +34,8 @@ void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
+void enqueue(const Queue& queue, const FillCaches& call);
+void enqueue(const Queue& queue, const AttendCached& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
@@ -98,6 +101,8 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);
   add_queued<AttentionWeights>(backend, queue);
+  add_queued<FillCaches>(backend, queue);
+  add_queued<AttendCached>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);

@@ -25,6 +25,8 @@ class HeadConsumer {
   virtual void add_input(Tensor hidden) = 0;
   // weight: [tokens of the slice, width], in the compute type. It must not be kept.
   virtual void add_slice(const Tensor& weight, int64_t first_token) = 0;
+  // Offers a slice that no adapter changes, as it is stored. If this returns false, add_slice() follows.
+  virtual bool add_stored_slice(const PackedWeight& /*weight*/, int64_t /*first_token*/) { return false; }
 };
 
 // The way back through a HeadConsumer.

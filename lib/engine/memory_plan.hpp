@@ -16,6 +16,8 @@ struct MemoryPlan {
   // Set where a run has more steps than the planner looked at: a larger step then takes more passes, not more
   // memory.
   int64_t tokens_per_training_pass = std::numeric_limits<int64_t>::max();
+  // In generation: what each rank may spend on its caches and on keeping the gathered base.
+  int64_t spare_bytes = 0;
 };
 
 }  // namespace peftrun

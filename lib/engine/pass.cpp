@@ -28,7 +28,8 @@ void Pass::forward() {
   const at::NoGradGuard no_grad;
   context_.window.plan(route());
   embed();
-  add_layer_embedding();
+  if (const std::optional<Module> table = Module::layer_embedding(context_.model.spec))
+    look_up(context_.model.layer_embedding, table->out);
   for (int layer = 0; layer < layers_; ++layer) forward_block(layer);
   forward_head();
 }
@@ -93,39 +94,35 @@ std::vector<int> Pass::route() const {
   return units;
 }
 
-void Pass::embed() {
+void Pass::look_up(const std::vector<VocabularySlice>& slices, int64_t width,
+                   const std::function<void(const VocabularySlice&, const Lease&)>& visit) {
   for (InFlight& item : in_flight_)
-    item.flow = {
-        at::empty({item.batch->tokens.size(), context_.model.spec.hidden}, context_.compute.options())};
-  for (const VocabularySlice& slice : context_.model.embedding) {
+    item.flow.push_back(at::empty({item.batch->tokens.size(), width}, context_.compute.options()));
+  for (const VocabularySlice& slice : slices) {
     const Lease lease = context_.window.acquire(slice.unit);
-    const Tensor weight = lease.weights().weight(slice.weight).stored();
-    for (const InFlight& item : in_flight_)
-      item.batch->tokens.copy_rows(weight, slice.first_token, item.flow.front());
+    for (const InFlight& item : in_flight_) {
+      const TokenList& tokens = item.batch->tokens;
+      if (tokens.has_any(slice.first_token, slice.tokens))
+        tokens.copy_rows(lease.weights().weight(slice.weight).stored(), slice.first_token, item.flow.back());
+    }
+    if (visit) visit(slice, lease);
+  }
+}
+
+void Pass::embed() {
+  const auto observe = [&](const VocabularySlice& slice, const Lease& lease) {
     for (const Lane& lane : lanes_) {
       if (std::optional<AdaptedEmbedding>& adapted = lane.model->adapter.embedding())
-        adapted->observe(weight, slice.first_token);
+        adapted->observe(lease.weights().weight(slice.weight).stored(), slice.first_token);
     }
-  }
+  };
+  look_up(context_.model.embedding, context_.model.spec.hidden, observe);
   for (InFlight& item : in_flight_) {
     const std::optional<AdaptedEmbedding>& adapted = item.lane->model->adapter.embedding();
     if (!adapted) continue;
     item.flow = {item.through(item.embedding, item.flow.front(), [&](const Tensor& rows) {
       return adapted->forward(rows, item.batch->tokens.ids());
     })};
-  }
-}
-
-void Pass::add_layer_embedding() {
-  const std::optional<Module> table = Module::layer_embedding(context_.model.spec);
-  if (!table) return;
-  for (InFlight& item : in_flight_)
-    item.flow.push_back(at::empty({item.batch->tokens.size(), table->out}, context_.compute.options()));
-  for (const VocabularySlice& slice : context_.model.layer_embedding) {
-    const Lease lease = context_.window.acquire(slice.unit);
-    const Tensor weight = lease.weights().weight(slice.weight).stored();
-    for (const InFlight& item : in_flight_)
-      item.batch->tokens.copy_rows(weight, slice.first_token, item.flow.back());
   }
 }
 
@@ -157,12 +154,15 @@ void Pass::forward_head() {
   for (const VocabularySlice& slice : context_.model.head) {
     const Lease lease = context_.window.acquire(slice.unit);
     if (in_flight_.empty()) continue;
-    const Tensor frozen = lease.weights().weight(slice.weight).dense(context_.compute);
+    const PackedWeight stored = lease.weights().weight(slice.weight);
+    Tensor frozen;
     for (const Lane& lane : lanes_) {
-      if (lane.batches.empty()) continue;
-      lane.head->add_slice(
-          changes_slice(lane, slice) ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
-          slice.first_token);
+      const bool is_changed = changes_slice(lane, slice);
+      if (lane.batches.empty() || (!is_changed && lane.head->add_stored_slice(stored, slice.first_token)))
+        continue;
+      if (!frozen.defined()) frozen = stored.dense(context_.compute);
+      lane.head->add_slice(is_changed ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
+                           slice.first_token);
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -53,8 +54,10 @@ class Pass {
   void offload_inputs();
   std::vector<VocabularySlice> trained_head_slices() const;
   std::vector<int> route() const;
+  // Adds the tokens' rows of an embedding to each flow. `visit` sees each slice under its lease.
+  void look_up(const std::vector<VocabularySlice>& slices, int64_t width,
+               const std::function<void(const VocabularySlice&, const Lease&)>& visit = {});
   void embed();
-  void add_layer_embedding();
   void forward_block(int layer);
   void forward_head();
   void backward_head_slice(const VocabularySlice& slice);

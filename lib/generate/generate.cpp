@@ -1,19 +1,23 @@
 #include "generate/generate.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <sstream>
 
 #include "core/random.hpp"
 #include "core/units.hpp"
+#include "generate/cache_layout.hpp"
 #include "generate/next_logits.hpp"
+#include "generate/request.hpp"
 #include "generate/streamed_text.hpp"
+#include "kernels/cpu/parallel.hpp"
 
 namespace peftrun {
 namespace {
 
-// A pass gathers and dequantizes the whole model, which a batch's prompts share.
-constexpr size_t kBatchPrompts = 32;
 constexpr int64_t kBatchCacheBytes = 2 * kGiB;
 
 // A prompt that is being continued. Every rank follows its tokens, and the batch's rank alone fills the
@@ -28,12 +32,20 @@ struct Sequence {
 
 using Batch = std::vector<Sequence>;
 
+// With no early exit, so that it is vectorized.
+bool are_finite(std::span<const float> logits) {
+  int others = 0;
+  for (const float logit : logits) others |= std::isfinite(logit) ? 0 : 1;
+  return others == 0;
+}
+
 class Generator {
  public:
   Generator(const GenerationTask& task, ShardedModel& model, World& world)
       : task_(task),
         model_(model.policy()),
         context_(model.pass_context()),
+        layout_(context_.model.spec, context_.compute),
         world_(world),
         batches_(world.size()),
         results_(task.prompts.size()),
@@ -44,10 +56,12 @@ class Generator {
       for (Batch& batch : batches_) {
         if (batch.empty()) batch = next_batch();
       }
+      context_.window.keep_units(has_room_for_base());
       const std::vector<std::string> chosen = world_.exchange(choose_tokens(batches_[world_.rank()]));
       for (int rank = 0; rank < world_.size(); ++rank) extend(batches_[rank], chosen[rank]);
       write(sink);
     }
+    context_.window.keep_units(false);
     return std::move(results_);
   }
 
@@ -57,13 +71,11 @@ class Generator {
     const ModelSpec& spec = context_.model.spec;
     Batch batch;
     int64_t bytes = 0;
-    for (; taken_ < task_.prompts.size() && batch.size() < kBatchPrompts; ++taken_) {
+    for (; taken_ < task_.prompts.size() && std::ssize(batch) < kBatchPrompts; ++taken_) {
       const Prompt& prompt = task_.prompts[taken_];
       int64_t most_ids = std::ssize(prompt.ids) + task_.max_tokens;
       if (spec.ropes.empty()) most_ids = std::min(most_ids, spec.max_positions + 1);
-      for (const auto& block : spec.blocks)
-        bytes += block->mixer().cache_elements(most_ids) *
-                 static_cast<int64_t>(c10::elementSize(context_.compute.dtype));
+      bytes += layout_.bytes(most_ids);
       if (!batch.empty() && bytes > kBatchCacheBytes) break;
       // An answer is a text of its own, so a space that its first token carries is not part of it.
       const auto before = std::span(prompt.ids).first(prompt.is_chat ? 0 : prompt.ids.size());
@@ -73,24 +85,56 @@ class Generator {
     return batch;
   }
 
+  // Whether the whole base fits beside the next pass on every rank, which all of them work out alike. A
+  // prefill's memory is not planned, so none runs beside the base.
+  bool has_room_for_base() const {
+    constexpr int64_t kBytesPerLogit = 8;  // In the compute type, and in float32.
+    const ModelSpec& spec = context_.model.spec;
+    for (const Batch& batch : batches_) {
+      int64_t bytes = context_.window.whole_bytes();
+      for (const Sequence& sequence : batch) {
+        if (results_[sequence.prompt].ids.empty() || changes_rope(spec, std::ssize(sequence.ids)))
+          return false;
+        // As much again for what attention and recurrences copy or widen of the caches.
+        bytes += 2 * layout_.bytes(sequence.most_ids) + kBytesPerLogit * spec.vocabulary;
+      }
+      if (bytes > context_.memory.spare_bytes) return false;
+    }
+    return true;
+  }
+
   // Each sequence's next id, with spaces between.
   std::string choose_tokens(Batch& batch) const {
     std::vector<CachedSequence> sequences;
     for (Sequence& sequence : batch) sequences.push_back({sequence.ids, &sequence.cache});
     const Tensor logits = next_logits(context_, model_, sequences);
     const uint64_t seed = derive_key(task_.seed, "generate");
-    const auto vocabulary = static_cast<size_t>(logits.size(1));
-    std::string chosen;
-    for (size_t i = 0; i < batch.size(); ++i) {
-      const std::span row(logits.data_ptr<float>() + i * vocabulary, vocabulary);
-      if (!std::ranges::all_of(row, [](float logit) { return std::isfinite(logit); })) {
-        throw RunError("{}: the logits are not finite, so the model overflowed {}; try a wider model.dtype",
-                       task_.prompts[batch[i].prompt].place, dtype_name(context_.compute.dtype));
+    const int64_t vocabulary = logits.size(1);
+    std::vector<int32_t> ids(batch.size());
+    std::vector<std::exception_ptr> errors(batch.size());
+    kernels::parallel_for(std::ssize(batch), vocabulary, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        try {
+          ids[i] =
+              choose_token(batch[i], seed, std::span(logits.data_ptr<float>() + i * vocabulary, vocabulary));
+        } catch (...) {
+          errors[i] = std::current_exception();
+        }
       }
-      const double draw = uniform_draw(derive_key(derive_key(seed, batch[i].prompt), batch[i].ids.size()));
-      chosen += fmt::format("{} ", task_.config.sampling.choose(row, batch[i].ids, draw));
+    });
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
     }
-    return chosen;
+    return fmt::format("{}", fmt::join(ids, " "));
+  }
+
+  int32_t choose_token(const Sequence& sequence, uint64_t seed, std::span<float> logits) const {
+    if (!are_finite(logits)) {
+      throw RunError("{}: the logits are not finite, so the model overflowed {}; try a wider model.dtype",
+                     task_.prompts[sequence.prompt].place, dtype_name(context_.compute.dtype));
+    }
+    const double draw = uniform_draw(derive_key(derive_key(seed, sequence.prompt), sequence.ids.size()));
+    return task_.config.sampling.choose(logits, sequence.ids, draw);
   }
 
   void extend(Batch& batch, const std::string& chosen) {
@@ -121,6 +165,7 @@ class Generator {
   const GenerationTask& task_;
   PeftModel& model_;
   PassContext context_;
+  CacheLayout layout_;
   World& world_;
   std::vector<Batch> batches_;  // By rank.
   std::vector<Continuation> results_;

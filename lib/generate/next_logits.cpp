@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "generate/cache_layout.hpp"
+#include "ops/linear/block_matmul.hpp"
 #include "ops/matmul.hpp"
 
 namespace peftrun {
@@ -25,7 +27,7 @@ class AllLogits final : public HeadConsumer {
   AllLogits(int64_t positions, const ModelSpec& spec, const Compute& compute)
       : compute_(compute),
         cap_(spec.logit_cap),
-        logits_(at::empty({positions, spec.vocabulary}, compute.options(at::kFloat))) {}
+        logits_(at::empty({positions, spec.vocabulary}, compute.options())) {}
 
   void add_input(Tensor hidden) override {
     hidden_ = hidden_.defined() ? at::cat({hidden_, hidden}) : hidden;
@@ -34,10 +36,17 @@ class AllLogits final : public HeadConsumer {
     logits_.narrow(1, first_token, weight.size(0))
         .copy_(compute_.reference ? hidden_.mm(weight.t()) : gemm(hidden_, weight.t()));
   }
+  bool add_stored_slice(const PackedWeight& weight, int64_t first_token) override {
+    if (!compute_.fuses()) return false;
+    const BlockMatrix matrix = BlockMatrix::of(weight.matrix());
+    BlockMatmul{.base = {{hidden_}, &matrix}}.run_into(logits_.narrow(1, first_token, matrix.rows));
+    return true;
+  }
 
   Tensor on_host() && {
-    if (cap_ > 0) logits_.div_(cap_).tanh_().mul_(cap_);
-    return logits_.cpu();
+    const Tensor wide = logits_.to(at::kFloat);
+    if (cap_ > 0) wide.div_(cap_).tanh_().mul_(cap_);
+    return wide.cpu();
   }
 
  private:
@@ -47,19 +56,6 @@ class AllLogits final : public HeadConsumer {
   Tensor logits_;
 };
 
-SequenceCache empty_cache(const ModelSpec& spec) {
-  SequenceCache cache;
-  for (const auto& block : spec.blocks) cache.blocks.push_back(block->mixer().new_cache());
-  return cache;
-}
-
-// The token that takes a sequence past longrope's short length changes the angles of all earlier ones.
-bool changes_rope(const ModelSpec& spec, int64_t length) {
-  return std::ranges::any_of(spec.ropes, [&](const Rope& rope) {
-    return !rope.long_frequencies.empty() && length == rope.short_length + 1;
-  });
-}
-
 std::vector<NewTokens> pack_new_tokens(const PassContext& context,
                                        std::span<const CachedSequence> sequences) {
   const ModelSpec& spec = context.model.spec;
@@ -67,7 +63,7 @@ std::vector<NewTokens> pack_new_tokens(const PassContext& context,
   for (const auto& [ids, cache] : sequences) {
     const int64_t length = std::ssize(ids);
     const bool is_prefill = cache->tokens == 0 || changes_rope(spec, length);
-    if (is_prefill) *cache = empty_cache(spec);
+    if (is_prefill) *cache = {};
     ensure(is_prefill || cache->tokens + 1 == length, "a cached sequence grows by one token");
     if (batches.empty() || batches.back().is_prefill != is_prefill ||
         std::ssize(batches.back().ids) + length - cache->tokens > context.memory.micro_batch_tokens) {
@@ -86,9 +82,16 @@ std::vector<NewTokens> pack_new_tokens(const PassContext& context,
 
 }  // namespace
 
+bool changes_rope(const ModelSpec& spec, int64_t length) {
+  return std::ranges::any_of(spec.ropes, [&](const Rope& rope) {
+    return !rope.long_frequencies.empty() && length == rope.short_length + 1;
+  });
+}
+
 Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const CachedSequence> sequences) {
   const at::Device device = context.compute.device;
   AllLogits head(std::ssize(sequences), context.model.spec, context.compute);
+  const CacheLayout layout(context.model.spec, context.compute);
   Lane lane{.model = &model, .head = &head};
   for (NewTokens& batch : pack_new_tokens(context, sequences)) {
     std::vector<int64_t> last_positions(batch.caches.size());
@@ -96,6 +99,7 @@ Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const
     lane.batches.push_back({TokenList(batch.ids, device),
                             model.decoder.context(batch.boundaries, batch.positions),
                             upload(last_positions, device)});
+    lane.batches.back().context.pages = layout.reserve(batch.caches);
     lane.batches.back().context.caches = std::move(batch.caches);
     lane.batches.back().context.is_decoding = !batch.is_prefill;
   }

@@ -7,6 +7,9 @@
 
 namespace peftrun {
 
+// A rank continues at most so many prompts at once, which share each pass over the weights.
+constexpr int64_t kBatchPrompts = 32;
+
 // What is unset is as the model's generation config has it.
 struct SamplingRequest {
   double temperature = 0;

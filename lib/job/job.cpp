@@ -5,6 +5,7 @@
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/tokenizer.hpp"
+#include "generate/request.hpp"
 #include "job/chat_checks.hpp"
 #include "job/job_check.hpp"
 #include "job/requests.hpp"
@@ -54,6 +55,16 @@ void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& worl
   for (const auto& [what, mine] : job.inputs.fingerprints) world.check_same(what, mine);
 }
 
+// Beside a pass over as many tokens as a decoding step has.
+void find_spare_memory(Job& job, const JobCheck& check, World& world) {
+  const Machine machine = Machine::of_job(job.placement.compute, job.placement.shard_group, world);
+  job.placement.memory.spare_bytes = world.phase("check", [&] {
+    JobShape shape = check.shape(/*has_data=*/false);
+    shape.data = {.eval = DataShape::of_full_examples({kBatchPrompts}, 1, /*has_eval=*/true).eval};
+    return spare_bytes(shape, memory_settings(job.config), machine);
+  });
+}
+
 }  // namespace
 
 Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
@@ -100,6 +111,7 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
   world.phase("check", [&] { check.read_configs(); });
   check_tokenizer(job, files, check, "", world);
   world.phase("check", [&] { check.read_other_input(read_input); });
+  if (world.size() > 1 || job.placement.memory.offload_weights) find_spare_memory(job, check, world);
   check_weights(job, files, check, world);
   return {std::move(job), *check.take_tokenizer()};
 }

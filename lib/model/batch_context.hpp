@@ -3,20 +3,11 @@
 #include <memory>
 #include <vector>
 
+#include "model/sequence_cache.hpp"
+#include "ops/attention/cached_attention.hpp"
 #include "ops/router_balance.hpp"
 
 namespace peftrun {
-
-// What a mixer keeps of one sequence between decoding steps: keys and values, or a recurrent state.
-class Cache {
- public:
-  virtual ~Cache() = default;
-};
-
-struct SequenceCache {
-  std::vector<std::unique_ptr<Cache>> blocks;
-  int64_t tokens = 0;  // How many of the sequence's have passed through.
-};
 
 // What every block needs to know of a micro-batch, besides its hidden states.
 struct BatchContext {
@@ -30,6 +21,7 @@ struct BatchContext {
   // In generation, one for each sequence. A prefill has whole sequences, and a decoding step one token of
   // each.
   std::vector<SequenceCache*> caches;
+  std::vector<BlockPages> pages;  // By layer.
   bool is_decoding = false;
 
   // As a PackedBatch's. Only a mixer sees the places; all else is computed once for a token.

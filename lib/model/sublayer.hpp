@@ -69,9 +69,7 @@ class Mixer : public Sublayer {
   // x and the result: [tokens, hidden].
   virtual Tensor forward(const Tensor& x, const BlockCall& call) const = 0;
 
-  virtual std::unique_ptr<Cache> new_cache() const = 0;
-  // About what the cache of a sequence of this length holds.
-  virtual int64_t cache_elements(int64_t tokens) const = 0;
+  virtual CacheShape cache_shape() const = 0;
 };
 
 // Works on each token by itself: an MLP, or experts.

@@ -4,6 +4,8 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
+
 namespace peftrun {
 namespace {
 
@@ -43,11 +45,14 @@ struct ClosureNode : torch::autograd::Function<ClosureNode> {
 }  // namespace
 
 Tensors record(const Tensors& inputs, const std::function<Differentiable(const Tensors&)>& forward) {
+  if (!wants_gradient()) {
+    const auto is_dense = [](const Tensor& input) { return !input.defined() || input.is_contiguous(); };
+    return forward(std::ranges::all_of(inputs, is_dense) ? inputs : detached(inputs)).outputs;
+  }
   Differentiable computed = [&] {
     const at::NoGradGuard no_grad;
     return forward(detached(inputs));
   }();
-  if (!wants_gradient()) return computed.outputs;
   return ClosureNode::apply(at::TensorList(inputs), &computed);
 }
 

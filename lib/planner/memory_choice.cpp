@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -45,6 +46,13 @@ class SpareMemory {
 
   bool holds(const Footprint& need) const {
     return share_of(need.total(), rank_bytes_) <= kSpareOfGpu && need.host <= host_limit_;
+  }
+
+  // What each rank may add to `need`.
+  double bytes_beside(const Footprint& need, const Machine& machine) const {
+    const double own =
+        rank_bytes_ ? kSpareOfGpu * static_cast<double>(*rank_bytes_) - need.total() : HUGE_VAL;
+    return machine.has_gpus ? own : std::min(own, (host_limit_ - need.host) / machine.ranks_per_host);
   }
 
  private:
@@ -132,6 +140,11 @@ MemoryChoice MemoryChoice::make(const JobShape& job, const MemorySettings& setti
   plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
   const Footprint footprint = model.footprint(plan);
   return {plan, footprint, model.traffic(plan), fullness_of(footprint, machine)};
+}
+
+int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
+  const Footprint need = MemoryModel(job, settings, machine).footprint(settings.plan(machine.has_gpus));
+  return whole_bytes(std::max(0.0, SpareMemory(need, machine).bytes_beside(need, machine)));
 }
 
 bool MemoryChoice::is_tight() const { return fits() && fullness > kSafe; }

@@ -21,6 +21,9 @@ struct MemoryChoice {
   bool is_tight() const;
 };
 
+// What each rank may spend on speed, beside the plan that the settings state.
+int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine);
+
 // Changes of which any one makes the job fit. There may be none.
 std::vector<std::string> ways_to_fit(const JobShape& job, const MemorySettings& settings,
                                      const Machine& machine);

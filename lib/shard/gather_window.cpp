@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <span>
 
 namespace peftrun {
 
@@ -31,7 +32,7 @@ Lease GatherWindow::acquire(int unit) {
   } else {
     Buffer& buffer = fetch(unit);
     buffer.arrival.wait();
-    last_used_ = &buffer;
+    if (kept_.empty()) last_used_ = &buffer;
     leased_bytes_ = buffer.bytes;
     // The other buffer's lease has ended, and a gather begins only after the compute that is already queued.
     if (!route_.empty()) fetch(route_.front());
@@ -40,10 +41,20 @@ Lease GatherWindow::acquire(int unit) {
   return Lease(*this);
 }
 
+void GatherWindow::keep_units(bool keeps) {
+  ensure(route_.empty() && leased_unit_ == kNone, "units are kept or freed between routes");
+  kept_.resize(keeps && !in_place_ ? base_.layouts_.size() : 0);
+  leased_bytes_.reset();
+}
+
 GatherWindow::Buffer& GatherWindow::fetch(int unit) {
-  if (auto* held = std::ranges::find(buffers_, unit, &Buffer::unit); held != buffers_.end()) return *held;
-  Buffer& buffer = last_used_ == buffers_.data() ? buffers_[1] : buffers_[0];
+  const std::span<Buffer> candidates =
+      kept_.empty() ? std::span<Buffer>(buffers_) : std::span(&kept_.at(unit), 1);
+  if (const auto held = std::ranges::find(candidates, unit, &Buffer::unit); held != candidates.end())
+    return *held;
+  Buffer& buffer = last_used_ == candidates.data() ? candidates.back() : candidates.front();
   const Tensor shard = base_.shard(unit);
+  if (!buffer.bytes.defined()) buffer.bytes = buffers_[0].bytes.new_empty({shard.numel() * group_.size()});
   buffer.unit = unit;
   buffer.arrival = group_.all_gather(buffer.bytes.narrow(0, 0, shard.numel() * group_.size()), shard);
   gathered_bytes_ += shard.numel() * (group_.size() - 1);
@@ -51,9 +62,11 @@ GatherWindow::Buffer& GatherWindow::fetch(int unit) {
 }
 
 PackedWeight GatherWindow::weight(const std::string& name) const {
-  ensure(leased_unit_ != kNone && base_.layouts_[leased_unit_].slots.contains(name),
-         "a weight is read under its unit's lease");
-  const auto& [format, offset] = base_.layouts_[leased_unit_].slots.at(name);
+  ensure(leased_unit_ != kNone, "a weight is read under its unit's lease");
+  const auto& slots = base_.layouts_[leased_unit_].slots;
+  const auto found = slots.find(name);
+  ensure(found != slots.end(), "a weight is read under its unit's lease");
+  const auto& [format, offset] = found->second;
   return {format, leased_bytes_.narrow(0, offset, format.bytes())};
 }
 

@@ -26,6 +26,11 @@ class GatherWindow final : private WeightSource {
   // Waits for the gather of this unit, the next on the route, and starts that of the one after.
   Lease acquire(int unit);
 
+  // While on, each unit is gathered once, into a buffer of its own; turning it off frees those. All ranks of
+  // the group must do the same, between routes.
+  void keep_units(bool keeps);
+  int64_t whole_bytes() const { return base_.whole_bytes(); }
+
   // Base bytes received from other ranks so far.
   int64_t gathered_bytes() const { return gathered_bytes_; }
 
@@ -48,6 +53,7 @@ class GatherWindow final : private WeightSource {
   std::function<void()> on_acquire_;
   bool in_place_;  // The shard is the whole unit, and on the device: there is nothing to gather.
   std::array<Buffer, 2> buffers_;
+  std::vector<Buffer> kept_;  // By unit, or empty.
   const Buffer* last_used_ = nullptr;
   std::deque<int> route_;
   int leased_unit_ = kNone;

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 import shutil
 import subprocess
 
@@ -70,13 +71,39 @@ def test_greedy_tokens_are_pefts_in_every_family(tmp_path, family):
 
 
 @pytest.mark.parametrize(
-    ("family", "settings"), [("gemma2", ["distributed.kernels=reference"]), ("llama", ["train.micro_batch_tokens=15"])]
+    ("family", "settings"),
+    [("gemma2", ["distributed.kernels=reference"]), ("gemma2", []), ("llama", ["train.micro_batch_tokens=15"])],
 )
-def test_a_long_text_outgrows_the_caches_first_buffer(tmp_path, family, settings):
+def test_a_long_text_outgrows_the_caches_first_page(tmp_path, family, settings):
     model = families.make_model(tmp_path / "model", family, tie_word_embeddings=False)
     expected = greedy(stack.load_base(model, "none"), PROMPTS[:2], 80)
     assert max(map(len, expected)) == 80
     assert generated(model, tmp_path, PROMPTS[:2], *settings, tokens=80) == expected
+
+
+def test_recurrent_states_follow_their_sequences_as_the_batch_changes(tmp_path):
+    model = families.make_model(tmp_path / "model", "qwen3_next", tie_word_embeddings=False)
+    stops = [greedy(stack.load_base(model, "none"), PROMPTS[:1], 4)[0][-1], 257]
+    edit_json(model / "generation_config.json", eos_token_id=stops)
+    expected = greedy(stack.load_base(model, "none"), PROMPTS, stops=stops)
+    assert len(expected[0]) + 4 < max(map(len, expected))
+    # The prompts are prefilled in two micro-batches, and decoded in one.
+    assert generated(model, tmp_path, PROMPTS, "train.micro_batch_tokens=25") == expected
+
+
+def test_the_base_is_gathered_once_for_all_later_tokens_if_it_fits(model, tmp_path):
+    file = write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": ids} for ids in PROMPTS])
+
+    def gathered_and_tokens(tokens, **env):
+        result = run(model, "--prompts", file, "--max-tokens", tokens, "--json", ranks=2, env=env)
+        number, unit = re.search(r"gathering ([\d.]+) ([KM])iB", result.stderr).groups()
+        rows = json.loads(result.stdout)["results"]
+        return float(number) * (1024 if unit == "M" else 1), [row["token_ids"] for row in rows]
+
+    kept, kept_tokens = gathered_and_tokens(12)
+    tight, tight_tokens = gathered_and_tokens(12, PEFTRUN_MEMORY="100MiB")
+    assert kept_tokens == tight_tokens == greedy(stack.load_base(model, "none"), PROMPTS)
+    assert kept == pytest.approx(tight * 2 / 12, rel=0.05)  # The prefill, and the first token after it.
 
 
 @pytest.mark.parametrize(

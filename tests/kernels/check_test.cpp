@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "kernels/api/activation.hpp"
+#include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/dropout.hpp"
@@ -123,6 +124,14 @@ Backend faulty_backend() {
     ++wider.window;
     cpu.run(wider);
   });
+  faulty.add<FillCaches>([&cpu](FillCaches call) {
+    call.tokens.pairs = 0;
+    cpu.run(call);
+  });
+  faulty.add<AttendCached>([&cpu](AttendCached call) {
+    call.window = call.cache.room();
+    cpu.run(call);
+  });
   faulty.add<MixRows>([&cpu](const MixRows& call) {
     MixRows unweighted = call;
     unweighted.weights = nullptr;
@@ -165,6 +174,8 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"dequantize_int8", "weights: element"},
       {"dequantize_groupwise", "shuffled): weights: element"},
       {"attention_weights", "window): scores: element"},
+      {"fill_caches", "pages: element"},
+      {"attend_cached", "odd stride): output: element"},
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},

@@ -32,8 +32,7 @@ class SharingMixer final : public Mixer {
     if (call.shared.empty()) call.shared.push_back(projected);
     return projected * call.shared.front().tanh();
   }
-  std::unique_ptr<Cache> new_cache() const override { return nullptr; }
-  int64_t cache_elements(int64_t /*tokens*/) const override { return 0; }
+  CacheShape cache_shape() const override { return {}; }
   Flops flops() const override { return {Flops::kPerFrozenWeight * kHidden * kHidden}; }
   void count_memory(const BlockParameters& /*parameters*/, MemoryLedger& /*ledger*/) const override {}
 

@@ -4,8 +4,7 @@
 #include <ATen/ops/cat.h>
 
 #include <numeric>
-
-#include "model/mixers/key_value_cache.hpp"
+#include <utility>
 
 namespace peftrun {
 namespace {
@@ -57,22 +56,31 @@ Attention::Attention(BlockParameters& parameters, AttentionConfig config)
 }
 
 Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
-  const BatchContext& batch = call.batch;
-  const int64_t tokens = x.size(0);
   Tensor gate;
-  Tensor qkv = call.linear(qkv_, x);
-  if (config_.qkv_by_head)
-    qkv = qkv.view({tokens, -1, 3, config_.shape.head_size}).transpose(1, 2).reshape({tokens, -1});
-  if (prepares_heads()) qkv = prepare_heads(qkv, gate, call);
+  const Tensor attended = attend(call.linear(qkv_, x), gate, call);
+  if (gate_) gate = call.linear(*gate_, x);
+  return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
+}
+
+Tensor Attention::attend(Tensor qkv, Tensor& gate, const BlockCall& call) const {
+  const BatchContext& batch = call.batch;
+  const AttentionShape& shape = config_.shape;
+  if (config_.qkv_by_head) qkv = qkv.unflatten(1, {-1, 3, shape.head_size}).transpose(1, 2).flatten(1);
   const RotaryTable rotary = config_.rope ? batch.rotary.at(*config_.rope) : RotaryTable();
   AttentionRule rule = config_.rule;
   if (sinks_) rule.sinks = call.tensor(*sinks_).flatten();
-  const Tensor attended =
-      batch.to_tokens(batch.caches.empty() ? attention(batch.to_places(qkv), config_.shape, rule,
-                                                       batch.sequences, rotary, call.compute)
-                                           : attend_with_caches(qkv, rule, rotary, call));
-  if (gate_) gate = call.linear(*gate_, x);
-  return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
+  if (batch.is_decoding) {
+    const int64_t owner = config_.borrowed_keys ? config_.borrowed_keys->layer : layer_;
+    return attend_cached(prepare_heads(qkv, gate, call), shape, rule, batch.positions, rotary,
+                         batch.pages[owner], call.compute);
+  }
+  if (prepares_heads()) qkv = join_heads(prepare_heads(qkv, gate, call), call);
+  if (!batch.caches.empty() && !config_.borrowed_keys) {
+    const Tensors parts = qkv.split_with_sizes({q_width_, kv_width_, kv_width_}, 1);
+    fill_caches({parts[0], parts[1], parts[2]}, shape, batch.sequences, rotary, batch.pages[layer_],
+                call.compute);
+  }
+  return batch.to_tokens(attention(batch.to_places(qkv), shape, rule, batch.sequences, rotary, call.compute));
 }
 
 bool Attention::prepares_heads() const {
@@ -90,55 +98,41 @@ Tensor Attention::normed(size_t which, const Tensor& x, const BlockCall& call) c
       .view(x.sizes());
 }
 
-Tensor Attention::prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const {
+QkvColumns Attention::prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const {
   const int64_t head_size = config_.shape.head_size;
   const Tensors parts = projected.split_with_sizes(projected_widths_, 1);
-  Tensor queries = parts[0];
+  // For the few rows of decoding, norming all heads is cheaper than first copying out the wanted ones.
+  const auto normed_part = [&](size_t which) {
+    return call.batch.is_decoding && config_.qk_norm == QkNorm::kEachHead
+               ? normed(which, projected, call).split_with_sizes(projected_widths_, 1)[which]
+               : normed(which, parts[which], call);
+  };
+  Tensor queries;
   if (config_.gate == AttentionGate::kWithQueries) {
-    const Tensors halves = queries.unflatten(1, {-1, 2, head_size}).unbind(2);
+    const Tensors halves = parts[0].unflatten(1, {-1, 2, head_size}).unbind(2);
     queries = halves[0].flatten(1);
     gate = halves[1].flatten(1);
   }
-  queries = grow_queries(normed(0, queries, call), config_.query_growth, call.batch);
+  queries = queries.defined() ? normed(0, queries, call) : normed_part(0);
+  queries = grow_queries(queries, config_.query_growth, call.batch);
   queries = split_pairs(queries, head_size, config_.adjacent_pairs);
-  if (config_.borrowed_keys) return at::cat({queries, call.shared.at(config_.borrowed_keys->slot)}, 1);
+  if (config_.borrowed_keys) return {queries};
 
-  const Tensor keys = split_pairs(normed(1, parts[1], call), head_size, config_.adjacent_pairs);
+  const Tensor keys = split_pairs(normed_part(1), head_size, config_.adjacent_pairs);
   Tensor values = parts.back();
   if (config_.norms_values)
     values = call.weightless_norm(values.reshape({-1, head_size}), epsilon_).view(values.sizes());
-  if (config_.lends_keys) call.shared.push_back(at::cat({keys, values}, 1));
-  return at::cat({queries, keys, values}, 1);
+  return {queries, keys, values};
 }
 
-// A prefill takes the same fused attention as training.
-Tensor Attention::attend_with_caches(const Tensor& qkv, const AttentionRule& rule, const RotaryTable& rotary,
-                                     const BlockCall& call) const {
-  const BatchContext& batch = call.batch;
-  const AttentionShape& shape = config_.shape;
-  const Tensor heads = qkv.view({qkv.size(0), -1, shape.head_size});
-  const int64_t first_rotated = batch.is_decoding ? 0 : shape.heads;
-  const Tensor rotated =
-      rotate_reference(heads.slice(1, first_rotated, shape.heads + shape.kv_heads), rotary);
-  const Tensor keys = rotated.slice(1, -shape.kv_heads);
-  const Tensor values = heads.slice(1, -shape.kv_heads);
-  const int64_t owner = config_.borrowed_keys ? config_.borrowed_keys->layer : layer_;
-  Tensors attended;
-  for (size_t i = 0; i < batch.caches.size(); ++i) {
-    const int64_t begin = batch.sequences.boundaries[i];
-    const int64_t end = batch.sequences.boundaries[i + 1];
-    auto& cache = dynamic_cast<KeyValueCache&>(*batch.caches[i]->blocks[owner]);
-    if (owner == layer_) cache.append(keys.slice(0, begin, end), values.slice(0, begin, end), rule.window);
-    if (batch.is_decoding) attended.push_back(cache.attend(rotated[begin].narrow(0, 0, shape.heads), rule));
-  }
-  return batch.is_decoding ? at::cat(attended)
-                           : attention(qkv, shape, rule, batch.sequences, rotary, call.compute);
+Tensor Attention::join_heads(const QkvColumns& heads, const BlockCall& call) const {
+  if (config_.borrowed_keys) return at::cat({heads.queries, call.shared.at(config_.borrowed_keys->slot)}, 1);
+  if (config_.lends_keys) call.shared.push_back(at::cat({heads.keys, heads.values}, 1));
+  return at::cat({heads.queries, heads.keys, heads.values}, 1);
 }
 
-std::unique_ptr<Cache> Attention::new_cache() const { return std::make_unique<KeyValueCache>(); }
-
-int64_t Attention::cache_elements(int64_t tokens) const {
-  return config_.borrowed_keys ? 0 : 2 * kv_width_ * KeyValueCache::capacity(tokens, config_.rule.window);
+CacheShape Attention::cache_shape() const {
+  return {.token_elements = config_.borrowed_keys ? 0 : 2 * kv_width_, .window = config_.rule.window};
 }
 
 // Causal attention is seven matmuls, forward and back, over half of the pairs.

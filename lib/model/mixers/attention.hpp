@@ -56,8 +56,7 @@ class Attention final : public Mixer {
   Attention(BlockParameters& parameters, AttentionConfig config);
 
   Tensor forward(const Tensor& x, const BlockCall& call) const override;
-  std::unique_ptr<Cache> new_cache() const override;
-  int64_t cache_elements(int64_t tokens) const override;
+  CacheShape cache_shape() const override;
   Flops flops() const override;
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
 
@@ -66,12 +65,15 @@ class Attention final : public Mixer {
 
   // Whether anything comes between the projections and RoPE.
   bool prepares_heads() const;
-  // From the projections' output to attention()'s input. Sets `gate` if that is among them.
-  Tensor prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const;
+  // From the projections' output to what RoPE takes. Sets `gate` if that is among them. Borrowed keys and
+  // values are left undefined.
+  QkvColumns prepare_heads(const Tensor& projected, Tensor& gate, const BlockCall& call) const;
   // `which` is 0 for the queries and 1 for the keys.
   Tensor normed(size_t which, const Tensor& x, const BlockCall& call) const;
-  Tensor attend_with_caches(const Tensor& qkv, const AttentionRule& rule, const RotaryTable& rotary,
-                            const BlockCall& call) const;
+  // The heads side by side, as attention() takes them.
+  Tensor join_heads(const QkvColumns& heads, const BlockCall& call) const;
+  // Everything between the projections and the gate.
+  Tensor attend(Tensor qkv, Tensor& gate, const BlockCall& call) const;
   void count_preparation(const BlockParameters& parameters, const Cost& projected,
                          MemoryLedger& ledger) const;
 

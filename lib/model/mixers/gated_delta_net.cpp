@@ -2,10 +2,11 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/stack.h>
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ops/activation.hpp"
@@ -14,30 +15,29 @@
 namespace peftrun {
 namespace {
 
-// What one sequence's tokens have left in one block. Its size does not grow.
-struct RecurrentCache final : Cache {
-  Tensor window;  // [conv_width, qkv_width]: the convolution's latest inputs.
-  Tensor state;   // [value_heads, key_size, value_size], in float32.
-};
-
-std::vector<RecurrentCache*> recurrent_caches(const BatchContext& batch, int64_t layer) {
-  std::vector<RecurrentCache*> caches;
-  caches.reserve(batch.caches.size());
-  for (SequenceCache* sequence : batch.caches)
-    caches.push_back(&dynamic_cast<RecurrentCache&>(*sequence->blocks[layer]));
-  return caches;
+// The rows of a micro-batch's sequences, which are copied only if they are not stacked so already.
+Tensor stacked(const BatchContext& batch, int64_t layer, Tensor RecurrentCache::* field) {
+  const auto cache = [&](int64_t i) -> const RecurrentCache& { return batch.caches[i]->recurrent[layer]; };
+  const Tensor& first = cache(0).*field;
+  const auto all = std::views::iota(int64_t{0}, std::ssize(batch.caches));
+  const auto is_in_place = [&](int64_t i) { return cache(i).row == i && first.is_same(cache(i).*field); };
+  if (first.size(0) == std::ssize(batch.caches) && std::ranges::all_of(all, is_in_place)) return first;
+  Tensors rows;
+  for (const int64_t i : all) rows.push_back((cache(i).*field)[cache(i).row]);
+  return at::stack(rows);
 }
 
-Tensor stack_caches(const std::vector<RecurrentCache*>& caches, Tensor RecurrentCache::* field) {
-  Tensors parts;
-  for (const RecurrentCache* cache : caches) parts.push_back(cache->*field);
-  return at::stack(parts);
-}
-
-// Copies, so that a finished sequence's cache does not hold the whole batch's memory.
-void unstack_into_caches(const Tensor& stacked, const std::vector<RecurrentCache*>& caches,
-                         Tensor RecurrentCache::* field) {
-  for (int64_t i = 0; i < std::ssize(caches); ++i) caches[i]->*field = stacked[i].clone();
+// The last `count` rows of each sequence, after zeros where it is shorter: [sequences, count, channels].
+Tensor last_rows(const Tensor& x, const Sequences& sequences, int64_t count) {
+  std::vector<int64_t> rows;
+  for (size_t i = 1; i < sequences.boundaries.size(); ++i) {
+    for (int64_t row = sequences.boundaries[i] - count; row < sequences.boundaries[i]; ++row)
+      rows.push_back(row < sequences.boundaries[i - 1] ? -1 : row);
+  }
+  const Tensor indices = upload(rows, x.device());
+  return x.index_select(0, indices.clamp_min(0))
+      .masked_fill_(indices.unsqueeze(1) < 0, 0)
+      .unflatten(0, {-1, count});
 }
 
 }  // namespace
@@ -70,8 +70,12 @@ Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
   DeltaOperands operands{.qkv = batch.to_places(std::exchange(in.qkv, {})),
                          .log_decay = batch.to_places(step * -call.tensor(a_log_).flatten().exp()),
                          .beta = batch.to_places(in.b.to(at::kFloat).sigmoid())};
-  operands.qkv = convolve(operands.qkv, call);
-  Tensor y = recur(std::exchange(operands, {}), call);
+  const RecurrentCache cache = advance_caches(operands.qkv, batch);
+  operands.qkv = batch.is_decoding
+                     ? convolve_windows(cache.windows, call.tensor(conv_))
+                     : causal_convolution(operands.qkv, call.tensor(conv_), batch.sequences, call.compute);
+  Tensor y =
+      gated_delta_rule(std::exchange(operands, {}), shape_, batch.sequences, call.compute, cache.states);
   y = batch.to_tokens(y);
   y = call.norm(norm_, y.view({-1, shape_.value_size})).normed.view({x.size(0), -1});
   y = at::cat({std::exchange(in.z, {}), y}, 1);
@@ -99,41 +103,26 @@ GatedDeltaNet::Projections GatedDeltaNet::project(const Tensor& x, const BlockCa
   return {at::cat({qkvz[0], qkvz[1], qkvz[2]}, 1), qkvz[3], ba[0], ba[1]};
 }
 
-Tensor GatedDeltaNet::convolve(const Tensor& qkv, const BlockCall& call) const {
-  const BatchContext& batch = call.batch;
-  const Tensor weight = call.tensor(conv_);
-  const std::vector<RecurrentCache*> caches = recurrent_caches(batch, layer_);
+RecurrentCache GatedDeltaNet::advance_caches(const Tensor& qkv, const BatchContext& batch) const {
+  if (batch.caches.empty()) return {};
+  RecurrentCache all;
   if (batch.is_decoding) {
-    const Tensor windows =
-        at::cat({stack_caches(caches, &RecurrentCache::window).slice(1, 1), qkv.unsqueeze(1)}, 1);
-    unstack_into_caches(windows, caches, &RecurrentCache::window);
-    return convolve_windows(windows, weight);
+    all = {at::cat({stacked(batch, layer_, &RecurrentCache::windows).slice(1, 1), qkv.unsqueeze(1)}, 1),
+           stacked(batch, layer_, &RecurrentCache::states)};
+  } else {
+    all = {last_rows(qkv, batch.sequences, config_.conv_width),
+           qkv.new_zeros({std::ssize(batch.caches), shape_.value_heads, shape_.key_size, shape_.value_size},
+                         at::kFloat)};
   }
-  for (size_t i = 0; i < caches.size(); ++i) {
-    const Tensor rows = qkv.slice(0, batch.sequences.boundaries[i], batch.sequences.boundaries[i + 1]);
-    // A negative padding drops rows.
-    caches[i]->window = at::constant_pad_nd(rows, {0, 0, config_.conv_width - rows.size(0), 0});
-  }
-  return causal_convolution(qkv, weight, batch.sequences, call.compute);
+  for (int64_t i = 0; i < std::ssize(batch.caches); ++i)
+    batch.caches[i]->recurrent[layer_] = {all.windows, all.states, i};
+  return all;
 }
-
-Tensor GatedDeltaNet::recur(const DeltaOperands& operands, const BlockCall& call) const {
-  const BatchContext& batch = call.batch;
-  if (batch.caches.empty()) return gated_delta_rule(operands, shape_, batch.sequences, call.compute);
-  const std::vector<RecurrentCache*> caches = recurrent_caches(batch, layer_);
-  const Tensor states = batch.is_decoding ? stack_caches(caches, &RecurrentCache::state)
-                                          : operands.beta.new_zeros({std::ssize(caches), shape_.value_heads,
-                                                                     shape_.key_size, shape_.value_size});
-  Tensor output = gated_delta_rule(operands, shape_, batch.sequences, call.compute, states);
-  unstack_into_caches(states, caches, &RecurrentCache::state);
-  return output;
-}
-
-std::unique_ptr<Cache> GatedDeltaNet::new_cache() const { return std::make_unique<RecurrentCache>(); }
 
 // The float32 state takes the room of two 16-bit elements.
-int64_t GatedDeltaNet::cache_elements(int64_t /*tokens*/) const {
-  return config_.conv_width * shape_.qkv_width() + 2 * shape_.value_heads * shape_.state_size();
+CacheShape GatedDeltaNet::cache_shape() const {
+  return {.state_elements =
+              config_.conv_width * shape_.qkv_width() + 2 * shape_.value_heads * shape_.state_size()};
 }
 
 // Forward and back, a head's chunk has ten matmuls with its state, and fifteen over half of its pairs of

@@ -23,8 +23,7 @@ class GatedDeltaNet final : public Mixer {
   GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config);
 
   Tensor forward(const Tensor& x, const BlockCall& call) const override;
-  std::unique_ptr<Cache> new_cache() const override;
-  int64_t cache_elements(int64_t tokens) const override;
+  CacheShape cache_shape() const override;
   Flops flops() const override;
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
 
@@ -37,9 +36,8 @@ class GatedDeltaNet final : public Mixer {
   };
 
   Projections project(const Tensor& x, const BlockCall& call) const;
-  // In generation, these two also fill the caches.
-  Tensor convolve(const Tensor& qkv, const BlockCall& call) const;
-  Tensor recur(const DeltaOperands& operands, const BlockCall& call) const;
+  // In generation, moves the caches' windows on over `qkv`. Returns them and the states, for all sequences.
+  RecurrentCache advance_caches(const Tensor& qkv, const BatchContext& batch) const;
 
   DeltaNetConfig config_;
   DeltaShape shape_;

@@ -9,7 +9,8 @@ namespace peftrun {
 
 RotaryTable RotaryTable::at_positions(const Tensor& positions, const Tensor& frequencies, double amplitude) {
   // The angle is rounded to float32, as it was when the models were trained and is when they are served.
-  const Tensor angles = positions.to(at::kFloat).unsqueeze(1) * frequencies;
+  const Tensor angles = positions.unsqueeze(1) * frequencies;
+  if (amplitude == 1) return {angles.cos(), angles.sin()};
   return {angles.cos() * amplitude, angles.sin() * amplitude};
 }
 
