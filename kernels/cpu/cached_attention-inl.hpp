@@ -75,8 +75,8 @@ class RunningQuery {
   void add(const T* keys, const T* values, int64_t count, float scale, float cap) const {
     float weights[kPageTokens];
     int64_t key = 0;
-    for (; key + 4 <= count; key += 4) score<4>(keys + key * size_, values + key * size_, weights + key);
-    for (; key < count; ++key) score<1>(keys + key * size_, values + key * size_, weights + key);
+    for (; key + 4 <= count; key += 4) score<4>(keys + key * size_, weights + key);
+    for (; key < count; ++key) score<1>(keys + key * size_, weights + key);
     const float rescale = exponentiate(weights, count, scale, cap);
 
     int64_t column = 0;
@@ -94,16 +94,17 @@ class RunningQuery {
   }
 
  private:
-  // It also fetches the values, which are read next, and by columns.
   template <int kKeys, class T>
-  HWY_INLINE void score(const T* keys, const T* values, float* dots) const {
+  HWY_INLINE void score(const T* keys, float* dots) const {
     Floats sums[kKeys];
+    HWY_UNROLL(4)
     for (Floats& sum : sums) sum = splat(0);
     for_each_vector(size_, [&](auto at) PEFTRUN_INLINE {
       const Floats query = at.load(query_);
+      HWY_UNROLL(4)
       for (int i = 0; i < kKeys; ++i) sums[i] = hn::MulAdd(query, at.load(keys + i * size_), sums[i]);
-      for (int i = 0; i < kKeys; i += 2) __builtin_prefetch(values + at.column * kKeys + i * kLanes);
     });
+    HWY_UNROLL(4)
     for (int i = 0; i < kKeys; ++i) dots[i] = hn::ReduceSum(kFloats, sums[i]);
   }
 
@@ -132,11 +133,14 @@ class RunningQuery {
   HWY_INLINE void add_values(Columns at, const T* values, float* totals, const float* weights, int64_t count,
                              float rescale) const {
     Floats sums[kVectors];
+    HWY_UNROLL(4)
     for (Floats& sum : sums) sum = splat(0);
     for (int64_t key = 0; key < count; ++key, values += size_) {
+      HWY_UNROLL(4)
       for (int i = 0; i < kVectors; ++i)
         sums[i] = hn::MulAdd(splat(weights[key]), at.load(values + i * kLanes), sums[i]);
     }
+    HWY_UNROLL(4)
     for (int i = 0; i < kVectors; ++i)
       at.store(hn::MulAdd(at.load(totals + i * kLanes), splat(rescale), sums[i]), totals + i * kLanes);
   }
