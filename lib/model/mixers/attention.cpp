@@ -57,7 +57,9 @@ Attention::Attention(BlockParameters& parameters, AttentionConfig config)
 
 Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
   Tensor gate;
-  const Tensor attended = attend(call.linear(qkv_, x), gate, call);
+  const bool rotates_in_place = config_.rope && !prepares_heads();
+  const LinearOutput output = rotates_in_place ? LinearOutput::kOverwritten : LinearOutput::kRead;
+  const Tensor attended = attend(call.linear(qkv_, x, output), gate, call);
   if (gate_) gate = call.linear(*gate_, x);
   return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
 }
