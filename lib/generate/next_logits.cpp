@@ -1,5 +1,6 @@
 #include "generate/next_logits.hpp"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -89,6 +90,8 @@ bool changes_rope(const ModelSpec& spec, int64_t length) {
 }
 
 Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const CachedSequence> sequences) {
+  // Even with gradients off, autograd's bookkeeping is a good part of a small op's time.
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const at::Device device = context.compute.device;
   AllLogits head(std::ssize(sequences), context.model.spec, context.compute);
   const CacheLayout layout(context.model.spec, context.compute);

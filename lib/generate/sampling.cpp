@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <set>
+#include <utility>
 #include <vector>
 
 namespace peftrun {
@@ -36,6 +37,16 @@ void keep_nucleus(std::vector<Candidate>& candidates, double share) {
   candidates.erase(reach(candidates, share * total) + 1, candidates.end());
 }
 
+// std::max_element loads the highest anew for each comparison, which takes several times as long.
+std::pair<int32_t, float> first_highest(std::span<const float> logits) {
+  std::pair<int32_t, float> best{0, logits.front()};
+  for (int32_t id = 1; id < std::ssize(logits); ++id) {
+    if (logits[id] > best.second) [[unlikely]]
+      best = {id, logits[id]};
+  }
+  return best;
+}
+
 // The least logit that is among the `count` highest. Its ties stay in.
 float least_of_top(std::span<const float> logits, int64_t count) {
   if (count == 0 || count >= std::ssize(logits)) return -INFINITY;
@@ -51,13 +62,13 @@ int32_t Sampling::choose(std::span<float> logits, std::span<const int32_t> earli
     for (const int32_t id : std::set(earlier.begin(), earlier.end()))
       logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
   }
-  const auto likeliest = std::ranges::max_element(logits);
-  if (temperature == 0) return static_cast<int32_t>(likeliest - logits.begin());
+  const auto [likeliest, highest] = first_highest(logits);
+  if (temperature == 0) return likeliest;
 
   const float least = least_of_top(logits, top_k);
   std::vector<Candidate> candidates;
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    if (logits[id] >= least) candidates.push_back({std::exp((logits[id] - *likeliest) / temperature), id});
+    if (logits[id] >= least) candidates.push_back({std::exp((logits[id] - highest) / temperature), id});
   }
   if (top_p < 1) keep_nucleus(candidates, top_p);
   return reach(candidates, draw * total_weight(candidates))->id;

@@ -48,8 +48,8 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
                                    .inverse_rms = inverse_rms.data_ptr<float>(),
                                    .mean = static_cast<float*>(data_or_null(mean))});
 
-  const Backward backward = [=, load_weight = affine.load_weight,
-                             offset = affine.weight_offset](const Tensors& grads) {
+  Backward backward = [=, load_weight = affine.load_weight,
+                       offset = affine.weight_offset](const Tensors& grads) {
     if (!grads[1].defined()) return Tensors(count, grads[0]);
     const Tensor weight_again = load_weight();
     const Tensor x_grad = at::empty(sum.sizes(), sum.options());
@@ -66,7 +66,7 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
                                                .x_grad = x_grad.data_ptr()});
     return Tensors(count, x_grad);
   };
-  return {{sum, normed}, backward};
+  return {{sum, normed}, std::move(backward)};
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
 Normalized norm(const Tensor& x, const Tensor& residual, const NormLayer& layer, const WeightSource& weights,
                 const Compute& compute) {
   const auto load = [&weights, compute](const std::string& name) {
-    return name.empty() ? Tensor() : weights.weight(name).dense(compute).flatten();
+    return name.empty() ? Tensor() : weights.weight(name).dense(compute);
   };
   const auto fast = [&](const Affine& affine) {
     const Tensors outputs = record(residual.defined() ? Tensors{x, residual} : Tensors{x},
@@ -87,7 +87,7 @@ Normalized norm(const Tensor& x, const Tensor& residual, const NormLayer& layer,
     return fast({[load, name = layer.weight] { return load(name); }, layer.weight_offset, load(layer.bias)});
 
   const auto adapted = [&](const std::string& name, const VectorAdapter& adapter) {
-    const Tensor frozen = load(name).to(at::kFloat, false, /*copy=*/true);
+    const Tensor frozen = load(name).flatten().to(at::kFloat, false, /*copy=*/true);
     return adapter ? adapter(frozen) : frozen;
   };
   const Tensor weight = layer.weight.empty()

@@ -7,15 +7,15 @@
 
 namespace peftrun {
 
-PackedWeight::PackedWeight(const WeightFormat& format, Tensor bytes)
-    : format_(format), bytes_(std::move(bytes)) {
-  ensure(bytes_.scalar_type() == at::kByte && bytes_.numel() == format.bytes(),
+PackedWeight::PackedWeight(const WeightFormat& format, Tensor buffer, int64_t offset)
+    : format_(format), buffer_(std::move(buffer)), offset_(offset) {
+  ensure(buffer_.scalar_type() == at::kByte && offset + format.bytes() <= buffer_.numel(),
          "a packed weight has all its bytes");
 }
 
 Tensor PackedWeight::dense(const Compute& compute) const { return stack({this, 1}, compute); }
 
-Tensor PackedWeight::stored() const { return dense_view(format_, bytes_); }
+Tensor PackedWeight::stored() const { return dense_view(format_, bytes()); }
 
 Tensor PackedWeight::stack(std::span<const PackedWeight> weights, const Compute& compute) {
   const WeightFormat& first = weights.front().format_;
@@ -23,7 +23,7 @@ Tensor PackedWeight::stack(std::span<const PackedWeight> weights, const Compute&
   // reused.
   const bool can_view =
       weights.size() == 1 && first.is_dense() && first.dense_dtype == compute.dtype && !compute.reference;
-  if (can_view) return dense_view(first, weights.front().bytes_);
+  if (can_view) return dense_view(first, weights.front().bytes());
 
   int64_t rows = 0;
   c10::SmallVector<kernels::PackedMatrix, 3> matrices;
@@ -40,7 +40,7 @@ Tensor PackedWeight::stack(std::span<const PackedWeight> weights, const Compute&
   int64_t row = 0;
   for (const PackedWeight& weight : weights) {
     const WeightFormat& format = weight.format_;
-    format.codec->dequantize_reference(format, weight.bytes_, stacked.narrow(0, row, format.rows));
+    format.codec->dequantize_reference(format, weight.bytes(), stacked.narrow(0, row, format.rows));
     row += format.rows;
   }
   return stacked;

@@ -9,7 +9,8 @@ namespace peftrun {
 // A whole frozen matrix in its stored form. It knows its logical shape, whatever its bytes look like.
 class PackedWeight {
  public:
-  PackedWeight(const WeightFormat& format, Tensor bytes);
+  // Its bytes start at `offset` in the buffer.
+  PackedWeight(const WeightFormat& format, Tensor buffer, int64_t offset = 0);
 
   const WeightFormat& format() const { return format_; }
 
@@ -18,7 +19,7 @@ class PackedWeight {
 
   // For the kernels. It points into the packed bytes.
   kernels::PackedMatrix matrix() const {
-    return format_.codec->locate(format_, bytes_.const_data_ptr<uint8_t>());
+    return format_.codec->locate(format_, buffer_.const_data_ptr<uint8_t>() + offset_);
   }
 
   // A view, in the stored type, of a weight that is not quantized.
@@ -28,8 +29,12 @@ class PackedWeight {
   static Tensor stack(std::span<const PackedWeight> weights, const Compute& compute);
 
  private:
+  // A view takes longer to make than a small kernel to run, so matrix() does without.
+  Tensor bytes() const { return buffer_.narrow(0, offset_, format_.bytes()); }
+
   WeightFormat format_;
-  Tensor bytes_;
+  Tensor buffer_;
+  int64_t offset_;
 };
 
 }  // namespace peftrun

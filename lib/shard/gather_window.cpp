@@ -28,7 +28,7 @@ Lease GatherWindow::acquire(int unit) {
   route_.pop_front();
   if (on_acquire_) on_acquire_();
   if (in_place_) {
-    leased_bytes_ = base_.shard(unit);
+    leased_bytes_ = base_.shards_;
   } else {
     Buffer& buffer = fetch(unit);
     buffer.arrival.wait();
@@ -67,7 +67,7 @@ PackedWeight GatherWindow::weight(const std::string& name) const {
   const auto found = slots.find(name);
   ensure(found != slots.end(), "a weight is read under its unit's lease");
   const auto& [format, offset] = found->second;
-  return {format, leased_bytes_.narrow(0, offset, format.bytes())};
+  return {format, leased_bytes_, (in_place_ ? base_.starts_[leased_unit_] : 0) + offset};
 }
 
 }  // namespace peftrun
