@@ -19,6 +19,11 @@ struct RowGroups {
     const int64_t most = c.rows * 7 / 8;
     const int64_t one_more = std::min(most + 1, c.rows);
     offsets = {0, 0, most, one_more, one_more, c.rows};
+    // More experts than a warp has lanes, in a case whose matrices are small.
+    if (c.rows > PackedMatmul::kFewRows && c.width % 2 == 1) {
+      offsets.pop_back();
+      for (int64_t i = 1; i <= 40; ++i) offsets.push_back(one_more + (c.rows - one_more) * i / 40);
+    }
     call.experts = std::ssize(offsets) - 1;
     call.offsets = trial.array("offsets", {offsets.begin(), offsets.end()}, Format::kInt32).data<int32_t>();
   }
