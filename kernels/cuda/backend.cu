@@ -1,10 +1,12 @@
 #include "kernels/api/activation.hpp"
+#include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
-#include "kernels/api/groupwise.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
+#include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/scale_columns.hpp"
@@ -18,9 +20,10 @@ namespace cuda {
 // Each chooses its kernel's variant and grid, and launches it. No header declares them, since every .cu file
 // would then be rebuilt for a new one.
 void enqueue(const Queue& queue, const Quantize4Bit& call);
-void enqueue(const Queue& queue, const Dequantize4Bit& call);
-void enqueue(const Queue& queue, const DequantizeInt8& call);
-void enqueue(const Queue& queue, const DequantizeGroupwise& call);
+void enqueue(const Queue& queue, const Unpack& call);
+void enqueue(const Queue& queue, const PackedMatmul& call);
+void enqueue(const Queue& queue, const AddOuterProducts& call);
+void enqueue(const Queue& queue, const ColumnDots& call);
 void enqueue(const Queue& queue, const Norm& call);
 void enqueue(const Queue& queue, const NormBackward& call);
 void enqueue(const Queue& queue, const Rotary& call);
@@ -29,10 +32,13 @@ void enqueue(const Queue& queue, const ActivateBackward& call);
 void enqueue(const Queue& queue, const ClampedSwiglu& call);
 void enqueue(const Queue& queue, const ClampedSwigluBackward& call);
 void enqueue(const Queue& queue, const Dropout& call);
+void enqueue(const Queue& queue, const DoraScales& call);
 void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
+void enqueue(const Queue& queue, const FillCaches& call);
+void enqueue(const Queue& queue, const AttendCached& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
@@ -83,9 +89,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   const cuda::Queue queue{static_cast<cudaStream_t>(stream), max_blocks};
   Backend backend;
   add_queued<Quantize4Bit>(backend, queue);
-  add_queued<Dequantize4Bit>(backend, queue);
-  add_queued<DequantizeInt8>(backend, queue);
-  add_queued<DequantizeGroupwise>(backend, queue);
+  add_queued<Unpack>(backend, queue);
+  add_queued<PackedMatmul>(backend, queue);
+  add_queued<AddOuterProducts>(backend, queue);
+  add_queued<ColumnDots>(backend, queue);
   add_queued<Norm>(backend, queue);
   add_queued<NormBackward>(backend, queue);
   add_queued<Rotary>(backend, queue);
@@ -94,10 +101,13 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ClampedSwiglu>(backend, queue);
   add_queued<ClampedSwigluBackward>(backend, queue);
   add_queued<Dropout>(backend, queue);
+  add_queued<DoraScales>(backend, queue);
   add_queued<ScaleColumns>(backend, queue);
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);
   add_queued<AttentionWeights>(backend, queue);
+  add_queued<FillCaches>(backend, queue);
+  add_queued<AttendCached>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);

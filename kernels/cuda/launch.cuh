@@ -35,21 +35,22 @@ __device__ inline int64_t first_item() { return int64_t{blockIdx.x} * blockDim.x
 __device__ inline int64_t item_step() { return int64_t{gridDim.x} * blockDim.x; }
 
 // The block's shared memory, of Grid::shared_floats elements.
-extern __shared__ float block_memory[];
+extern __shared__ __align__(256) float block_memory[];
 
 struct Queue {
   cudaStream_t stream;
   int64_t max_blocks;
 
-  template <class Call>
-  void launch(const char* name, void (*kernel)(Call), const Grid& grid, const Call& call) const {
+  template <class... Arguments>
+  void launch(const char* name, void (*kernel)(Arguments...), const Grid& grid,
+              const Arguments&... arguments) const {
     if (grid.blocks == 0) return;
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
     config.blockDim = dim3(grid.threads);
     config.dynamicSmemBytes = grid.shared_floats * sizeof(float);
     config.stream = stream;
-    throw_on_error(cudaLaunchKernelEx(&config, kernel, call), name);
+    throw_on_error(cudaLaunchKernelEx(&config, kernel, arguments...), name);
   }
 };
 

@@ -4,7 +4,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from mixer_work import attended_keys, delta_rule_flops
 from recording import Event, Trace
+from workbench import Shape
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ RATES = {
     "rtx5090": Rates.from_data_sheet(209.5, 104.8, 1.79),
     "t4": Rates.from_data_sheet(65, 8.1, 0.32),
 }
-ATTENTION_SHARE = 335 / 798  # Of the GEMM rate. FlashAttention-2's paper gives 335 TFLOP/s on an H100.
+# Of the GEMM rate. FlashAttention-2's paper gives 335 TFLOP/s on an H100. Our matmuls use the same mma.sync, and so
+# get this share too.
+ATTENTION_SHARE = 335 / 798
 # Both are assumed: a kernel's start and end on the GPU, and the host's time to get through LibTorch to a launch.
 GPU_LAUNCH_SECONDS = 4e-6
 HOST_LAUNCH_SECONDS = 8e-6
@@ -43,12 +47,14 @@ class Work:
     flops: float = 0
     bytes: float = 0
     seconds: float = 0  # On the GPU.
+    weight_bytes: float = 0  # Of `bytes`, those that our kernels read as they are stored.
 
     def add(self, other: "Work") -> None:
         self.launches += other.launches
         self.flops += other.flops
         self.bytes += other.bytes
         self.seconds += other.seconds
+        self.weight_bytes += other.weight_bytes
 
 
 def short_name(kernel: str) -> str:
@@ -66,8 +72,8 @@ class Estimate:
     """One stream's timeline. A kernel takes the sum of its launch, its FLOPs and its bytes, and starts once the
     host has launched it. Other streams are taken to overlap it. All examples have `length` tokens."""
 
-    def __init__(self, step: Trace, rates: Rates, length: int, head_size: int) -> None:
-        self._rates, self._length, self._head_size = rates, length, head_size
+    def __init__(self, step: Trace, rates: Rates, length: int, shape: Shape) -> None:
+        self._rates, self._length, self._shape = rates, length, shape
         self.by_kernel: dict[str, Work] = defaultdict(Work)
         self.host_waits = 0
         names = {name: short_name(name) for name in {event["kernel"] for event in step.of("launch")}}
@@ -108,18 +114,28 @@ class Estimate:
         name = ", ".join(["GEMM", *(trait for trait, holds in traits.items() if holds)])
         return name, self._work(batches * (operands + result), 2 * batches * m * n * k, rate)
 
+    def _packed(self, event: Event, name: str) -> tuple[str, Work]:
+        """One of our kernels, whose work the emulator takes from its call."""
+        rate = ATTENTION_SHARE * (self._rates.float32_flops if event["float32"] else self._rates.narrow_flops)
+        work = self._work(event["bytes"], event["flops"], rate)
+        work.weight_bytes = event["weight_bytes"]
+        return f"GEMM, {name}" if event["flops"] else name, work
+
     def _other(self, event: Event, names: dict[str, str]) -> tuple[str, Work]:
         if event["event"] != "launch":
             sides = 2 if event.get("from") == event.get("to") == "device" else 1
             return "copies and fills", self._work(sides * event["bytes"], launches=0)
         name = names[event["kernel"]]
+        if "weight_bytes" in event:
+            return self._packed(event, name)
         is_backward = name.startswith(("flash_bwd_dq_dk_dv", "fmha_cutlassB"))
         if not is_backward and not name.startswith(("flash_fwd", "fmha_cutlassF")):
-            return name, self._work(event["bytes"])
+            flops = delta_rule_flops(name, event["grid"][0], self._shape, self._length)
+            return name, self._work(event["bytes"], flops, ATTENTION_SHARE * self._rates.float32_flops)
         # The grid's last two sizes are heads and examples. Keys are read again from the cache, so the sampled
         # bytes do not hold: the forward pass moves four matrices of 16 bits, and the backward pass eight.
-        elements = event["grid"][1] * event["grid"][2] * self._length * self._head_size
-        flops = 2 * elements * self._length * (2.5 if is_backward else 1)
+        elements = event["grid"][1] * event["grid"][2] * self._length * self._shape.head_size
+        flops = 4 * elements * attended_keys(event["kernel"], self._shape, self._length) * (2.5 if is_backward else 1)
         rate = ATTENTION_SHARE * (self._rates.float32_flops if "_f32_" in name else self._rates.narrow_flops)
         return f"attention {'backward' if is_backward else 'forward'}", self._work(
             elements * (16 if is_backward else 8), flops, rate
