@@ -1,6 +1,7 @@
 #include "kernels/check/format.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -10,6 +11,11 @@ namespace peftrun::kernels::check {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// For a normal result. std::ldexp would take a sixth of the time of all checks.
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52U);
+}
 
 // A 16-bit format: a sign, a biased exponent and a fraction.
 struct ShortFloat {
@@ -25,7 +31,7 @@ struct ShortFloat {
     const int exponent = value == 0 ? 1 - bias : std::max(std::ilogb(value), 1 - bias);
     // This includes the leading 1, which so adds one to the exponent, or two if rounding carries.
     const auto significand =
-        static_cast<int>(std::rint(std::ldexp(std::abs(value), fraction_bits - exponent)));
+        static_cast<int>(std::rint(std::abs(value) * power_of_two(fraction_bits - exponent)));
     return sign | std::min(((exponent + bias - 1) << fraction_bits) + significand, infinity_bits());
   }
 
@@ -35,7 +41,7 @@ struct ShortFloat {
     const int biased = std::max(magnitude >> fraction_bits, 1);
     const int significand = magnitude - ((biased - 1) << fraction_bits);
     const double value =
-        magnitude == infinity_bits() ? kInfinity : std::ldexp(significand, biased - bias - fraction_bits);
+        magnitude == infinity_bits() ? kInfinity : significand * power_of_two(biased - bias - fraction_bits);
     return (bits & 0x8000U) == 0 ? value : -value;
   }
 };

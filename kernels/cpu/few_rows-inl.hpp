@@ -108,17 +108,19 @@ struct FourBitDots {
   }
 };
 
-template <CodeType kType>
+// Unsigned integers, or else E2M1.
+template <bool kIsInteger>
 struct GroupwiseDots {
   static constexpr NibbleLevels kIntegers{{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
   static constexpr NibbleLevels kE2m1{{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6}};
 
   PackedMatrix matrix;
   int64_t groups = matrix.groups_per_row();
-  NibbleTable<false> table{is_integer(kType) ? kIntegers : kE2m1};
+  NibbleTable<false> table{kIsInteger ? kIntegers : kE2m1};
 
   static bool reads(const PackedMatrix& matrix) {
-    return matrix.encoding == Encoding::kGroupwise && matrix.code_type == kType && matrix.group_rows == 1 &&
+    return matrix.encoding == Encoding::kGroupwise &&
+           matrix.code_type == (kIsInteger ? CodeType::kUint4 : CodeType::kE2m1) && matrix.group_rows == 1 &&
            matrix.column_groups == nullptr && matrix.columns % kRunCodes == 0 &&
            matrix.group_width % kRunCodes == 0;
   }
@@ -130,13 +132,13 @@ struct GroupwiseDots {
     int64_t group = columns.first / matrix.group_width;
     for (int64_t column = 0; column < columns.count; ++group) {
       const Floats scale = group_scale(matrix, row * groups + group);
-      const Floats zero_point = is_integer(kType) ? group_zero_point(matrix, row * groups + group) : splat(0);
+      const Floats zero_point = kIsInteger ? group_zero_point(matrix, row * groups + group) : splat(0);
       const int64_t end = std::min((group + 1) * matrix.group_width - columns.first, columns.count);
       for (; column < end; column += kRunCodes, codes += kRunCodes / 2) {
         hwy::Prefetch(codes + kCodeRowsAhead / 2 * matrix.columns);
         RunSums<kRows> run(left, column, scale);
         table.look_up(codes, [&](int64_t i, Floats levels) PEFTRUN_INLINE {
-          run.add(i, is_integer(kType) ? hn::Sub(levels, zero_point) : levels, sums);
+          run.add(i, kIsInteger ? hn::Sub(levels, zero_point) : levels, sums);
         });
       }
     }
@@ -185,7 +187,7 @@ inline void add_dequantized_dots(const PackedMatrix& matrix, Type type, const Do
   constexpr int64_t kOutputs = 4;
   static constexpr float kOnes[kOutputs] = {1, 1, 1, 1};
   HWY_ALIGN float weights[kOutputs * kDotDepth];
-  const int64_t stride = hwy::RoundUpTo(tile.columns.count, kLanes);
+  const int64_t stride = in_whole_vectors(tile.columns.count);
   for (int64_t done = 0; done < tile.outputs.count; done += kOutputs) {
     const int64_t count = std::min(kOutputs, tile.outputs.count - done);
     dequantize(matrix, type, {tile.outputs.first + done, count}, tile.columns, {weights, stride});
@@ -196,8 +198,8 @@ inline void add_dequantized_dots(const PackedMatrix& matrix, Type type, const Do
 }
 
 inline void add_dots(const PackedMatrix& matrix, Type type, const DotTile& tile) {
-  using E2m1Dots = GroupwiseDots<CodeType::kE2m1>;
-  using Uint4Dots = GroupwiseDots<CodeType::kUint4>;
+  using E2m1Dots = GroupwiseDots<false>;
+  using Uint4Dots = GroupwiseDots<true>;
   if (type != Type::kFloat32 && !is_read_as_stored(matrix, type))
     return add_dequantized_dots(matrix, type, tile);
   if (FourBitDots::reads(matrix, type)) return add_passes(FourBitDots{matrix}, tile);

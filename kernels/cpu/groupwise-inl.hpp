@@ -63,11 +63,12 @@ class GatheredGroups {
  public:
   GatheredGroups(const PackedMatrix& matrix, Span columns)
       : scales_(matrix.groups_per_row()), zero_points_(scales_.size()), group_of_(columns.count + kLanes) {
-    for (int64_t i = 0; i < columns.count; ++i) {
-      const int64_t column = columns.first + i;
-      group_of_[i] = matrix.column_groups != nullptr ? matrix.column_groups[column]
-                                                     : static_cast<int32_t>(column / matrix.group_width);
+    if (matrix.column_groups != nullptr) {
+      std::copy_n(matrix.column_groups + columns.first, columns.count, group_of_.data());
+      return;
     }
+    for (int64_t i = 0; i < columns.count; ++i)
+      group_of_[i] = static_cast<int32_t>((columns.first + i) / matrix.group_width);
   }
 
   HWY_NOINLINE void read(const PackedMatrix& matrix, int64_t first_group) {

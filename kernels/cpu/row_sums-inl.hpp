@@ -41,7 +41,7 @@ HWY_NOINLINE inline void add_outer_block(Type type, const AddOuterProducts::Tota
   HWY_ALIGN float left[kMostRows * kLeftStride];
   HWY_ALIGN float right[kMostRows * kOuterSide];
   const int64_t stride = down.count <= 16 ? 16 : kLeftStride;
-  const int64_t pitch = std::min<int64_t>(kPanelColumns, hwy::RoundUpTo(across.count, kLanes));
+  const int64_t pitch = std::min(kPanelColumns, in_whole_vectors(across.count));
   const Destination values{total.values + expert * total.expert_stride, total.width, total.factor,
                            /*accumulate=*/true};
   const int64_t step = even_part(rows.count, kMostRows);

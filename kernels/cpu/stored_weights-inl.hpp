@@ -27,6 +27,8 @@ HWY_INLINE void with_elements(Type type, Void* data, const Body& body) {
   body(as(hwy::float16_t{}));
 }
 
+HWY_INLINE int64_t in_whole_vectors(int64_t count) { return hwy::DivCeil(count, kLanes) * kLanes; }
+
 // `to` is filled up to a whole vector.
 inline void widen_elements(Type type, const void* from, int64_t first, int64_t count, float* to) {
   with_elements(type, from, [&](const auto* values) PEFTRUN_INLINE {
@@ -56,7 +58,7 @@ HWY_INLINE const float* float_row(Type type, const Rows& rows, int64_t row, int6
 template <class T>
 HWY_INLINE const T* bytes_later(const T* array, int64_t bytes) {
   if (array == nullptr) return nullptr;
-  return static_cast<const T*>(static_cast<const void*>(reinterpret_cast<const std::byte*>(array) + bytes));
+  return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(array) + bytes);
 }
 
 HWY_INLINE PackedMatrix expert_matrix(PackedMatrix matrix, int64_t expert) {

@@ -80,7 +80,7 @@ inline void dequantize_transposing(const PackedMatrix& matrix, Type type, Span r
 // Fills packed_floats() of `scratch`, for a depth in whole quads.
 inline Panels dequantize_panels(const PackedMatrix& matrix, const PackedMatmul& call, Span depth,
                                 Span columns, float* scratch) {
-  const int64_t pitch = std::min<int64_t>(kPanelColumns, hwy::RoundUpTo(columns.count, kLanes));
+  const int64_t pitch = std::min(kPanelColumns, in_whole_vectors(columns.count));
   const FloatPlaces to{scratch, pitch, hwy::DivCeil(depth.count, kQuad) * kQuad * pitch};
   if (call.transposed) {
     dequantize(matrix, call.type, depth, columns, to);
