@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <map>
 #include <random>
 #include <string_view>
 
@@ -14,27 +15,35 @@ namespace peftrun::kernels {
 namespace {
 
 void check_all(const std::vector<CheckResult>& results) {
-  CHECK(results.size() == 72);
+  CHECK(results.size() == 78);
   for (const CheckResult& result : results) {
     INFO(result.name << ": " << result.detail);
     CHECK(result.ok);
   }
 }
 
-// Keeps a hash of every array that is read back.
+// Keeps a hash of every array that a kernel changed. Some inputs are addresses, which differ between runs.
 class RecordingMemory final : public Memory {
  public:
   Allocation allocate(size_t bytes) override { return host_.allocate(bytes); }
-  void upload(void* to, const void* from, size_t bytes) override { host_.upload(to, from, bytes); }
+  void upload(void* to, const void* from, size_t bytes) override {
+    host_.upload(to, from, bytes);
+    uploaded_[to] = hash_of(from, bytes);
+  }
   void download(void* to, const void* from, size_t bytes) override {
     host_.download(to, from, bytes);
-    hashes.push_back(std::hash<std::string_view>()({static_cast<const char*>(from), bytes}));
+    if (const size_t hash = hash_of(from, bytes); hash != uploaded_.at(from)) hashes.push_back(hash);
   }
 
   std::vector<size_t> hashes;
 
  private:
+  static size_t hash_of(const void* data, size_t bytes) {
+    return std::hash<std::string_view>()({static_cast<const char*>(data), bytes});
+  }
+
   HostMemory host_;
+  std::map<const void*, size_t> uploaded_;
 };
 
 TEST_CASE("every instruction set matches the reference, and stays within its arrays") {
