@@ -43,6 +43,7 @@ template <Format kFormat>
 class MatrixDecoder {
   static constexpr bool kIsAny = kFormat == Format::kAny;
   static constexpr bool kIsFourBit = kFormat == Format::kFourBit || kFormat == Format::kScaledFourBit;
+  static constexpr bool kIsReordered = kFormat == Format::kReordered;
 
  public:
   __device__ MatrixDecoder(const PackedMatrix& matrix, const MatrixLayout& layout, int expert)
@@ -81,14 +82,14 @@ class MatrixDecoder {
     if (encoding() == Encoding::kInt8) return {load_bits(scales, row, Type::kFloat32), 0};
     if (kFormat == Format::kMxfp4)
       return {__ldg(of_expert<uint8_t>(matrix_.scales) + flat_index(row, column) / kMxGroup), 0};
-    const uint32_t across = matrix_.column_groups == nullptr
+    const uint32_t across = !kIsReordered && matrix_.column_groups == nullptr
                                 ? layout_.group_width.divide(column)
                                 : __ldg(of_expert<uint32_t>(matrix_.column_groups) + column);
     const int64_t at = int64_t{layout_.group_rows.divide(row)} * layout_.groups_per_row + across;
     StoredGroup group{0, static_cast<uint32_t>(matrix_.zero_point)};
     if (matrix_.zero_points != nullptr) group.extra = __ldg(of_expert<uint8_t>(matrix_.zero_points) + at);
-    group.scale = matrix_.scale_levels != nullptr ? __ldg(of_expert<uint8_t>(matrix_.scales) + at)
-                                                  : load_bits(scales, at, stored_type());
+    group.scale = has_scale_levels() ? __ldg(of_expert<uint8_t>(matrix_.scales) + at)
+                                     : load_bits(scales, at, stored_type());
     return group;
   }
 
@@ -101,7 +102,7 @@ class MatrixDecoder {
                        __ldg(of_expert<float>(matrix_.scale_offset)));
     }
     if (encoding() == Encoding::kInt8) return stored * (1.0F / 127);
-    if (kIsAny && matrix_.scale_levels == nullptr) return widen_bits(group.scale, stored_type());
+    if (!has_scale_levels()) return widen_bits(group.scale, stored_type());
     return __ldg(of_expert<float>(matrix_.scale_levels) + group.scale);
   }
 
@@ -154,9 +155,11 @@ class MatrixDecoder {
  private:
   __device__ Encoding encoding() const {
     if (kIsAny) return matrix_.encoding;
-    return kIsFourBit                  ? Encoding::kFourBit
-           : kFormat == Format::kMxfp4 ? Encoding::kGroupwise
-                                       : Encoding::kDense;
+    if (kFormat == Format::kMxfp4 || kIsReordered) return Encoding::kGroupwise;
+    return kIsFourBit ? Encoding::kFourBit : Encoding::kDense;
+  }
+  __device__ bool has_scale_levels() const {
+    return kIsAny ? matrix_.scale_levels != nullptr : !kIsReordered;
   }
   __device__ uint64_t flat_index(uint32_t row, uint32_t column) const {
     return uint64_t{row} * columns() + column;

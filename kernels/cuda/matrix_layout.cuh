@@ -34,13 +34,14 @@ struct Divisor {
 enum class Levels { kNf4, kFp4, kE2m1, kIntegers };
 
 // The common kinds of matrix have code of their own, since a chain of branches on the encoding takes longer
-// than decoding a run does. All but kAny have runs.
+// than decoding a run does. All but kAny are aligned for wide loads.
 enum class Format {
   kAny,
   kFourBit,        // Without a factor.
   kScaledFourBit,  // With one, as under DoRA.
   kMxfp4,          // Without a factor.
   kCopied,         // Dense, of the call's 16-bit type, and without a factor.
+  kReordered,      // GPTQ's 4-bit integers with a group for each column, in runs of a chunk.
   kFloat32,        // Dense, as LoRA's factors are.
 };
 
@@ -58,6 +59,11 @@ inline Format format_of(const PackedMatrix& matrix, Type type) {
                         matrix.scale_levels != nullptr && matrix.group_rows == 1 &&
                         matrix.group_width == kMxGroup && matrix.columns % kMxGroup == 0;
   return is_mxfp4 ? Format::kMxfp4 : Format::kAny;
+}
+
+inline bool is_reordered(const PackedMatrix& matrix) {
+  return matrix.encoding == Encoding::kGroupwise && matrix.code_type == CodeType::kUint4 &&
+         matrix.column_groups != nullptr && matrix.scale_levels == nullptr;
 }
 
 struct MatrixLayout {
@@ -97,10 +103,12 @@ struct MatrixLayout {
         break;
     }
     const int alignment = std::min(run_length * layout.bits / 8, int{kWideBytes});
-    layout.has_runs = shares_scales && matrix.columns % run_length == 0 &&
-                      reinterpret_cast<uintptr_t>(matrix.codes) % alignment == 0 &&
-                      matrix.expert_bytes % alignment == 0;
+    const bool is_aligned = matrix.columns % run_length == 0 && matrix.expert_bytes % alignment == 0 &&
+                            reinterpret_cast<uintptr_t>(matrix.codes) % alignment == 0;
+    layout.has_runs = is_aligned && shares_scales;
     if (layout.has_runs) layout.format = format_of(matrix, type);
+    if (is_aligned && run_length == kChunkElements && is_reordered(matrix))
+      layout.format = Format::kReordered;
     return layout;
   }
 };

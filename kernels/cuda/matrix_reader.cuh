@@ -44,8 +44,9 @@ class MatrixReader {
   static constexpr bool kHasTwoGroups = kCount > kLeastGroup;
   // Longer dense runs would take too many registers to keep, so they are fetched only into the cache.
   static constexpr bool kKeepsDense = kCount == kChunkElements;
+  static constexpr bool kIsReordered = kFormat == Format::kReordered;
   static constexpr bool kHasFactor =
-      kFormat == Format::kAny || kFormat == Format::kScaledFourBit || kFormat == Format::kFloat32;
+      kFormat != Format::kFourBit && kFormat != Format::kMxfp4 && kFormat != Format::kCopied;
 
  public:
   static constexpr bool kIsAny = kFormat == Format::kAny;
@@ -66,7 +67,7 @@ class MatrixReader {
       if (!kKeepsDense) return prefetch(start);
       return matrix_.bits() == 16 ? load_words<4>(run.words, start) : load_words<8>(run.words, start);
     }
-    run.groups[0] = matrix_.fetch_group(row, column);
+    if (!kIsReordered) run.groups[0] = matrix_.fetch_group(row, column);
     if (kHasTwoGroups && matrix_.has_small_groups())
       run.groups[1] = matrix_.fetch_group(row, column + kLeastGroup);
   }
@@ -74,16 +75,22 @@ class MatrixReader {
   __device__ __forceinline__ Words<T, kCount> decode(const FetchedRun& run, uint32_t row,
                                                      uint32_t column) const {
     Words<T, kCount> words{};
-    // Known 4-bit codes do without this branch. What `run` last held is still valid, and gets a scale of
-    // zero.
+    // The common 4-bit formats do without this branch. What `run` last held is still valid, and gets a scale
+    // of zero.
     const bool is_inside = contains(row, column);
-    if ((kIsAny || matrix_.bits() != 4) && !is_inside) return words;
+    if ((kIsAny || kIsReordered || matrix_.bits() != 4) && !is_inside) return words;
     const float factor = kHasFactor ? matrix_.factor_of(run.row_scale) : 1;
     if constexpr (kFormat == Format::kCopied) {
       read_dense_words<16>(words.elements, run, row, column);
     } else if (matrix_.has_runs()) {
       float values[kCount];
-      matrix_.bits() > 8 ? read_dense(values, run, row, column) : dequantize(values, run, is_inside);
+      if constexpr (kIsReordered) {
+        dequantize_reordered(values, run, row, column);
+      } else if (matrix_.bits() > 8) {
+        read_dense(values, run, row, column);
+      } else {
+        dequantize(values, run, is_inside);
+      }
 #pragma unroll
       for (int i = 0; i < kCount; i += kWordElements)
         words[i / kWordElements] = to_word(values[i] * factor, values[i + kWordElements - 1] * factor);
@@ -120,6 +127,16 @@ class MatrixReader {
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] *= scales[i / kLeastGroup];
+  }
+
+  __device__ __forceinline__ void dequantize_reordered(float (&values)[kCount], const FetchedRun& run,
+                                                       uint32_t row, uint32_t column) const {
+    matrix_.template look_up<kCount>(values, run.words);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const StoredGroup group = matrix_.fetch_group(row, column + i);
+      values[i] = (values[i] - static_cast<float>(group.extra)) * matrix_.scale_of(group);
+    }
   }
 
   // The words past the matrix's last column stay as they are.
@@ -192,6 +209,9 @@ __device__ __forceinline__ void with_reader(const PackedMatrix& matrix, const Ma
     if (read_as(FormatTag<Format::kFloat32>{}) || read_as(FormatTag<Format::kCopied>{}) ||
         read_as(FormatTag<Format::kScaledFourBit>{}) || read_as(FormatTag<Format::kMxfp4>{}))
       return;
+  }
+  if constexpr (sizeof(T) == 2 && kCount == kChunkElements) {
+    if (read_as(FormatTag<Format::kReordered>{})) return;
   }
   body(MatrixReader<T, kCount>(matrix, layout, expert));
 }
