@@ -20,12 +20,15 @@ void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
 void attention_weights(const Backend& backend, const Case& c, Trial& trial);
+void fill_caches(const Backend& backend, const Case& c, Trial& trial);
+void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
+void dora_scales(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
@@ -66,6 +69,13 @@ constexpr Shape kRecurrenceShapes[] = {
     {69, 128},                            // A real head, which is several GPU tiles.
 };
 
+// The longest sequence's tokens, and the size of a head.
+constexpr Shape kCacheShapes[] = {
+    {0, 8},    {1, 1}, {65, 7},  // A page and one more token.
+    {200, 40},                   // Rings that have wrapped.
+    {3, 512},
+};
+
 // The rows of the left factor, and the depth.
 constexpr Shape kMatmulShapes[] = {
     {0, 8},        {3, 0}, {1, 1}, {3, 7},  // 4-bit blocks that straddle rows.
@@ -73,6 +83,8 @@ constexpr Shape kMatmulShapes[] = {
     {5, 64, true},                          // a few,
     {32, 96},                               // and the most that count as few.
     {2, 2112},                              // Several passes along a row.
+    {14, 704},                              // Several blocks of the CPU's depth,
+    {270, 2},                               // and of its rows.
     {37, 33},                               // Many rows: ragged,
     {150, 64},                              // and more than a GPU tile for one expert.
 };
@@ -121,12 +133,18 @@ std::vector<Kernel> all_kernels() {
       {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
       {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
+      {"dora_scales", check::dora_scales, {"padded"}},
       {"scale_columns", check::scale_columns, {"copy, bit patterns", "padded", "copy, odd stride"}},
       {"scale_columns_backward", check::scale_columns_backward, {"plain", "padded", "odd stride"}},
       {"softmax_slice", check::softmax_slice, {"first", "later", "first, extreme", "later, capped"}},
       {"attention_weights",
        check::attention_weights,
        {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
+      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
+      {"attend_cached",
+       check::attend_cached,
+       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
+       kCacheShapes},
       {"mix_rows", check::mix_rows, {"weighted", "plain"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted"}},
       {"convolve", check::convolve, {"packed"}},

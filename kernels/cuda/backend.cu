@@ -1,6 +1,8 @@
 #include "kernels/api/activation.hpp"
+#include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
@@ -30,10 +32,13 @@ void enqueue(const Queue& queue, const ActivateBackward& call);
 void enqueue(const Queue& queue, const ClampedSwiglu& call);
 void enqueue(const Queue& queue, const ClampedSwigluBackward& call);
 void enqueue(const Queue& queue, const Dropout& call);
+void enqueue(const Queue& queue, const DoraScales& call);
 void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
+void enqueue(const Queue& queue, const FillCaches& call);
+void enqueue(const Queue& queue, const AttendCached& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
@@ -96,10 +101,13 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ClampedSwiglu>(backend, queue);
   add_queued<ClampedSwigluBackward>(backend, queue);
   add_queued<Dropout>(backend, queue);
+  add_queued<DoraScales>(backend, queue);
   add_queued<ScaleColumns>(backend, queue);
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);
   add_queued<AttentionWeights>(backend, queue);
+  add_queued<FillCaches>(backend, queue);
+  add_queued<AttendCached>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);
