@@ -15,7 +15,7 @@ struct UnpackPlan {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 4 ? 3 : 4)
+__global__ void __launch_bounds__(kBlockThreads, 3)
     unpack(const __grid_constant__ Unpack call, const __grid_constant__ UnpackPlan plan) {
   constexpr int kStoreElements = kWideBytes / sizeof(T);
   store_levels();

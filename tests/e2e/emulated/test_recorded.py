@@ -78,3 +78,16 @@ def test_the_estimate_counts_windows_and_the_delta_rule(scratch):
     # Token by token, the rule multiplies by each head's state three times. Chunks add to that.
     by_tokens = 3 * 2048 * 32 * 3 * 2 * 128 * 128
     assert 1 < by_kernel("qwen3.5-9b", layers=4)["delta_rule_scan"].flops / by_tokens < 1.5
+
+
+def test_the_estimate_counts_the_experts_work(scratch):
+    tokens, hidden, inner, experts, picks, rank = 2048, 512, 256, 16, 8, 16
+    shape = dataclasses.replace(
+        SHAPES["qwen3-30b-a3b"], layers=1, hidden=hidden, intermediate=inner, experts=experts, vocabulary=1024
+    )
+    job = RecordedJob(shape, [tokens], "h100", settings={"train.gradient_checkpointing": False})
+    work = Estimate(job.record_step(scratch), RATES["h100"], tokens, shape).by_kernel["GEMM, multiply_many_rows"]
+    base, adapter = 3 * hidden * inner, 3 * rank * (hidden + inner)
+    # Both passes read NF4's codes and scales, and the adapter's floats. Padding adds a few FLOPs.
+    assert work.weight_bytes == pytest.approx(2 * experts * (base * 33 / 64 + 4 * adapter), rel=0.02)
+    assert 1 < work.flops / (4 * tokens * picks * (base + adapter)) < 1.15

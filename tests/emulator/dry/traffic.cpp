@@ -68,6 +68,10 @@ std::vector<uint64_t> shape_of(const Kernel& kernel, const ptx::Launch& launch,
 int64_t sample_traffic(Kernel& kernel, const ptx::Launch& launch, void* const* arguments) {
   // Those of sm_75 have no PTX, and an estimate takes attention's bytes from its shape.
   if (std::strstr(kernel.mangled_name(), "fmha_cutlass") != nullptr) return 0;
+  // A block of this sort waits for the one before it, so none can run alone. Its ninth parameter counts the
+  // items, each a key and a value of at most 8 bytes, which it reads and writes.
+  if (std::strstr(kernel.mangled_name(), "DeviceRadixSortOnesweepKernel") != nullptr)
+    return int64_t{32} * *static_cast<const int32_t*>(arguments[8]);
   static auto& sampled = *new std::map<std::vector<uint64_t>, int64_t>;
   const std::vector<std::byte> copied = kernel.copy_arguments(arguments);
   const auto [entry, is_new] = sampled.try_emplace(shape_of(kernel, launch, copied));
