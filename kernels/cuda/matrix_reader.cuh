@@ -123,7 +123,10 @@ class MatrixReader {
     matrix_.template look_up<kCount>(values, run.words);
     if (matrix_.has_zero_points()) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] -= static_cast<float>(run.groups[i / kLeastGroup].extra);
+      for (int i = 0; i < kCount; ++i) {
+        const StoredGroup& group = run.groups[i / kLeastGroup];
+        values[i] -= static_cast<float>(group.extra);
+      }
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] *= scales[i / kLeastGroup];
@@ -150,7 +153,7 @@ class MatrixReader {
     } else {
       const uint8_t* start = matrix_.run_start(row, column);
 #pragma unroll
-      for (size_t chunk = 0; chunk < kCount / kChunkElements; ++chunk) {
+      for (size_t chunk = 0; chunk < size_t{kCount / kChunkElements}; ++chunk) {
         if (column + static_cast<uint32_t>(chunk * kChunkElements) < matrix_.columns())
           load_words<kChunkWords>(&words[chunk * kChunkWords], &start[chunk * kBits]);
       }
@@ -181,7 +184,7 @@ class MatrixReader {
     constexpr int kWords = kCount / kWordElements;
     float weight = 0;
 #pragma unroll 1
-    for (uint32_t i = 0; i < kCount; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       const float before = weight;
       weight = column + i < matrix_.columns() ? matrix_.weight_at(row, column + i) * factor : 0;
       if ((i + 1) % kWordElements != 0) continue;

@@ -23,6 +23,7 @@ static_assert(kSide * kResultPitch <= (kLeftStages + kWeightStages) * kStageChun
 
 __device__ uint4* stage_memory() { return reinterpret_cast<uint4*>(block_memory + kStagesStart); }
 
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): shared memory has 32-bit addresses.
 template <class T>
 class TileProduct {
  public:
@@ -160,6 +161,7 @@ class TileProduct {
   const MatmulTile& tile_;
   SquareSums sums_[kQuarterSquares][kQuarterSquares];
 };
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
 
 template <class T>
 __global__ void __launch_bounds__(kTileThreads, 2)

@@ -48,8 +48,8 @@ struct SquareSums {
     const int lane = static_cast<int>(threadIdx.x % kWarpSize);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float* const pair = &halves[i / 2][i % 2 * 2];
-      body(i % 2 * 8 + lane / 4, i / 2 * 8 + lane % 4 * 2, pair[0], pair[1]);
+      const int pair = i % 2 * 2;
+      body(i % 2 * 8 + lane / 4, i / 2 * 8 + lane % 4 * 2, halves[i / 2][pair], halves[i / 2][pair + 1]);
     }
   }
 };

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
       for (int k = 0; k < kUnpackedRows; ++k) reader.fetch(runs[k], first_row + k, column);
 #pragma unroll
       for (int k = 0; k < kUnpackedRows; ++k) {
-        if (first_row + k >= piece.matrix.rows) break;
+        if (band * kUnpackedRows + k >= piece.matrix.rows) break;
         const auto words = reader.decode(runs[k], first_row + k, column);
         T* const to = static_cast<T*>(piece.weights) + (first_row + k) * piece.stride + column;
 #pragma unroll

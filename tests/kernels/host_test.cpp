@@ -10,7 +10,7 @@ using namespace peftrun::kernels;
 namespace harness = peftrun::harness;
 
 // Decoding is as fast as the weights' bytes arrive.
-CheckResult reads_each_code_once(int64_t rows) {
+CheckResult reads_each_code_once(int64_t rows) try {
   constexpr int64_t kWidth = 48;
   constexpr int64_t kDepth = 2304;
   const std::vector<uint4> codes(kWidth * kDepth / 2 / sizeof(uint4));
@@ -22,6 +22,8 @@ CheckResult reads_each_code_once(int64_t rows) {
   const auto bytes = std::as_bytes(std::span(codes));
   const int64_t read = harness::count_reads(bytes);
   return {std::to_string(rows) + " rows", read == std::ssize(bytes), std::to_string(read) + " bytes read of " + std::to_string(bytes.size())};
+} catch (const std::exception& error) {
+  return {"a launch", false, error.what()};
 }
 
 }  // namespace
