@@ -18,7 +18,6 @@ from workbench import Shape
 
 Event = dict[str, Any]  # A line of the emulator's trace.
 ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass", "delta_rule")
-WORK = ("launch", "gemm", "copy", "fill", "host_wait")  # The kinds of event that take time.
 
 
 def write_sparse(path: Path, sizes: Mapping[str, tuple[int, ...]]) -> None:
@@ -153,27 +152,20 @@ class RecordedJob:
         return Trace.read(scratch / "rank-0.jsonl").steps()[1]
 
     def record_token(self, scratch: Path, with_lora: bool = True) -> Trace:
-        """The step that gives each prompt its third token, under NF4, with each launch's bytes.
-        Nothing marks a step, so it is what a run of three tokens does beyond a run of two."""
+        """The step that gives each prompt its third token, under NF4, with each launch's bytes."""
         _, environment = self._prepare(scratch)
         model = scratch / "model"
         workbench.write_tokenizer(model, self.shape.vocabulary)
         if with_lora:
             model = write_sparse_adapter(scratch / "adapter", model, self.shape)
         settings = workbench.overrides({"model.quantization": "nf4", "distributed.device": "cuda", **self.settings})
-
-        def work_of(tokens: int) -> list[Event]:
-            command = ["peftrun", "generate", model, "--prompts", scratch / "rows.jsonl", "--max-tokens", tokens]
-            workbench.run([*command, *settings], env={**environment, "EMULATOR_TRAFFIC": "1"})
-            return Trace.read(scratch / "rank-0.jsonl").of(*WORK)
-
-        two, three = work_of(2), work_of(3)
-        # After its last copy to the host, a run only unloads.
-        first, end = (
-            max(place for place, event in enumerate(run) if event.get("to", "device") != "device")
-            for run in (two, three)
-        )
-        return Trace(three[first + 1 : end + 1])
+        command = ["peftrun", "generate", model, "--prompts", scratch / "rows.jsonl", "--max-tokens=3", *settings]
+        workbench.run(command, env={**environment, "EMULATOR_TRAFFIC": "1"})
+        events = Trace.read(scratch / "rank-0.jsonl").events
+        # A step ends by copying its logits to the host. A router's choices may go there too, but have another size.
+        reads = [place for place, event in enumerate(events) if event.get("to", "device") != "device"]
+        *_, second, third = (place for place in reads if events[place]["bytes"] == events[reads[-1]]["bytes"])
+        return Trace(events[second + 1 : third + 1])
 
     def _prepare(self, scratch: Path) -> tuple[list[object], dict[str, str]]:
         """Writes the job's files, and gives its arguments and environment."""
