@@ -4,7 +4,6 @@
 #include <cmath>
 #include <functional>
 #include <set>
-#include <utility>
 #include <vector>
 
 namespace peftrun {
@@ -37,14 +36,18 @@ void keep_nucleus(std::vector<Candidate>& candidates, double share) {
   candidates.erase(reach(candidates, share * total) + 1, candidates.end());
 }
 
-// std::max_element loads the highest anew for each comparison, which takes several times as long.
-std::pair<int32_t, float> first_highest(std::span<const float> logits) {
-  std::pair<int32_t, float> best{0, logits.front()};
-  for (int32_t id = 1; id < std::ssize(logits); ++id) {
-    if (logits[id] > best.second) [[unlikely]]
-      best = {id, logits[id]};
+// In max_element each comparison waits for the one before. Most runs hold nothing higher, which vectors show.
+int32_t first_highest(std::span<const float> logits) {
+  constexpr int32_t kRun = 64;
+  const float* const data = logits.data();
+  const float* run = data + logits.size() % kRun;
+  const float* best = std::max_element(data, run);  // Or the first, if there is none.
+  for (; run != data + logits.size(); run += kRun) {
+    int higher = 0;
+    for (int32_t i = 0; i < kRun; ++i) higher |= run[i] > *best ? 1 : 0;
+    if (higher != 0) best = std::max_element(run, run + kRun);
   }
-  return best;
+  return static_cast<int32_t>(best - data);
 }
 
 // The least logit that is among the `count` highest. Its ties stay in.
@@ -62,13 +65,14 @@ int32_t Sampling::choose(std::span<float> logits, std::span<const int32_t> earli
     for (const int32_t id : std::set(earlier.begin(), earlier.end()))
       logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
   }
-  const auto [likeliest, highest] = first_highest(logits);
+  const int32_t likeliest = first_highest(logits);
   if (temperature == 0) return likeliest;
 
   const float least = least_of_top(logits, top_k);
   std::vector<Candidate> candidates;
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
-    if (logits[id] >= least) candidates.push_back({std::exp((logits[id] - highest) / temperature), id});
+    if (logits[id] >= least)
+      candidates.push_back({std::exp((logits[id] - logits[likeliest]) / temperature), id});
   }
   if (top_p < 1) keep_nucleus(candidates, top_p);
   return reach(candidates, draw * total_weight(candidates))->id;
