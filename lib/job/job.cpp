@@ -111,6 +111,7 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
   world.phase("check", [&] { check.read_configs(); });
   check_tokenizer(job, files, check, "", world);
   world.phase("check", [&] { check.read_other_input(read_input); });
+  check.fuse_newest_adapter();
   if (world.size() > 1 || job.placement.memory.offload_weights) find_spare_memory(job, check, world);
   check_weights(job, files, check, world);
   return {std::move(job), *check.take_tokenizer()};

@@ -34,6 +34,21 @@ DataShape full_length_shape(const Config& config, const Needs& needs, int64_t le
       !eval.sources.empty() || eval.share || eval.count);
 }
 
+// Moves out the changes to linear layers that are a LoRA or DoRA and nothing else.
+AdapterSpec take_low_rank(AdapterSpec& adapter, const ModelSpec& model) {
+  AdapterSpec taken = adapter;
+  taken.dropout = 0;
+  taken.changes.clear();
+  for (const Module& module : all_modules(model)) {
+    const auto found = adapter.changes.find(module.path);
+    if (module.kind != Module::Kind::kLinear || found == adapter.changes.end()) continue;
+    const LazyChange& change = found->second;
+    if (change.has(Role::kA) && change.tensors.size() == (change.has(Role::kMagnitude) ? 3U : 2U))
+      taken.changes.insert(adapter.changes.extract(found));
+  }
+  return taken;
+}
+
 }  // namespace
 
 JobCheck::JobCheck(Job& job, const JobFiles& files, Purpose purpose)
@@ -148,7 +163,12 @@ std::optional<Tokenizer> JobCheck::take_tokenizer() {
 void JobCheck::assemble(const fs::path& weights_folder) {
   job_.inputs.folders.push_back(job_.inputs.weights_folder = weights_folder);
   job_.model.frozen = FrozenModel(PretrainedWeights::open(weights_folder, spec_));
-  for (const InputAdapter& adapter : adapters_.frozen()) job_.model.frozen.add(bind(adapter).changes);
+  for (const InputAdapter& adapter : adapters_.frozen()) {
+    AdapterSpec bound = bind(adapter);
+    if (fuses_newest_ && &adapter == &adapters_.all().back())
+      job_.model.adapter = take_low_rank(bound, spec_);
+    job_.model.frozen.add(bound.changes);
+  }
   job_.model.adapter.tied_embeddings = job_.model.frozen.sources().spec.tied_head;
   if (files_.adapter()) {
     job_.model.adapter = bind(*adapters_.top());

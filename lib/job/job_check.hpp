@@ -22,6 +22,9 @@ class JobCheck {
   void read_other_input(const ReadInput& read_input) const;
   // Without the weights' files, so that a job which cannot fit is refused before they are downloaded.
   JobShape shape(bool has_data) const;
+  // Has assemble() attach the newest frozen adapter's LoRA or DoRA on linear layers as the job's own adapter,
+  // since only that is fused into the base's matmuls.
+  void fuse_newest_adapter() { fuses_newest_ = true; }
   void assemble(const fs::path& weights_folder);
 
   std::optional<Tokenizer> take_tokenizer();
@@ -39,6 +42,7 @@ class JobCheck {
   bool trains_;
   const ObjectiveKind& objective_;
   bool templates_pairs_ = false;
+  bool fuses_newest_ = false;
   ModelSpec spec_;
   ModelSpec resized_;  // With the vocabulary that the adapters and new tokens give it.
   InputAdapters adapters_;

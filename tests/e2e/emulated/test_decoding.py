@@ -6,7 +6,7 @@ import itertools
 import pytest
 from emulation import emulator, read_trace
 from harness import peftrun, write_jsonl
-from recording import write_sparse_model
+from recording import RecordedJob, write_sparse_model
 from workbench import SHAPES
 
 TOKENS = 12
@@ -31,3 +31,14 @@ def test_a_tokens_launches_do_not_grow_with_the_batch(tiny_model, tmp_path, name
     few, many = launches(2), launches(16)
     assert few[1:] == many[1:] == few[1:2] * (TOKENS - 1)
     assert many[0] <= few[0]
+
+
+def test_a_block_with_lora_takes_few_launches(tmp_path):
+    def launches(layers):
+        (scratch := tmp_path / str(layers)).mkdir()
+        job = RecordedJob(dataclasses.replace(SHAPES["llama-3.1-8b"], layers=layers), [70] * 3, "h100")
+        return len(job.record_token(scratch).of("launch", "gemm"))
+
+    one, two = launches(1), launches(2)
+    assert 8 < two - one
+    assert one + 31 * (two - one) < 600
