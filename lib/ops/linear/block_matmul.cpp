@@ -90,6 +90,8 @@ void add_packed_outer_products(std::span<const OuterProduct> products, const Ten
 }  // namespace
 
 bool reads_packed(int64_t rows, bool on_cpu, at::ScalarType dtype) {
+  if (!on_cpu && dtype == at::kFloat)
+    return false;  // That kernel has no tensor cores, and no form for few rows.
   return rows <= PackedMatmul::kFewRows || (on_cpu && !kernels::cpu_multiplies_narrow(kernel_type(dtype)));
 }
 

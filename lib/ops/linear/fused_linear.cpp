@@ -1,6 +1,7 @@
 #include "ops/linear/fused_linear.hpp"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_foreach_addcdiv.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -182,14 +183,18 @@ void FusedLinear::Call::add_magnitude_gradients(const Tensor& y_grad) const {
   const Tensor& offsets = input_.sorted.offsets;
   ensure(drops_ || y_._version() == y_version_, "an output that is kept is not overwritten");
   const Tensor scaled_dots = drops_ ? Tensor() : column_dots(y_grad, y_, offsets);
+  Tensors gradients;
+  Tensors dots;
+  Tensors divisors;
   for (size_t i = 0; i < linear_.parts_.size(); ++i) {
     const Part& part = linear_.parts_[i];
     if (!part.layer.is_dora()) continue;
-    const Tensor dots =
-        drops_ ? column_dots(part.columns(y_grad), unscaled_[i], offsets) : part.columns(scaled_dots);
-    part.layer.magnitude.gradients().addcdiv_(dots,
-                                              drops_ ? part.layer.dora.norms : part.layer.dora.scaled_norms);
+    gradients.push_back(part.layer.magnitude.gradients());
+    dots.push_back(drops_ ? column_dots(part.columns(y_grad), unscaled_[i], offsets)
+                          : part.columns(scaled_dots));
+    divisors.push_back(drops_ ? part.layer.dora.norms : part.layer.dora.scaled_norms);
   }
+  at::_foreach_addcdiv_(gradients, dots, divisors);
 }
 
 Tensor FusedLinear::Call::backward(const Tensor& y_grad) const {

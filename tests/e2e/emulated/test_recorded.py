@@ -32,9 +32,34 @@ def test_the_plan_bounds_the_allocator_and_no_block_waits_for_the_host(scratch, 
         assert [event["device"] for event in trace.of("context")] == [rank]
         assert len(trace.steps()) == 2
         for step in trace.steps():
-            # A router's choices are read on the host, which then launches each expert.
+            # Wide experts take turns, so the host reads their router's choices.
             assert len(step.waits_among_blocks()) == len(step.launches("gatherTopK"))
             assert bool(step.launches("gatherTopK")) == bool(job.shape.experts)
+
+
+@pytest.mark.parametrize("settings", [{}, {"adapter.type": "dora", "adapter.dropout": 0.05}], ids=["lora", "dora"])
+def test_narrow_experts_launch_together_and_the_host_never_waits_for_them(scratch, settings):
+    def record(experts):
+        shape = dataclasses.replace(SHAPES["qwen3-30b-a3b"], layers=2, experts=experts, vocabulary=8192)
+        (scratch / str(experts)).mkdir()
+        recording = RecordedJob(shape, [2048] * 4, "h100", settings={**settings, "train.batch_size": 2})
+        return recording.record(scratch / str(experts))
+
+    few, many = record(8), record(24)
+    assert 0 <= recorded.Comparison.of(many).above <= recorded.MOST_ABOVE
+    step = many.traces[0].steps()[1]
+    assert step.waits_among_blocks() == []
+    assert len(step.of("launch", "gemm")) == len(few.traces[0].steps()[1].of("launch", "gemm"))
+
+
+@pytest.mark.parametrize("kind", ["lora", "dora"])
+def test_spare_memory_goes_to_dequantized_weights_and_larger_micro_batches(scratch, kind):
+    recording = RecordedJob(
+        SHORT_8B, [2048] * 16, "h100", settings={"train.batch_size": 8, "adapter.type": kind}
+    ).record(scratch)
+    chosen = recording.plan["settings"]
+    assert (chosen["keeps_dequantized_weights"], chosen["micro_batch_tokens"]) == (True, 16384)
+    assert 0 <= recorded.Comparison.of(recording).above <= recorded.MOST_ABOVE
 
 
 @pytest.mark.parametrize("options", ["", "expandable_segments:False"])
