@@ -40,5 +40,5 @@ def test_a_block_with_lora_takes_few_launches(tmp_path):
         return len(job.record_token(scratch).of("launch", "gemm"))
 
     one, two = launches(1), launches(2)
-    assert 8 < two - one
+    assert two - one > 8
     assert one + 31 * (two - one) < 600
