@@ -17,7 +17,7 @@ namespace peftrun::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kMostDotRows = 8;  // With more, transposing W into panels pays.
 constexpr int64_t kPassRows = 4;     // Left rows that share a reading of the weights.
-constexpr int64_t kDotOutputs = 64;
+constexpr int64_t kDotSums = 512;    // Outputs times rows, for which a left row is prepared once.
 constexpr int64_t kDotDepth = 2048;
 
 // Each reader adds the products of some columns of one of W's rows with each left row to that row's `sums`,
@@ -215,10 +215,11 @@ HWY_NOINLINE inline void multiply_few_rows(const ExpertRange& part, Span rows, S
   const Type type = part.call.type;
   HWY_ALIGN float copies[kMostDotRows][kDotDepth + 160];  // Rows start in different sets of the cache.
   const float* left[kMostDotRows];
-  Floats sums[kDotOutputs * kMostDotRows];
-  float factors[kDotOutputs];
-  for (int64_t first = columns.first; first < columns.end(); first += kDotOutputs) {
-    const Span outputs{first, std::min(kDotOutputs, columns.end() - first)};
+  Floats sums[kDotSums];
+  float factors[kDotSums];
+  const int64_t step = kDotSums / rows.count / kLanes * kLanes;
+  for (int64_t first = columns.first; first < columns.end(); first += step) {
+    const Span outputs{first, std::min(step, columns.end() - first)};
     for (int64_t i = 0; i < outputs.count * rows.count; ++i) sums[i] = splat(0);
     for (const PackedMatmul::Term& term : part.terms) {
       const PackedMatrix matrix = part.weights(term);
@@ -232,8 +233,8 @@ HWY_NOINLINE inline void multiply_few_rows(const ExpertRange& part, Span rows, S
         add_dots(matrix, type, {left, rows.count, outputs, {done, depth}, factors, sums});
       }
     }
-    float bias[kDotOutputs];
-    float results[kDotOutputs];
+    float bias[kDotSums];
+    float results[kDotSums];
     part.read_bias(outputs, bias);
     for (int64_t row = 0; row < rows.count; ++row) {
       for (int64_t i = 0; i < outputs.count; ++i)

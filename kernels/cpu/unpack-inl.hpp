@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <span>
 
 #include "kernels/cpu/groupwise-inl.hpp"
 #include "kernels/cpu/parallel.hpp"
@@ -120,7 +121,14 @@ inline void unpack_piece(Type type, const Unpack::Piece& piece) {
 }
 
 inline void unpack(const Unpack& call) {
-  for (int i = 0; i < call.count; ++i) unpack_piece(call.type, call.pieces[i]);
+  for (Unpack::Piece piece : std::span(call.pieces, call.count)) {
+    PackedMatrix& matrix = piece.matrix;
+    // A norm's weight is a column, which is far faster to read as a row.
+    if (matrix.encoding == Encoding::kDense && matrix.columns == 1 && piece.stride == 1 &&
+        matrix.row_scales == nullptr)
+      std::swap(matrix.rows, matrix.columns);
+    unpack_piece(call.type, piece);
+  }
 }
 
 }  // namespace peftrun::kernels::HWY_NAMESPACE
