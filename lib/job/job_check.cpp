@@ -21,6 +21,7 @@
 #include "job/rendered_rows.hpp"
 #include "job/requests.hpp"
 #include "job/world_workers.hpp"
+#include "ops/linear/stacked_layer.hpp"
 
 namespace peftrun {
 namespace {
@@ -34,16 +35,21 @@ DataShape full_length_shape(const Config& config, const Needs& needs, int64_t le
       !eval.sources.empty() || eval.share || eval.count);
 }
 
-// Moves out the changes to linear layers that are a LoRA or DoRA and nothing else.
-AdapterSpec take_low_rank(AdapterSpec& adapter, const ModelSpec& model) {
+// Moves out the changes to linear layers that are a LoRA or DoRA and nothing else, and that will be fused.
+// The others decode faster while frozen.
+AdapterSpec take_low_rank(AdapterSpec& adapter, const FrozenModel& below, at::ScalarType dtype) {
   AdapterSpec taken = adapter;
   taken.dropout = 0;
   taken.changes.clear();
-  for (const Module& module : all_modules(model)) {
+  for (const Module& module : all_modules(below.sources().spec)) {
     const auto found = adapter.changes.find(module.path);
     if (module.kind != Module::Kind::kLinear || found == adapter.changes.end()) continue;
     const LazyChange& change = found->second;
-    if (change.has(Role::kA) && change.tensors.size() == (change.has(Role::kMagnitude) ? 3U : 2U))
+    const bool is_dora = change.has(Role::kMagnitude);
+    const bool fuses =
+        below.terms(module).empty() &&
+        (!is_dora || fuses_dora(dtype, module.part == Module::Part::kExpert && module.has_bias));
+    if (fuses && change.has(Role::kA) && change.tensors.size() == (is_dora ? 3U : 2U))
       taken.changes.insert(adapter.changes.extract(found));
   }
   return taken;
@@ -166,7 +172,7 @@ void JobCheck::assemble(const fs::path& weights_folder) {
   for (const InputAdapter& adapter : adapters_.frozen()) {
     AdapterSpec bound = bind(adapter);
     if (fuses_newest_ && &adapter == &adapters_.all().back())
-      job_.model.adapter = take_low_rank(bound, spec_);
+      job_.model.adapter = take_low_rank(bound, job_.model.frozen, job_.placement.compute.dtype);
     job_.model.frozen.add(bound.changes);
   }
   job_.model.adapter.tied_embeddings = job_.model.frozen.sources().spec.tied_head;

@@ -107,6 +107,8 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
     if (module.spans_vocabulary() && terms.saved && job.new_tokens > 0) costs.embeddings += kFloat * weights;
     if (module.kind != Module::Kind::kLinear) continue;
     const double sides = real(module.in + module.out);
+    // |W|² twice, three results of kernels::DoraScales, and with dropout g - 1 in two types.
+    if (terms.dora) costs.dora_rows += kFloat * (job.adapter.dropout > 0 ? 6.5 : 5) * real(module.out);
     costs.frozen += kFloat * (terms.frozen_rank * sides + (terms.frozen_scale ? real(module.out) : 0));
     // With only W in float32, the peak is while it is widened.
     if (const double copies = copies_to_attach(terms); copies > 0)

@@ -13,6 +13,7 @@ struct AdapterCosts {
   double trained = 0;     // In float32,
   double reference = 0;   // and likewise the reference model's copy.
   int copies = 1;         // How many adapters that makes.
+  double dora_rows = 0;   // For one of them: DoRA's norms and scales.
   double frozen = 0;      // model.base_adapters.
   double embeddings = 0;  // On the host: their starting values, where they are trained and have new tokens.
 

@@ -32,9 +32,9 @@ bool LinearModel::fuses(std::span<const Modules* const> by_expert) const {
       const bool is_plain = terms.frozen_count == 0 && !terms.ssf && !terms.saved &&
                             !changes_bias(change, layer.has_bias) &&
                             (!terms.dora || fuses_dora(dtype_, by_expert.size() > 1 && layer.has_bias));
-      const bool is_like_first = terms == ModuleTerms::of(job_, first) &&
-                                 change.alpha == job_.change(first).alpha &&
-                                 format_of(layer) == format_of(first);
+      const bool is_like_first =
+          terms == ModuleTerms::of(job_, first) && change.alpha == job_.change(first).alpha &&
+          format_of(layer) == format_of(first) && layer.has_bias == layers->front().has_bias;
       if (!is_plain || !is_like_first) return false;
     }
   }

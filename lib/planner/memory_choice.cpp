@@ -136,7 +136,8 @@ MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& setting
   keeping.keeps_weights = true;
   if (!plan.offload_weights && model.footprint(keeping).base > model.footprint(plan).base)
     take_if_affordable(keeping);
-  if (settings.micro_batch_tokens) return plan;
+  // Among plain segments, large batches of varying sizes leave holes that are hard to foresee.
+  if (settings.micro_batch_tokens || !model.machine().has_expandable_segments) return plan;
   for (int64_t tokens = plan.micro_batch_tokens + kTokenStep; tokens <= kMostTokens; tokens += kTokenStep) {
     MemoryPlan larger = plan;
     larger.micro_batch_tokens = tokens;

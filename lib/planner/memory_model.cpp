@@ -230,8 +230,8 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   Footprint sum{
       .base = (offloads_base ? 0 : shards_) + kept_weights,
       .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-      .adapter = adapters.trained + adapters.reference + adapters.copies * training_.costs.narrowed +
-                 adapters.frozen,
+      .adapter = adapters.trained + adapters.reference +
+                 adapters.copies * (training_.costs.narrowed + adapters.dora_rows) + adapters.frozen,
       // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
       .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
       .activations = peak.kept};

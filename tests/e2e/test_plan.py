@@ -198,3 +198,12 @@ def test_ranks_of_unlike_hosts_choose_alike_and_resume_to_the_same_bytes(tiny_mo
     shutil.rmtree(job.output)
     assert [train("--stop-after", 1).returncode, train().returncode] == [75, 0]
     assert (job.output / "adapter_model.safetensors").read_bytes() == expected
+
+
+def test_the_plan_counts_doras_vectors(large_job):
+    def adapter_bytes(kind):
+        return plan(large_job, {"adapter.type": kind}, "--memory", "80GiB")["parts"]["adapter"]
+
+    # Each row has a magnitude, |W|² twice, a norm, a scale, and their product.
+    rows = 80 * (3 * 8192 + 2 * 1024 + 2 * 28672)
+    assert adapter_bytes("dora") - adapter_bytes("lora") == 6 * 4 * rows

@@ -30,6 +30,18 @@ bool takes_kernel(const Rows& rows, const Tensor& expert_offsets) {
          reads_packed(rows.count(), rows.matrix.is_cpu(), rows.matrix.scalar_type());
 }
 
+// A GPU's matmuls read GPTQ's activation order one weight at a time, which only experts put up with.
+bool takes_kernel(const BlockMatmul& matmul) {
+  const auto is_reordered = [](const BlockMatrix::Block& block) {
+    return block.matrix.column_groups != nullptr;
+  };
+  const auto& [left, weights] = matmul.base;
+  if (!matmul.expert_offsets.defined() && !left.matrix.is_cpu() &&
+      std::ranges::any_of(weights->blocks, is_reordered))
+    return false;
+  return takes_kernel(left, matmul.expert_offsets);
+}
+
 void multiply_packed(const BlockMatmul& matmul, const Tensor& y) {
   using Block = BlockMatrix::Block;
   PackedMatmul call{.type = kernel_type(y),
@@ -96,14 +108,14 @@ bool reads_packed(int64_t rows, bool on_cpu, at::ScalarType dtype) {
 }
 
 Tensor BlockMatmul::run() const {
-  if (!takes_kernel(base.left, expert_offsets)) return multiply_unpacked(*this, {});
+  if (!takes_kernel(*this)) return multiply_unpacked(*this, {});
   Tensor y = at::empty({base.left.count(), width()}, base.left.matrix.options());
   multiply_packed(*this, y);
   return y;
 }
 
 void BlockMatmul::run_into(const Tensor& y) const {
-  if (takes_kernel(base.left, expert_offsets)) return multiply_packed(*this, y);
+  if (takes_kernel(*this)) return multiply_packed(*this, y);
   multiply_unpacked(*this, y);
 }
 

@@ -13,7 +13,6 @@ struct Rows {
   Tensor indices;  // Int64, or undefined for all. Only experts have them.
 
   int64_t count() const { return indices.defined() ? indices.numel() : matrix.size(0); }
-  Rows columns(int64_t first, int64_t width) const { return {matrix.narrow(1, first, width), indices}; }
 };
 
 // Whether the matmuls over so many rows of one layer read the packed bytes, and so need no dense copy.

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import pytest
+import python_stack as stack
 from emulation import emulator, read_trace
 from harness import peftrun, write_jsonl
 from recording import RecordedJob, write_sparse_model
@@ -42,3 +43,14 @@ def test_a_block_with_lora_takes_few_launches(tmp_path):
     one, two = launches(1), launches(2)
     assert two - one > 8
     assert one + 31 * (two - one) < 600
+
+
+@pytest.mark.parametrize("gpu", ["h100", "t4"])
+def test_dora_decodes_from_packed_weights_also_in_float16_where_it_is_not_fused(tiny_model, tmp_path, gpu):
+    base = stack.load_base(tiny_model)
+    adapter = stack.make_adapter(base, tmp_path / "adapter", use_dora=True)
+    prompts = write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": [1] * 40}])
+    arguments = ["distributed.device=cuda", "model.quantization=nf4", "--prompts", prompts, "--max-tokens", 3]
+    peftrun("generate", adapter, *arguments, env=emulator(gpu, dry=True, trace=tmp_path))
+    # Each of two decoding steps has four projections a block.
+    assert len(read_trace(tmp_path).launches("multiply_few_rows")) >= 2 * 4 * base.config.num_hidden_layers

@@ -49,6 +49,25 @@ def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtyp
     assert dtype in {gemm["type"] for gemm in step.of("gemm")}
 
 
+@pytest.mark.parametrize(
+    ("family", "settings", "kernels"),
+    [
+        ("llama", {"adapter.type": "dora"}, ["column_dots", "dora_scales"]),
+        ("llama", {"train.micro_batch_tokens": 32}, ["multiply_few_rows", "add_outer_products"]),
+        ("qwen3_moe", DORA, ["multiply_many_rows", "add_outer_products"]),
+    ],
+    ids=["kept weights", "few rows", "experts"],
+)
+def test_fused_adapters_follow_the_cpus_unfused_ones(tmp_path, family, settings, kernels):
+    model = families.make_model(tmp_path / "model", family, num_hidden_layers=1)
+    rows = stack.token_rows(12, longest=24)
+    job = Job(tmp_path, model, rows, {**TRAINING, **settings, "adapter.rank": 8, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": "bfloat16"}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train({**ON_CPU, "distributed.kernels": "unfused"}), TOLERANCES["bfloat16"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(name) for name in kernels)
+
+
 def test_a_checkpoint_in_four_codecs_follows_the_cpu(tmp_path):
     def writer(weight):
         return checkpoints.FORMATS[next(formats)][1](weight)

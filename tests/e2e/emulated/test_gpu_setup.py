@@ -101,7 +101,7 @@ def test_an_old_driver_stops_every_command_that_would_use_the_gpu(job, tiny_mode
 def test_an_idle_gpu_counts_whole_and_a_shared_one_by_what_is_free(tmp_path):
     job = job_without_weights(tmp_path, SHAPES["llama-3.1-8b"])
     fixed = {"distributed.offload": "none", "train.micro_batch_tokens": 128, "train.gradient_checkpointing": True}
-    size = plan(job, fixed, ["--memory", "80GiB"])["bytes_per_rank"] + MIB
+    size = plan(job, fixed, ["--memory", "16GiB"])["bytes_per_rank"] + MIB  # With no room to keep dense weights.
     idle = plan(job, fixed, env=emulator(memory=size))
     assert (idle["fits"], idle["memory"], idle["memory_held_by_others"]) == (True, size, 0)
     # The weights are looked for only once the job fits.
