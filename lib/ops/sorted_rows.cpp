@@ -5,9 +5,9 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/searchsorted.h>
 
-#include <limits>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "kernels/api/mix_rows.hpp"
 
@@ -15,7 +15,7 @@ namespace peftrun {
 
 SortedRows SortedRows::on_device(const Tensor& choices, int64_t experts) {
   // A radix sort takes a pass for each byte.
-  const at::ScalarType narrow = experts <= std::numeric_limits<uint8_t>::max() ? at::kByte : at::kInt;
+  const at::ScalarType narrow = std::in_range<uint8_t>(experts) ? at::kByte : at::kInt;
   const auto [expert_of_row, choice_of_row] =
       choices.flatten().to(narrow).sort(/*stable=*/true, 0, /*descending=*/false);
   return {.token_of_row = choice_of_row.div(choices.size(1), "trunc"),

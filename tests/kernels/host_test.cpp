@@ -17,11 +17,23 @@ CheckResult reads_each_code_once(int64_t rows) try {
   const std::vector<float> scales(kWidth * kDepth / kCodeBlock);
   const std::vector<uint4> x(rows * kDepth * 2 / sizeof(uint4));
   std::vector<uint16_t> y(rows * kWidth);
-  const PackedMatrix weights{.encoding = Encoding::kFourBit, .rows = kWidth, .columns = kDepth, .codes = codes.data(), .scales = scales.data()};
-  make_cuda_backend(harness::stream()).run(PackedMatmul{.type = Type::kBFloat16, .groups = {rows}, .terms = {{{x.data(), kDepth}, weights}}, .ranges = {{.end_term = 1}}, .range_count = 1, .y = y.data(), .y_stride = kWidth});
+  const PackedMatrix weights{.encoding = Encoding::kFourBit,
+                             .rows = kWidth,
+                             .columns = kDepth,
+                             .codes = codes.data(),
+                             .scales = scales.data()};
+  make_cuda_backend(harness::stream())
+      .run(PackedMatmul{.type = Type::kBFloat16,
+                        .groups = {rows},
+                        .terms = {{{x.data(), kDepth}, weights}},
+                        .ranges = {{.end_term = 1}},
+                        .range_count = 1,
+                        .y = y.data(),
+                        .y_stride = kWidth});
   const auto bytes = std::as_bytes(std::span(codes));
   const int64_t read = harness::count_reads(bytes);
-  return {std::to_string(rows) + " rows", read == std::ssize(bytes), std::to_string(read) + " bytes read of " + std::to_string(bytes.size())};
+  return {std::to_string(rows) + " rows", read == std::ssize(bytes),
+          std::to_string(read) + " bytes read of " + std::to_string(bytes.size())};
 } catch (const std::exception& error) {
   return {"a launch", false, error.what()};
 }

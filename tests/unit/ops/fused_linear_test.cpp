@@ -124,8 +124,9 @@ class TestBlock {
       CHECK(relative_error(ours(x.to(compute_.device, compute_.dtype)), expected.output()) < tolerance);
     }
     const Tensor y_grad = keyed_values(expected.output().sizes(), 1000).to(compute_.dtype);
-    CHECK(relative_error(std::move(actual).backward(y_grad.to(compute_.device)),
-                         std::move(expected).backward(in_float64(y_grad))) < tolerance);
+    const Tensor x_grad = std::move(actual).backward(y_grad.to(compute_.device));
+    const Tensor exact_x_grad = std::move(expected).backward(in_float64(y_grad));
+    CHECK(relative_error(x_grad, exact_x_grad) < tolerance);
     for (const auto& [value, offset] : parameters_.parameters) {
       CAPTURE(offset, value.sizes());
       const Tensor gradient = exact_.grad().narrow(0, offset, value.numel()).view(value.sizes());
