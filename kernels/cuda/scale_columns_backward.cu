@@ -1,23 +1,17 @@
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/cuda/access.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/column_sums.cuh"
 
-// A block takes a tile of kScaleGradRows rows, as wide as one access by a warp. Each warp sums some of the
-// rows, and the warps' sums meet in shared memory.
 namespace peftrun::kernels::cuda {
 namespace {
 
-constexpr int kWarps = kBlockThreads / kWarpSize;
 constexpr int kRowsAtOnce = 4;  // Loaded before any is used, to keep enough requests in flight.
-static_assert(kScaleGradRows % (int64_t{kWarps} * kRowsAtOnce) == 0);
-
-template <class A>
-constexpr int kTileWidth = A::kLanes * kWarpSize;
+static_assert(kScaleGradRows % (int64_t{kSummingWarps} * kRowsAtOnce) == 0);
 
 // Stores the gradients of this warp's rows at `column`, and returns their sums.
 template <class A>
 __device__ typename A::Floats sum_rows(const ScaleColumnsBackward& call, int64_t part, int64_t column) {
-  constexpr int64_t kWarpRows = kScaleGradRows / kWarps;
+  constexpr int64_t kWarpRows = kScaleGradRows / kSummingWarps;
   const int64_t first_row = part * kScaleGradRows + threadIdx.x / kWarpSize * kWarpRows;
   const auto scale = A::load_floats(call.scale, column);
   typename A::Floats sums{};
@@ -48,26 +42,8 @@ __device__ typename A::Floats sum_rows(const ScaleColumnsBackward& call, int64_t
 
 template <class A>
 __global__ void __launch_bounds__(kBlockThreads, 2) scale_columns_backward(const ScaleColumnsBackward call) {
-  static_assert(kTileWidth<A> <= kBlockThreads);
-  const int64_t tiles_across = divide_up(call.width, kTileWidth<A>);
-  const int64_t tiles = divide_up(call.rows, kScaleGradRows) * tiles_across;
-  for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    const int64_t part = tile / tiles_across;
-    const int64_t first_column = (tile - part * tiles_across) * kTileWidth<A>;
-    const int64_t column = first_column + int64_t{threadIdx.x % kWarpSize} * A::kLanes;
-    if (column < call.width) {
-      const auto sums = sum_rows<A>(call, part, column);
-      // Shared memory is [kWarps, kTileWidth].
-      for (int i = 0; i < A::kLanes; ++i) block_memory[threadIdx.x * A::kLanes + i] = sums[i];
-    }
-    __syncthreads();
-    if (threadIdx.x < kTileWidth<A> && first_column + threadIdx.x < call.width) {
-      float sum = 0;
-      for (int warp = 0; warp < kWarps; ++warp) sum += block_memory[warp * kTileWidth<A> + threadIdx.x];
-      call.scale_grad_parts[part * call.width + first_column + threadIdx.x] = sum;
-    }
-    __syncthreads();  // The next tile writes to the same memory.
-  }
+  sum_columns<A>(divide_up(call.rows, kScaleGradRows), call.width, call.scale_grad_parts,
+                 [&](int64_t part, int64_t column) { return sum_rows<A>(call, part, column); });
 }
 
 }  // namespace
@@ -76,8 +52,7 @@ void enqueue(const Queue& queue, const ScaleColumnsBackward& call) {
   const Pointers pointers{call.y_grad, call.unscaled, call.scale, call.unscaled_grad};
   with_access(call.type, pointers, {call.stride, call.width}, [&](auto access) {
     using A = decltype(access);
-    const int64_t tiles = divide_up(call.rows, kScaleGradRows) * divide_up(call.width, kTileWidth<A>);
-    const Grid grid{tiles, kBlockThreads, kWarps * kTileWidth<A>};
+    const Grid grid = grid_for_column_sums<A>(divide_up(call.rows, kScaleGradRows), call.width);
     queue.launch("scale_columns_backward", scale_columns_backward<A>, grid, call);
   });
 }
