@@ -24,9 +24,19 @@ struct StepMetrics {
   bool skipped = false;              // Its gradient overflowed float16.
 };
 
+// A generated answer that is shown and logged.
+struct SampleAnswer {
+  std::string prompt;
+  std::string completion;
+  std::string answer;  // The right one.
+  Metrics scores;      // By scorer.
+};
+
 struct EvalMetrics {
   int64_t step = 0;
   Scores scores;
+  Metrics answer_scores;  // Each scorer's mean over the generated answers, such as "exact_match".
+  std::vector<SampleAnswer> samples;
 };
 
 struct History {

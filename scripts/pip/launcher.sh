@@ -97,4 +97,6 @@ if [ -z "${SSL_CERT_FILE:-}${CURL_CA_BUNDLE:-}${REQUESTS_CA_BUNDLE:-}" ]; then
 fi
 
 export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" PEFTRUN_PREFIX="$prefix"
+# So that the programs that peftrun starts, such as a scorer, get the path without them.
+export PEFTRUN_LIBRARIES="$libraries"
 exec "$site/peftrun/bin/@program@" "$@"
