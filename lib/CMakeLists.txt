@@ -26,6 +26,8 @@ if(PEFTRUN_PARQUET)
   target_link_libraries(peftrun_parquet PRIVATE Parquet::parquet_shared)
   set_target_properties(peftrun_parquet PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endif()
+peftrun_library(scorer PUBLIC peftrun_data PRIVATE PkgConfig::PCRE2)
+
 peftrun_library(device TORCH PUBLIC peftrun_core peftrun_kernels_cpu EXCLUDE no_cuda)
 
 peftrun_library(formats TORCH PUBLIC peftrun_device)
@@ -51,7 +53,7 @@ peftrun_library(objective TORCH PUBLIC peftrun_engine)
 peftrun_registry(objective/objectives peftrun::objectives objective/objective.hpp ObjectiveKind)
 peftrun_library(optim TORCH PUBLIC peftrun_engine)
 
-peftrun_library(planner TORCH PUBLIC peftrun_objective)
+peftrun_library(planner TORCH PUBLIC peftrun_objective peftrun_generate)
 
 peftrun_library(job TORCH PUBLIC peftrun_planner peftrun_generate peftrun_merge)
 
@@ -59,7 +61,7 @@ peftrun_library(run TORCH PUBLIC peftrun_job)
 
 peftrun_library(report TORCH PUBLIC peftrun_run)
 
-peftrun_library(train TORCH PUBLIC peftrun_report peftrun_optim)
+peftrun_library(train TORCH PUBLIC peftrun_report peftrun_optim peftrun_scorer)
 
 peftrun_library(doctor TORCH PUBLIC peftrun_train peftrun_kernels_check)
 

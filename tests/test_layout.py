@@ -11,6 +11,7 @@ LAYERS = [
     ["core"],
     ["config", "hub", "text"],
     ["data"],
+    ["scorer"],
     ["device"],
     ["formats", "comm"],
     ["quant"],

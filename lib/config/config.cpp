@@ -3,11 +3,13 @@
 #include "config/sections/adapter.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/distributed.hpp"
+#include "config/sections/eval.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/tokenizer.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
+#include "config/sweep.hpp"
 
 namespace peftrun {
 
@@ -17,6 +19,8 @@ Config::Config()
       adapter(AdapterConfig()),
       data(DataConfig()),
       train(TrainConfig()),
+      eval(EvalConfig()),
+      sweep(SweepConfig()),
       distributed(DistributedConfig()),
       output(OutputConfig()) {
   for (const config::Setting& setting : config::settings()) {

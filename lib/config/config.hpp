@@ -19,6 +19,8 @@ struct Config {
   Section<AdapterConfig> adapter;
   Section<DataConfig> data;
   Section<TrainConfig> train;
+  Section<EvalConfig> eval;
+  Section<SweepConfig> sweep;
   Section<DistributedConfig> distributed;
   Section<OutputConfig> output;
   ObjectiveSections objectives;

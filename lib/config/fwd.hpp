@@ -12,6 +12,8 @@ struct TokenizerConfig;
 struct AdapterConfig;
 struct DataConfig;
 struct TrainConfig;
+struct EvalConfig;
+struct SweepConfig;
 struct DistributedConfig;
 struct OutputConfig;
 

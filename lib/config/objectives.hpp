@@ -20,7 +20,8 @@ struct ObjectiveInfo {
   std::string_view title;        // In a sentence: "DPO".
   std::string_view description;  // For the reference page.
   ExampleKind examples = ExampleKind::kSequence;
-  std::string_view learning_rate;  // What `auto` stands for.
+  std::string_view learning_rate;         // What `auto` stands for.
+  std::vector<std::string> best_metrics;  // Those of its metrics of which more is better.
   std::vector<config::Setting> (*settings)() = nullptr;
   void (*check)(const Config&) = nullptr;  // Throws InputError for settings that it cannot honour.
 };

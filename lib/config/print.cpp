@@ -7,8 +7,10 @@
 
 #include "config/load.hpp"
 #include "config/sections/adapter.hpp"
+#include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
+#include "config/sweep.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun {
@@ -62,6 +64,11 @@ bool comes_from_adapter(const Setting& setting, const Config& config) {
          !config.origins.contains(std::string(setting.key));
 }
 
+bool changes_result(const Setting& setting, const Config& config) {
+  if (setting.key != "train.best_metric") return setting.effect == config::Effect::kChangesResult;
+  return config.train->early_stopping || config.output->final_step == FinalStep::kBest;
+}
+
 std::string describe_value(const Json& value) {
   return value.is_null() ? "unset" : flow_text(OrderedJson(value));
 }
@@ -90,6 +97,7 @@ std::string to_yaml(const Config& config) {
     }
     text += "\n";
   }
+  if (config.sweep->trials() > 0) text += "sweep: " + flow_text(config::sweep_json(config)) + "\n";
   return text;
 }
 
@@ -105,7 +113,7 @@ std::vector<std::string> result_differences(const Json& saved, const Config& now
   const Config defaults;
   std::vector<std::string> lines;
   for (const Setting& setting : settings()) {
-    if (setting.effect != config::Effect::kChangesResult) continue;
+    if (!changes_result(setting, now)) continue;
     const bool is_saved =
         saved.contains(setting.section()) && saved[setting.section()].contains(setting.name());
     const Json there =

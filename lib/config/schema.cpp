@@ -41,6 +41,8 @@ std::string settings_schema() {
     entry.update(OrderedJson::parse(is_required ? schema : any_of({schema, R"({"type": "null"})"})));
     section["properties"][setting.name()] = std::move(entry);
   }
+  sections["sweep"] = {{"type", {"object", "null"}},
+                       {"description", "For `peftrun sweep`: a list of values for each dotted key."}};
   const OrderedJson root{{"$schema", "http://json-schema.org/draft-07/schema#"},
                          {"title", "A peftrun config"},
                          {"type", "object"},

@@ -15,6 +15,7 @@ std::span<const Setting> settings() {
          {model_settings, tokenizer_settings, adapter_settings, data_settings, train_settings})
       add(section);
     for (const ObjectiveInfo& objective : all_objectives()) add(objective.settings);
+    add(eval_settings);
     add(distributed_settings);
     add(output_settings);
     return all;

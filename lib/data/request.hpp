@@ -12,7 +12,9 @@ struct DataRequest {
   const Origins& origins;
   ExampleKind examples;
   uint64_t seed;
-  bool chose_template;  // Whether tokenizer.chat_template names one.
+  bool chose_template;                    // Whether tokenizer.chat_template names one.
+  bool has_scorers = false;               // If so, the held-out rows are also read as questions,
+  std::optional<int64_t> most_questions;  // up to so many.
 
   static DataRequest of(const Config& config);
 };

@@ -30,6 +30,11 @@ class Engine {
   // `log_probs`.
   using LossFunction = std::function<Tensor(const MicroBatchOutput&)>;
 
+  struct Work {
+    Request request;
+    LossFunction loss;
+  };
+
   virtual ~Engine() = default;
 
   virtual void run(const Request& request, const LossFunction& loss) = 0;

@@ -137,6 +137,7 @@ void Pass::forward_block(int layer) {
     item.flow =
         item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
   }
+  context_.dense_weights.release();
 }
 
 void Pass::forward_head() {
@@ -200,6 +201,7 @@ void Pass::backward_block(int layer) {
     item.flow = std::move(item.graphs.back()).backward(item.flow);
     item.graphs.pop_back();
   }
+  context_.dense_weights.release();
   for (const Lane* lane : training_lanes_) lane->training->gradients->end_block(layer);
 }
 

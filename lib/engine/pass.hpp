@@ -8,6 +8,7 @@
 #include "engine/lane.hpp"
 #include "engine/memory_plan.hpp"
 #include "model/weights/model_units.hpp"
+#include "ops/linear/dense_weights.hpp"
 #include "shard/gather_window.hpp"
 
 namespace peftrun {
@@ -19,6 +20,7 @@ struct PassContext {
   Compute compute;
   MemoryPlan memory;
   OffloadArena& offload_arena;
+  DenseWeights& dense_weights;
 };
 
 // The one walk over the units: forward, and back if a lane trains. Each unit is leased once each way, and

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <list>
+
 #include "core/console/meter.hpp"
 #include "data/batching/shared_prompts.hpp"
 #include "engine/label_log_probs.hpp"
@@ -65,72 +67,105 @@ std::vector<MicroBatches> ShardedEngine::plan_passes(const Request& request) con
   return passes;
 }
 
-void ShardedEngine::run(const Request& request, const LossFunction& loss) {
-  const std::vector<MicroBatches> passes = plan_passes(request);
-  const bool shares_prompts =
-      request.dataset[0].is_pair() && can_share_prompts(context_.model.spec, router_weight());
-  const bool balances = router_weight() > 0;
-  const double tokens =
-      balances ? static_cast<double>(count_tokens(request.dataset, request.examples).tokens) : 0;
-  const Tensor router_sum = balances ? at::zeros({1}, context_.compute.options(at::kDouble)) : Tensor();
-  std::optional<Meter> meter;
-  if (!step_) meter.emplace();
-  for (size_t i = 0; i < passes.size(); ++i) {
-    if (meter)
-      meter->update(
-          [&] { return Reading{"evaluating", static_cast<double>(i) / static_cast<double>(passes.size())}; });
-    std::vector<PackedBatch> batches;
-    for (const Slots& slots : passes[i]) {
-      batches.push_back(pack(request.dataset, request.examples, slots, step_ ? step_->dropout_key : 0));
-      if (shares_prompts) share_prompts(batches.back());
+// An engine's part of one pass: the policy's lane, and any reference model's.
+class ShardedEngine::Lanes {
+ public:
+  // Adds them to `lanes`.
+  Lanes(ShardedEngine& engine, const Work& work, const MicroBatches& slots, std::vector<Lane>& lanes)
+      : engine_(engine),
+        work_(work),
+        policy_(labels_, spec().logit_cap, engine.step_.has_value(), engine.context_.compute) {
+    const Request& request = work.request;
+    const std::optional<TrainingStep>& step = engine.step_;
+    const bool shares_prompts =
+        request.dataset[0].is_pair() && can_share_prompts(spec(), engine.router_weight());
+    Lane lane{.model = &engine.model_.policy(), .head = &policy_};
+    for (const Slots& own : slots) {
+      PackedBatch& batch =
+          batches_.emplace_back(pack(request.dataset, request.examples, own, step ? step->dropout_key : 0));
+      if (shares_prompts) share_prompts(batch);
+      lane.batches.push_back(to_device(batch, lane.model->decoder, engine.device()));
+      labels_.emplace_back(batch.label_ids, engine.device());
     }
-    const Tensor router_loss = run_pass(request, batches, tokens, loss);
-    if (balances) router_sum.add_(router_loss);
+    lanes.push_back(lane);
+    if (step) make_trainable(lanes.back(), *step);
+    if (!request.with_reference) return;
+    reference_.emplace(labels_, spec().logit_cap, /*with_gradient=*/false, engine.context_.compute);
+    lanes.push_back({engine.model_.reference(), std::move(lane.batches), &*reference_});
   }
-  if (!balances) return;
-  all_reduce(router_sum);
-  router_aux_loss_ = router_sum.item<double>() / tokens;
+
+  // Between the ways forward and back.
+  void compute_loss() {
+    const std::optional<TrainingStep>& step = engine_.step_;
+    for (size_t i = 0; i < batches_.size(); ++i) {
+      const Tensor derivatives =
+          work_.loss({batches_[i], policy_.log_probs(i), reference_ ? reference_->log_probs(i) : Tensor()});
+      if (step) policy_.add_derivatives(derivatives.mul(step->loss_scale / work_.request.normalizer));
+    }
+    reference_.reset();
+    for (const auto& balance : balances_)
+      engine_.router_sum_.add_(balance->finish(step->router_weight * step->loss_scale / engine_.tokens_));
+  }
+
+ private:
+  const ModelSpec& spec() const { return engine_.context_.model.spec; }
+
+  void make_trainable(Lane& lane, const TrainingStep& step) {
+    lane.training = {&policy_, &step.gradients};
+    for (size_t i = 0; i < batches_.size(); ++i) {
+      BatchContext& context = lane.batches[i].context;
+      const std::vector<uint64_t>& keys = batches_[i].token_keys;
+      context.token_keys = upload(keys.data(), std::ssize(keys), at::kLong, engine_.device());
+      if (step.router_weight > 0)
+        balances_.push_back(context.balance =
+                                std::make_shared<RouterBalance>(context.sequences, spec().experts));
+    }
+  }
+
+  ShardedEngine& engine_;
+  const Work& work_;
+  std::vector<PackedBatch> batches_;
+  std::vector<TokenList> labels_;
+  LabelLogProbs policy_;
+  std::optional<LabelLogProbs> reference_;
+  std::vector<std::shared_ptr<RouterBalance>> balances_;
+};
+
+void ShardedEngine::run(const Request& request, const LossFunction& loss) {
+  run_together(std::array{std::pair(this, Work{request, loss})});
 }
 
-Tensor ShardedEngine::run_pass(const Request& request, const std::vector<PackedBatch>& batches, double tokens,
-                               const LossFunction& loss) {
-  const ModelSpec& spec = context_.model.spec;
-  std::vector<TokenList> labels;
-  LabelLogProbs policy(labels, spec.logit_cap, step_.has_value(), context_.compute);
-  std::optional<LabelLogProbs> reference;
-  std::vector<Lane> lanes{{.model = &model_.policy(), .head = &policy}};
-  for (const PackedBatch& batch : batches) {
-    lanes[0].batches.push_back(to_device(batch, model_.policy().decoder, device()));
-    labels.emplace_back(batch.label_ids, device());
+void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>> all) {
+  std::vector<std::vector<MicroBatches>> passes;  // By engine.
+  size_t most_passes = 0;
+  for (const auto& [engine, work] : all) {
+    most_passes = std::max(most_passes, passes.emplace_back(engine->plan_passes(work.request)).size());
+    if (engine->router_weight() == 0) continue;
+    engine->tokens_ = static_cast<double>(count_tokens(work.request.dataset, work.request.examples).tokens);
+    engine->router_sum_ = at::zeros({1}, engine->context_.compute.options(at::kDouble));
   }
-  if (request.with_reference) {
-    reference.emplace(labels, spec.logit_cap, /*with_gradient=*/false, context_.compute);
-    lanes.push_back({model_.reference(), lanes[0].batches, &*reference});
+  const ShardedEngine& first = *all.front().first;
+  std::optional<Meter> meter;
+  if (!first.step_) meter.emplace();
+  for (size_t i = 0; i < most_passes; ++i) {
+    if (meter)
+      meter->update(
+          [&] { return Reading{"evaluating", static_cast<double>(i) / static_cast<double>(most_passes)}; });
+    std::list<Lanes> parts;
+    std::vector<Lane> lanes;
+    for (size_t k = 0; k < all.size(); ++k) {
+      if (i < passes[k].size()) parts.emplace_back(*all[k].first, all[k].second, passes[k][i], lanes);
+    }
+    Pass pass(first.context_, std::move(lanes));
+    pass.forward();
+    for (Lanes& part : parts) part.compute_loss();
+    if (first.step_) pass.backward();
   }
-  std::vector<std::shared_ptr<RouterBalance>> balances;
-  if (step_) lanes[0].training = {&policy, &step_->gradients};
-  for (size_t i = 0; step_ && i < batches.size(); ++i) {
-    BatchContext& context = lanes[0].batches[i].context;
-    context.token_keys =
-        upload(batches[i].token_keys.data(), std::ssize(batches[i].token_keys), at::kLong, device());
-    if (router_weight() > 0)
-      balances.push_back(context.balance = std::make_shared<RouterBalance>(context.sequences, spec.experts));
+  for (const auto& [engine, work] : all) {
+    if (engine->router_weight() == 0) continue;
+    engine->all_reduce(engine->router_sum_);
+    engine->router_aux_loss_ = engine->router_sum_.item<double>() / engine->tokens_;
   }
-
-  Pass pass(context_, std::move(lanes));
-  pass.forward();
-  for (size_t i = 0; i < batches.size(); ++i) {
-    const Tensor derivatives =
-        loss({batches[i], policy.log_probs(i), reference ? reference->log_probs(i) : Tensor()});
-    if (step_) policy.add_derivatives(derivatives.mul(step_->loss_scale / request.normalizer));
-  }
-  if (!step_) return {};
-  reference.reset();
-  Tensor router_loss = router_weight() > 0 ? at::zeros({1}, context_.compute.options(at::kDouble)) : Tensor();
-  for (const auto& balance : balances)
-    router_loss.add_(balance->finish(router_weight() * step_->loss_scale / tokens));
-  pass.backward();
-  return router_loss;
 }
 
 }  // namespace peftrun

@@ -29,6 +29,9 @@ class ShardedEngine final : public Engine {
   // Without a step it evaluates: forward only, and with dropout off. The model must outlive it.
   explicit ShardedEngine(ShardedModel& model, std::optional<TrainingStep> step = std::nullopt);
 
+  // As each engine's run() of its work, but as lanes of the same passes. Their models share one base.
+  static void run_together(std::span<const std::pair<ShardedEngine*, Work>> all);
+
   void run(const Request& request, const LossFunction& loss) override;
   void all_reduce(const Tensor& values) override { model_.everyone().all_reduce(values).wait(); }
   at::Device device() const override { return context_.compute.device; }
@@ -38,17 +41,17 @@ class ShardedEngine final : public Engine {
   std::optional<double> router_aux_loss() const { return router_aux_loss_; }
 
  private:
+  class Lanes;
+
   double router_weight() const { return step_ ? step_->router_weight : 0; }
   // This rank's micro-batches, by pass.
   std::vector<MicroBatches> plan_passes(const Request& request) const;
-  // Returns the routers' loss, summed over the tokens, if it is wanted. `tokens` are those of the whole
-  // request.
-  Tensor run_pass(const Request& request, const std::vector<PackedBatch>& batches, double tokens,
-                  const LossFunction& loss);
 
   ShardedModel& model_;
   PassContext context_;
   std::optional<TrainingStep> step_;
+  Tensor router_sum_;  // The routers' loss, summed over
+  double tokens_ = 0;  // so many tokens of the whole request.
   std::optional<double> router_aux_loss_;
 };
 

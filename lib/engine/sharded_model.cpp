@@ -17,24 +17,27 @@ void ShardedModel::load(const Connect& connect_group) {
             describe_device(compute.device), dtype_name(compute.dtype),
             compute.reference ? " with the reference kernels" : "");
   const Stopwatch stopwatch;
+  shared_ = std::make_shared<Shared>();
+  Shared& shared = *shared_;
   world_.lockstep("load", [&] {
     const double timeout = placement_.timeout_seconds;
-    gpu_watchdog_ = watch_gpu(world_, compute.device, timeout);
-    everyone_ = connect_group(world_, Group::of_all(world_), compute.device, timeout);
+    shared.gpu_watchdog = watch_gpu(world_, compute.device, timeout);
+    shared.everyone = connect_group(world_, Group::of_all(world_), compute.device, timeout);
     const bool is_everyone = std::ssize(placement_.shard_group.ranks) == world_.size();
-    shard_group_ =
-        is_everyone ? everyone_ : connect_group(world_, placement_.shard_group, compute.device, timeout);
+    shared.shard_group = is_everyone ? shared.everyone
+                                     : connect_group(world_, placement_.shard_group, compute.device, timeout);
     release_freed_memory(compute.device);  // The tokenizer's, above all.
-    base_ = ShardedBase::load(setup_.units, setup_.storage, compute, placement_.memory.offload_weights,
-                              *shard_group_, world_);
+    shared.base = ShardedBase::load(setup_.units, setup_.storage, compute, placement_.memory.offload_weights,
+                                    *shared.shard_group, world_);
     release_freed_memory(compute.device);
-    window_.emplace(*base_, *shard_group_, compute, [this] {
-      if (gpu_watchdog_) gpu_watchdog_->mark();
+    shared.window.emplace(*shared.base, *shared.shard_group, compute, [&shared] {
+      if (shared.gpu_watchdog) shared.gpu_watchdog->mark();
     });
+    shared.dense_weights.emplace(/*lasts=*/placement_.memory.keeps_weights);
   });
   log::info("loaded {:.1f}M parameters as {} in {}; each rank keeps {}{}",
-            static_cast<double>(setup_.units.parameters()) / 1e6, format_bytes(base_->whole_bytes()),
-            format_duration(stopwatch.seconds()), format_bytes(base_->shard_bytes()),
+            static_cast<double>(setup_.units.parameters()) / 1e6, format_bytes(shared.base->whole_bytes()),
+            format_duration(stopwatch.seconds()), format_bytes(shared.base->shard_bytes()),
             placement_.memory.offload_weights ? " in host memory" : "");
 }
 
@@ -43,8 +46,8 @@ void ShardedModel::for_each_block(const char* phase,
   world_.lockstep(phase, [&] {
     std::vector<int> blocks(setup_.units.spec.layers);
     std::iota(blocks.begin(), blocks.end(), 0);
-    window_->plan(blocks);
-    for (const int layer : blocks) visit(layer, window_->acquire(layer).weights());
+    shared_->window->plan(blocks);
+    for (const int layer : blocks) visit(layer, shared_->window->acquire(layer).weights());
   });
 }
 
@@ -64,10 +67,9 @@ void ShardedModel::attach() {
     });
     release_freed_memory(placement_.compute.device);
   }
-  // Allocated in the first pass, they would leave holes among its activations.
-  if (placement_.memory.keeps_weights)
+  if (placement_.memory.keeps_weights || placement_.memory.keeps_block)
     for_each_block("attach", [&](int layer, const WeightSource& weights) {
-      policy_->decoder.keep_weights(layer, weights);
+      policy_->decoder.keep_weights(layer, weights, *shared_->dense_weights);
     });
   if (setup_.adapter.changes.empty()) return;
   log::info("attached {}: {:.2f}M parameters", setup_.adapter.describe(),
@@ -90,12 +92,11 @@ void ShardedModel::unload() {
   world_.lockstep("unload", [&] {
     reference_.reset();
     policy_.reset();
-    window_.reset();
-    base_.reset();
-    shard_group_.reset();
-    everyone_.reset();
+    shared_->dense_weights->clear();
+    const std::unique_ptr<GpuWatchdog> watchdog =
+        shared_.use_count() == 1 ? std::move(shared_->gpu_watchdog) : nullptr;
+    shared_.reset();
     release_freed_memory(placement_.compute.device);
-    gpu_watchdog_.reset();
   });
 }
 

@@ -20,38 +20,46 @@ class ShardedModel {
       : setup_(setup), placement_(placement), world_(world) {}
 
   void load(const Connect& connect_group = connect);
+  // In place of load(), for a setup with the same units and placement. `loaded` must be unloaded last.
+  void share_base(const ShardedModel& loaded) { shared_ = loaded.shared_; }
   void attach();
   // The adapter, with the frozen ones in it, as it is to be saved. Only the root gets its tensors, which are
   // valid until unload().
   AdapterSpec combined_adapter();
-  // Drops the adapter, then frees the window, the shards and the communicators, once every rank is done with
-  // them.
+  // Drops the adapter once every rank is done with it, and then the window, the shards and the communicators
+  // unless another model shares them. All models that are attached to one base must be unloaded together.
   void unload();
 
-  Collectives& everyone() { return *everyone_; }
-  const GatherWindow& window() const { return *window_; }
+  Collectives& everyone() { return *shared_->everyone; }
+  const GatherWindow& window() const { return *shared_->window; }
   const ModelSpec& spec() const { return setup_.units.spec; }
   const Placement& placement() const { return placement_; }
   PeftModel& policy() { return *policy_; }
   PeftModel* reference() { return reference_.get(); }  // Null unless the setup has one.
   PassContext pass_context() {
-    return {setup_.units, *window_, placement_.compute, placement_.memory, offload_arena_};
+    return {setup_.units,      *shared_->window,       placement_.compute,
+            placement_.memory, shared_->offload_arena, *shared_->dense_weights};
   }
 
  private:
+  struct Shared {
+    std::unique_ptr<GpuWatchdog> gpu_watchdog;  // Before the rest, since freeing them waits for the GPU.
+    std::shared_ptr<Collectives> everyone;
+    std::shared_ptr<Collectives> shard_group;
+    std::optional<ShardedBase> base;
+    std::optional<GatherWindow> window;
+    std::optional<DenseWeights> dense_weights;
+    OffloadArena offload_arena;
+  };
+
   void for_each_block(const char* phase, const std::function<void(int layer, const WeightSource&)>& visit);
 
   const ModelSetup& setup_;
   const Placement& placement_;
   World& world_;
-  std::unique_ptr<GpuWatchdog> gpu_watchdog_;  // Before the rest, since freeing them waits for the GPU.
-  std::shared_ptr<Collectives> everyone_;
-  std::shared_ptr<Collectives> shard_group_;
-  std::optional<ShardedBase> base_;
-  std::optional<GatherWindow> window_;
+  std::shared_ptr<Shared> shared_;
   std::unique_ptr<PeftModel> policy_;
   std::unique_ptr<PeftModel> reference_;
-  OffloadArena offload_arena_;
 };
 
 }  // namespace peftrun

@@ -18,7 +18,7 @@
 namespace peftrun {
 namespace {
 
-constexpr int64_t kBatchCacheBytes = 2 * kGiB;
+constexpr char kFailed = '!';  // What a rank's message starts with in place of tokens.
 
 // A prompt that is being continued. Every rank follows its tokens, and the batch's rank alone fills the
 // cache.
@@ -58,6 +58,11 @@ class Generator {
       }
       context_.window.keep_units(has_room_for_base());
       const std::vector<std::string> chosen = world_.exchange(choose_tokens(batches_[world_.rank()]));
+      for (const std::string& message : chosen) {
+        if (!message.starts_with(kFailed)) continue;
+        context_.window.keep_units(false);
+        throw AgreedFailure(ExitCode::kFailed, message.substr(1));
+      }
       for (int rank = 0; rank < world_.size(); ++rank) extend(batches_[rank], chosen[rank]);
       write(sink);
     }
@@ -98,7 +103,7 @@ class Generator {
         // As much again for what attention and recurrences copy or widen of the caches.
         bytes += 2 * layout_.bytes(sequence.most_ids) + kBytesPerLogit * spec.vocabulary;
       }
-      if (bytes > context_.memory.spare_bytes) return false;
+      if (!context_.memory.keeps_base && bytes > context_.memory.spare_bytes) return false;
     }
     return true;
   }
@@ -125,14 +130,17 @@ class Generator {
     for (const std::exception_ptr& error : errors) {
       if (error) std::rethrow_exception(error);
     }
+    if (const auto none = std::ranges::find(ids, -1); none != ids.end()) {
+      return fmt::format(
+          "{}{}: the logits are not finite, so the model overflowed {}; try a wider model.dtype", kFailed,
+          task_.prompts[batch[none - ids.begin()].prompt].place, dtype_name(context_.compute.dtype));
+    }
     return fmt::format("{}", fmt::join(ids, " "));
   }
 
+  // -1 if the logits are not finite.
   int32_t choose_token(const Sequence& sequence, uint64_t seed, std::span<float> logits) const {
-    if (!are_finite(logits)) {
-      throw RunError("{}: the logits are not finite, so the model overflowed {}; try a wider model.dtype",
-                     task_.prompts[sequence.prompt].place, dtype_name(context_.compute.dtype));
-    }
+    if (!are_finite(logits)) return -1;
     const double draw = uniform_draw(derive_key(derive_key(seed, sequence.prompt), sequence.ids.size()));
     return task_.config.sampling.choose(logits, sequence.ids, draw);
   }

@@ -30,7 +30,8 @@ struct Continuation {
 // piece.
 using TextSink = std::function<void(std::string_view piece, bool ends)>;
 
-// Continues every prompt. All ranks must call it, and all get the result.
+// Continues every prompt. All ranks must call it, and all get the result, or AgreedFailure if the model
+// overflows.
 //
 // Consecutive prompts form batches, and each rank runs one batch at a time. Neither a batch nor a draw
 // depends on the number of ranks, so the text does not.

@@ -9,6 +9,7 @@ namespace peftrun {
 
 // A rank continues at most so many prompts at once, which share each pass over the weights.
 constexpr int64_t kBatchPrompts = 32;
+constexpr int64_t kBatchCacheBytes = int64_t{2} << 30;  // Unless one prompt needs more.
 
 // What is unset is as the model's generation config has it.
 struct SamplingRequest {

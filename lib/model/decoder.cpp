@@ -59,12 +59,12 @@ BatchContext Decoder::context(const std::vector<int32_t>& boundaries,
   return batch;
 }
 
-void Decoder::keep_weights(int layer, const WeightSource& weights) const {
+void Decoder::keep_weights(int layer, const WeightSource& weights, DenseWeights& store) const {
   const std::vector<Modules>& groups = spec_.block(layer).parameters().groups();
   for (size_t i = 0; i < groups.size(); ++i) {
     const Module& first = groups[i].front();
     if (first.kind == Module::Kind::kLinear && first.part != Module::Part::kExpert)
-      blocks_.at(layer)[i].projection.keep_weights(weights, compute_);
+      blocks_.at(layer)[i].projection.keep_weights(weights, store, compute_);
   }
 }
 

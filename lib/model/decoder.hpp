@@ -30,8 +30,8 @@ class Decoder {
   Tensors block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                         const WeightSource& weights) const;
 
-  // Has the block's layers, but for its experts, keep their weights dequantized.
-  void keep_weights(int layer, const WeightSource& weights) const;
+  // Has the block's layers, but for its experts, keep their dequantized weights in `store`.
+  void keep_weights(int layer, const WeightSource& weights, DenseWeights& store) const;
 
  private:
   Tensor enter(const Tensor& embedded, const BatchContext& batch, const WeightSource& weights) const;

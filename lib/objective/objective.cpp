@@ -6,6 +6,12 @@
 
 namespace peftrun {
 
+Scores Objective::compute(Engine& engine, std::span<const int64_t> examples) {
+  const auto [work, finish] = prepare(engine, examples);
+  engine.run(work.request, work.loss);
+  return finish();
+}
+
 const ObjectiveKind& objective_kind(std::string_view name) {
   static const std::map<std::string_view, ObjectiveKind> table = [] {
     std::map<std::string_view, ObjectiveKind> all;

@@ -19,9 +19,16 @@ class Objective {
  public:
   virtual ~Objective() = default;
 
-  // Runs the examples through the engine, which backpropagates if it is training. All ranks get the same
-  // result.
-  virtual Scores compute(Engine& engine, std::span<const int64_t> examples) = 0;
+  // In two parts, so that a sweep can run the work of all its trials together.
+  struct Task {
+    Engine::Work work;
+    std::function<Scores()> finish;  // Once the engine has run that. All ranks get the same result.
+  };
+
+  // The engine and the examples must outlive the task.
+  virtual Task prepare(Engine& engine, std::span<const int64_t> examples) = 0;
+  // Runs the examples through the engine, which backpropagates if it is training.
+  Scores compute(Engine& engine, std::span<const int64_t> examples);
 
   // For when the reference model cannot be loaded beside the policy: `reference` runs it in the policy's
   // place, and compute() must then do without it.

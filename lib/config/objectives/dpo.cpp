@@ -45,6 +45,7 @@ ObjectiveInfo dpo() {
           .description = "direct preference optimization on pairs",
           .examples = ExampleKind::kPair,
           .learning_rate = "5e-6",
+          .best_metrics = {"reward_accuracy", "reward_chosen", "logp_chosen"},
           .settings = dpo_settings,
           .check = check_dpo};
 }

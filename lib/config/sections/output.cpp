@@ -15,7 +15,10 @@ std::vector<Setting> output_settings() {
       {"output.keep", "2", in(&S::keep, integer(1)), "How many of the newest checkpoints are kept.",
        Effect::kKeepsResult},
       {"output.keep_best", "false", in(&S::keep_best, boolean()),
-       "Also saves and keeps the checkpoint with the lowest evaluation loss.", Effect::kKeepsResult},
+       "Also saves and keeps the checkpoint with the best `train.best_metric`.", Effect::kKeepsResult},
+      {"output.final", "last",
+       in(&S::final_step, choice<FinalStep>({{"last", FinalStep::kLast}, {"best", FinalStep::kBest}})),
+       "Which step becomes the adapter and the merge. `best` implies `keep_best`."},
       {"output.merged", "false", in(&S::merged, boolean()),
        "Also merges the adapter into a plain model, in `merged/`.", Effect::kKeepsResult},
   };

@@ -11,6 +11,7 @@ std::vector<Setting> tokenizer_settings();
 std::vector<Setting> adapter_settings();
 std::vector<Setting> data_settings();
 std::vector<Setting> train_settings();
+std::vector<Setting> eval_settings();
 std::vector<Setting> distributed_settings();
 std::vector<Setting> output_settings();
 

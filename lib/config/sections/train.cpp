@@ -43,6 +43,15 @@ Type<double> router_loss() {
       [](double weight) { return weight == kModelsRouterLoss ? OrderedJson("auto") : OrderedJson(weight); }};
 }
 
+// As in transformers, the prefix may be left out.
+Type<std::string> metric_name() {
+  Type<std::string> type = text("a metric's name, such as eval_loss or eval_exact_match");
+  type.read = [](const Value& value) {
+    return (value.text().starts_with("eval_") ? "" : "eval_") + value.text();
+  };
+  return type;
+}
+
 }  // namespace
 
 std::vector<Setting> train_settings() {
@@ -93,6 +102,12 @@ std::vector<Setting> train_settings() {
        "own."},
       {"train.eval_every", "", in(&S::eval_every, or_unset(interval())),
        "How often `data.eval` is evaluated, besides at the start and the end.", Effect::kKeepsResult},
+      {"train.early_stopping", "", in(&S::early_stopping, or_unset(integer(1))),
+       "The patience: the run ends after so many evaluations in a row that do not improve `best_metric`."},
+      {"train.best_metric", "eval_loss", in(&S::best_metric, metric_name()),
+       "What the best step and a sweep's best trial go by: the lowest `eval_loss`, or the highest of any "
+       "other. It is fixed only under `early_stopping` or `output.final: best`.",
+       Effect::kKeepsResult},
       {"train.seed", "42", in(&S::seed, seed()),
        "The random seed of initialization, dropout, shuffling and the validation split."},
   };

@@ -32,6 +32,8 @@ struct TrainConfig {
   double loraplus_ratio{};
   double router_aux_loss{};
   std::optional<Interval> eval_every;
+  std::optional<int64_t> early_stopping;
+  std::string best_metric;  // As metrics.jsonl names it.
   uint64_t seed{};
 };
 

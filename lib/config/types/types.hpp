@@ -8,6 +8,7 @@
 #include "config/values/adapters.hpp"
 #include "config/values/devices.hpp"
 #include "config/values/schedule.hpp"
+#include "config/values/scorers.hpp"
 #include "config/values/sources.hpp"
 #include "config/yaml/value.hpp"
 #include "core/json.hpp"
@@ -56,6 +57,7 @@ Type<RowFormat> row_format();
 Type<Columns> columns();
 Type<std::vector<DataSource>> data_sources();
 Type<EvalData> eval_data();
+Type<std::vector<ScorerConfig>> scorers();
 
 // Also yes, no, on and off, in any case.
 std::optional<bool> parse_boolean(const std::string& text);

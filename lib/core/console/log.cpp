@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "core/console/live_line.hpp"
 #include "core/console/terminal.hpp"
@@ -29,8 +30,14 @@ class Console {
 
   void set_speaking(bool speaking) { logger_.set_level(speaking ? spdlog::level::info : spdlog::level::err); }
 
+  void drop_repeats(bool drops) {
+    const std::scoped_lock lock(mutex_);
+    logged_ = drops ? std::optional(std::set<std::string>()) : std::nullopt;
+  }
+
   void write(Level level, const std::string& text) {
     const std::scoped_lock lock(mutex_);
+    if (logged_ && !logged_->insert(text).second) return;
     // After Ctrl-C mpirun relays nothing, and the shell's prompt would land on the live line.
     if (!live_line_.empty() && terminal_->is_relayed()) terminal_->write_directly(kClearLine);
     switch (level) {
@@ -77,6 +84,7 @@ class Console {
   spdlog::logger logger_{"peftrun", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
   std::mutex mutex_;  // Keeps a message and the line under it together.
   std::string live_line_;
+  std::optional<std::set<std::string>> logged_;
 };
 
 Console& console() {
@@ -89,6 +97,10 @@ Console& console() {
 void set_speaking(bool speaking) { console().set_speaking(speaking); }
 
 void write(Level level, std::string_view message) { console().write(level, escape_controls(message)); }
+
+WithoutRepeats::WithoutRepeats() { console().drop_repeats(true); }
+
+WithoutRepeats::~WithoutRepeats() { console().drop_repeats(false); }
 
 std::optional<int> live_line_columns() { return console().columns(); }
 

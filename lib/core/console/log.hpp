@@ -14,6 +14,15 @@ enum class Level { kInfo, kWarning, kError };
 void set_speaking(bool speaking);
 void write(Level level, std::string_view message);
 
+// While it lives, a message is logged only the first time. There is one at a time.
+class WithoutRepeats {
+ public:
+  WithoutRepeats();
+  WithoutRepeats(const WithoutRepeats&) = delete;
+  WithoutRepeats& operator=(const WithoutRepeats&) = delete;
+  ~WithoutRepeats();
+};
+
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::kInfo, fmt::format(format, std::forward<Args>(args)...));

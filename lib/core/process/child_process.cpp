@@ -26,7 +26,7 @@ constexpr size_t kLongestLine = 1 << 20;
 std::vector<std::string> child_environment() {
   constexpr std::string_view kLibraryPath = "LD_LIBRARY_PATH=";
   const std::optional<std::string> bundled = environment_variable("PEFTRUN_LIBRARIES");
-  std::vector<std::string> entries;
+  std::vector<std::string> entries{"PYTHONUNBUFFERED=1"};  // Or a printed line would wait in its buffer.
   for (char** variable = environ; *variable != nullptr; ++variable) {
     std::string entry = *variable;
     if (entry.starts_with("OMPI_") || entry.starts_with("PMIX_") || entry.starts_with("PMI_")) continue;
@@ -62,7 +62,8 @@ bool becomes_ready(const Descriptor& descriptor, int16_t event, double seconds) 
   const Stopwatch waited;
   while (true) {
     pollfd request{.fd = descriptor.get(), .events = event, .revents = 0};
-    const double left = std::clamp(seconds - waited.seconds(), 0.0, 60.0);
+    // A thread that sleeps for long is taken for a hung one.
+    const double left = std::clamp(seconds - waited.seconds(), 0.0, 0.1);
     if (::poll(&request, 1, static_cast<int>(std::ceil(left * 1000))) > 0) return true;
     if (waited.seconds() >= seconds) return false;
   }

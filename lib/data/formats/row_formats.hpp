@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,12 +14,21 @@ class ChatTemplate;
 class Row;
 class Tokenizer;
 
+// A row's last answer, and what leads up to it.
+struct LastExchange {
+  std::vector<int32_t> prompt_ids;  // As `generate` would tokenize that.
+  std::string messages;             // Of a conversation: those before the answer, as JSON.
+  std::string question;             // The last of them, or the plain prompt.
+  std::string answer;
+};
+
 struct EncodedExample {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
   int64_t rejected_start = 0;     // As in Example.
   std::string_view caution;       // What is doubtful about it, if anything. It follows "3 rows" in a warning.
   std::vector<int64_t> restarts;  // In a packed row, where each sequence but the first starts.
+  std::optional<LastExchange> last_exchange;  // If it was asked for and there is one; of a pair, the chosen.
 
   static EncodedExample pair(EncodedExample chosen, const EncodedExample& rejected);
 
@@ -38,6 +48,7 @@ struct EncodingRules {
   std::vector<std::string> ignore;        // As in DataConfig.
   bool prefers_chat = false;              // As in TextTools.
   std::vector<std::string> turn_markers;  // The chat template's, by which rendered text is known.
+  bool finds_last_exchange = false;
 };
 
 // One kind of row.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "data/chat_setup.hpp"
 #include "data/formats/chat/chat_labels.hpp"
 #include "data/formats/chat/generation_form.hpp"
 #include "data/formats/chat/render_checks.hpp"
@@ -81,7 +82,45 @@ EncodedExample tokenize_plain(const Row& row, const EncodingRules& rules, const 
     if (learns_prompt || i + 1 == ids.size() || encoding.offsets[i].end > answer_start)
       encoded.labels[i] = ids[i];
   }
+  if (rules.finds_last_exchange && answer_start > 0) {
+    const std::string prompt = text.substr(0, answer_start);
+    const std::string eos = tokenizer.decode(std::span(ids).last(1), /*skip_special_tokens=*/false);
+    const std::string answer = text.substr(answer_start);
+    encoded.last_exchange = {
+        .prompt_ids = tokenize_opening(row, rules, prompt),
+        .question = prompt,
+        .answer = answer.substr(0, answer.size() - (answer.ends_with(eos) ? eos.size() : 0))};
+  }
   return encoded;
+}
+
+std::optional<LastExchange> last_exchange_of(const Row& row, const EncodingRules& rules,
+                                             Conversation conversation) {
+  std::vector<OrderedJson>& messages = conversation.messages;
+  while (!messages.empty() && !conversation.is_answer(messages.size() - 1)) messages.pop_back();
+  if (messages.size() < 2) return std::nullopt;
+  const size_t last = messages.size() - 1;
+  const auto content_of = [&](size_t index) {
+    const OrderedJson content = messages[index].value("content", OrderedJson());
+    return content.is_string() ? content.get<std::string>() : content.dump();
+  };
+  LastExchange exchange{.question = content_of(last - 1), .answer = content_of(last)};
+  if (messages[last].contains("tool_calls")) {  // Only the template knows how the model writes those.
+    const RenderedChat rendered = render(row, rules.chat_template, conversation, std::array{last});
+    exchange.answer.clear();
+    for (const Span span : rendered.turns[last].spans)
+      exchange.answer += rendered.text.substr(span.begin, span.end - span.begin);
+    const Tokenizer& tokenizer = *rules.tokenizer;
+    const AnswerTokens markers = answer_tokens(*rules.chat_template, tokenizer);
+    std::vector<int32_t> ids = tokenizer.encode(exchange.answer, /*add_special_tokens=*/false).ids;
+    ids.erase(std::ranges::find_first_of(ids, markers.ends), ids.end());
+    std::erase_if(ids, [&](int32_t id) { return tokenizer.is_special(id) && !markers.inner.contains(id); });
+    exchange.answer = tokenizer.decode(ids, /*skip_special_tokens=*/false);
+  }
+  messages.pop_back();
+  exchange.messages = OrderedJson(messages).dump();
+  exchange.prompt_ids = tokenize_question(row, rules, conversation);
+  return exchange;
 }
 
 }  // namespace
@@ -113,6 +152,7 @@ EncodedExample tokenize_chat(const Row& row, const EncodingRules& rules, const C
   EncodedExample encoded = without_labels(row, rules, std::move(encoding.ids));
   encoded.caution = caution;
   labels.label(row, rendered, encoding.offsets, encoded);
+  if (rules.finds_last_exchange) encoded.last_exchange = last_exchange_of(row, rules, conversation);
   return encoded;
 }
 

@@ -151,6 +151,18 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
       {.file = static_cast<int32_t>(file), .line = raw.line, .item = raw.item, .fields = news});
 }
 
+EncodedExample Source::encode_with_exchange(size_t file, const RawRow& raw) const {
+  const auto& [data, format, columns] =
+      std::tie(files_[file].data, *files_[file].format, files_[file].columns);
+  const std::optional<RawRow> composed = composer_.compose(data.path(), raw);
+  Row row(data.path(), composed ? *composed : raw, columns);
+  erase_ignored(row, format, field_rules_.ignore);
+  add_context(row, format, field_rules_);
+  EncodingRules rules = rules_.encoding;
+  rules.finds_last_exchange = true;
+  return format.encode(row, rules);
+}
+
 void Source::check_unchanged() const {
   for (const File& file : files_) {
     const std::string& path = file.data.path();

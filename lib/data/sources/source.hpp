@@ -64,6 +64,9 @@ class Source {
   // The row's serialized TokenRecords. Any thread may call it.
   std::string encode(size_t file, const RawRow& raw) const;
 
+  // The row as one example of any length, with its last exchange.
+  EncodedExample encode_with_exchange(size_t file, const RawRow& raw) const;
+
   // Throws if a file was written to after it was opened.
   void check_unchanged() const;
 

@@ -75,33 +75,34 @@ class Dpo final : public Objective {
         pairs_(pairs),
         cached_(at::full({pairs.size(), 2}, std::numeric_limits<double>::quiet_NaN(), at::kDouble)) {}
 
-  Scores compute(Engine& engine, std::span<const int64_t> examples) override {
+  Task prepare(Engine& engine, std::span<const int64_t> examples) override {
     const Tensor sums =
         at::zeros({1 + std::ssize(kDpoMetrics)}, at::TensorOptions(engine.device()).dtype(at::kDouble));
     const Tensor known = cached_.index_select(0, upload(examples, at::kCPU));
     const bool with_reference = engine.has_reference() && !known.isfinite().all().item<bool>();
     const Tensor reference = with_reference ? sums.new_zeros(known.sizes()) : known.to(engine.device());
-    engine.run({pairs_, examples, with_reference, static_cast<double>(examples.size())},
-               [&](const MicroBatchOutput& output) {
-                 const auto& [batch, log_probs, reference_log_probs] = output;
-                 if (with_reference) store_by_side(batch, reference_log_probs, reference);
-                 const Tensor counts = upload(batch.label_counts, engine.device());
-                 const DpoTerms terms =
-                     dpo_terms(config_, sum_by_side(log_probs, counts),
-                               reference.index_select(0, upload(batch.slots, engine.device())),
-                               counts.view({-1, 2}).to(at::kDouble));
-                 sums.add_(terms.sums);
-                 return terms.derivatives.view(-1)
-                     .to(log_probs.scalar_type())
-                     .repeat_interleave(counts, 0, log_probs.numel());
-               });
-    if (with_reference) cache(engine, examples, reference);
-    engine.all_reduce(sums);
-    const Tensor means = sums.cpu() / std::ssize(examples);
-    const double* mean = means.data_ptr<double>();
-    Scores scores{*mean};
-    for (const char* name : kDpoMetrics) scores.metrics.emplace_back(name, *++mean);
-    return scores;
+    const auto loss = [this, with_reference, reference, sums](const MicroBatchOutput& output) {
+      const auto& [batch, log_probs, reference_log_probs] = output;
+      if (with_reference) store_by_side(batch, reference_log_probs, reference);
+      const Tensor counts = upload(batch.label_counts, sums.device());
+      const DpoTerms terms = dpo_terms(config_, sum_by_side(log_probs, counts),
+                                       reference.index_select(0, upload(batch.slots, sums.device())),
+                                       counts.view({-1, 2}).to(at::kDouble));
+      sums.add_(terms.sums);
+      return terms.derivatives.view(-1)
+          .to(log_probs.scalar_type())
+          .repeat_interleave(counts, 0, log_probs.numel());
+    };
+    const auto finish = [this, &engine, examples, with_reference, reference, sums] {
+      if (with_reference) cache(engine, examples, reference);
+      engine.all_reduce(sums);
+      const Tensor means = sums.cpu() / std::ssize(examples);
+      const double* mean = means.data_ptr<double>();
+      Scores scores{*mean};
+      for (const char* name : kDpoMetrics) scores.metrics.emplace_back(name, *++mean);
+      return scores;
+    };
+    return {{{pairs_, examples, with_reference, static_cast<double>(examples.size())}, loss}, finish};
   }
 
   void precompute_reference(Engine& reference, std::span<const int64_t> examples) override {

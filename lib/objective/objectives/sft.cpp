@@ -12,16 +12,18 @@ class Sft final : public Objective {
  public:
   explicit Sft(const Dataset& dataset) : dataset_(dataset) {}
 
-  Scores compute(Engine& engine, std::span<const int64_t> examples) override {
+  Task prepare(Engine& engine, std::span<const int64_t> examples) override {
     const auto labels = static_cast<double>(count_tokens(dataset_, examples).labels);
     const Tensor sum = at::zeros({1}, at::TensorOptions(engine.device()).dtype(at::kDouble));
-    engine.run({.dataset = dataset_, .examples = examples, .normalizer = labels},
-               [&](const MicroBatchOutput& output) {
-                 sum.sub_(output.log_probs.sum(at::kDouble));
-                 return output.log_probs.new_full(output.log_probs.sizes(), -1);
-               });
-    engine.all_reduce(sum);
-    return {sum.item<double>() / labels};
+    const auto loss = [sum](const MicroBatchOutput& output) {
+      sum.sub_(output.log_probs.sum(at::kDouble));
+      return output.log_probs.new_full(output.log_probs.sizes(), -1);
+    };
+    const auto finish = [&engine, sum, labels] {
+      engine.all_reduce(sum);
+      return Scores{sum.item<double>() / labels};
+    };
+    return {{{.dataset = dataset_, .examples = examples, .normalizer = labels}, loss}, finish};
   }
 
  private:

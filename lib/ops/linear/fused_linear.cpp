@@ -16,8 +16,6 @@
 namespace peftrun {
 namespace {
 
-constexpr int64_t kUnscaled = -1;  // As FusedLinear::kept_version_.
-
 BlockMatrix scaled_a(const StackedLayer& layer) {
   return BlockMatrix::of(scaled(dense_matrix(layer.a.values()), {}, layer.scale()));
 }
@@ -83,12 +81,15 @@ BlockMatrix FusedLinear::Call::base(bool with_bias) const {
     matrix.add({scaled(layer.weight(weights_), drops_ ? Tensor() : layer.dora.scales), first_column, 0,
                 with_bias ? layer.bias(weights_) : std::nullopt});
   }
-  if (!linear_.kept_.defined()) return matrix;
+  DenseWeights::Copy* const copy = linear_.dense_;
+  const Compute& compute = linear_.compute_;
+  if (copy == nullptr || (!copy->lasts() && reads_packed(x_.count(), compute.device.is_cpu(), compute.dtype)))
+    return matrix;
   const auto dora =
       std::ranges::find_if(linear_.parts_, [](const Part& part) { return part.layer.is_dora(); });
-  const int64_t version = has_dora_ && !drops_ ? dora->layer.dora.version : kUnscaled;
-  if (std::exchange(linear_.kept_version_, version) != version) unpack(matrix, linear_.kept_);
-  matrix.kept = linear_.kept_;
+  using Scaling = DenseWeights::Copy::Scaling;
+  matrix.kept = copy->of(
+      matrix, has_dora_ && !drops_ ? Scaling{&linear_, dora->layer.dora.version} : Scaling(), compute);
   return matrix;
 }
 
@@ -249,12 +250,13 @@ std::unique_ptr<FusedLinear> FusedLinear::of(std::span<const std::vector<LinearL
   return fused;
 }
 
-void FusedLinear::keep_weights(const WeightSource& weights) {
+void FusedLinear::keep_weights(const WeightSource& weights, DenseWeights& store) {
   const auto is_dense = [&](const Part& part) {
     return part.layer.weight(weights).encoding == kernels::Encoding::kDense;
   };
-  if (!std::ranges::all_of(parts_, is_dense))
-    kept_ = room_to_keep(width_, parts_.front().layer.weight(weights).columns, rank_, compute_);
+  if (std::ranges::all_of(parts_, is_dense)) return;
+  const StackedLayer& first = parts_.front().layer;
+  dense_ = &store.reserve(first.weight_name(), width_, first.weight(weights).columns, rank_, compute_);
 }
 
 Tensor FusedLinear::forward(const Input& input, const WeightSource& weights, LinearOutput output) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "ops/linear/dense_weights.hpp"
 #include "ops/linear/stacked_layer.hpp"
 #include "ops/sorted_rows.hpp"
 
@@ -26,8 +27,9 @@ class FusedLinear {
     bool is_by_token = false;  // Whether x has a row for each token, and not yet for each sorted row.
   };
 
-  // From now on quantized weights are dequantized only once, or under DoRA once a step. Not for experts.
-  void keep_weights(const WeightSource& weights);
+  // From now on quantized weights are dequantized into `store`, and under DoRA anew for each step. Not for
+  // experts.
+  void keep_weights(const WeightSource& weights, DenseWeights& store);
 
   // One autograd node. This and `weights` must outlive the graph.
   Tensor forward(const Input& input, const WeightSource& weights, LinearOutput output = LinearOutput::kRead);
@@ -54,8 +56,7 @@ class FusedLinear {
   std::vector<RunOfAs> runs_;
   int64_t width_ = 0;
   int64_t rank_ = 0;
-  Tensor kept_;
-  std::optional<int64_t> kept_version_;  // Of the DoRA scales that are in it.
+  DenseWeights::Copy* dense_ = nullptr;
 };
 
 }  // namespace peftrun

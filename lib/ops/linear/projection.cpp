@@ -26,9 +26,10 @@ Tensor Projection::forward(const Tensor& x, const Tensor& token_keys, const Weig
                           : linear(x, layers_, token_keys, weights, compute, output);
 }
 
-void Projection::keep_weights(const WeightSource& weights, const Compute& compute) const {
+void Projection::keep_weights(const WeightSource& weights, DenseWeights& store,
+                              const Compute& compute) const {
   if (FusedLinear* const fused = decide(alone_, std::array{this}, weights, compute))
-    fused->keep_weights(weights);
+    fused->keep_weights(weights, store);
 }
 
 FusedLinear* Projection::of_experts(std::span<const Projection* const> by_expert, const WeightSource& weights,

@@ -9,6 +9,7 @@
 
 namespace peftrun {
 
+class DenseWeights;
 class FusedLinear;
 
 // Linear layers that share their input, such as q, k and v. They run as a FusedLinear where they can, and
@@ -25,7 +26,7 @@ class Projection {
                  const Compute& compute, LinearOutput output = LinearOutput::kRead) const;
 
   // As FusedLinear's, if it is one.
-  void keep_weights(const WeightSource& weights, const Compute& compute) const;
+  void keep_weights(const WeightSource& weights, DenseWeights& store, const Compute& compute) const;
 
   // The same projection of all experts as one, or null. The first expert's keeps it.
   static FusedLinear* of_experts(std::span<const Projection* const> by_expert, const WeightSource& weights,

@@ -47,6 +47,7 @@ class StackedLayer {
   double scale() const { return lora_->scale; }
   float dropout() const { return lora_ != nullptr ? lora_->dropout : 0; }
 
+  const std::string& weight_name() const { return first_->weight; }
   const std::string& bias_name() const { return first_->bias; }
 
   kernels::PackedMatrix weight(const WeightSource& weights) const;

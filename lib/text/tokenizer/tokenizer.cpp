@@ -148,10 +148,7 @@ Tokenizer Tokenizer::load(const fs::path& folder, const fs::path& model_folder,
   return Tokenizer(std::move(parts));
 }
 
-Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
-Tokenizer::Tokenizer(Tokenizer&& other) noexcept = default;
-Tokenizer& Tokenizer::operator=(Tokenizer&& other) noexcept = default;
-Tokenizer::~Tokenizer() = default;
+Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
 Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   check_text(text);

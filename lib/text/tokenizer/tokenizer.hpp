@@ -25,7 +25,8 @@ struct Encoding {
 // Each file's content by its name.
 using TokenizerFileSet = std::map<std::string, std::string>;
 
-// A Hugging Face BPE tokenizer. Its const methods may be called from many threads at once.
+// A Hugging Face BPE tokenizer. Its const methods may be called from many threads at once. Copies
+// share the vocabulary.
 class Tokenizer {
  public:
   // Reads tokenizer.json, or else tekken.json, and the files beside it. Throws InputError if they are missing
@@ -37,10 +38,6 @@ class Tokenizer {
   // Files in `replaced` are read in place of the folder's.
   static Tokenizer load(const fs::path& folder, const fs::path& model_folder,
                         const TokenizerFileSet& replaced = {});
-
-  Tokenizer(Tokenizer&& other) noexcept;
-  Tokenizer& operator=(Tokenizer&& other) noexcept;
-  ~Tokenizer();
 
   // Throws InputError if `text` is not UTF-8. The message gives the byte; the caller adds the file and row.
   Encoding encode(std::string_view text, bool add_special_tokens) const;
@@ -66,9 +63,9 @@ class Tokenizer {
 
  private:
   struct Parts;
-  explicit Tokenizer(std::unique_ptr<const Parts> parts);
+  explicit Tokenizer(std::shared_ptr<const Parts> parts);
 
-  std::unique_ptr<const Parts> parts_;
+  std::shared_ptr<const Parts> parts_;
 };
 
 // The files that make up a tokenizer in a model's folder, and that go out with an adapter.

@@ -189,7 +189,9 @@ TEST_CASE("a fused projection matches the formula, also after its parameters cha
   const Projection& projection = block.projections.front();
   CHECK((Projection::of_experts(std::array{&projection}, block.weights, compute) != nullptr) ==
         (!dora || dtype != at::kHalf));
-  if (compute.device.is_cuda() && GENERATE(false, true)) projection.keep_weights(block.weights, compute);
+  DenseWeights kept(/*lasts=*/true);
+  if (compute.device.is_cuda() && GENERATE(false, true))
+    projection.keep_weights(block.weights, kept, compute);
   const Tensor keys = keys_of(tokens);
   for (const double factor : {1.0, 0.75}) {
     block.scale_parameters(factor);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "config/values/scorers.hpp"
+#include "data/questions.hpp"
+
+namespace peftrun {
+
+// Turns a generated answer into a finite number. More is better.
+class Scorer {
+ public:
+  // Throws InputError for a bad pattern, or a program that cannot be started.
+  static std::unique_ptr<Scorer> make(const ScorerConfig& config);
+  virtual ~Scorer() = default;
+
+  // Throws InputError if no answer to the question could score.
+  virtual void check(const Question& /*question*/) const {}
+  // Throws RunError.
+  virtual double score(const Question& question, const std::string& completion) = 0;
+};
+
+}  // namespace peftrun
