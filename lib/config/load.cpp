@@ -6,6 +6,7 @@
 
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/other_tools.hpp"
+#include "config/errors.hpp"
 #include "config/objectives.hpp"
 #include "config/overrides.hpp"
 #include "config/sections/data.hpp"
@@ -28,17 +29,22 @@ const Setting* first_in_section(std::string_view section) {
   return found == settings().end() ? nullptr : &*found;
 }
 
-void add_section(const Node& section, Given& given) {
+void add_section(const Node& section, Given& given, Errors& errors) {
   const Setting* first = first_in_section(section.name);
-  if (first == nullptr) reject_unknown_key(section.place, section.name);
+  if (first == nullptr) return report_unknown_key(section.place, section.name, errors);
   if (!section.is_map() && !section.is_empty()) {
-    throw InputError("{}: {}: {} is not allowed; this is a section, so give its settings by name, such as {}",
-                     section.place, section.name, section.quoted(), first->key);
+    errors.add(
+        fmt::format("{}: {}: {} is not allowed; this is a section, so give its settings by name, such as {}",
+                    section.place, section.name, section.quoted(), first->key));
+    return errors.doubt(section.name);
   }
   for (const Node& entry : section.children) {
     const std::string key = section.name + "." + entry.name;
-    if (find_setting(key) == nullptr) reject_unknown_key(entry.place, key);
-    given[key] = entry;
+    if (find_setting(key) == nullptr) {
+      report_unknown_key(entry.place, key, errors);
+    } else {
+      given[key] = entry;
+    }
   }
 }
 
@@ -53,14 +59,17 @@ Node read_root(const fs::path& file) {
   return root;
 }
 
-Given read_sections(const Node& root) {
+Given read_sections(const Node& root, Errors& errors) {
   Given given;
   for (const Node& section : root.children) {
     if (const Setting* dotted = find_setting(section.name)) {
-      throw InputError("{}: {}: dotted keys are for the command line; here write `{}:` indented under `{}:`",
-                       section.place, dotted->key, dotted->name(), dotted->section());
+      errors.add(
+          fmt::format("{}: {}: dotted keys are for the command line; here write `{}:` indented under `{}:`",
+                      section.place, dotted->key, dotted->name(), dotted->section()));
+      errors.doubt(section.name);
+    } else {
+      add_section(section, given, errors);
     }
-    add_section(section, given);
   }
   return given;
 }
@@ -100,107 +109,139 @@ Override parse_override(const std::string& assignment) {
   return {path, parse_yaml_value(assignment.substr(equals + 1), kCommandLine, path)};
 }
 
-void add_override(const std::string& assignment, Given& given) {
-  auto [path, value] = parse_override(assignment);
-  const size_t dot = path.find('.');
-  if (dot == std::string::npos) {
-    value.name = path;
-    if (value.is_empty())
-      std::erase_if(given, [&](const auto& entry) { return entry.first.starts_with(path + "."); });
-    add_section(value, given);
-    return;
-  }
-  const std::string key = path.substr(0, path.find('.', dot + 1));
-  if (find_setting(key) == nullptr) reject_unknown_key(kCommandLine, key);
-  set_inside(given[key], key, path.substr(key.size()), value);
+// "data.columns" of "data.columns.prompt=q".
+std::string overridden_key(const std::string& assignment) {
+  const std::string path = assignment.substr(0, assignment.find('='));
+  return path.substr(0, path.find('.', path.find('.') + 1));
 }
 
-void read_given(const Given& given, Config& loaded) {
+void add_override(const std::string& assignment, Given& given, Errors& errors) {
+  const std::string key = overridden_key(assignment);
+  const bool is_read = errors.attempt([&] {
+    auto [path, value] = parse_override(assignment);
+    if (path.find('.') == std::string::npos) {
+      value.name = path;
+      if (value.is_empty())
+        std::erase_if(given, [&](const auto& entry) { return entry.first.starts_with(key + "."); });
+      return add_section(value, given, errors);
+    }
+    if (find_setting(key) == nullptr) return report_unknown_key(kCommandLine, key, errors);
+    set_inside(given[key], key, path.substr(key.size()), value);
+  });
+  if (!is_read) errors.doubt(key);
+}
+
+void read_given(const Given& given, Config& loaded, Errors& errors) {
   for (const Setting& setting : settings()) {
     const auto found = given.find(setting.key);
     if (found == given.end() || found->second.is_empty()) continue;
-    setting.read(found->second, loaded);
-    loaded.origins[found->first] = found->second.place;
+    if (errors.attempt([&] { setting.read(found->second, loaded); })) {
+      loaded.origins[found->first] = found->second.place;
+    } else {
+      errors.doubt(found->first);
+    }
   }
 }
 
-void read_native(const Node& root, std::span<const std::string> overrides, Config& loaded) {
-  Given given = read_sections(root);
-  for (const std::string& assignment : overrides) add_override(assignment, given);
-  read_given(given, loaded);
+void read_native(const Node& root, std::span<const std::string> overrides, Config& loaded, Errors& errors) {
+  Given given = read_sections(root, errors);
+  for (const std::string& assignment : overrides) add_override(assignment, given, errors);
+  read_given(given, loaded, errors);
 }
 
-// An override may also be in the tool's own spelling, and then changes the file before it is translated.
-void read_foreign(Node root, const fs::path& file, std::span<const std::string> overrides, Config& loaded) {
+// An override may be in the tool's own spelling, and then changes the file before it is translated. Returns
+// the others.
+std::vector<std::string> override_foreign_keys(Node& root, std::span<const std::string> overrides,
+                                               Errors& errors) {
   std::vector<std::string> ours;
-  Given given;
   for (const std::string& assignment : overrides) {
-    const auto [path, value] = parse_override(assignment);
-    const bool is_in_section = first_in_section(path.substr(0, path.find('.'))) != nullptr;
-    if (is_in_section && !(path == "adapter" && value.is_scalar())) {
-      add_override(ours.emplace_back(assignment), given);
-    } else {
+    errors.attempt([&] {
+      const auto [path, value] = parse_override(assignment);
       const std::string name = path.substr(0, path.find('.'));
+      if (first_in_section(name) != nullptr && !(path == "adapter" && value.is_scalar()))
+        return ours.push_back(assignment);
       if (root.find(name) == nullptr) root.children.push_back({.name = name});
       set_inside(*std::ranges::find(root.children, name, &Node::name), name, path.substr(name.size()), value);
       // For the tools, a key that is null can differ from one that is absent.
       if (assignment == name + "=")
         std::erase_if(root.children, [&](const Node& entry) { return entry.name == name; });
-    }
+    });
   }
+  return ours;
+}
+
+void read_foreign(Node root, const fs::path& file, std::span<const std::string> overrides, Config& loaded,
+                  Errors& errors) {
+  const std::vector<std::string> ours = override_foreign_keys(root, overrides, errors);
+  // What the file's keys mean may depend on one of those overrides, and on the objective.
+  bool is_translatable = errors.empty();
+  Given given;
+  for (const std::string& assignment : ours) add_override(assignment, given, errors);
   std::optional<std::string> objective;
   if (const auto found = given.find("train.objective"); found != given.end() && !found->second.is_empty()) {
-    read_given({*found}, loaded);
+    read_given({*found}, loaded, errors);
     objective = loaded.train->objective;
+    is_translatable = is_translatable && loaded.origins.contains(found->first);
   }
 
-  Translation translation = translate(root, file, objective);
-  translation.announce(file.string());
-  for (const std::string& assignment : ours) add_override(assignment, translation.settings);
+  Translation translation = is_translatable ? translate(root, file, objective) : Translation();
+  for (const std::string& message : translation.errors.messages()) errors.add(message);
+  if (is_translatable && translation.errors.empty()) {
+    translation.announce(file.string());
+  } else {
+    errors.doubt_all();  // Any setting may be missing from the translation.
+  }
+  for (const std::string& assignment : ours) add_override(assignment, translation.settings, errors);
   // Two defaults go with others: the cap with the default warmup, and the targets with a new adapter.
   if (translation.settings.contains("adapter.init_from")) translation.defaults.erase("adapter.targets");
   if (translation.settings.contains("train.warmup")) translation.defaults.erase("train.max_warmup_steps");
-  read_given(translation.defaults, loaded);
+  read_given(translation.defaults, loaded, errors);
   const bool has_rate = loaded.origins.contains("train.learning_rate");
   loaded.origins.clear();
-  read_given(translation.settings, loaded);
+  read_given(translation.settings, loaded, errors);
   if (has_rate) loaded.origins.emplace("train.learning_rate", file.string());
-  take_device_batch(translation.batch, loaded);
+  errors.check({"train.batch_size", "train.batch_tokens", "data.max_length"},
+               [&] { take_device_batch(translation.batch, loaded); });
 }
 
-void check_objective(const Config& config) {
+void check_objective(const Config& config, Errors& errors) {
   const Config defaults;
   const auto is_changed = [&](const Setting& setting) {
     return setting.binding.write(config) != setting.binding.write(defaults);
   };
   for (const ObjectiveInfo& info : all_objectives()) {
     if (info.name == config.train->objective) {
-      if (info.check != nullptr) info.check(config);
+      if (info.check != nullptr) info.check(config, errors);
     } else if (info.settings != nullptr && std::ranges::any_of(info.settings(), is_changed)) {
       log::warn("the {0} section has no effect, since train.objective is not {0}", info.name);
     }
   }
 }
 
-void check_together(const Config& config, const fs::path& file) {
+void check_together(const Config& config, const fs::path& file, Errors& errors) {
   for (const Setting& setting : settings()) {
-    if (setting.fallback == kRequired && !config.origins.contains(std::string(setting.key))) {
+    if (setting.fallback != kRequired || config.origins.contains(setting.key)) continue;
+    errors.check({setting.key}, [&] {
       throw InputError("{}: {} is required{}; give {}", file.string(), setting.key,
-                       config.origins.empty() ? ", but the file sets nothing" : "", setting.binding.allowed);
-    }
+                       config.origins.empty() && errors.empty() ? ", but the file sets nothing" : "",
+                       setting.binding.allowed);
+    });
   }
-  const EvalData& eval = config.data->eval;
-  if (config.output->keep_best && eval.sources.empty() && !eval.share && !eval.count) {
+  errors.check({"output.keep_best", "data.eval"}, [&] {
+    const EvalData& eval = config.data->eval;
+    if (!config.output->keep_best || !eval.sources.empty() || eval.share || eval.count) return;
     throw InputError(
         "{}: without data.eval there is no evaluation loss to go by; set data.eval, such as to 5%",
         describe_key(config.origins, "output.keep_best"));
-  }
-  if (config.train->batch_tokens && config.origins.contains("train.batch_size")) {
+  });
+  errors.check({"train.batch_tokens", "train.batch_size"}, [&] {
+    if (!config.train->batch_tokens || !config.origins.contains("train.batch_size")) return;
     throw InputError(
         "{}: it cannot be set together with train.batch_size ({}); remove one, or unset it with an "
         "override such as `train.batch_size=`",
         describe_key(config.origins, "train.batch_tokens"), config.origins.at("train.batch_size"));
-  }
+  });
+  errors.check({"train.objective"}, [&] { check_objective(config, errors); });
 }
 
 }  // namespace
@@ -209,25 +250,26 @@ void check_together(const Config& config, const fs::path& file) {
 Config load_config(const fs::path& file, std::span<const std::string> overrides) {
   const config::Node root = config::read_root(file);
   config::refuse_other_tools(root, file);
+  config::Errors errors;
   Config loaded;
   loaded.output->dir = "outputs" / file.stem();
   if (config::is_foreign(root, overrides)) {
-    config::read_foreign(root, file, overrides, loaded);
+    config::read_foreign(root, file, overrides, loaded, errors);
   } else {
-    config::read_native(root, overrides, loaded);
+    config::read_native(root, overrides, loaded, errors);
   }
   if (!loaded.origins.contains("train.learning_rate"))
     loaded.train->learning_rate = default_learning_rate(loaded.train->objective);
-  config::check_together(loaded, file);
-  config::check_objective(loaded);
+  config::check_together(loaded, file, errors);
+  errors.throw_if_any();
   return loaded;
 }
 
 Config config_from_overrides(std::span<const std::string> overrides) {
-  config::Given given;
-  for (const std::string& assignment : overrides) config::add_override(assignment, given);
+  config::Errors errors;
   Config loaded;
-  config::read_given(given, loaded);
+  config::read_native({}, overrides, loaded, errors);
+  errors.throw_if_any();
   return loaded;
 }
 

@@ -10,8 +10,9 @@
 namespace peftrun {
 
 namespace config {
+class Errors;
 struct Setting;
-}
+}  // namespace config
 
 // What an objective declares before LibTorch comes in. config/objectives/NAME.cpp returns it from NAME(), and
 // objective/objectives/NAME.cpp has the loss.
@@ -22,7 +23,7 @@ struct ObjectiveInfo {
   ExampleKind examples = ExampleKind::kSequence;
   std::string_view learning_rate;  // What `auto` stands for.
   std::vector<config::Setting> (*settings)() = nullptr;
-  void (*check)(const Config&) = nullptr;  // Throws InputError for settings that it cannot honour.
+  void (*check)(const Config&, config::Errors&) = nullptr;  // Reports settings that it cannot honour.
 };
 
 // The default comes first.

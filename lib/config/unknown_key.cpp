@@ -1,11 +1,12 @@
 #include "config/unknown_key.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "config/settings.hpp"
-#include "core/error.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun::config {
@@ -67,12 +68,18 @@ std::string nearest_key(const std::string& key) {
 
 }  // namespace
 
-void reject_unknown_key(std::string_view place, const std::string& key) {
+void report_unknown_key(std::string_view place, const std::string& key, Errors& errors) {
+  const std::string nearest = nearest_key(key);
   if (key.find("\u00a0") != std::string::npos) {
-    throw InputError("{}: '{}' holds a no-break space, as text pasted from a web page can; use plain spaces",
-                     place, key);
+    errors.add(fmt::format(
+        "{}: '{}' holds a no-break space, as text pasted from a web page can; use plain spaces", place, key));
+    return errors.doubt_all();  // YAML has misread the nesting.
   }
-  throw InputError("{}: {}: unknown key; did you mean {}?", place, key, nearest_key(key));
+  errors.add(fmt::format("{}: {}: unknown key; did you mean {}?", place, key, nearest));
+  errors.doubt(nearest);
+  for (const Setting& setting : settings()) {
+    if (setting.name() == key.substr(key.rfind('.') + 1)) errors.doubt(std::string(setting.key));
+  }
 }
 
 }  // namespace peftrun::config

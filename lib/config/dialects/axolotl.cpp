@@ -118,7 +118,7 @@ void read_model(Keys& keys, Translation& out) {
     for (const Value& plugin : items_of(*plugins)) {
       const std::string_view name = plugin.text();
       if (!name.starts_with(kPackage) || !is_listed(name.substr(kPackage.size()), kUnusedPlugins))
-        refuse(plugin, "remove it to train without it");
+        out.errors.attempt([&] { refuse(plugin, "remove it to train without it"); });
     }
     keys.pass_over(plugins);
   }
@@ -316,8 +316,8 @@ void read_training(Keys& keys, bool evaluates, Translation& out) {
 
 }  // namespace
 
-Translation translate_axolotl(const Node& root) {
-  Translation out{.title = "an axolotl config"};
+void translate_axolotl(const Node& root, Translation& out) {
+  out.title = "an axolotl config";
   const OrderedJson defaults{{"model.quantization", "none"},
                              {"adapter.targets", fmt::format(R"(.*\.({}))", kPeftTargets)},
                              {"data.max_length", 512},
@@ -327,7 +327,7 @@ Translation translate_axolotl(const Node& root) {
                              {"output.keep", 4}};
   for (const auto& [key, value] : defaults.items()) out.set_default(key, value);
 
-  Keys keys(root, out.unused);
+  Keys keys(root, out.unused, out.errors);
   const Trainer objective = read_objective(keys, out);
   const Entry adapter = keys.take("adapter");
   if (!adapter) {
@@ -347,7 +347,6 @@ Translation translate_axolotl(const Node& root) {
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnusedByAxolotl);
   keys.finish({kAxolotlLacking, kMergedShards, kSequenceGroups, kTrainerLacking, kBestModel});
-  return out;
 }
 
 }  // namespace peftrun::config

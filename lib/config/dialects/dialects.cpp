@@ -16,10 +16,14 @@ bool is_foreign(const Node& root, std::span<const std::string> overrides) {
 
 Translation translate(const Node& root, const std::filesystem::path& file,
                       const std::optional<std::string>& objective) {
-  if (root.find("base_model") != nullptr) return translate_axolotl(root);
-  if (is_llamafactory(root)) return translate_llamafactory(root);
-  if (!objective) return translate_trl(root, file, std::nullopt);
-  return translate_trl(root, file, objective == "dpo" ? Trainer::kDpo : Trainer::kSft);
+  Translation out;
+  out.errors.attempt([&] {
+    if (root.find("base_model") != nullptr) return translate_axolotl(root, out);
+    if (is_llamafactory(root)) return translate_llamafactory(root, out);
+    if (!objective) return translate_trl(root, file, std::nullopt, out);
+    translate_trl(root, file, objective == "dpo" ? Trainer::kDpo : Trainer::kSft, out);
+  });
+  return out;
 }
 
 }  // namespace peftrun::config

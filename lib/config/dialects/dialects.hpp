@@ -13,13 +13,13 @@ namespace peftrun::config {
 bool is_foreign(const Node& root, std::span<const std::string> overrides);
 
 // TRL leaves the choice between SFT and DPO to the script that is run. So without an `objective` the file's
-// keys decide, or else its name. Throws InputError.
+// keys decide, or else its name.
 Translation translate(const Node& root, const std::filesystem::path& file,
                       const std::optional<std::string>& objective);
 
 // Two parts of translate(). The alignment handbook's recipes count as TRL's.
-Translation translate_axolotl(const Node& root);
-Translation translate_trl(const Node& root, const std::filesystem::path& file,
-                          std::optional<Trainer> objective);
+void translate_axolotl(const Node& root, Translation& out);
+void translate_trl(const Node& root, const std::filesystem::path& file, std::optional<Trainer> objective,
+                   Translation& out);
 
 }  // namespace peftrun::config

@@ -85,7 +85,7 @@ void refuse(const Value& value, std::string_view remedy) { value.fail(refusal(va
 
 Keys Keys::inside(const Value& map) const {
   if (!map.node().is_map()) map.fail(map.node().quoted() + " is not allowed; give a map of keys");
-  Keys inner(map.node(), *unused_);
+  Keys inner(map.node(), *unused_, *errors_);
   inner.prefix_ = map.key() + ".";
   return inner;
 }
@@ -145,7 +145,6 @@ void Keys::pass_over(const Entry& entry) {
 
 void Keys::finish(std::initializer_list<Lacking> lacking) {
   for (const Lacking& group : lacking) learn(group.names);
-  std::vector<std::string> errors;
   for (const Node& entry : map_->children) {
     if (entry.is_empty() || taken_.contains(entry.name)) continue;
     std::optional<std::string> problem = judge(entry, lacking);
@@ -154,9 +153,8 @@ void Keys::finish(std::initializer_list<Lacking> lacking) {
                             nearest_name(entry.name, known_));
     }
     if (!problem->empty())
-      errors.push_back(fmt::format("{}: {}{}: {}", entry.place, prefix_, entry.name, *problem));
+      errors_->add(fmt::format("{}: {}{}: {}", entry.place, prefix_, entry.name, *problem));
   }
-  if (!errors.empty()) throw InputError("{}", join(errors, "\n"));
 }
 
 void Keys::learn(std::string_view names) {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "config/errors.hpp"
 #include "config/types/types.hpp"
 
 // Reads another tool's file so that no key goes unanswered: each is translated, listed as unused, or refused.
@@ -39,10 +40,12 @@ struct Lacking {
   std::string_view remedy = "remove it to train without it";
 };
 
-// One map of the file. It and `unused` must outlive the reader.
+// One map of the file. It, `unused` and `errors` must outlive the reader. An error that leaves the meaning of
+// the other keys open is thrown, and any other goes to `errors`.
 class Keys {
  public:
-  Keys(const Node& root, std::vector<std::string>& unused) : map_(&root), unused_(&unused) {}
+  Keys(const Node& root, std::vector<std::string>& unused, Errors& errors)
+      : map_(&root), unused_(&unused), errors_(&errors) {}
 
   Keys inside(const Value& map) const;
 
@@ -60,6 +63,12 @@ class Keys {
     const Entry entry = take(spellings);
     return entry ? read_as(type, *entry) : fallback;
   }
+  // For a number that no other key's meaning depends on. A bad one is reported, and reading goes on.
+  template <typename T>
+  T number_or(std::string_view spellings, const Type<T>& type, T fallback) {
+    if (const Entry entry = take(spellings)) errors_->attempt([&] { fallback = read_as(type, *entry); });
+    return fallback;
+  }
   bool flag(std::string_view spellings, bool fallback = false) {
     return take_or(spellings, boolean(), fallback);
   }
@@ -73,7 +82,7 @@ class Keys {
   void pass_over(std::string_view names);
   void pass_over(const Entry& entry);
 
-  // Throws one error that names every key which is left, but for lacking ones that ask for nothing.
+  // Reports every key which is left, but for lacking ones that ask for nothing.
   void finish(std::initializer_list<Lacking> lacking = {});
 
  private:
@@ -83,6 +92,7 @@ class Keys {
 
   const Node* map_;
   std::vector<std::string>* unused_;
+  Errors* errors_;
   std::string prefix_;
   std::set<std::string> taken_;
   std::vector<std::string> known_;  // To suggest in place of an unknown key.

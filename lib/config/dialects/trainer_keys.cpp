@@ -63,7 +63,7 @@ void translate_warmup(Keys& keys, Translation& out) {
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out) {
   if (name && name->text() != "adamw_torch") {
     if (!is_listed(name->text(), "adamw* paged_adamw* ao_adamw* optimi_adamw flash_adamw"))
-      refuse(*name, "peftrun trains with AdamW, so give adamw_torch");
+      out.errors.attempt([&] { refuse(*name, "peftrun trains with AdamW, so give adamw_torch"); });
     out.notices.push_back(
         fmt::format("{} runs as AdamW, with float32 state that is sharded over the ranks", name->text()));
   }
@@ -72,8 +72,8 @@ void translate_optimizer(Keys& keys, const Entry& name, Translation& out) {
   out.copy("train.adam_epsilon", keys.take("adam_epsilon"));
   out.copy("train.max_grad_norm", keys.take("max_grad_norm"));
   out.copy("train.seed", keys.take("seed"));
-  const double first = keys.take_or("adam_beta1", below_one(), 0.9);
-  const double second = keys.take_or("adam_beta2", below_one(), 0.999);
+  const double first = keys.number_or("adam_beta1", below_one(), 0.9);
+  const double second = keys.number_or("adam_beta2", below_one(), 0.999);
   if (const Entry cause = keys.peek("adam_beta1 adam_beta2"))
     out.set("train.adam_betas", {first, second}, *cause);
 }
@@ -85,7 +85,10 @@ void translate_schedule(Keys& keys, const Entry& name, Translation& out) {
   } else if (is_listed(schedule, "constant constant_with_warmup")) {
     out.set("train.schedule", "constant", *name);
   } else if (name && schedule != "linear") {
-    refuse(*name, "give linear, cosine, cosine_with_min_lr, constant or constant_with_warmup");
+    out.errors.attempt(
+        [&] { refuse(*name, "give linear, cosine, cosine_with_min_lr, constant or constant_with_warmup"); });
+    keys.take("lr_scheduler_kwargs");  // They are that schedule's.
+    return translate_warmup(keys, out);
   } else {
     out.copy("train.schedule", name);
   }
@@ -100,11 +103,14 @@ void translate_schedule(Keys& keys, const Entry& name, Translation& out) {
 }
 
 RunLength::RunLength(Keys& keys, std::string_view epochs_key, double default_epochs, Translation& out)
-    : epochs_(keys.take_or(epochs_key, non_negative(), default_epochs)),
+    : epochs_(keys.number_or(epochs_key, non_negative(), default_epochs)),
       max_steps_(keys.take_or("max_steps", integer(-1), int64_t{-1})) {
   out.set_default("train.epochs", default_epochs);
   if (max_steps_ > 0) out.copy("train.max_steps", keys.take("max_steps"));
-  if (max_steps_ <= 0 || epochs_ > 0) out.copy("train.epochs", keys.take(epochs_key));
+  // A value that is no number has been reported.
+  if (const Entry epochs = keys.take(epochs_key);
+      epochs && parse_number(epochs->node().text) == epochs_ && (max_steps_ <= 0 || epochs_ > 0))
+    out.copy("train.epochs", epochs);
 }
 
 OrderedJson RunLength::interval(const Value& steps) const {
@@ -143,7 +149,7 @@ std::string strategy_of(const Value& value) {
 
 int64_t batch_factor(Keys& keys, std::string_view spellings, int64_t fallback) {
   constexpr int64_t kLargest = 32768;  // Two of these and a length still fit 64 bits.
-  return keys.take_or(spellings, integer(1, kLargest), fallback);
+  return keys.number_or(spellings, integer(1, kLargest), fallback);
 }
 
 void translate_dpo_loss(const Entry& loss, Translation& out) {
@@ -169,9 +175,11 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   }
   if (const Entry resume = keys.take("resume_from_checkpoint")) {
     if (!parse_boolean(resume->text())) {
-      refuse(*resume,
-             "remove it, since a run resumes from its own newest checkpoint; to train on from another "
-             "tool's adapter, pass adapter.init_from=FOLDER");
+      out.errors.attempt([&] {
+        refuse(*resume,
+               "remove it, since a run resumes from its own newest checkpoint; to train on from another "
+               "tool's adapter, pass adapter.init_from=FOLDER");
+      });
     }
     keys.pass_over(resume);
   }

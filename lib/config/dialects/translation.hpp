@@ -23,6 +23,7 @@ struct Translation {
   DeviceBatch batch;
   std::vector<std::string> unused;
   std::vector<std::string> notices;
+  Errors errors;  // If there is any, the rest may be incomplete.
 
   // An error about the setting will name the line and the key of `entry` or `cause`.
   void copy(const std::string& key, const Entry& entry);

@@ -282,10 +282,9 @@ class TrlFile {
 
 }  // namespace
 
-Translation translate_trl(const Node& root, const std::filesystem::path& file,
-                          std::optional<Trainer> objective) {
-  Translation out;
-  Keys keys(root, out.unused);
+void translate_trl(const Node& root, const std::filesystem::path& file, std::optional<Trainer> objective,
+                   Translation& out) {
+  Keys keys(root, out.unused, out.errors);
   const Choice choice = objective ? Choice{*objective, "of train.objective"} : choose_objective(keys, file);
   out.title = fmt::format(
       "{} for {}, because {}",
@@ -297,7 +296,6 @@ Translation translate_trl(const Node& root, const std::filesystem::path& file,
         file.string());
   }
   TrlFile(keys, choice.objective, out).translate();
-  return out;
 }
 
 }  // namespace peftrun::config

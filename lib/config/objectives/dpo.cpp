@@ -1,5 +1,6 @@
 #include "config/objectives/dpo.hpp"
 
+#include "config/errors.hpp"
 #include "config/objectives.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/sections.hpp"
@@ -21,21 +22,24 @@ std::vector<Setting> dpo_settings() {
   };
 }
 
-void check_dpo(const Config& config) {
+void check_dpo(const Config& config, Errors& errors) {
   const auto& dpo = config.objectives.get<DpoConfig>();
-  if (dpo.label_smoothing >= 0.5) {
+  errors.check({"dpo.label_smoothing"}, [&] {
+    if (dpo.label_smoothing < 0.5) return;
     throw InputError(
         "{}: at {} the rejected answers would count as much as the chosen, or more; give less than 0.5",
         describe_key(config.origins, "dpo.label_smoothing"), dpo.label_smoothing);
-  }
-  if (dpo.label_smoothing > 0 && dpo.loss != DpoLoss::kSigmoid) {
+  });
+  errors.check({"dpo.label_smoothing", "dpo.loss"}, [&] {
+    if (dpo.label_smoothing == 0 || dpo.loss == DpoLoss::kSigmoid) return;
     throw InputError("{}: only the sigmoid loss is smoothed; remove it, or set dpo.loss to sigmoid",
                      describe_key(config.origins, "dpo.label_smoothing"));
-  }
-  if (learns_prompts(config.data->train_on)) {
+  });
+  errors.check({"data.train_on"}, [&] {
+    if (!learns_prompts(config.data->train_on)) return;
     throw InputError("{}: DPO scores only the last answer of each side; remove the setting",
                      describe_key(config.origins, "data.train_on"));
-  }
+  });
 }
 
 }  // namespace

@@ -326,6 +326,39 @@ TEST_CASE("a bad value gives the key and what is allowed") {
   CHECK_THAT(error_of(minimal(), {assignment}), ContainsSubstring(message));
 }
 
+TEST_CASE("all errors are reported at once") {
+  const std::string message = error_of(
+      "model: {path: m, dtype: int4}\ntrain: {epoch: 2, batch_size: 4, batch_tokens: 99}\n"
+      "dpo: {label_smoothing: 0.7, loss: ipo}\noutput: {keep_best: true}\n",
+      {"adapter.rank=0", "adapter.alpa=1", "train.seed", "train.objective=dpo"});
+  CHECK(message.starts_with("the config has 10 errors:\n  "));
+  for (const char* part :
+       {"job.yaml:1: model.dtype: 'int4'", "job.yaml:2: train.epoch: unknown key", "cannot be set together",
+        "less than 0.5", "only the sigmoid loss", "set data.eval", "adapter.rank: '0'",
+        "adapter.alpa: unknown key", "'train.seed' is not KEY=VALUE", "data.train is required"})
+    CHECK_THAT(message, ContainsSubstring(part));
+}
+
+TEST_CASE("one mistake is one error") {
+  const auto [text, assignment] = GENERATE(values<Case>({
+      {"modle: {path: m}\ndata: {train: t}", "train.seed=1"},
+      {"model: {pth: m}\ndata: {train: t}", "train.seed=1"},
+      {"model: m\ndata: {train: t}", "train.seed=1"},
+      {"model:\npath: m\ndata: {train: t}", "train.seed=1"},
+      {"model.path: m\ndata: {train: t}", "train.seed=1"},
+      {"model: {path: [a, b]}\ndata: {train: t}", "train.seed=1"},
+      {"data: {train: t}", "model.path=[a"},
+      {"data: {train: t}", "model.path"},
+      {minimal("output: {keep_best: true}"), "data.eval=-3"},
+      {minimal("output: {keep_best: true}"), "data.evl=5%"},
+      {minimal("train: {batch_tokens: 9}"), "train.batch_size=none"},
+      {minimal("train: {objective: dpo}\ndpo: {label_smoothing: 0.1}"), "dpo.loss=hinge"},
+  }));
+  const std::string message = error_of(text, {assignment});
+  CHECK_THAT(message,
+             ContainsSubstring(": ") && !ContainsSubstring("\n") && !ContainsSubstring("is required"));
+}
+
 TEST_CASE("DPO has its own learning rate, and refuses settings that it cannot honour") {
   const std::string dpo = "train.objective=dpo";
   CHECK(with({dpo}).train->learning_rate == 5e-6);

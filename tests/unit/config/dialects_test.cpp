@@ -413,6 +413,22 @@ TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
   CHECK(axolotl.notices.front().starts_with("all targets of a step weigh the same"));
 }
 
+TEST_CASE("another tool's file has all its errors reported, and none that follows from another") {
+  const std::string mistakes =
+      "lora_r: 0\nlearning_rat: 1\nadam_beta1: 2\ngradient_accumulation_steps: x\n"
+      "lr_scheduler_kwargs: {power: 2}\n";
+  check_errors(kTrl + mistakes, {{"optim: lion\nlr_scheduler_type: polynomial\nnum_train_epochs: x",
+                                  "the config has 8 errors",
+                                  {"train.sed=1"}}});
+  check_errors(kAxolotl + mistakes,
+               {{"optimizer: lion\nlr_scheduler: one_cycle", "the config has 6 errors"}});
+  for (const char* text : {"base_model: m\nadapter: lora\ndatasts: [{path: d}]",
+                           "base_model: m\nadapter: lora\nrl: ppo\ndatasets: [{path: d, type: ppo.own}]"}) {
+    const std::string message = refusal_of([&] { load_foreign(text); });
+    CHECK((message.find("job.yaml:3: ") != std::string::npos && message.find('\n') == std::string::npos));
+  }
+}
+
 TEST_CASE("a key that would change the result is an error, with its line") {
   check_errors(
       kTrl,

@@ -164,7 +164,7 @@ class FactoryFile {
   }
 
   void read_new_adapter() {
-    const int64_t rank = keys_.take_or("lora_rank", integer(1, 65536), int64_t{8});
+    const int64_t rank = keys_.number_or("lora_rank", integer(1, 65536), int64_t{8});
     out_.set_default("adapter.rank", rank);
     out_.set_default("adapter.alpha", 2 * rank);
     if (const Entry alpha = keys_.take("lora_alpha"); alpha && !is_off(alpha->node()))
@@ -268,11 +268,9 @@ bool is_llamafactory(const Node& root) {
          });
 }
 
-Translation translate_llamafactory(const Node& root) {
-  Translation out;
-  Keys keys(root, out.unused);
+void translate_llamafactory(const Node& root, Translation& out) {
+  Keys keys(root, out.unused, out.errors);
   FactoryFile(keys, out).translate();
-  return out;
 }
 
 }  // namespace peftrun::config

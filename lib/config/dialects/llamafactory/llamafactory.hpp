@@ -11,6 +11,6 @@ enum class Stage { kPretraining, kSft, kDpo };
 bool is_llamafactory(const Node& root);
 
 // Also reads the dataset_info.json that the file refers to. Throws InputError.
-Translation translate_llamafactory(const Node& root);
+void translate_llamafactory(const Node& root, Translation& out);
 
 }  // namespace peftrun::config
