@@ -19,9 +19,10 @@ function(peftrun_unit_test name)
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endfunction()
 
-foreach(name IN ITEMS core config hub text data)
+foreach(name IN ITEMS core config hub text)
   peftrun_unit_test(${name} peftrun_${name})
 endforeach()
+peftrun_unit_test(data peftrun_scorer)
 peftrun_unit_test(engine peftrun_doctor peftrun_gpu)
 peftrun_unit_test(ops peftrun_doctor peftrun_gpu)
 

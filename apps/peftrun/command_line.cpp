@@ -27,6 +27,15 @@ void add_choice(CLI::App& command, const char* flag, Value& value,
       ->check(CLI::IsMember(choices));
 }
 
+void add_train_options(CLI::App& command, TrainOptions& options) {
+  command.add_flag("--overwrite", options.overwrite,
+                   "Replace the finished or other run that the output folder holds");
+  command.add_option(
+      "--stop-after", options.stop_after,
+      "Save and exit 75 after so many steps (100), within a time (3h50m), or never; under Slurm the "
+      "default is the job's end");
+}
+
 void add_merge_options(CLI::App& command, MergeRequest& request) {
   command.add_option("ADAPTER", request.adapter, "A folder or a hub id")->required();
   command.add_option("--output", request.output, "The folder for the merged model")->required();
@@ -146,16 +155,19 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
 
   CLI::App& train =
       add_job_command(Command::kTrain, "train", "Train an adapter, or resume from a checkpoint");
-  train.add_flag("--overwrite", line.train.overwrite,
-                 "Replace the finished or other run that the output folder holds");
-  train.add_option(
-      "--stop-after", line.train.stop_after,
-      "Save and exit 75 after so many steps (100), within a time (3h50m), or never; under Slurm the "
-      "default is the job's end");
+  add_train_options(train, line.train);
+  CLI::App& sweep =
+      add_job_command(Command::kSweep, "sweep",
+                      "Train each combination of the sweep section's values over one base, and rank them");
+  add_train_options(sweep, line.sweep.train);
+  sweep.add_flag("--json", line.sweep.json, "Print one JSON document");
   CLI::App& eval = add_job_command(Command::kEval, "eval",
                                    "Measure the loss and perplexity on data.eval, or else on data.train");
-  eval.add_option("--adapter", line.eval.adapter,
-                  "A folder or a hub id; without it, the config's model is measured");
+  CLI::Option* adapter = eval.add_option("--adapter", line.eval.adapter,
+                                         "A folder or a hub id; without it, the config's model is measured");
+  eval.add_flag("--generate", line.eval.generate, "Also generate answers, and judge them with eval.scorers");
+  eval.add_flag("--compare", line.eval.compare, "Also measure the base without the adapter, and show both")
+      ->needs(adapter);
   eval.add_flag("--json", line.eval.json, "Print one JSON document");
   add_job_command(Command::kPrepare, "prepare", "Download and tokenize, so that train needs no network");
   add_job_command(Command::kShowConfig, "show-config",

@@ -11,6 +11,7 @@ struct CommandLine {
   enum class Command {
     kPrint,
     kTrain,
+    kSweep,
     kEval,
     kPrepare,
     kShowConfig,
@@ -27,6 +28,7 @@ struct CommandLine {
   std::string config_file;
   std::vector<std::string> overrides;
   TrainOptions train;
+  SweepOptions sweep;
   EvalOptions eval;
   PreviewOptions preview;
   PlanOptions plan;

@@ -9,13 +9,20 @@
 #include "job/inspection_job.hpp"
 #include "job/plan_job.hpp"
 #include "merge/merge.hpp"
-#include "train/training_run.hpp"
+#include "train/single_run.hpp"
 
 // Every rank runs a command. Results go to stdout, from the root rank alone.
 namespace peftrun {
 
 struct EvalOptions {
   std::optional<std::string> adapter;
+  bool generate = false;
+  bool compare = false;
+  bool json = false;
+};
+
+struct SweepOptions {
+  TrainOptions train;
   bool json = false;
 };
 
@@ -45,6 +52,7 @@ struct DoctorOptions {
 };
 
 void run_train(const Launch& launch, const TrainOptions& options, World& world);
+void run_sweep(const Config& config, const SweepOptions& options, World& world);
 void run_eval(const Launch& launch, const EvalOptions& options, World& world);
 void run_prepare(const Launch& launch, World& world);
 void run_preview(const Launch& launch, const PreviewOptions& options, World& world);

@@ -29,9 +29,10 @@ void run(int count, const char* const* arguments, World& world) {
   if (line.command == Command::kDoctor) return run_doctor(line.doctor, world);
   const Config loaded = world.phase("check", [&] { return load_config(line.config_file, line.overrides); });
   world.check_same("config", to_yaml(loaded));
-  const Launch launch = Launch::open(loaded, line.plan.machine.ranks.value_or(world.size()), world);
-  if (line.command == Command::kTrain || line.command == Command::kEval)
+  if (line.command == Command::kTrain || line.command == Command::kSweep || line.command == Command::kEval)
     world.expect_progress(loaded.distributed->timeout_seconds);
+  if (line.command == Command::kSweep) return run_sweep(loaded, line.sweep, world);
+  const Launch launch = Launch::open(loaded, line.plan.machine.ranks.value_or(world.size()), world);
   if (line.command == Command::kPreview) return run_preview(launch, line.preview, world);
   if (line.command == Command::kPlan) return run_plan(launch, line.plan, world);
   if (line.command == Command::kTrain) return run_train(launch, line.train, world);

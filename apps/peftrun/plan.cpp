@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "config/sections/model.hpp"
+#include "config/sweep.hpp"
 #include "core/json.hpp"
 #include "core/units.hpp"
 
@@ -34,8 +35,13 @@ OrderedJson or_null(const std::optional<Value>& value) {
   return value ? OrderedJson(*value) : OrderedJson();
 }
 
+size_t most_at_once(const MemoryChoice& choice) {
+  return std::ranges::max(choice.waves, {}, &Wave::size).size();
+}
+
 void print_plan_json(const JobPlan& report) {
   const auto& [job, machine, choice, steps, advice] = report;
+  const JobShape& shape = job.shapes.front();
   OrderedJson parts;
   int64_t total = 0;
   for (const Part& part : kParts) {
@@ -44,58 +50,68 @@ void print_plan_json(const JobPlan& report) {
     total += bytes;
   }
   const MemoryPlan& plan = choice.plan;
-  const OrderedJson result{{"fits", choice.fits()},
-                           {"device", machine.has_gpus ? "cuda" : "cpu"},
-                           {"dtype", dtype_name(machine.dtype)},
-                           {"ranks", machine.ranks},
-                           {"bytes_per_rank", total},
-                           {"parts", parts},
-                           {"memory", or_null(machine.rank_bytes)},
-                           {"memory_held_by_others", machine.held_bytes},
-                           {"bytes_per_host", whole_bytes(choice.footprint.host)},
-                           {"host_memory", or_null(machine.host_bytes)},
-                           {"steps", or_null(steps)},
-                           {"parameters", job.shape.model.parameters()},
-                           {"trainable_parameters", count_parameters(job.shape.adapter)},
-                           {"longest_example", job.shape.data.train.longest},
-                           {"settings",
-                            {{"micro_batch_tokens", plan.micro_batch_tokens},
-                             {"gradient_checkpointing", plan.recompute},
-                             {"offload", offload_name(plan)},
-                             {"keeps_dequantized_weights", plan.keeps_weights},
-                             {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
-                           {"per_step",
-                            {{"sweeps", choice.traffic.passes},
-                             {"gathered_bytes", whole_bytes(choice.traffic.gathered)},
-                             {"adapter_bytes", whole_bytes(choice.traffic.adapter)},
-                             {"offload_bytes", whole_bytes(choice.traffic.offload)}}},
-                           {"advice", advice},
-                           {"data_problem", or_null(job.data_problem)}};
+  OrderedJson result{{"fits", choice.fits()},
+                     {"device", machine.has_gpus ? "cuda" : "cpu"},
+                     {"dtype", dtype_name(machine.dtype)},
+                     {"ranks", machine.ranks},
+                     {"bytes_per_rank", total},
+                     {"parts", parts},
+                     {"memory", or_null(machine.rank_bytes)},
+                     {"memory_held_by_others", machine.held_bytes},
+                     {"bytes_per_host", whole_bytes(choice.footprint.host)},
+                     {"host_memory", or_null(machine.host_bytes)},
+                     {"steps", or_null(steps)},
+                     {"parameters", shape.model.parameters()},
+                     {"trainable_parameters", count_parameters(shape.adapter)},
+                     {"longest_example", shape.data.train.longest},
+                     {"settings",
+                      {{"micro_batch_tokens", plan.micro_batch_tokens},
+                       {"gradient_checkpointing", plan.recompute},
+                       {"offload", offload_name(plan)},
+                       {"keeps_dequantized_weights", plan.keeps_weights},
+                       {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
+                     {"per_step",
+                      {{"sweeps", choice.traffic.passes},
+                       {"gathered_bytes", whole_bytes(choice.traffic.gathered)},
+                       {"adapter_bytes", whole_bytes(choice.traffic.adapter)},
+                       {"offload_bytes", whole_bytes(choice.traffic.offload)}}},
+                     {"advice", advice},
+                     {"data_problem", or_null(job.data_problem)}};
+  if (job.config.sweep->trials() > 0) {
+    result["sweep"] = {
+        {"trials", job.shapes.size()}, {"at_once", most_at_once(choice)}, {"waves", choice.waves.size()}};
+  }
   fmt::print("{}\n", result.dump(-1, ' ', false, OrderedJson::error_handler_t::replace));
 }
 
 void print_plan_text(const JobPlan& report) {
   const auto& [job, machine, choice, steps, advice] = report;
+  const JobShape& shape = job.shapes.front();
   const auto size = [](double bytes) { return format_bytes(whole_bytes(bytes)); };
   const auto millions = [](int64_t count) { return static_cast<double>(count) / 1e6; };
   const auto line = [](const char* title, const std::string& text) { fmt::print("{:<11}{}\n", title, text); };
   const auto of_limit = [](std::optional<int64_t> limit) {
     return limit ? " of " + format_bytes(*limit) : "";
   };
-  const auto& [plan, footprint, traffic, fullness] = choice;
+  const auto& [plan, footprint, traffic, fullness, waves] = choice;
 
-  const std::optional<StoredFormat>& stored = job.shape.model.spec.quantized;
-  line("Model", fmt::format("{:.1f}M parameters, {}", millions(job.shape.model.parameters()),
+  const std::optional<StoredFormat>& stored = shape.model.spec.quantized;
+  line("Model", fmt::format("{:.1f}M parameters, {}", millions(shape.model.parameters()),
                             stored ? stored->describe() : name_of(job.config.model->quantization)));
-  line("Adapter", fmt::format("{}: {:.2f}M trainable parameters", job.shape.adapter.describe(),
-                              millions(count_parameters(job.shape.adapter))));
+  line("Adapter", fmt::format("{}: {:.2f}M trainable parameters", shape.adapter.describe(),
+                              millions(count_parameters(shape.adapter))));
+  if (job.config.sweep->trials() > 0) {
+    line("Sweep",
+         fmt::format("{} trials, of which that is the first; {} at once, in {} wave{}", job.shapes.size(),
+                     most_at_once(choice), waves.size(), waves.size() == 1 ? "" : "s"));
+  }
   line("Ranks",
        fmt::format("{} on {}, {} to a host, computing in {}", machine.ranks,
                    machine.has_gpus ? "GPUs" : "CPUs", machine.ranks_per_host, dtype_name(machine.dtype)));
   line("Data",
        fmt::format(fmt::runtime(job.data_problem ? "unknown, so every example is taken to have {} tokens"
                                                  : "the longest example has {} tokens"),
-                   job.shape.data.train.longest));
+                   shape.data.train.longest));
   line("Steps", steps ? std::to_string(*steps) : "unknown without the data");
   line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}{}",
                                plan.micro_batch_tokens, plan.recompute, offload_name(plan),

@@ -7,12 +7,14 @@
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/other_tools.hpp"
 #include "config/errors.hpp"
+#include "config/evaluation_rules.hpp"
 #include "config/objectives.hpp"
 #include "config/overrides.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
+#include "config/sweep.hpp"
 #include "config/unknown_key.hpp"
 #include "core/console/log.hpp"
 #include "core/error.hpp"
@@ -21,8 +23,6 @@
 namespace peftrun {
 namespace config {
 namespace {
-
-constexpr std::string_view kCommandLine = "the command line";
 
 const Setting* first_in_section(std::string_view section) {
   const auto found = std::ranges::find(settings(), section, &Setting::section);
@@ -227,13 +227,7 @@ void check_together(const Config& config, const fs::path& file, Errors& errors) 
                        setting.binding.allowed);
     });
   }
-  errors.check({"output.keep_best", "data.eval"}, [&] {
-    const EvalData& eval = config.data->eval;
-    if (!config.output->keep_best || !eval.sources.empty() || eval.share || eval.count) return;
-    throw InputError(
-        "{}: without data.eval there is no evaluation loss to go by; set data.eval, such as to 5%",
-        describe_key(config.origins, "output.keep_best"));
-  });
+  check_evaluation_rules(config, errors);
   errors.check({"train.batch_tokens", "train.batch_size"}, [&] {
     if (!config.train->batch_tokens || !config.origins.contains("train.batch_size")) return;
     throw InputError(
@@ -244,23 +238,61 @@ void check_together(const Config& config, const fs::path& file, Errors& errors) 
   errors.check({"train.objective"}, [&] { check_objective(config, errors); });
 }
 
+// Its keys are other sections', so it is taken out of the file and the overrides. Returns the other
+// overrides.
+std::vector<std::string> take_sweep(Node& root, std::span<const std::string> overrides, SweepConfig& sweep,
+                                    Errors& errors) {
+  const auto add = [&](const Node& section) {
+    for (const Node& entry : sweep_entries(section))
+      errors.attempt([&] { set_sweep_axis(entry, sweep, errors); });
+  };
+  if (const Node* section = root.find(kSweepSection)) errors.attempt([&] { add(*section); });
+  if (root.is_map())
+    std::erase_if(root.children, [](const Node& entry) { return entry.name == kSweepSection; });
+  std::vector<std::string> others;
+  for (const std::string& assignment : overrides) {
+    if (assignment.substr(0, assignment.find_first_of(".=")) != kSweepSection) {
+      others.push_back(assignment);
+      continue;
+    }
+    errors.attempt([&] {
+      auto [path, value] = parse_override(assignment);
+      if (path == kSweepSection) {
+        sweep.axes.clear();
+        return add(value);
+      }
+      value.name = path.substr(kSweepSection.size() + 1);
+      add({.kind = Node::Kind::kMap, .children = {value}});
+    });
+  }
+  return others;
+}
+
+void check_trials(const Config& config, const fs::path& file, Errors& errors) {
+  const log::WithoutRepeats once;
+  check_together(config, file, errors);
+  for (int64_t trial = 0; errors.empty() && trial < config.sweep->trials(); ++trial)
+    check_together(trial_config(config, trial), file, errors);
+}
+
 }  // namespace
 }  // namespace config
 
 Config load_config(const fs::path& file, std::span<const std::string> overrides) {
-  const config::Node root = config::read_root(file);
+  config::Node root = config::read_root(file);
   config::refuse_other_tools(root, file);
   config::Errors errors;
   Config loaded;
+  const std::vector<std::string> others = config::take_sweep(root, overrides, *loaded.sweep, errors);
   loaded.output->dir = "outputs" / file.stem();
-  if (config::is_foreign(root, overrides)) {
-    config::read_foreign(root, file, overrides, loaded, errors);
+  if (config::is_foreign(root, others)) {
+    config::read_foreign(root, file, others, loaded, errors);
   } else {
-    config::read_native(root, overrides, loaded, errors);
+    config::read_native(root, others, loaded, errors);
   }
   if (!loaded.origins.contains("train.learning_rate"))
     loaded.train->learning_rate = default_learning_rate(loaded.train->objective);
-  config::check_together(loaded, file, errors);
+  config::check_trials(loaded, file, errors);
   errors.throw_if_any();
   return loaded;
 }

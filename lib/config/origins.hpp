@@ -2,8 +2,11 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace peftrun {
+
+constexpr std::string_view kCommandLine = "the command line";
 
 // For each dotted key that the user set, where: "config.yaml:12" or "the command line".
 using Origins = std::map<std::string, std::string, std::less<>>;

@@ -79,10 +79,10 @@ std::vector<config::Node> config::sweep_entries(const Node& section) {
   return entries;
 }
 
-void config::set_sweep_axis(const Node& entry, SweepConfig& sweep) {
+void config::set_sweep_axis(const Node& entry, SweepConfig& sweep, Errors& errors) {
   const std::string& key = entry.name;
   const Setting* const setting = find_setting(key);
-  if (setting == nullptr) reject_unknown_key(entry.place + ": sweep", key);
+  if (setting == nullptr) return report_unknown_key(entry.place + ": sweep", key, errors);
   const auto earlier = std::ranges::find(sweep.axes, key, &SweepConfig::Axis::key);
   const auto position = earlier == sweep.axes.end() ? earlier : sweep.axes.erase(earlier);
   if (entry.is_empty()) return;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "config/config.hpp"
+#include "config/errors.hpp"
 #include "config/yaml/yaml_tree.hpp"
 #include "core/json.hpp"
 
@@ -41,7 +42,7 @@ std::vector<Node> sweep_entries(const Node& section);
 
 // Adds an entry as an axis, in place of any with its key; an empty entry only removes that. Throws
 // InputError.
-void set_sweep_axis(const Node& entry, SweepConfig& sweep);
+void set_sweep_axis(const Node& entry, SweepConfig& sweep, Errors& errors);
 
 // Each key's list.
 OrderedJson sweep_json(const Config& config);

@@ -62,6 +62,16 @@ std::string markdown_text(std::string_view text) {
   return escaped;
 }
 
+std::string xml_text(std::string_view text) {
+  std::string safe;
+  for (const char letter : escape_controls(text))
+    safe += letter == '&'   ? "&amp;"
+            : letter == '<' ? "&lt;"
+            : letter == '>' ? "&gt;"
+                            : std::string(1, letter);
+  return safe;
+}
+
 std::string markdown_block(std::string_view language, std::string_view text) {
   std::string fence = "```";
   while (text.find(fence) != std::string_view::npos) fence += '`';

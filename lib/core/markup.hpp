@@ -14,6 +14,9 @@ std::string shell_path(const std::string& path);
 // Markdown that renders as this very text on one line, in a heading or a table's cell too.
 std::string markdown_text(std::string_view text);
 
+// Between two tags.
+std::string xml_text(std::string_view text);
+
 // A fenced block that nothing in `text`, which ends in a newline, can close.
 std::string markdown_block(std::string_view language, std::string_view text);
 

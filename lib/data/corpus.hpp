@@ -33,6 +33,9 @@ class Corpus {
   // held-out row is trained on.
   Dataset select(const std::function<bool(int64_t)>& is_wanted, Repeats repeats) const;
 
+  // The numbers of the rows that `selected` has examples of, ascending. None if it is from another corpus.
+  std::vector<int64_t> rows_of(const Dataset& selected) const;
+
  private:
   struct Span {
     int64_t end = 0;  // Of a source's examples.

@@ -30,6 +30,7 @@ class Part {
         workers_(workers),
         hub_(hub) {}
 
+  std::span<const Source> sources() const { return sources_; }
   bool is_cached() const { return is_cached_; }
   bool is_chat() const { return !sources_.empty() && sources_.front().is_chat(); }
   std::string_view row_format() const {
@@ -154,6 +155,8 @@ int64_t max_length(const DataConfig& config, const ModelLimits& limits) {
 Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options) {
   const DataConfig& data = request.data;
+  std::vector<std::string> ignore = data.ignore;
+  if (request.has_scorers) ignore.emplace_back(kAnswerField);  // They read it, so it is not lost.
   const EncodingRules rules{.tokenizer = text.tokenizer,
                             .chat_template = text.chat_template,
                             .vocabulary = limits.vocabulary,
@@ -161,7 +164,7 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
                             .examples = request.examples,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
                             .reasoning = data.reasoning,
-                            .ignore = data.ignore,
+                            .ignore = ignore,
                             .prefers_chat = text.prefers_chat,
                             .turn_markers = text.chat_template != nullptr ? turn_markers(*text.chat_template)
                                                                           : std::vector<std::string>()};
@@ -202,6 +205,14 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();
   if (is_uncut) warn_of_long_examples(datasets, limits);
+  if (request.has_scorers && !datasets.eval.empty()) {
+    const bool has_own_files = eval.size() > 0;
+    workers.together([&] {
+      datasets.questions = std::make_shared<std::vector<Question>>(
+          read_questions((has_own_files ? eval_part : train_part).sources(),
+                         (has_own_files ? eval : train).rows_of(datasets.eval), request.most_questions));
+    });
+  }
   report("training data", datasets.train);
   report("evaluation data", datasets.eval);
   return datasets;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "data/dataset.hpp"
+#include "data/questions.hpp"
 #include "data/request.hpp"
 
 namespace peftrun {
@@ -43,6 +44,8 @@ struct RowCounts {
 struct Datasets {
   Dataset train;
   Dataset eval;
+  // The rows of `eval`, if the request has scorers.
+  std::shared_ptr<const std::vector<Question>> questions;
   RowCounts train_counts;  // Over all the rows of data.train, held-out ones included.
   RowCounts eval_counts;   // Over those of data.eval's own files.
   bool is_cached = true;   // Whether a later job will find all the tokens.

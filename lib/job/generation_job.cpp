@@ -17,6 +17,7 @@
 #include "data/chat_setup.hpp"
 #include "job/job_files.hpp"
 #include "job/model_settings.hpp"
+#include "job/prompt_checks.hpp"
 
 namespace peftrun {
 namespace {
@@ -85,20 +86,6 @@ void follow_training(Config& config, const std::vector<fs::path>& adapters, cons
   }
 }
 
-void check_lengths(const std::vector<Prompt>& prompts, const ModelSpec& spec, int64_t max_tokens) {
-  const Prompt& longest =
-      *std::ranges::max_element(prompts, {}, [](const Prompt& prompt) { return prompt.ids.size(); });
-  const int64_t length = std::ssize(longest.ids);
-  if (spec.ropes.empty() && length > spec.max_positions) {
-    throw InputError("{}: the prompt has {} tokens, but this model has learned only {} positions; shorten it",
-                     longest.place, length, spec.max_positions);
-  }
-  if (length + max_tokens - 1 <= spec.max_positions) return;
-  log::warn("{}: its {} tokens and {} more would pass the model's {} positions, where {}", longest.place,
-            length, max_tokens, spec.max_positions,
-            spec.ropes.empty() ? "the text is cut off" : "the text may stop making sense");
-}
-
 std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Config& config,
                                    const TrainedRows& rows, const TextTools& text, const ModelSpec& spec) {
   const bool asks_for_chat =
@@ -134,7 +121,7 @@ std::vector<Prompt> encode_prompts(const GenerationRequest& request, const Confi
   std::vector<Prompt> prompts = request.prompt
                                     ? std::vector{encode_prompt(*request.prompt, "--prompt", rules)}
                                     : read_prompts(*request.prompts_file, config.data->columns, rules);
-  check_lengths(prompts, spec, request.max_tokens);
+  check_prompt_lengths(prompts, spec, request.max_tokens);
   return prompts;
 }
 
@@ -163,9 +150,7 @@ GenerationJob check_generation(const GenerationRequest& request, World& world) {
   AnswerTokens answers;
   const ReadInput read_input = [&](const TextTools& text, const ModelSpec& spec) {
     prompts = encode_prompts(request, config, rows, text, spec);
-    if (std::ranges::any_of(prompts, &Prompt::is_chat))
-      answers = answer_tokens(*text.chat_template, *text.tokenizer);
-    if (const std::optional<int32_t> eos = text.tokenizer->eos_id()) answers.ends.push_back(*eos);
+    answers = answer_tokens_for(prompts, text);
   };
   ModelJob checked = check_model(config, files, read_input, world);
   GenerationConfig generation = world.phase(

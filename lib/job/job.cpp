@@ -5,6 +5,9 @@
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/tokenizer.hpp"
+#include "config/sections/train.hpp"
+#include "config/sweep.hpp"
+#include "core/console/log.hpp"
 #include "generate/request.hpp"
 #include "job/chat_checks.hpp"
 #include "job/job_check.hpp"
@@ -49,10 +52,48 @@ void check_text(const Job& job, JobFiles& files, JobCheck& check, const JobReque
   check.read_data(world, threads);
 }
 
-void check_weights(const Job& job, JobFiles& files, JobCheck& check, World& world) {
+void open_weights(JobFiles& files, JobCheck& check, World& world) {
   const fs::path weights_folder = files.fetch_weights();
-  world.phase("check", [&] { check.assemble(weights_folder); });
+  world.phase("check", [&] { check.open_weights(weights_folder); });
+}
+
+void assemble(const Job& job, JobCheck& check, World& world) {
+  world.phase("check", [&] { check.assemble(); });
   for (const auto& [what, mine] : job.inputs.fingerprints) world.check_same(what, mine);
+}
+
+MemoryChoice choose_memory(const Job& job, std::span<const JobShape> shapes, World& world) {
+  const Machine machine = Machine::of_job(job.placement.compute, job.placement.shard_group, world);
+  return world.phase("check", [&] {
+    const MemorySettings settings = memory_settings(job.config);
+    MemoryChoice choice = MemoryChoice::make(shapes, settings, machine);
+    require_fit(choice, shapes, settings, machine);
+    return choice;
+  });
+}
+
+// Makes `job`, a copy of the sweep's, into the trial's. The seed chooses among the rows, too.
+JobCheck check_trial(Job& job, int64_t trial, const JobCheck& shared, bool has_data, int threads,
+                     World& world) {
+  const uint64_t seed = job.config.train->seed;
+  JobCheck check = world.phase("check", [&] {
+    job.config = trial_config(job.config, trial);
+    return shared.for_trial(job);
+  });
+  if (has_data && job.config.train->seed != seed) check.read_data(world, threads);
+  job.shape = world.phase("check", [&] { return check.shape(has_data); });
+  return check;
+}
+
+std::vector<JobShape> trial_shapes(const Job& sweep, const JobCheck& shared, bool has_data, int threads,
+                                   World& world) {
+  std::vector<JobShape> shapes;
+  for (int64_t trial = 0; trial < sweep.config.sweep->trials(); ++trial) {
+    Job job = sweep;
+    check_trial(job, trial, shared, has_data, threads, world);
+    shapes.push_back(std::move(job.shape));
+  }
+  return shapes;
 }
 
 // Beside a pass over as many tokens as a decoding step has.
@@ -77,18 +118,42 @@ Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
   check_text(job, files, check, request, threads, world);
   job.shape = world.phase("check", [&] { return check.shape(/*has_data=*/true); });
   if (memory == MemoryCheck::kNow) fit_to_machine(job, world);
-  check_weights(job, files, check, world);
+  open_weights(files, check, world);
+  assemble(job, check, world);
   return job;
 }
 
 void fit_to_machine(Job& job, World& world) {
-  const Machine machine = Machine::of_job(job.placement.compute, job.placement.shard_group, world);
-  job.placement.memory = world.phase("check", [&] {
-    const MemorySettings settings = memory_settings(job.config);
-    const MemoryChoice choice = MemoryChoice::make(job.shape, settings, machine);
-    require_fit(choice, job.shape, settings, machine);
-    return choice.plan;
-  });
+  job.placement.memory = choose_memory(job, {&job.shape, 1}, world).plan;
+}
+
+TrialJobs::TrialJobs(const JobRequest& request, World& world, MemoryCheck memory)
+    : world_(world),
+      threads_(claim_cores(world)),
+      shared_(place_job(request.config, world)),
+      files_(std::make_unique<JobFiles>(shared_.config, request.adapter, world, request.commit)),
+      check_(std::make_unique<JobCheck>(shared_, *files_, request.purpose)) {
+  world.phase("check", [&] { check_->read_configs(); });
+  check_text(shared_, *files_, *check_, request, threads_, world);
+  if (memory == MemoryCheck::kNow) waves();
+  open_weights(*files_, *check_, world);
+}
+
+TrialJobs::~TrialJobs() = default;
+
+const std::vector<Wave>& TrialJobs::waves() {
+  if (!waves_.empty()) return waves_;
+  MemoryChoice choice =
+      choose_memory(shared_, trial_shapes(shared_, *check_, /*has_data=*/true, threads_, world_), world_);
+  shared_.placement.memory = choice.plan;
+  return waves_ = std::move(choice.waves);
+}
+
+Job TrialJobs::job(int64_t trial) {
+  Job job = shared_;
+  JobCheck check = check_trial(job, trial, *check_, /*has_data=*/true, threads_, world_);
+  assemble(job, check, world_);
+  return job;
 }
 
 Job prepare_job(JobRequest request, World& world) {
@@ -113,7 +178,8 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
   world.phase("check", [&] { check.read_other_input(read_input); });
   check.fuse_newest_adapter();
   if (world.size() > 1 || job.placement.memory.offload_weights) find_spare_memory(job, check, world);
-  check_weights(job, files, check, world);
+  open_weights(files, check, world);
+  assemble(job, check, world);
   return {std::move(job), *check.take_tokenizer()};
 }
 
@@ -129,6 +195,7 @@ JobData check_data(const JobRequest& request, World& world) {
 }
 
 JobOutline outline_job(const JobRequest& request, World& world) {
+  const log::WithoutRepeats once;
   const int threads = claim_cores(world);
   Job job = job_on_cpu(request.config, world);
   JobFiles files(job.config, request.adapter, world);
@@ -140,8 +207,10 @@ JobOutline outline_job(const JobRequest& request, World& world) {
   } catch (const AgreedFailure& failure) {
     problem = failure.what();
   }
-  JobShape shape = world.phase("check", [&] { return check.shape(/*has_data=*/!problem); });
-  return {std::move(job.config), std::move(shape), std::move(job.data), std::move(problem)};
+  std::vector<JobShape> shapes = trial_shapes(job, check, /*has_data=*/!problem, threads, world);
+  if (shapes.empty())
+    shapes.push_back(world.phase("check", [&] { return check.shape(/*has_data=*/!problem); }));
+  return {std::move(job.config), std::move(shapes), std::move(job.data), std::move(problem)};
 }
 
 }  // namespace peftrun

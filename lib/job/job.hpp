@@ -8,12 +8,14 @@
 #include "data/load.hpp"
 #include "engine/model_setup.hpp"
 #include "job/job_inputs.hpp"
-#include "planner/job_shape.hpp"
+#include "planner/trials_memory.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
 
+class JobCheck;
 class JobFiles;
+struct GenerationTask;
 
 struct JobRequest {
   Config config;
@@ -33,6 +35,7 @@ struct Job {
   Datasets data;
   JobShape shape;
   JobInputs inputs;
+  std::shared_ptr<const GenerationTask> generation;  // For data.questions, if there are any.
 };
 
 // Whether the job is fitted to this machine's memory, or refused, before its weights are downloaded.
@@ -44,6 +47,28 @@ Job check_job(const JobRequest& request, World& world, MemoryCheck memory = Memo
 
 // For a job that skipped it, and is to run here after all.
 void fit_to_machine(Job& job, World& world);
+
+// The check phase of a sweep. What its trials share is read once. The world must outlive it.
+class TrialJobs {
+ public:
+  TrialJobs(const JobRequest& request, World& world, MemoryCheck memory);
+  TrialJobs(const TrialJobs&) = delete;
+  TrialJobs& operator=(const TrialJobs&) = delete;
+  ~TrialJobs();
+
+  // Fits the sweep to the machine, if that was skipped.
+  const std::vector<Wave>& waves();
+  // The same as check_job() gives for the trial's own config, but for the memory plan.
+  Job job(int64_t trial);
+
+ private:
+  World& world_;
+  int threads_;
+  Job shared_;
+  std::unique_ptr<JobFiles> files_;
+  std::unique_ptr<JobCheck> check_;
+  std::vector<Wave> waves_;
+};
 
 // Leaves the files and the tokens in their caches, for a machine with no network. It takes no GPU.
 Job prepare_job(JobRequest request, World& world);
@@ -68,8 +93,8 @@ using ReadInput = std::function<void(const TextTools&, const ModelSpec&)>;
 ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& read_input, World& world);
 
 struct JobOutline {
-  Config config;  // As in Job.
-  JobShape shape;
+  Config config;                 // As in Job.
+  std::vector<JobShape> shapes;  // Its own, or those of its sweep's trials.
   Datasets data;
   std::optional<std::string>
       data_problem;  // If set, `data` is empty and the shape has examples of full length.

@@ -13,6 +13,8 @@ namespace peftrun {
 class JobCheck {
  public:
   JobCheck(Job& job, const JobFiles& files, Purpose purpose);
+  // Goes on from here, before assemble(), with a copy of the job whose config is one of its sweep's trials.
+  JobCheck for_trial(Job& trial) const;
 
   void read_configs();
   void read_tokenizer(const std::vector<fs::path>& folders, const std::string& today);
@@ -25,7 +27,8 @@ class JobCheck {
   // Has assemble() attach the newest frozen adapter's LoRA or DoRA on linear layers as the job's own adapter,
   // since only that is fused into the base's matmuls.
   void fuse_newest_adapter() { fuses_newest_ = true; }
-  void assemble(const fs::path& weights_folder);
+  void open_weights(const fs::path& weights_folder);
+  void assemble();
 
   std::optional<Tokenizer> take_tokenizer();
 
@@ -33,11 +36,13 @@ class JobCheck {
   TextTools text_tools() const;
   bool builds_on_chat() const;
   AdapterSpec bind(const InputAdapter& adapter) const;
+  void check_adapter() const;
   void prepare_reference();
+  void prepare_generation();
   void announce_result() const;
   std::string config_fingerprint() const;
 
-  Job& job_;
+  Job* job_;
   const JobFiles& files_;
   bool trains_;
   const ObjectiveKind& objective_;
@@ -49,6 +54,7 @@ class JobCheck {
   std::optional<EditedTokenizer> edited_;
   std::optional<ChatTemplate> chat_;
   std::vector<int64_t> new_ids_;
+  std::optional<PretrainedWeights> weights_;
 };
 
 }  // namespace peftrun

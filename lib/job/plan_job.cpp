@@ -71,18 +71,18 @@ std::optional<JobPlan> plan_job(const JobRequest& request, const MachineOptions&
   });
   JobOutline job = outline_job(request, world);
   if (!world.is_root()) return std::nullopt;
-  machine.dtype = compute_type_for(job.config, job.shape.model.spec, machine.dtype);
+  machine.dtype = compute_type_for(job.config, job.shapes.front().model.spec, machine.dtype);
   machine.threads = threads_for(machine.ranks_per_host, world);
   machine.has_parquet_reader = is_parquet_reader_loaded();
   if (job.data_problem) log::warn("planning without the data: {}", *job.data_problem);
 
   const MemorySettings settings = memory_settings(job.config);
-  const MemoryChoice choice = MemoryChoice::make(job.shape, settings, machine);
+  const MemoryChoice choice = MemoryChoice::make(job.shapes, settings, machine);
   const TrainConfig& train = *job.config.train;
   const std::optional<int64_t> steps =
       job.data_problem ? train.max_steps : BatchPlan(job.data.train, train, job.config.data->shuffle).steps();
   std::vector<std::string> advice;
-  if (!choice.fits()) advice = ways_to_fit(job.shape, settings, machine);
+  if (!choice.fits()) advice = ways_to_fit(job.shapes, settings, machine);
   if (!choice.fits() && advice.empty()) advice = {kGeneralAdvice};
   return JobPlan{std::move(job), machine, choice, steps, std::move(advice)};
 }

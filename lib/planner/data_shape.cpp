@@ -136,6 +136,7 @@ DataShape DataShape::cut_to(int64_t length, int64_t sides) const {
   DataShape shorter = *this;
   cut(shorter.train, length, sides);
   cut(shorter.eval, length, sides);
+  shorter.questions.longest_prompt = std::min(questions.longest_prompt, length);
   return shorter;
 }
 

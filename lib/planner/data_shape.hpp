@@ -24,9 +24,17 @@ struct Workload {
   int64_t tokens = 0;
 };
 
+// What an evaluation generates answers to.
+struct QuestionShape {
+  int64_t count = 0;
+  int64_t longest_prompt = 0;
+  int64_t answer_tokens = 0;
+};
+
 struct DataShape {
   Workload train;
   Workload eval;
+  QuestionShape questions;
   double held_bytes = 0;  // The token cache's pages, and the examples' index.
 
   // It takes time in proportion to the data, however many steps the run has.

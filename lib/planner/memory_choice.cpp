@@ -26,6 +26,7 @@ constexpr int64_t kFewestTokens = 128;
 constexpr int64_t kMostTokens = 16384;  // Beyond it, a micro-batch's fixed costs are under 1%.
 constexpr int64_t kTokenStep = 2048;
 constexpr int64_t kMostMicroBatches = 4096;
+constexpr size_t kMostTrialsAtOnce = 32;    // Each has open files, and trackers.
 constexpr int64_t kEvalPassTokens = 65536;  // Enough to hide any gather.
 
 double share_of(double bytes, std::optional<int64_t> limit) {
@@ -87,7 +88,7 @@ std::vector<MemoryPlan> lean_plans(const MemorySettings& settings, const Machine
 
 // Each pass gathers the base and reduces the gradients, so where either moves bytes, passes take the spare
 // memory.
-MemoryPlan with_wide_passes(MemoryPlan plan, const MemoryModel& model, const SpareMemory& spare) {
+MemoryPlan with_wide_passes(MemoryPlan plan, const TrialsMemory& model, const SpareMemory& spare) {
   const Machine& machine = model.machine();
   if (machine.ranks == 1 && !plan.offload_weights) return plan;
   const auto widen = [&](int64_t& count, int64_t most) {
@@ -105,7 +106,7 @@ MemoryPlan with_wide_passes(MemoryPlan plan, const MemoryModel& model, const Spa
 
 // Recomputation is dropped where the graphs fit in the spare memory, and that adds no pass to a step.
 std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& plans,
-                                                const MemoryModel& model, const SpareMemory& spare) {
+                                                const TrialsMemory& model, const SpareMemory& spare) {
   const Machine& machine = model.machine();
   for (MemoryPlan plan : plans) {
     if (plan.offload_inputs || plan.offload_weights != plans.front().offload_weights) break;
@@ -114,21 +115,21 @@ std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& p
     if (!spare.holds(model.footprint(plan))) continue;
     plan = with_wide_passes(plan, model, spare);
     const bool moves_bytes = machine.ranks > 1 || plan.offload_weights;
-    if (!moves_bytes || model.traffic(plan).passes <= 1) return plan;
+    if (!moves_bytes || model.passes(plan) <= 1) return plan;
   }
   return std::nullopt;
 }
 
 // Each micro-batch dequantizes the weights, reads them and launches every kernel. So a GPU's spare memory
 // goes to keeping the weights, and then to larger micro-batches, while neither adds a pass.
-MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& settings, const MemoryModel& model,
+MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& settings, const TrialsMemory& model,
                                   const SpareMemory& spare) {
   const bool moves_bytes = model.machine().ranks > 1 || plan.offload_weights;
   const auto take_if_affordable = [&](MemoryPlan wanted) {
     wanted.micro_batches_per_training_pass = wanted.micro_batches_per_eval_pass = 1;
     if (!spare.holds(model.footprint(wanted))) return false;
     wanted = with_wide_passes(wanted, model, spare);
-    if (moves_bytes && model.traffic(wanted).passes > model.traffic(plan).passes) return false;
+    if (moves_bytes && model.passes(wanted) > model.passes(plan)) return false;
     plan = wanted;
     return true;
   };
@@ -146,30 +147,64 @@ MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& setting
   return plan;
 }
 
-MemoryPlan choose(const MemorySettings& settings, const MemoryModel& model, bool trains) {
-  const std::vector<MemoryPlan> plans = lean_plans(settings, model.machine());
+// Work that is otherwise done again and again: gathering the base for each token that an evaluation
+// generates, and dequantizing a block for each trial.
+MemoryPlan with_shared_weights(MemoryPlan plan, const TrialsMemory& model, const SpareMemory& spare,
+                               bool generates) {
+  const auto take_if_affordable = [&](bool MemoryPlan::* keeps) {
+    plan.*keeps = true;
+    plan.*keeps = spare.holds(model.footprint(plan));
+  };
+  if (generates && (model.machine().shard_ranks > 1 || plan.offload_weights))
+    take_if_affordable(&MemoryPlan::keeps_base);
+  if (model.size() > 1 && model.machine().has_gpus && !plan.keeps_weights)
+    take_if_affordable(&MemoryPlan::keeps_block);
+  return plan;
+}
+
+std::vector<Wave> fill_waves(const MemoryPlan& plan, const TrialsMemory& model, const SpareMemory& spare) {
+  std::vector<Wave> waves;
+  for (size_t first = 0; first < model.size(); first = waves.back().end) {
+    Wave& wave = waves.emplace_back(first, first + 1);
+    while (wave.end < model.size() && wave.size() < kMostTrialsAtOnce &&
+           spare.holds(model.footprint(plan, {first, wave.end + 1})))
+      ++wave.end;
+  }
+  return waves;
+}
+
+MemoryPlan leanest_needed(const std::vector<MemoryPlan>& plans, const TrialsMemory& model) {
   const auto risk = [&](const MemoryPlan& plan) {
     return std::max(kSafe, fullness_of(model.footprint(plan), model.machine()));
   };
   const auto safe = std::ranges::find(plans, kSafe, risk);
-  const MemoryPlan lean = safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
-  const SpareMemory spare(model.footprint(lean), model.machine());
-  // The reference kernels also save every dequantized weight.
-  const bool may_grow = trains && settings.kernels != KernelChoice::kReference;
-  std::optional<MemoryPlan> plan;
-  if (may_grow && !settings.gradient_checkpointing) plan = without_recomputation(plans, model, spare);
-  if (!plan) plan = with_wide_passes(lean, model, spare);
-  return may_grow && model.machine().has_gpus ? with_fewer_fixed_costs(*plan, settings, model, spare) : *plan;
+  return safe != plans.end() ? *safe : std::ranges::min(plans, {}, risk);
 }
 
 }  // namespace
 
-MemoryChoice MemoryChoice::make(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
-  const MemoryModel model(job, settings, machine);
-  MemoryPlan plan = choose(settings, model, job.trains);
+MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySettings& settings,
+                                const Machine& machine) {
+  const TrialsMemory model(trials, settings, machine);
+  const std::vector<MemoryPlan> plans = lean_plans(settings, machine);
+  const MemoryPlan lean = leanest_needed(plans, model);
+  const SpareMemory spare(model.footprint(lean), machine);
+  // The reference kernels also save every dequantized weight.
+  const bool may_grow = trials.front().trains && settings.kernels != KernelChoice::kReference;
+  std::optional<MemoryPlan> fast;
+  if (may_grow && !settings.gradient_checkpointing) fast = without_recomputation(plans, model, spare);
+  MemoryPlan plan = fast ? *fast : with_wide_passes(lean, model, spare);
+  if (may_grow && machine.has_gpus) plan = with_fewer_fixed_costs(plan, settings, model, spare);
+  plan = with_shared_weights(plan, model, spare, trials.front().data.questions.count > 0);
   plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
-  const Footprint footprint = model.footprint(plan);
-  return {plan, footprint, model.traffic(plan), fullness_of(footprint, machine)};
+
+  std::vector<Wave> waves = fill_waves(plan, model, spare);
+  const Wave fullest = std::ranges::max(waves, {}, [&](Wave wave) {
+    const Footprint need = model.footprint(plan, wave);
+    return std::pair(fullness_of(need, machine), need.total());
+  });
+  const Footprint footprint = model.footprint(plan, fullest);
+  return {plan, footprint, model.traffic(plan, fullest), fullness_of(footprint, machine), std::move(waves)};
 }
 
 int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
@@ -179,16 +214,18 @@ int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const M
 
 bool MemoryChoice::is_tight() const { return fits() && fullness > kSafe; }
 
-std::vector<std::string> ways_to_fit(const JobShape& job, const MemorySettings& settings,
+std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const MemorySettings& settings,
                                      const Machine& machine) {
+  const JobShape& job = trials.front();
   std::vector<std::string> ways;
   using Edit = std::function<void(JobShape&, MemorySettings&, Machine&)>;
   const auto helps = [&](const std::string& way, const Edit& edit) {
-    JobShape other_job = job;
-    MemorySettings other_settings = settings;
-    Machine other_machine = machine;
-    edit(other_job, other_settings, other_machine);
-    const bool fits = MemoryChoice::make(other_job, other_settings, other_machine).fits();
+    const bool fits = std::ranges::all_of(trials, [&](JobShape other_job) {
+      MemorySettings other_settings = settings;
+      Machine other_machine = machine;
+      edit(other_job, other_settings, other_machine);
+      return MemoryChoice::make({&other_job, 1}, other_settings, other_machine).fits();
+    });
     if (fits) ways.push_back(way);
     return fits;
   };
@@ -220,7 +257,7 @@ std::vector<std::string> ways_to_fit(const JobShape& job, const MemorySettings& 
   const auto longest = static_cast<uint64_t>(std::max(job.data.train.longest, job.data.eval.longest) / sides);
   for (auto length = static_cast<int64_t>(std::bit_ceil(longest) / 2); length >= kFewestTokens; length /= 2) {
     const Edit cut = [&](JobShape& other, MemorySettings&, Machine&) {
-      other.data = job.data.cut_to(length, sides);
+      other.data = other.data.cut_to(length, sides);
     };
     if (helps(fmt::format("set data.max_length={}", length), cut)) break;
   }
@@ -255,13 +292,13 @@ std::string describe_need(const Footprint& footprint, const Machine& machine) {
                      machine.ranks_per_host == 1 ? "" : "s", format_bytes(machine.host_bytes.value_or(0)));
 }
 
-void require_fit(const MemoryChoice& choice, const JobShape& job, const MemorySettings& settings,
+void require_fit(const MemoryChoice& choice, std::span<const JobShape> trials, const MemorySettings& settings,
                  const Machine& machine) {
   const std::string need = describe_need(choice.footprint, machine);
   if (choice.is_tight()) log::warn("memory is tight: {}", need);
   if (choice.fits() && !choice.is_tight()) log::info("{}", need);
   if (choice.fits()) return;
-  const std::vector<std::string> ways = ways_to_fit(job, settings, machine);
+  const std::vector<std::string> ways = ways_to_fit(trials, settings, machine);
   const bool lacks_host = share_of(choice.footprint.host, machine.host_bytes) >= choice.fullness;
   throw InputError(
       "the job does not fit: {}; {}. `peftrun plan` shows the parts; to try anyway, set {} to a larger size",

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/memory_model.hpp"
+#include "planner/trials_memory.hpp"
 
 namespace peftrun {
 
@@ -12,9 +12,13 @@ struct MemoryChoice {
   MemoryPlan plan;
   Footprint footprint;
   Traffic traffic;
-  double fullness = 0;  // The share that it takes of the GPU or of the host, whichever is larger.
+  double fullness = 0;      // The share that it takes of the GPU or of the host, whichever is larger.
+  std::vector<Wave> waves;  // The figures above are those of the one that takes the most memory.
 
-  static MemoryChoice make(const JobShape& job, const MemorySettings& settings, const Machine& machine);
+  // For one job, or for a sweep's trials. These get the plan that they would have alone, so that none is
+  // slowed to make room for another, and a wave takes as many as the memory that is then spare.
+  static MemoryChoice make(std::span<const JobShape> trials, const MemorySettings& settings,
+                           const Machine& machine);
 
   bool fits() const { return fullness <= 1; }
   // Whether an error in the prediction may matter.
@@ -25,7 +29,7 @@ struct MemoryChoice {
 int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine);
 
 // Changes of which any one makes the job fit. There may be none.
-std::vector<std::string> ways_to_fit(const JobShape& job, const MemorySettings& settings,
+std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const MemorySettings& settings,
                                      const Machine& machine);
 
 // " free (other programs hold the rest of its 24.0 GiB)", to follow a GPU's size; empty for an idle GPU.
@@ -40,7 +44,7 @@ constexpr const char* kGeneralAdvice =
     "adapter.targets or adapter.modules_to_save";
 
 // Throws InputError, with what to change, if the job cannot fit. It warns if the job barely does.
-void require_fit(const MemoryChoice& choice, const JobShape& job, const MemorySettings& settings,
+void require_fit(const MemoryChoice& choice, std::span<const JobShape> trials, const MemorySettings& settings,
                  const Machine& machine);
 
 }  // namespace peftrun

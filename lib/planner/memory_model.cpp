@@ -9,6 +9,8 @@
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
 #include "engine/sharded_engine.hpp"
+#include "generate/cache_layout.hpp"
+#include "generate/request.hpp"
 #include "kernels/cpu/matmul.hpp"
 #include "shard/unit_layout.hpp"
 
@@ -49,6 +51,11 @@ BatchSize size_of(const ExampleShape& example, bool shares_prompts) {
 // With nothing known of it but its places: none is shared, and each is a label.
 BatchSize worst_size(double places) { return {places, places, places, places / 2}; }
 
+// If so, a sequence may be prefilled again once it has grown.
+bool changes_rope_within(const ModelSpec& spec) {
+  return std::ranges::any_of(spec.ropes, [](const Rope& rope) { return !rope.long_frequencies.empty(); });
+}
+
 bool shares_prompts(const JobShape& job, double router_weight) {
   return job.needs.examples == ExampleKind::kPair && can_share_prompts(job.model.spec, router_weight);
 }
@@ -56,6 +63,13 @@ bool shares_prompts(const JobShape& job, double router_weight) {
 }  // namespace
 
 int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, 0x1p62)); }
+
+void WaitingTrials::add(const WaitingTrials& other, double times) {
+  using W = WaitingTrials;
+  for (const auto part :
+       {&W::adapter, &W::optimizer, &W::in_step, &W::in_evaluation, &W::offloaded, &W::descriptions})
+    this->*part += times * other.*part;
+}
 
 MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, const Machine& machine)
     : job_(job),
@@ -68,6 +82,7 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
       merges_(job.trains && settings.merges),
       descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
                     job.data.held_bytes + adapters_.embeddings +
+                    (job.data.questions.count > 0 ? kTokenizerGrowth * real(job.tokenizer_bytes) : 0) +
                     (machine.has_parquet_reader ? kParquetReader : 0)) {
   training_.costs = TokenCosts::of(job, settings, machine, training_.shares_prompts);
   eval_.costs = eval_.shares_prompts == training_.shares_prompts
@@ -177,6 +192,7 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
       std::max({(plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
                 twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
                 (costs.trained_head + costs.scored_head * twin).at(pass) + costs.training_head.at(batch)});
+  held.waiting = std::max(twin * hidden, (costs.trained_head + costs.scored_head * twin).at(pass));
   return held;
 }
 
@@ -193,10 +209,41 @@ MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
   const double lanes = has_reference_ ? 2 : 1;
   const double hidden = lanes * costs.hidden.at(most.pass);
   // The head's inputs take the place of the hidden states, a micro-batch at a time.
-  const double at_the_head = std::max(0.0, lanes * costs.scored_head.at(most.pass) - hidden) +
-                             std::max(costs.hidden.at(most.batch) * 3, costs.scoring_head.at(most.batch));
+  const double head_inputs = std::max(0.0, lanes * costs.scored_head.at(most.pass) - hidden);
+  const double at_the_head =
+      head_inputs + std::max(costs.hidden.at(most.batch) * 3, costs.scoring_head.at(most.batch));
   return {.kept = hidden + costs.context.at(most.pass),
-          .working = std::max(costs.forward.at(most.batch), at_the_head)};
+          .working = std::max(costs.forward.at(most.batch), at_the_head),
+          .waiting = head_inputs};
+}
+
+// The first pass of a batch takes all its prompts. Trials take turns.
+MemoryModel::Held MemoryModel::generating(const MemoryPlan& plan) const {
+  const auto& [count, longest_prompt, answer_tokens] = job_.data.questions;
+  if (count == 0) return {};
+  const ModelSpec& spec = job_.model.spec;
+  const CacheLayout layout(spec, {.dtype = machine_.dtype});
+  const double sequences = real(std::min(count, kBatchPrompts));
+  const double one_cache = real(layout.bytes(longest_prompt + answer_tokens));
+  const double caches = std::min(sequences * one_cache, std::max(one_cache, real(kBatchCacheBytes)));
+  // Attention may copy and widen a block's keys and values, and a recurrence its states.
+  const double copies = 4 * caches / real(spec.layers) + sequences * real(layout.bytes(0));
+  const double longest = real(longest_prompt + (changes_rope_within(spec) ? answer_tokens : 0));
+  const auto size = [&](double tokens) { return BatchSize{tokens, tokens, sequences, sequences}; };
+  const BatchSize pass = size(sequences * longest);
+  const BatchSize batch = size(std::min(pass.tokens, std::max(longest, real(plan.micro_batch_tokens))));
+  const TokenCosts& costs = eval_.costs;
+  const double logits = 3 * kFloat * sequences * real(spec.vocabulary);
+  return {.kept = caches + logits + (costs.hidden + costs.context).at(pass) +
+                  (plan.keeps_base ? shards_ * machine_.shard_ranks : 0),
+          .working = copies + std::max(costs.forward.at(batch), costs.scoring_head.at(batch))};
+}
+
+// Among more than two CPU ranks, Open MPI reduces through buffers of its own, of up to twice the operand.
+// Two blocks are in flight at once, or one and the embeddings. malloc may keep some of that afterwards.
+double MemoryModel::mpi_buffers() const {
+  if (machine_.has_gpus || machine_.ranks <= 2 || !job_.trains) return 0;
+  return 2 * (adapters_.largest_block + std::max(adapters_.largest_block, adapters_.vocabulary_block));
 }
 
 // What a CPU rank holds outside its arena.
@@ -219,22 +266,37 @@ double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
          (machine_.ranks > 1 ? kMpiRuntime : 0) + threads + descriptions_;
 }
 
-Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const {
+double MemoryModel::adapter_bytes() const {
+  return adapters_.trained + adapters_.reference +
+         adapters_.copies * (training_.costs.narrowed + adapters_.dora_rows) + adapters_.frozen;
+}
+
+// A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
+double MemoryModel::optimizer_bytes() const {
+  const double ranks = machine_.ranks;
+  return job_.trains ? 3 * adapters_.trained / ranks + adapters_.gradient_buffers * (1 + 1 / ranks) : 0;
+}
+
+Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTrials& others) const {
+  step.kept += others.in_step;
+  step.offloaded += others.offloaded;
+  Held evaluation = scoring(plan);
+  evaluation.kept += others.in_evaluation;
   const bool on_gpu = machine_.has_gpus;
   const double ranks = machine_.ranks;
   const double trains = job_.trains ? 1 : 0;
   const bool offloads_base = plan.offload_weights && on_gpu;
   const AdapterCosts& adapters = adapters_;
-  const Held& peak = step.kept + step.working >= evaluation.kept + evaluation.working ? step : evaluation;
-  const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights : 0;
-  Footprint sum{
-      .base = (offloads_base ? 0 : shards_) + kept_weights,
-      .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-      .adapter = adapters.trained + adapters.reference +
-                 adapters.copies * (training_.costs.narrowed + adapters.dora_rows) + adapters.frozen,
-      // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
-      .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
-      .activations = peak.kept};
+  const Held peak = std::ranges::max({step, evaluation, generating(plan)}, {},
+                                     [](const Held& held) { return held.kept + held.working; });
+  const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights
+                              : plan.keeps_block ? training_.costs.kept_block
+                                                 : 0;
+  Footprint sum{.base = (offloads_base ? 0 : shards_) + kept_weights,
+                .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
+                .adapter = adapter_bytes() + others.adapter,
+                .optimizer = optimizer_bytes() + others.optimizer,
+                .activations = peak.kept};
   const double lasting = sum.base + sum.gather_buffers + sum.adapter + sum.optimizer;
 
   // Each other phase uses the room of a step's activations, and of what does not exist then.
@@ -246,9 +308,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
   // the new parameters are sent from copies.
   const double updating = std::max(2 * block, ranks > 1 ? trains * adapters.trained / ranks : 0);
-  // Among more than two CPU ranks, Open MPI reduces through buffers of its own, of up to twice the operand.
-  // Two blocks are in flight at once, or one and the embeddings. malloc may keep some of that afterwards.
-  const double reducing = !on_gpu && ranks > 2 ? 2 * (trains * adapters.largest_block + block) : 0;
+  const double reducing = mpi_buffers();
   const double kept_by_malloc = std::min(reducing, kMallocKeepsBytes);
   const double stepping = std::max(peak.kept + peak.working, updating) + reducing;
   const double on_any_rank = std::max({stepping, loading, attaching});
@@ -269,27 +329,39 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
                          (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
     sum.runtime = kGpuRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
-    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_) +
+    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_ + others.descriptions) +
                std::max(machine_.ranks_per_host * pinned + saving, machine_.ranks_per_host * unloaded);
     return sum;
   }
   const double on_others = std::max(on_any_rank, unloaded - lasting);
   const double transient = std::max(on_others, saving + kept_by_malloc);
   sum.working = transient - peak.kept;
-  sum.runtime = cpu_runtime(plan) + HostArena::kIdleShare * (lasting + transient) + HostArena::kIdleBytes;
+  sum.runtime = cpu_runtime(plan) + others.descriptions + HostArena::kIdleShare * (lasting + transient) +
+                HostArena::kIdleBytes;
   sum.host = sum.total() + (machine_.ranks_per_host - 1) * (sum.total() - transient + on_others);
   return sum;
 }
 
-Footprint MemoryModel::footprint(const MemoryPlan& plan) const {
-  return sum_up(plan, training(plan, training_load(plan)), scoring(plan));
+Footprint MemoryModel::footprint(const MemoryPlan& plan, const WaitingTrials& others) const {
+  return sum_up(plan, training(plan, training_load(plan)), others);
+}
+
+WaitingTrials MemoryModel::waiting(const MemoryPlan& plan) const {
+  const Held step = training(plan, training_load(plan));
+  const Held evaluation = scoring(plan);
+  return {.adapter = adapter_bytes(),
+          .optimizer = optimizer_bytes(),
+          .in_step = step.kept + step.waiting + mpi_buffers(),
+          .in_evaluation = evaluation.kept + evaluation.waiting,
+          .offloaded = step.offloaded,
+          .descriptions = descriptions_};
 }
 
 Footprint MemoryModel::footprint_when_full(const MemoryPlan& plan) const {
   Load full = training_load(plan);
   full.batches_per_pass = plan.micro_batches_per_training_pass;
   full.pass = full.batch * real(full.batches_per_pass);
-  return sum_up(plan, training(plan, full), scoring(plan));
+  return sum_up(plan, training(plan, full), {});
 }
 
 int64_t MemoryModel::micro_batches(const MemoryPlan& plan) const {

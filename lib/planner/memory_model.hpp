@@ -34,13 +34,26 @@ struct Traffic {
   double offload = 0;   // Between the host and the GPU, both ways.
 };
 
+// What trials of a sweep hold while another one computes.
+struct WaitingTrials {
+  double adapter = 0;
+  double optimizer = 0;
+  double in_step = 0;
+  double in_evaluation = 0;
+  double offloaded = 0;
+  double descriptions = 0;  // On the host.
+
+  void add(const WaitingTrials& other, double times = 1);
+};
+
 // Bounds a job's memory, and predicts its traffic, under any MemoryPlan. The job must outlive it.
 class MemoryModel {
  public:
   MemoryModel(const JobShape& job, const MemorySettings& settings, const Machine& machine);
 
   const Machine& machine() const { return machine_; }
-  Footprint footprint(const MemoryPlan& plan) const;
+  Footprint footprint(const MemoryPlan& plan, const WaitingTrials& others = {}) const;
+  WaitingTrials waiting(const MemoryPlan& plan) const;
   // If the steps were large enough to fill every pass.
   Footprint footprint_when_full(const MemoryPlan& plan) const;
   // The most that a rank has in a training step.
@@ -73,6 +86,7 @@ class MemoryModel {
     double kept = 0;  // Through a pass.
     double working = 0;
     double offloaded = 0;
+    double waiting = 0;  // The part of `working` that lasts while other lanes compute.
   };
 
   // Assigns the steps as the engine will.
@@ -80,8 +94,12 @@ class MemoryModel {
   Load training_load(const MemoryPlan& plan) const;
   Held training(const MemoryPlan& plan, const Load& load) const;
   Held scoring(const MemoryPlan& plan) const;
+  Held generating(const MemoryPlan& plan) const;
+  double mpi_buffers() const;
+  double adapter_bytes() const;
+  double optimizer_bytes() const;
   double cpu_runtime(const MemoryPlan& plan) const;
-  Footprint sum_up(const MemoryPlan& plan, const Held& step, const Held& evaluation) const;
+  Footprint sum_up(const MemoryPlan& plan, Held step, const WaitingTrials& others) const;
 
   const JobShape& job_;
   Machine machine_;

@@ -98,6 +98,7 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
         saved += kOnce * math.element * real(rows.count * rows.tensor.columns());
     }
     costs.kept_weights += block.kept_weights;
+    costs.kept_block = std::max(costs.kept_block, block.kept_weights);
     for (const Modules* layers : block.unfused) {
       for (const Module& module : *layers) {
         if (math.is_narrow())

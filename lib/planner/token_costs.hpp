@@ -27,7 +27,8 @@ struct TokenCosts {
   Peak training_head;
   Peak scoring_head;
 
-  double kept_weights = 0;  // Under MemoryPlan::keeps_weights.
+  double kept_weights = 0;  // Under MemoryPlan::keeps_weights,
+  double kept_block = 0;    // and keeps_block.
   double narrowed = 0;      // An adapter's lasting copies of A and B in a 16-bit type, where it is not fused.
   AttentionShape widest_attention;  // The most heads, and the largest, of any block.
 

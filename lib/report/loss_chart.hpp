@@ -6,7 +6,7 @@
 
 namespace peftrun {
 
-// The training and held-out losses over the steps, as an SVG image. Its size does not grow with a long run.
+// The training and held-out losses over the steps, as an SVG image.
 std::string loss_chart(const History& history);
 
 }  // namespace peftrun

@@ -42,7 +42,43 @@ Scores read_scores(const Json& line, const std::string& prefix) {
   return scores;
 }
 
+EvalMetrics read_evaluation(Json line) {
+  EvalMetrics evaluation{line.at("step")};
+  for (const std::string name : line.value("scorers", Json::array())) {
+    evaluation.answer_scores.emplace_back(name, number(line.at("eval_" + name)));
+    line.erase("eval_" + name);
+  }
+  evaluation.scores = read_scores(line, "eval_");
+  for (const Json& stored : line.value("samples", Json::array())) {
+    SampleAnswer& sample =
+        evaluation.samples.emplace_back(stored.at("prompt"), stored.at("completion"), stored.at("answer"));
+    for (const auto& [name, mean] : evaluation.answer_scores)
+      sample.scores.emplace_back(name, number(stored.at("scores").at(name)));
+  }
+  return evaluation;
+}
+
 }  // namespace
+
+double EvalMetrics::operator[](std::string_view metric) const {
+  const std::string_view name = metric.substr(std::string_view("eval_").size());
+  if (name == "loss") return scores.loss;
+  const auto scored = std::ranges::find(answer_scores, name, &Metrics::value_type::first);
+  return scored != answer_scores.end() ? scored->second : scores[name];
+}
+
+bool is_better(std::string_view metric, double value, double than) {
+  return !std::isnan(value) && (std::isnan(than) || (metric == "eval_loss" ? value < than : value > than));
+}
+
+OrderedJson samples_json(const std::vector<SampleAnswer>& samples) {
+  OrderedJson list = OrderedJson::array();
+  for (const SampleAnswer& sample : samples) {
+    list.push_back({{"prompt", sample.prompt}, {"completion", sample.completion}, {"answer", sample.answer}});
+    for (const auto& [name, value] : sample.scores) list.back()["scores"][name] = value;
+  }
+  return list;
+}
 
 History History::parse(std::string text) {
   History history;
@@ -50,7 +86,7 @@ History History::parse(std::string text) {
   for (std::string row; std::getline(stream, row);) {
     const Json line = parse_json(row, kMetricsFile);
     if (line.contains("eval_loss")) {
-      history.evaluations.push_back({line.at("step"), read_scores(line, "eval_")});
+      history.evaluations.push_back(read_evaluation(line));
       continue;
     }
     history.steps.push_back({.step = line.at("step"),
@@ -69,14 +105,19 @@ History History::parse(std::string text) {
   return history;
 }
 
-std::optional<int64_t> History::best_step(const std::function<bool(int64_t)>& is_candidate) const {
-  std::optional<int64_t> best;
-  double lowest = INFINITY;
+const EvalMetrics* History::evaluation_at(int64_t step) const {
+  const auto found = std::ranges::find(evaluations, step, &EvalMetrics::step);
+  return found == evaluations.end() ? nullptr : &*found;
+}
+
+const EvalMetrics* History::best(std::string_view metric,
+                                 const std::function<bool(int64_t)>& is_candidate) const {
+  const EvalMetrics* best = nullptr;
   for (const EvalMetrics& evaluation : evaluations) {
-    const bool is_better = evaluation.step > 0 && evaluation.scores.loss < lowest;
-    if (!is_better || (is_candidate && !is_candidate(evaluation.step))) continue;
-    best = evaluation.step;
-    lowest = evaluation.scores.loss;
+    if (evaluation.step > 0 &&
+        is_better(metric, evaluation[metric], best != nullptr ? (*best)[metric] : NAN) &&
+        (!is_candidate || is_candidate(evaluation.step)))
+      best = &evaluation;
   }
   return best;
 }
@@ -120,6 +161,9 @@ void MetricsLog::add(const StepMetrics& metrics) {
 void MetricsLog::add(const EvalMetrics& metrics) {
   OrderedJson line{{"step", metrics.step}, {"eval_loss", metrics.scores.loss}};
   add_metrics(line, "eval_", metrics.scores);
+  for (const auto& [name, value] : metrics.answer_scores) line["eval_" + name] = value;
+  for (const auto& [name, value] : metrics.answer_scores) line["scorers"].push_back(name);
+  if (!metrics.samples.empty()) line["samples"] = samples_json(metrics.samples);
   append(line.dump());
   history_.evaluations.push_back(metrics);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/files/files.hpp"
+#include "core/json.hpp"
 #include "objective/scores.hpp"
 
 namespace peftrun {
@@ -37,7 +38,15 @@ struct EvalMetrics {
   Scores scores;
   Metrics answer_scores;  // Each scorer's mean over the generated answers, such as "exact_match".
   std::vector<SampleAnswer> samples;
+
+  // By its name in the metrics file, such as "eval_loss". NaN for one that it lacks.
+  double operator[](std::string_view metric) const;
 };
+
+// Of two values of train.best_metric. NaN is worse than any number.
+bool is_better(std::string_view metric, double value, double than);
+
+OrderedJson samples_json(const std::vector<SampleAnswer>& samples);
 
 struct History {
   std::vector<StepMetrics> steps;
@@ -48,8 +57,18 @@ struct History {
 
   int64_t tokens() const;
   double seconds() const;
-  // The first step with the lowest evaluation loss, of those after the start that pass the test.
-  std::optional<int64_t> best_step(const std::function<bool(int64_t)>& is_candidate = nullptr) const;
+  // Null if there was none after that step.
+  const EvalMetrics* evaluation_at(int64_t step) const;
+  // The first with the metric's best value, of those after the start whose step passes the test; or null.
+  const EvalMetrics* best(std::string_view metric,
+                          const std::function<bool(int64_t)>& is_candidate = nullptr) const;
+};
+
+// A run that has ended.
+struct RunResult {
+  History history;  // From the run's first step, whichever process took it.
+  int64_t planned_steps = 0;
+  int64_t final_step = 0;  // Whose adapter is the result.
 };
 
 // Keeps a run's history and, given a path, appends a line to that file for each entry.

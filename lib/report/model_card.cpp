@@ -57,20 +57,26 @@ std::string introduction(const RunInfo& info, const AdapterSpec& saved) {
       is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
 }
 
-std::string results(const RunInfo& info, const Datasets& data, const History& history) {
+std::string results(const RunInfo& info, const Datasets& data, const RunResult& result) {
+  const auto& [history, planned_steps, final_step] = result;
+  const bool is_last = final_step == std::ssize(history.steps);
   std::string text = fmt::format(
-      "\n## Results\n\n![The loss over the steps]({})\n\n| | At the start | At the end |\n|---|---:|---:|\n"
+      "\n## Results\n\n![The loss over the steps]({})\n\n| | At the start | {} |\n|---|---:|---:|\n"
       "| Training loss, of one step | {:.4f} | {:.4f} |\n",
-      kLossChartFile, history.steps.front().scores.loss, history.steps.back().scores.loss);
-  if (history.evaluations.empty()) return text;
+      kLossChartFile, is_last ? "At the end" : fmt::format("This adapter, of step {}", final_step),
+      history.steps.front().scores.loss, history.steps.at(final_step - 1).scores.loss);
+  if (history.evaluation_at(final_step) == nullptr) return text;
   const EvalMetrics& before = history.evaluations.front();
-  const EvalMetrics& after = history.evaluations.back();
+  const EvalMetrics& after = *history.evaluation_at(final_step);
   text += fmt::format("| Held-out loss | {:.4f} | {:.4f} |\n", before.scores.loss, after.scores.loss);
   const Figure first = objective_of(info).figures(before.scores).front();
   const Figure last = objective_of(info).figures(after.scores).front();
   text += fmt::format("| Held-out {} | {} | {} |\n", first.name, format_value(first), format_value(last));
-  if (const std::optional<int64_t> best = history.best_step(); best && *best != after.step)
-    text += fmt::format("\nThe held-out loss was lowest after step {}.\n", *best);
+  for (const auto& [name, value] : after.answer_scores)
+    text += fmt::format("| Held-out {} | {:.3f} | {:.3f} |\n", markdown_text(name), before["eval_" + name],
+                        value);
+  if (const EvalMetrics* best = history.best("eval_loss"); best != nullptr && best != &after)
+    text += fmt::format("\nThe held-out loss was lowest after step {}.\n", best->step);
   return text + fmt::format("\nHeld-out {}: {}.\n", objective_of(info).examples_noun(), data.eval.size());
 }
 
@@ -134,9 +140,9 @@ std::string settings(const RunInfo& info, const Datasets& data, const History& h
 }  // namespace
 
 std::string model_card(const RunInfo& info, const Datasets& data, const AdapterSpec& saved,
-                       const History& history) {
-  return front_matter(info, saved) + introduction(info, saved) + results(info, data, history) +
-         usage(info, saved) + settings(info, data, history);
+                       const RunResult& result) {
+  return front_matter(info, saved) + introduction(info, saved) + results(info, data, result) +
+         usage(info, saved) + settings(info, data, result.history);
 }
 
 std::string generate_command(const RunInfo& info, const std::string& adapter,

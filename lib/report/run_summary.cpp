@@ -9,6 +9,7 @@
 #include "objective/objective.hpp"
 #include "report/figures.hpp"
 #include "report/model_card.hpp"
+#include "run/checkpoint_folders.hpp"
 #include "run/file_names.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
@@ -32,9 +33,56 @@ std::optional<std::string> prompt_from_data(const RunInfo& info, const Datasets&
   return is_usable ? std::optional(prompt) : std::nullopt;
 }
 
+// Where the best step's weights are, or how to get them.
+std::string way_to(const RunInfo& info, int64_t step, const std::string& metric) {
+  const fs::path checkpoint = CheckpointFolders(info.config.output->dir).folder(step);
+  if (fs::exists(checkpoint))
+    return fmt::format("Its checkpoint, {}, loads as an adapter.", escape_controls(checkpoint.string()));
+  return fmt::format("To get that step's adapter, train again with output.final=best{} --overwrite.",
+                     metric == info.config.train->best_metric ? "" : " train.best_metric=" + metric);
+}
+
+// Whether the saved adapter is clearly worse than an earlier step's, or than the start.
+std::string advice_on_steps(const RunInfo& info, const History& history, const EvalMetrics& saved) {
+  constexpr double kClearRise = 1.02;
+  const std::string& metric = info.config.train->best_metric;
+  const EvalMetrics* const best = history.best(metric);
+  const EvalMetrics* const lowest = history.best("eval_loss");
+  std::string text;
+  if (best != nullptr && metric != "eval_loss" && is_better(metric, (*best)[metric], saved[metric])) {
+    text = fmt::format("Step {} was best, with {} {:.4f}. {}\n", best->step, metric, (*best)[metric],
+                       way_to(info, best->step, metric));
+  } else if (lowest != nullptr && lowest->step < saved.step &&
+             saved.scores.loss > kClearRise * lowest->scores.loss) {
+    text = fmt::format("The held-out loss has risen since step {}, which was best at {:.4f}. {}\n",
+                       lowest->step, lowest->scores.loss, way_to(info, lowest->step, "eval_loss"));
+  }
+  if (saved.scores.loss > kClearRise * history.evaluations.front().scores.loss)
+    text +=
+        "The held-out loss is higher than before training; try a lower train.learning_rate, or fewer "
+        "epochs.\n";
+  return text;
+}
+
+std::string held_out_summary(const RunInfo& info, const History& history, const EvalMetrics& after) {
+  const EvalMetrics& before = history.evaluations.front();
+  const auto figures = objective_kind(info.config.train->objective).figures;
+  std::string text =
+      fmt::format("Held-out loss: {:.4f} -> {:.4f} ({} -> {}).\n", before.scores.loss, after.scores.loss,
+                  format_figure(figures(before.scores).front()), format_value(figures(after.scores).front()));
+  for (const auto& [name, value] : after.answer_scores) {
+    const double start = before["eval_" + name];
+    text += fmt::format("Held-out {}: {}{:.3f}.\n", name,
+                        std::isnan(start) ? "" : fmt::format("{:.3f} -> ", start), value);
+  }
+  return text + advice_on_steps(info, history, after);
+}
+
 }  // namespace
 
-std::string run_summary(const RunInfo& info, const History& history, at::Device device) {
+std::string run_summary(const RunInfo& info, const RunResult& result, at::Device device) {
+  const auto& [history, planned_steps, final_step] = result;
+  const TrainConfig& train = *info.config.train;
   std::string text = fmt::format(
       "Trained {} step{} on {} tokens in {} ({:.0f} tokens/s); rank 0 held at most {}.\n",
       history.steps.size(), history.steps.size() == 1 ? "" : "s", history.tokens(),
@@ -42,13 +90,18 @@ std::string run_summary(const RunInfo& info, const History& history, at::Device 
       format_bytes(peak_memory(device)));
   text += fmt::format("Training loss: {:.4f} -> {:.4f}.\n", history.steps.front().scores.loss,
                       history.steps.back().scores.loss);
-  if (!history.evaluations.empty()) {
-    const Scores& before = history.evaluations.front().scores;
-    const Scores& after = history.evaluations.back().scores;
-    const auto figures = objective_kind(info.config.train->objective).figures;
-    text += fmt::format("Held-out loss: {:.4f} -> {:.4f} ({} -> {}).\n", before.loss, after.loss,
-                        format_figure(figures(before).front()), format_value(figures(after).front()));
+  if (std::ssize(history.steps) < planned_steps) {
+    text += fmt::format("Stopped early, at step {} of {}: {} did not improve in {} evaluation{}.\n",
+                        history.steps.size(), planned_steps, train.best_metric,
+                        train.early_stopping.value_or(0), train.early_stopping == 1 ? "" : "s");
   }
+  if (info.config.output->final_step == FinalStep::kBest) {
+    const EvalMetrics* const best = history.best(train.best_metric);
+    text += fmt::format("Saved step {}, the best by {}{}.\n", final_step, train.best_metric,
+                        best != nullptr && best->step != final_step ? " that still has a checkpoint" : "");
+  }
+  if (const EvalMetrics* saved = history.evaluation_at(final_step))
+    text += held_out_summary(info, history, *saved);
   return text + fmt::format("The adapter is in {}.\n", escape_controls(info.config.output->dir));
 }
 

@@ -9,7 +9,7 @@
 namespace peftrun {
 
 // What `peftrun train` prints once the adapter is saved.
-std::string run_summary(const RunInfo& info, const History& history, at::Device device);
+std::string run_summary(const RunInfo& info, const RunResult& result, at::Device device);
 
 // The commands that a user is likely to want next.
 std::string next_commands(const RunInfo& info, const Datasets& data, const Placement& placement);

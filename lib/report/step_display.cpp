@@ -2,6 +2,7 @@
 
 #include "core/console/log.hpp"
 #include "device/memory.hpp"
+#include "report/answer_text.hpp"
 #include "report/figures.hpp"
 
 namespace peftrun {
@@ -11,6 +12,11 @@ namespace {
 std::string describe(const Scores& scores, const ObjectiveKind& objective) {
   const std::vector<Figure> figures = objective.figures(scores);
   return format_figure(figures.front()) + (figures.size() > 1 ? "  " + format_figure(figures[1]) : "");
+}
+
+std::string describe(const EvalMetrics& metrics, const ObjectiveKind& objective) {
+  return fmt::format("held-out loss {:.4f}  {}{}{}", metrics.scores.loss, describe(metrics.scores, objective),
+                     metrics.answer_scores.empty() ? "" : "  ", describe_scores(metrics.answer_scores));
 }
 
 }  // namespace
@@ -43,8 +49,26 @@ void StepDisplay::show(const StepMetrics& metrics) {
 }
 
 void StepDisplay::show(const EvalMetrics& metrics) const {
-  log::info("{}  held-out loss {:.4f}  {}", reading(metrics.step).label, metrics.scores.loss,
-            describe(metrics.scores, objective_));
+  log::info("{}  {}", reading(metrics.step).label, describe(metrics, objective_));
+  for (const SampleAnswer& sample : metrics.samples)
+    log::info("a held-out answer:\n{}", describe_sample({{"Model", &sample}}));
+}
+
+void StepDisplay::show_wave(int64_t step, const std::vector<StepMetrics>& trials) {
+  double tokens = 0;
+  for (const StepMetrics& trial : trials) tokens += static_cast<double>(trial.tokens);
+  const auto [lowest, highest] =
+      std::ranges::minmax(trials, {}, [](const StepMetrics& trial) { return trial.scores.loss; });
+  Reading now = reading(step);
+  now.figures = {fmt::format("loss {:.4f} to {:.4f}", lowest.scores.loss, highest.scores.loss),
+                 fmt::format("{:.0f} tokens/s", tokens / trials.front().seconds),
+                 fmt::format("{} trial{}", trials.size(), trials.size() == 1 ? "" : "s"),
+                 memory_figure(peak_memory(device_))};
+  meter_->record(std::move(now), step == first_step_ || step == total_steps_);
+}
+
+void StepDisplay::show_trial(const std::string& name, const EvalMetrics& metrics) const {
+  log::info("{}  step {}  {}", name, metrics.step, describe(metrics, objective_));
 }
 
 }  // namespace peftrun

@@ -21,6 +21,10 @@ class StepDisplay {
   void show(const StepMetrics& metrics);
   void show(const EvalMetrics& metrics) const;
 
+  // For a sweep, where the total is that of the wave's longest trial, and `step` how far the wave has come.
+  void show_wave(int64_t step, const std::vector<StepMetrics>& trials);
+  void show_trial(const std::string& name, const EvalMetrics& metrics) const;
+
  private:
   Reading reading(int64_t step) const;
 

@@ -19,12 +19,12 @@ int64_t most_checkpoints(const OutputConfig& output, const BatchPlan& plan, bool
   const Interval& every = output.save_every;
   const auto steps = static_cast<double>(plan.steps());
   double saves = steps;
-  if (every.unit != Interval::Unit::kSeconds && !output.keep_best && !has_earlier) {
+  if (every.unit != Interval::Unit::kSeconds && !output.saves_best() && !has_earlier) {
     const double unit =
         every.unit == Interval::Unit::kEpochs ? static_cast<double>(plan.steps_per_epoch()) : 1;
     saves = std::min(steps, std::ceil(steps / every.amount / unit));
   }
-  return std::min(static_cast<int64_t>(saves), output.keep + (output.keep_best ? 2 : 1));
+  return std::min(static_cast<int64_t>(saves), output.keep + (output.saves_best() ? 2 : 1));
 }
 
 }  // namespace
@@ -45,24 +45,27 @@ OutputSizes OutputSizes::of(const RunInfo& info) {
   return sizes;
 }
 
-void check_disk_space(const RunInfo& info, const BatchPlan& plan, int64_t reusable) {
-  const OutputConfig& output = *info.config.output;
+std::optional<int64_t> free_bytes(const std::string& folder) {
   std::error_code unknown;
-  const fs::space_info disk = fs::space(nearest_existing(output.dir), unknown);
-  if (unknown || disk.capacity == 0) return;  // Some network and user-space file systems do not say.
+  const fs::space_info disk = fs::space(nearest_existing(folder), unknown);
+  return unknown || disk.capacity == 0 ? std::nullopt : std::optional(static_cast<int64_t>(disk.available));
+}
 
+int64_t check_disk_space(const RunInfo& info, const BatchPlan& plan, int64_t reusable) {
+  const OutputConfig& output = *info.config.output;
   const OutputSizes sizes = OutputSizes::of(info);
   const int64_t count = most_checkpoints(output, plan, reusable > 0);
   const int64_t while_training = count * sizes.checkpoint;
-  const int64_t at_the_end = std::min(count, output.keep + (output.keep_best ? 1 : 0)) * sizes.checkpoint +
+  const int64_t at_the_end = std::min(count, output.keep + (output.saves_best() ? 1 : 0)) * sizes.checkpoint +
                              sizes.adapter + sizes.merged;
   const int64_t needed = std::max(while_training, at_the_end) - reusable;
-  if (std::cmp_less_equal(needed, disk.available)) return;
+  const int64_t available = free_bytes(output.dir).value_or(needed);
+  if (needed <= available) return needed;
   throw InputError(
       "{}: its disk has {} free, and the run needs {}: up to {} checkpoints of {}, the adapter{}; free some "
       "space, lower output.keep, or choose another output.dir",
-      output.dir, format_bytes(static_cast<int64_t>(disk.available)), format_bytes(needed), count,
-      format_bytes(sizes.checkpoint), output.merged ? " and the merged model" : "");
+      output.dir, format_bytes(available), format_bytes(needed), count, format_bytes(sizes.checkpoint),
+      output.merged ? " and the merged model" : "");
 }
 
 }  // namespace peftrun

@@ -15,7 +15,10 @@ struct OutputSizes {
 };
 
 // Throws InputError unless output.dir's disk can hold the run at its fullest. `reusable` bytes there are its
-// own.
-void check_disk_space(const RunInfo& info, const BatchPlan& plan, int64_t reusable);
+// own. Returns the bytes that it needs.
+int64_t check_disk_space(const RunInfo& info, const BatchPlan& plan, int64_t reusable);
+
+// Of the disk that would hold the folder. Some network and user-space file systems do not say.
+std::optional<int64_t> free_bytes(const std::string& folder);
 
 }  // namespace peftrun

@@ -49,7 +49,7 @@ OutputFolder::OutputFolder(const RunInfo& info, const BatchPlan& plan, bool over
   if (finished_) return;
   check_writable_folder(checkpoints_.path());
   check_writable_folder(path_ / kEventsFolder);
-  check_disk_space(info, plan, checkpoints_.bytes());
+  needed_bytes_ = check_disk_space(info, plan, checkpoints_.bytes());
 }
 
 void OutputFolder::refuse_other_run(const StoredRun& run) const {
@@ -248,7 +248,7 @@ void OutputFolder::remove_old_checkpoints(std::optional<int64_t> spared) const {
   }
 }
 
-void OutputFolder::save(const AdapterSpec& adapter, const std::string& loss_chart,
+void OutputFolder::save(const AdapterSpec& adapter, int64_t step, const std::string& loss_chart,
                         const std::string& model_card) {
   std::vector<StagedFile> files = stage_loadable(path_, adapter);
   files.emplace_back(path_ / kLossChartFile, loss_chart);
@@ -274,6 +274,7 @@ void OutputFolder::save(const AdapterSpec& adapter, const std::string& loss_char
   }
   vouching.commit();
   for (StagedFile& file : files) file.commit();
+  files_.final_step = step;
   (*files_.checksums)[kMetricsFile] = file_digest(metrics_file());
   StagedFile(path_ / kRunRecordFile, run_record_text(info_, steps_, files_, /*finished=*/true)).commit();
 }

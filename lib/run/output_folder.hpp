@@ -19,6 +19,11 @@ class OutputFolder {
   OutputFolder(const RunInfo& info, const BatchPlan& plan, bool overwrite);
 
   bool holds_finished_run() const { return finished_; }
+  bool holds_same_run() const { return is_same_run_; }
+  // Of a finished run: the step whose adapter it saved, if it says.
+  std::optional<int64_t> final_step() const { return earlier_.recorded().final_step; }
+  // What the run will add to its disk, at most.
+  int64_t needed_bytes() const { return needed_bytes_; }
   bool holds_whole_merge() const { return earlier_.has_merge_of_adapter(/*must_be_whole=*/true); }
 
   // The newest whole one, if the run resumes.
@@ -34,12 +39,13 @@ class OutputFolder {
   // Returns its folder. `metrics` is the text of the metrics file so far.
   fs::path save_checkpoint(const Progress& progress, const std::map<std::string, Tensor>& state,
                            const AdapterSpec& adapter, const std::string& metrics) const;
-  std::vector<int64_t> checkpoint_steps() const { return checkpoints_.steps(); }
+  const CheckpointFolders& checkpoints() const { return checkpoints_; }
   // All but the newest output.keep, and but for the `spared` one.
   void remove_old_checkpoints(std::optional<int64_t> spared) const;
 
   // Every file is written and checked before the first appears, and the record says "finished" last.
-  void save(const AdapterSpec& adapter, const std::string& loss_chart, const std::string& model_card);
+  void save(const AdapterSpec& adapter, int64_t step, const std::string& loss_chart,
+            const std::string& model_card);
 
   // Notes that the merge in merged/ is the run's own.
   void record_merge() const { record_file(path_, merge_record_name()); }
@@ -59,6 +65,7 @@ class OutputFolder {
   fs::path path_;
   CheckpointFolders checkpoints_;
   int64_t steps_ = 0;
+  int64_t needed_bytes_ = 0;
   Descriptor lock_;
   bool finished_ = false;
   bool overwrite_;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "config/config.hpp"
-#include "engine/model_setup.hpp"
-#include "job/job_inputs.hpp"
+#include "job/job.hpp"
 
 namespace peftrun {
 
@@ -12,6 +10,10 @@ struct RunInfo {
   const JobInputs& inputs;
   const ModelSetup& model;
   at::ScalarType dtype;
+
+  static RunInfo of(const Job& job) {
+    return {job.config, job.inputs, job.model, job.placement.compute.dtype};
+  }
 };
 
 }  // namespace peftrun

@@ -74,6 +74,7 @@ std::string describe_content(const std::string& what) {
 RunFiles read_files(const JsonFields& record) {
   RunFiles files{.names = record.required(&JsonFields::texts, "files"),
                  .events = record.text("events").value_or("")};
+  files.final_step = record.size("final_step");
   if (record.has("checksums")) files.checksums = read_checksums(record);
   const auto is_name = [](const std::string& name) {
     return !name.empty() && name != "." && name != ".." && fs::path(name).filename() == name;
@@ -109,6 +110,7 @@ std::string run_record_text(const RunInfo& info, int64_t steps, const RunFiles& 
                      {"fingerprints", info.inputs.fingerprints},
                      {"included_adapters", info.inputs.included_adapters},
                      {"files", files.names}};
+  if (files.final_step) record["final_step"] = *files.final_step;
   if (files.checksums) record["checksums"] = *files.checksums;
   if (!files.events.empty()) record["events"] = files.events;
   record["config"] = to_json(config);

@@ -15,7 +15,8 @@ struct RunFiles {
   std::vector<std::string> names;  // Of those that the run writes beside the record.
   // Of those that it has written whole. Unset in a record from before they were kept.
   std::optional<Checksums> checksums;
-  std::string events;  // The name of TensorBoard's file.
+  std::string events;                 // The name of TensorBoard's file.
+  std::optional<int64_t> final_step;  // Whose adapter a finished run has saved.
 };
 
 // `steps` are those planned.

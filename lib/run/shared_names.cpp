@@ -2,6 +2,7 @@
 
 #include "config/sections/adapter.hpp"
 #include "config/sections/data.hpp"
+#include "config/sections/eval.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/tokenizer.hpp"
@@ -17,6 +18,7 @@ Config shareable_config(Config config) {
   for (auto* path : {&config.tokenizer->path, &config.tokenizer->chat_template, &config.adapter->init_from}) {
     if (*path) abbreviate(**path);
   }
+  for (ScorerConfig& scorer : config.eval->scorers) std::ranges::for_each(scorer.command, abbreviate);
   for (auto* sources : {&config.data->train, &config.data->eval.sources}) {
     for (DataSource& source : *sources) {
       abbreviate(source.path);

@@ -40,9 +40,17 @@ void CommandScorer::fail(const Question& question, std::string_view problem) {
                  question.prompt.place, problem);
 }
 
+// It would be taken for the next answer's score.
+void CommandScorer::refuse_further_line(const Question& question, double seconds) {
+  std::string line;
+  if (has_answered_ && process_->read_line(line, seconds) == ChildProcess::Outcome::kDone)
+    fail(question, fmt::format("printed a line too many, {}; {}", quoted_line(line), kProtocol));
+}
+
 std::string CommandScorer::ask(const Question& question, const std::string& request) {
   using Outcome = ChildProcess::Outcome;
   if (!process_) start();
+  refuse_further_line(question, 0);
   std::string line;
   Outcome outcome = process_->write(request, config_.timeout_seconds);
   if (outcome != Outcome::kTimedOut) outcome = process_->read_line(line, config_.timeout_seconds);
@@ -61,17 +69,15 @@ std::string CommandScorer::ask(const Question& question, const std::string& requ
 double CommandScorer::score(const Question& question, const std::string& completion) {
   OrderedJson request = OrderedJson::parse(question.row);
   request["completion"] = completion;
-  std::string line = ask(question, request.dump(-1, ' ', /*ensure_ascii=*/true) + "\n");
+  const std::string line = ask(question, request.dump(-1, ' ', /*ensure_ascii=*/true) + "\n");
   has_answered_ = true;
   char* end = nullptr;
   const double number = std::strtod(line.c_str(), &end);
   const bool is_alone = line.find_first_not_of(" \t", end - line.c_str()) == std::string::npos;
   if (end == line.c_str() || !is_alone || !std::isfinite(number))
     fail(question, fmt::format("printed {}, which is not a finite number; {}", quoted_line(line), kProtocol));
-  // That line would be taken for the next answer's score. It may come a moment later.
   constexpr double kMomentSeconds = 0.001;
-  if (process_->read_line(line, kMomentSeconds) == ChildProcess::Outcome::kDone)
-    fail(question, fmt::format("printed a second line, {}; {}", quoted_line(line), kProtocol));
+  refuse_further_line(question, kMomentSeconds);
   return number;
 }
 

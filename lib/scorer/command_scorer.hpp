@@ -17,6 +17,7 @@ class CommandScorer final : public Scorer {
 
  private:
   void start();
+  void refuse_further_line(const Question& question, double seconds);
   std::string ask(const Question& question, const std::string& request);
   [[noreturn]] void fail(const Question& question, std::string_view problem);
 

@@ -23,8 +23,7 @@ std::string final_text(std::string_view answer) {
   return text.erase(0, text.find_first_not_of(kSpace));
 }
 
-// Discarded, and so equal to nothing, unless it is JSON. The limit keeps comparing from overflowing the
-// stack.
+// Discarded, and so equal to nothing, unless it is JSON.
 Json as_json(const std::string& text) try { return parse_json(text, ""); } catch (const InputError&) {
   return Json::value_t::discarded;
 }

@@ -2,9 +2,12 @@
 
 #include <cmath>
 
+#include "config/sections/data.hpp"
+#include "config/sections/eval.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "engine/sharded_engine.hpp"
+#include "train/answer_judge.hpp"
 
 namespace peftrun {
 namespace {
@@ -15,22 +18,37 @@ Job check_evaluation(JobRequest request, const std::optional<std::string>& adapt
   return check_job(request, world);
 }
 
-void with_engine(const Job& job, World& world, const std::function<void(Engine&)>& use) {
+void with_engine(const Job& job, World& world, const std::function<void(Engine&, ShardedModel&)>& use) {
   ShardedModel model(job.model, job.placement, world);
   model.load();
   model.attach();
   world.lockstep("evaluate", [&] {
     ShardedEngine engine(model);
-    use(engine);
+    use(engine, model);
   });
   model.unload();
 }
 
+void choose_scorers(Config& config, bool generates) {
+  std::vector<ScorerConfig>& scorers = config.eval->scorers;
+  if (generates && scorers.empty()) {
+    log::info("eval.scorers is empty, so the answers are scored by exact_match");
+    scorers.push_back({.kind = ScorerConfig::Kind::kExactMatch, .name = "exact_match"});
+  } else if (!generates && !scorers.empty()) {
+    log::info("eval.scorers judge answers only with --generate");
+    scorers.clear();
+    config.data->ignore.emplace_back(kAnswerField);
+  }
+}
+
 }  // namespace
 
-Evaluation evaluate_adapter(const JobRequest& training, const std::optional<std::string>& adapter,
+Evaluation evaluate_adapter(JobRequest training, const std::optional<std::string>& adapter, bool generates,
                             World& world) {
+  choose_scorers(training.config, generates);
+  AnswerJudge judge(training.config, world);
   Job job = check_evaluation(training, adapter, world);
+  judge.check(job);
   const Dataset& data = job.data.eval;
   const std::vector<int64_t> examples = every_example(data);
   const ObjectiveKind& kind = objective_kind(job.config.train->objective);
@@ -47,16 +65,20 @@ Evaluation evaluate_adapter(const JobRequest& training, const std::optional<std:
     }
     start.model.adapter = *std::exchange(start.model.reference, std::nullopt);
     log::info("scoring the {} under the reference model, and then under the policy", kind.examples_noun());
-    with_engine(start, world, [&](Engine& engine) { objective->precompute_reference(engine, examples); });
+    with_engine(start, world,
+                [&](Engine& engine, ShardedModel&) { objective->precompute_reference(engine, examples); });
   }
-  Scores scores;
-  with_engine(job, world, [&](Engine& engine) { scores = objective->compute(engine, examples); });
-  if (!std::isfinite(scores.loss)) {
-    throw AgreedFailure(ExitCode::kFailed,
-                        fmt::format("the loss is {}, so the model overflowed {}; try a wider model.dtype",
-                                    scores.loss, dtype_name(job.placement.compute.dtype)));
-  }
-  return {kind, scores, data.size(), data.total_labels()};
+  EvalMetrics metrics;
+  with_engine(job, world, [&](Engine& engine, ShardedModel& model) {
+    metrics.scores = objective->compute(engine, examples);
+    if (!std::isfinite(metrics.scores.loss)) {
+      throw AgreedFailure(ExitCode::kFailed,
+                          fmt::format("the loss is {}, so the model overflowed {}; try a wider model.dtype",
+                                      metrics.scores.loss, dtype_name(job.placement.compute.dtype)));
+    }
+    judge.judge(job, model, metrics);
+  });
+  return {kind, metrics, data.size(), data.total_labels(), job.shape.data.questions.count};
 }
 
 }  // namespace peftrun

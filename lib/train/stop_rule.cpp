@@ -47,12 +47,12 @@ void StopRule::end_with_slurm_job() {
             format_duration(std::max(left, 0.0)));
 }
 
-std::string StopRule::reason(int64_t steps_taken, bool is_step, double seconds, World& world) const {
+std::string StopRule::reason(bool is_step, double seconds, World& world) const {
   std::string mine = StopSignals::received();
-  if (mine.empty() && world.is_root() && steps_taken > 0) {
+  if (mine.empty() && world.is_root() && steps_taken_ > 0) {
     const bool is_late =
         seconds_ && since_start_.seconds() + kEstimateMargin * seconds + kSecondsToExit > *seconds_;
-    if (is_late || (is_step && steps_ && steps_taken >= *steps_)) mine = name_;
+    if (is_late || (is_step && steps_ && steps_taken_ >= *steps_)) mine = name_;
   }
   const std::vector<std::string> all = world.exchange(mine);
   const auto first = std::ranges::find_if_not(all, &std::string::empty);

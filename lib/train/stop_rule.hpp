@@ -18,7 +18,9 @@ class StopRule {
   // Why to stop rather than begin work that, with a save after it, would take `seconds`; empty to go on. All
   // ranks must ask, and all get the same answer. A limit always allows one step, so that a requeued job moves
   // on.
-  std::string reason(int64_t steps_taken, bool is_step, double seconds, World& world) const;
+  std::string reason(bool is_step, double seconds, World& world) const;
+
+  void count_step() { ++steps_taken_; }
 
  private:
   void end_with_slurm_job();
@@ -27,6 +29,7 @@ class StopRule {
   std::optional<int64_t> steps_;
   std::optional<double> seconds_;
   std::string name_;
+  int64_t steps_taken_ = 0;
 };
 
 }  // namespace peftrun

@@ -11,6 +11,7 @@
 #include "device/memory.hpp"
 #include "engine/sharded_engine.hpp"
 #include "optim/schedule.hpp"
+#include "train/joint_tasks.hpp"
 
 namespace peftrun {
 
@@ -24,18 +25,43 @@ Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model)
       objective_(objective_kind(config_.objective).make(config.objectives, data)),
       loss_scale_(dtype_ == at::kHalf, objective_kind(config_.objective).initial_loss_scale) {}
 
-StepMetrics Trainer::take_step() {
-  const int64_t step = step_++;
+std::vector<Trainer::StepResult> Trainer::take_steps(std::span<Trainer* const> trainers) {
   const Stopwatch stopwatch;
-  const std::vector<int64_t> examples = plan_.examples(step);
-  const TokenCounts counts = count_tokens(data_, examples);
-  const int64_t gathered_before = model_.window().gathered_bytes();
-  const double scale = loss_scale_.value();
-  const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step);
+  const GatherWindow& window = trainers.front()->model_.window();
+  const int64_t gathered_before = window.gathered_bytes();
+  JointTasks tasks;
+  for (Trainer* trainer : trainers)
+    tasks.add(*trainer->objective_, trainer->model_, trainer->plan_.examples(trainer->step_),
+              trainer->next_step());
+  const std::vector<Scores> scores = tasks.compute();
+  std::vector<StepResult> results(trainers.size());
+  for (size_t i = 0; i < trainers.size(); ++i)
+    results[i] = trainers[i]->apply(scores[i], tasks.engine(i), tasks.examples(i));
+  synchronize(tasks.engine(0).device());
+  const double seconds = stopwatch.seconds();
+  for (StepResult& result : results) {
+    result.metrics.gathered_bytes = window.gathered_bytes() - gathered_before;
+    result.metrics.seconds = seconds;
+  }
+  return results;
+}
 
-  ShardedEngine engine(model_,
-                       TrainingStep{optimizer_.gradients(), dropout_key, scale, config_.router_aux_loss});
-  const Scores scores = objective_->compute(engine, examples);
+StepMetrics Trainer::take_step() {
+  const auto [metrics, divergence] = take_steps(std::array{this}).front();
+  if (!divergence.empty()) throw AgreedFailure(ExitCode::kFailed, divergence);
+  return metrics;
+}
+
+TrainingStep Trainer::next_step() {
+  const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step_);
+  return {optimizer_.gradients(), dropout_key, loss_scale_.value(), config_.router_aux_loss};
+}
+
+Trainer::StepResult Trainer::apply(const Scores& scores, const ShardedEngine& engine,
+                                   std::span<const int64_t> examples) {
+  const int64_t step = step_++;
+  const TokenCounts counts = count_tokens(data_, examples);
+  const double scale = loss_scale_.value();
   StepMetrics metrics{.step = step + 1,
                       .scores = scores,
                       .router_aux_loss = engine.router_aux_loss(),
@@ -45,34 +71,26 @@ StepMetrics Trainer::take_step() {
                       .trained_tokens = counts.labels};
   if (loss_scale_.is_dynamic()) metrics.loss_scale = scale;
   metrics.skipped = !std::isfinite(scores.loss) || !std::isfinite(metrics.grad_norm);
-  if (metrics.skipped) {
-    skip(metrics);
-  } else {
-    optimizer_.step(metrics.learning_rate, metrics.grad_norm, scale);
-    model_.policy().adapter.parameters_changed();
-    loss_scale_.after_finite_step();
-  }
-  synchronize(engine.device());
-  metrics.gathered_bytes = model_.window().gathered_bytes() - gathered_before;
-  metrics.seconds = stopwatch.seconds();
-  return metrics;
+  if (metrics.skipped) return {metrics, skip(metrics)};
+  optimizer_.step(metrics.learning_rate, metrics.grad_norm, scale);
+  model_.policy().adapter.parameters_changed();
+  loss_scale_.after_finite_step();
+  return {metrics};
 }
 
-// Both figures were all-reduced, so every rank is here.
-void Trainer::skip(const StepMetrics& metrics) {
+// Both figures were all-reduced, so every rank is here. Returns why the run cannot go on, if it cannot.
+std::string Trainer::skip(const StepMetrics& metrics) {
   optimizer_.gradients().clear();
   if (loss_scale_.after_overflow()) {
-    if (step_ < plan_.steps() || optimizer_.updates() > 0) return;
-    throw AgreedFailure(ExitCode::kFailed,
-                        "every step overflowed float16, so nothing was learned or saved; set model.dtype to "
-                        "bfloat16 or float32");
+    if (step_ < plan_.steps() || optimizer_.updates() > 0) return {};
+    return "every step overflowed float16, so nothing was learned or saved; set model.dtype to bfloat16 or "
+           "float32";
   }
-  throw AgreedFailure(
-      ExitCode::kFailed,
-      fmt::format("step {}: the loss is {} and the gradient's norm is {}, so training has diverged and this "
-                  "step was not saved; lower train.learning_rate{}",
-                  metrics.step, metrics.scores.loss, metrics.grad_norm,
-                  loss_scale_.is_dynamic() ? ", or set model.dtype to bfloat16 or float32" : ""));
+  return fmt::format(
+      "step {}: the loss is {} and the gradient's norm is {}, so training has diverged and this "
+      "step was not saved; lower train.learning_rate{}",
+      metrics.step, metrics.scores.loss, metrics.grad_norm,
+      loss_scale_.is_dynamic() ? ", or set model.dtype to bfloat16 or float32" : "");
 }
 
 Progress Trainer::progress() const {

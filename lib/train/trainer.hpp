@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/batching/batch_plan.hpp"
-#include "engine/sharded_model.hpp"
+#include "engine/sharded_engine.hpp"
 #include "optim/loss_scale.hpp"
 #include "report/metrics.hpp"
 #include "run/progress.hpp"
@@ -18,6 +18,14 @@ class Trainer {
   const BatchPlan& plan() const { return plan_; }
   int64_t steps_done() const { return step_; }
 
+  struct StepResult {
+    StepMetrics metrics;
+    std::string divergence;  // If not empty, the step was not applied, and the run cannot go on.
+  };
+
+  // The next step of each, as lanes of the same passes. Their models share one base.
+  static std::vector<StepResult> take_steps(std::span<Trainer* const> trainers);
+  // Throws AgreedFailure if it diverges.
   StepMetrics take_step();
 
   // All that a checkpoint needs of it. Only the root has the tensors.
@@ -26,7 +34,9 @@ class Trainer {
   void restore(const Progress& progress, const StoredTensors& state);
 
  private:
-  void skip(const StepMetrics& metrics);
+  TrainingStep next_step();
+  StepResult apply(const Scores& scores, const ShardedEngine& engine, std::span<const int64_t> examples);
+  std::string skip(const StepMetrics& metrics);
 
   const TrainConfig& config_;
   const Dataset& data_;

@@ -1,246 +1,163 @@
 #include "train/training_loop.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
-#include "core/stopwatch.hpp"
-#include "core/units.hpp"
-#include "device/memory.hpp"
-#include "engine/sharded_engine.hpp"
-#include "formats/safetensors.hpp"
 #include "optim/schedule.hpp"
-#include "report/event_log.hpp"
 #include "report/step_display.hpp"
-#include "run/disk_space.hpp"
-#include "train/interval_timer.hpp"
-#include "train/trainer.hpp"
+#include "train/joint_tasks.hpp"
 
 namespace peftrun {
 namespace {
 
-// Stands for the disk until a save has been timed.
-constexpr double kCautiousBytesPerSecond = 50e6;
+std::string name_of(const ActiveRun& trial) { return fs::path(trial.job().config.output->dir).filename(); }
 
 class TrainingLoop {
  public:
-  TrainingLoop(const RunInfo& info, const Datasets& data, ShardedModel& model, OutputFolder* output,
-               const StopRule& stop, World& world)
-      : config_(info.config),
-        data_(data),
-        objective_(objective_kind(config_.train->objective)),
-        model_(model),
-        output_(output),
+  TrainingLoop(std::vector<ActiveRun*> runs, RunRole role, AnswerJudge& judge, StopRule& stop, World& world)
+      : runs_(std::move(runs)),
+        is_sweep_(role == RunRole::kTrial),
+        judge_(judge),
         stop_(stop),
         world_(world),
-        trainer_(config_, data.train, model),
-        eval_objective_(objective_.make(config_.objectives, data.eval)),
-        steps_(trainer_.plan().steps()),
-        display_(objective_, steps_, model.placement().compute.device),
-        evaluation_(config_.train->eval_every, trainer_.plan().steps_per_epoch()),
-        saving_(config_.output->save_every, trainer_.plan().steps_per_epoch()),
-        save_seconds_(static_cast<double>(OutputSizes::of(info).checkpoint) / kCautiousBytesPerSecond) {}
+        longest_(*std::ranges::max(runs_, {},
+                                   [](const ActiveRun* run) { return run->planned_steps() - run->step(); })),
+        step_(longest_.step()),
+        display_(objective_kind(longest_.job().config.train->objective), longest_.planned_steps(),
+                 longest_.job().placement.compute.device) {}
 
-  TrainingOutcome run() {
-    History earlier = resume();
-    first_step_ = step();
-    world_.phase("train", [&] {
-      if (output_ != nullptr)
-        events_.emplace(output_->events_file(), objective_, trainer_.plan().steps_per_epoch(), earlier);
-      metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt,
-                       std::move(earlier));
-    });
+  std::string run() try {
     announce();
-    const std::string stopped_by = advance();
-    if (stopped_by.empty()) try_last_update();
-    save();
-    if (stopped_by.empty()) check_last_loss();
-    return {metrics_->history(), steps_, stopped_by};
+    std::string stopped_by = advance();
+    for (ActiveRun* run : runs_) run->save();
+    return stopped_by;
+  } catch (const ScorerFailure& failure) {
+    drop_ended();
+    for (ActiveRun* run : runs_) run->save();
+    throw AgreedFailure(
+        failure.code(),
+        fmt::format("{}\nA checkpoint was saved, and the same command resumes.", failure.what()));
   }
 
  private:
-  int64_t step() const { return trainer_.steps_done(); }
-
-  History resume() {
-    std::string progress;
-    std::string lines;
-    StoredTensors state;
-    const std::optional<fs::path> folder =
-        output_ != nullptr ? output_->checkpoint_to_resume() : std::nullopt;
-    world_.phase("resume", [&] {
-      if (!folder) return;
-      progress = read_file(*folder / kProgressFile);
-      lines = read_file(*folder / kMetricsFile);
-      state = open_safetensors(*folder / kStateFile);
-    });
-    progress = world_.from_root(progress);
-    if (progress.empty()) return {};
-    return world_.lockstep("resume", [&] {
-      trainer_.restore(Progress::parse(progress, kProgressFile), state);
-      saved_step_ = step();
-      if (folder) log::info("resuming from {}", folder->string());
-      return History::parse(world_.from_root(lines));
-    });
-  }
-
   void announce() const {
+    const Job& job = longest_.job();
     log::info(
         "training for {} steps on {} examples, {} gradient checkpointing, in micro-batches of up to {} "
         "tokens",
-        steps_, data_.train.size(), model_.placement().memory.recompute ? "with" : "without",
-        model_.placement().memory.micro_batch_tokens);
-    if (learning_rate_at(*config_.train, 0, steps_) == 0 && steps_ == 1)
+        longest_.planned_steps(), job.data.train.size(), job.placement.memory.recompute ? "with" : "without",
+        job.placement.memory.micro_batch_tokens);
+    if (longest_.planned_steps() == 1 && learning_rate_at(*job.config.train, 0, 1) == 0)
       log::warn(
           "the only step is a warm-up step with learning rate 0, so nothing is learned; set train.warmup=0");
   }
 
   // Returns why it stopped early, if it did.
   std::string advance() {
-    const auto reason_to_stop = [&](bool is_step, double seconds) {
-      return stop_.reason(step() - first_step_, is_step, seconds + save_seconds_, world_);
-    };
     while (true) {
-      if (is_evaluation_due()) {
-        if (std::string reason = reason_to_stop(false, evaluation_seconds()); !reason.empty()) return reason;
-        evaluate();
+      std::vector<ActiveRun*> due;
+      std::ranges::copy_if(runs_, std::back_inserter(due), &ActiveRun::is_evaluation_due);
+      if (!due.empty()) {
+        if (std::string reason = reason_to_stop(false, evaluation_seconds(due)); !reason.empty())
+          return reason;
+        evaluate(due);
       }
-      if (step() == steps_) return {};
-      const bool is_best = config_.output->keep_best && metrics_->history().best_step() == step();
-      if (step() > first_step_ && (saving_.is_due(step(), world_) || is_best)) {
-        save();
-        release_freed_memory(
-            model_.placement().compute.device);  // The memory plan counts a save and a step apart.
+      for (ActiveRun* run : runs_) {
+        if (run->divergence().empty()) run->is_at_end() ? run->conclude() : run->save_if_due();
       }
+      drop_ended();
+      if (runs_.empty()) return {};
       if (std::string reason = reason_to_stop(true, step_seconds_); !reason.empty()) return reason;
-      display_.before_step(step());
-      world_.lockstep(fmt::format("step {}", step() + 1), [&] { record(trainer_.take_step()); });
-      step_seconds_ = std::max(metrics_->history().steps.back().seconds, 0.9 * step_seconds_);
+      take_steps();
+      drop_ended();
     }
   }
 
-  template <typename Metrics>
-  void record(const Metrics& metrics) {
-    metrics_->add(metrics);
-    if (events_) events_->add(metrics);
-    display_.show(metrics);
+  std::string reason_to_stop(bool is_step, double seconds) const {
+    for (const ActiveRun* run : runs_) seconds += run->save_seconds();
+    return stop_.reason(is_step, seconds, world_);
   }
 
-  // One that was put off for a stop is made up for by the next process.
-  bool is_evaluation_due() {
-    const std::vector<EvalMetrics>& done = metrics_->history().evaluations;
-    if (data_.eval.empty() || (!done.empty() && done.back().step == step())) return false;
-    return step() == 0 || step() == steps_ || evaluation_.is_due(step(), world_);
+  void drop_ended() {
+    for (const ActiveRun* run : runs_) {
+      if (is_sweep_ && !run->divergence().empty()) log::warn("{}: {}", name_of(*run), run->divergence());
+    }
+    std::erase_if(runs_, [](const ActiveRun* run) { return run->result() || !run->divergence().empty(); });
+  }
+
+  void take_steps() {
+    std::vector<Trainer*> trainers(runs_.size());
+    std::ranges::transform(runs_, trainers.begin(), [](ActiveRun* run) { return &run->trainer(); });
+    display_.before_step(step_);
+    world_.lockstep(fmt::format("step {}", ++step_), [&] {
+      const std::vector<Trainer::StepResult> results = Trainer::take_steps(trainers);
+      std::vector<StepMetrics> taken;
+      for (size_t i = 0; i < results.size(); ++i) {
+        const auto& [metrics, divergence] = results[i];
+        divergence.empty() ? runs_[i]->record(taken.emplace_back(metrics)) : runs_[i]->diverge(divergence);
+      }
+      if (!taken.empty()) is_sweep_ ? display_.show_wave(step_, taken) : display_.show(taken.front());
+      step_seconds_ = std::max(results.front().metrics.seconds, 0.9 * step_seconds_);
+    });
+    stop_.count_step();
   }
 
   // Until one has been timed, a token's forward pass counts as half of its training.
-  double evaluation_seconds() const {
-    const History& history = metrics_->history();
-    if (evaluation_seconds_ || history.steps.empty()) return evaluation_seconds_.value_or(0);
-    return step_seconds_ / 2 * static_cast<double>(data_.eval.total_tokens()) /
+  double evaluation_seconds(const std::vector<ActiveRun*>& due) const {
+    if (evaluation_seconds_) return *evaluation_seconds_ * static_cast<double>(due.size());
+    const History& history = due.front()->history();
+    if (history.steps.empty()) return 0;
+    return step_seconds_ / 2 * static_cast<double>(due.front()->job().data.eval.total_tokens()) /
            static_cast<double>(history.steps.back().tokens);
   }
 
-  void evaluate() {
+  void evaluate(const std::vector<ActiveRun*>& due) {
     const Stopwatch stopwatch;
-    world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
-      ShardedEngine engine(model_);
-      const Scores scores = eval_objective_->compute(engine, every_example(data_.eval));
-      record(EvalMetrics{step(), scores});
-      require_finite(scores.loss, "on data.eval");
+    world_.lockstep(fmt::format("evaluation after step {}", step_), [&] {
+      JointTasks tasks;
+      for (ActiveRun* run : due)
+        tasks.add(run->eval_objective(), run->model(), every_example(run->job().data.eval));
+      const std::vector<Scores> scores = tasks.compute();
+      for (size_t i = 0; i < due.size(); ++i) {
+        ActiveRun& run = *due[i];
+        EvalMetrics evaluation{run.step(), scores[i]};
+        run.diverge_unless_finite(scores[i].loss, "on data.eval");
+        if (run.divergence().empty()) judge_answers(run, evaluation);
+        run.record(evaluation);
+        is_sweep_ ? display_.show_trial(name_of(run), evaluation) : display_.show(evaluation);
+      }
     });
-    evaluation_seconds_ = stopwatch.seconds();
-    evaluation_.done();
+    evaluation_seconds_ = stopwatch.seconds() / static_cast<double>(due.size());
   }
 
-  // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.
-  void try_last_update() {
-    if (!data_.eval.empty()) return;
-    Dataset sample;
-    sample.add(data_.train[trainer_.plan().examples(steps_ - 1).front()]);
-    world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
-      ShardedEngine engine(model_);
-      require_finite(objective_.make(config_.objectives, sample)->compute(engine, every_example(sample)).loss,
-                     "on a training example");
-    });
+  void judge_answers(ActiveRun& run, EvalMetrics& evaluation) try {
+    judge_.judge(run.job(), run.model(), evaluation);
+  } catch (const ScorerFailure&) {
+    throw;
+  } catch (const AgreedFailure& overflow) {
+    run.diverge(overflow.what());
   }
 
-  // The loss was all-reduced, so every rank is here.
-  void require_finite(double loss, const char* where) const {
-    if (std::isfinite(loss)) return;
-    const bool is_narrow = model_.placement().compute.dtype == at::kHalf;
-    throw AgreedFailure(
-        ExitCode::kFailed,
-        step() == 0
-            ? fmt::format("before training, the loss {} is {}; check the model{}", where, loss,
-                          is_narrow ? ", or set model.dtype to bfloat16 or float32" : " and its adapters")
-            : fmt::format(
-                  "after step {}, the loss {} is {}, so training has diverged and these weights were not "
-                  "saved; lower train.learning_rate{}",
-                  step(), where, loss, is_narrow ? ", or set model.dtype to bfloat16 or float32" : ""));
-  }
-
-  // Only float16 gets this far, by skipping the step.
-  void check_last_loss() const {
-    if (std::isfinite(metrics_->history().steps.back().scores.loss)) return;
-    throw AgreedFailure(
-        ExitCode::kFailed,
-        "the last step's loss is not finite, so the model overflows float16; its weights are in the "
-        "last checkpoint only. Set model.dtype to bfloat16 or float32, or lower train.learning_rate");
-  }
-
-  void save() {
-    if (saved_step_ == step()) return;
-    const Stopwatch stopwatch;
-    const std::string phase = fmt::format("checkpoint after step {}", step());
-    const NamedTensors state = world_.lockstep(phase, [&] { return trainer_.state(); });
-    const AdapterSpec adapter = model_.combined_adapter();
-    world_.phase(phase, [&] {
-      if (output_ == nullptr) return;
-      const fs::path folder =
-          output_->save_checkpoint(trainer_.progress(), state, adapter, metrics_->history().lines);
-      // Older ones go only once it is whole.
-      const std::vector<int64_t> steps = output_->checkpoint_steps();
-      output_->remove_old_checkpoints(metrics_->history().best_step(
-          [&](int64_t saved) { return config_.output->keep_best && std::ranges::count(steps, saved) > 0; }));
-      log::info("saved {} in {}", folder.string(), format_duration(stopwatch.seconds()));
-    });
-    saved_step_ = step();
-    save_seconds_ = stopwatch.seconds();
-    saving_.done();
-  }
-
-  const Config& config_;
-  const Datasets& data_;
-  const ObjectiveKind& objective_;
-  ShardedModel& model_;
-  OutputFolder* output_;
-  const StopRule& stop_;
+  std::vector<ActiveRun*> runs_;  // Those that have not ended.
+  bool is_sweep_;
+  AnswerJudge& judge_;
+  StopRule& stop_;
   World& world_;
-  Trainer trainer_;
-  std::unique_ptr<Objective> eval_objective_;
-  int64_t steps_;
-  int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
-  std::optional<int64_t> saved_step_;
-  std::optional<MetricsLog> metrics_;
-  std::optional<EventLog> events_;
+  const ActiveRun& longest_;  // It had the most steps left, so the progress is counted in its steps.
+  int64_t step_;
   StepDisplay display_;
-  IntervalTimer evaluation_;
-  IntervalTimer saving_;
-  // What the next of each is expected to take.
+  // What the next of each is expected to take: a step of all, and an evaluation of one.
   double step_seconds_ = 0;
   std::optional<double> evaluation_seconds_;
-  double save_seconds_;
 };
 
 }  // namespace
 
-TrainingOutcome train_adapter(const RunInfo& info, const Datasets& data, ShardedModel& model,
-                              OutputFolder* output, const StopRule& stop, World& world) {
-  return world
-      .phase("train", [&] { return std::make_unique<TrainingLoop>(info, data, model, output, stop, world); })
-      ->run();
+std::string train_together(std::vector<ActiveRun*> runs, RunRole role, AnswerJudge& judge, StopRule& stop,
+                           World& world) {
+  return TrainingLoop(std::move(runs), role, judge, stop, world).run();
 }
 
 }  // namespace peftrun

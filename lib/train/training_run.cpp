@@ -2,7 +2,6 @@
 
 #include <ATen/Parallel.h>
 
-#include "comm/liveness/signals.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
@@ -11,77 +10,63 @@
 #include "report/loss_chart.hpp"
 #include "report/model_card.hpp"
 #include "report/run_summary.hpp"
-#include "train/training_loop.hpp"
 
 namespace peftrun {
 
-TrainingRun::TrainingRun(const Launch& launch, const TrainOptions& options, World& world)
-    : world_(world), stop_(world.phase("check", [&] { return StopRule(options.stop_after); })) {
-  check(launch, options.overwrite);
+TrainingRun::TrainingRun(Job job, bool overwrite, World& world) : world_(world), job_(std::move(job)) {
+  world_.phase("check", [&] {
+    if (world_.is_root())
+      output_.emplace(RunInfo::of(job_),
+                      BatchPlan(job_.data.train, *job_.config.train, job_.config.data->shuffle), overwrite);
+  });
+  is_finished_ = world_.root_says(output_ && output_->holds_finished_run());
 }
 
-void TrainingRun::check(const Launch& launch, bool overwrite) {
+std::unique_ptr<TrainingRun> TrainingRun::check(const Launch& launch, bool overwrite, World& world) {
   // A finished run has at most its merge left, which needs none of training's memory.
   const bool seems_finished = launch.earlier.finished && !overwrite;
   JobRequest request = launch.request();
   request.commit = launch.earlier.commit;
-  job_.emplace(check_job(request, world_, seems_finished ? MemoryCheck::kSkip : MemoryCheck::kNow));
-  world_.phase("check", [&] {
-    if (world_.is_root())
-      output_.emplace(info(), BatchPlan(job_->data.train, *job_->config.train, job_->config.data->shuffle),
-                      overwrite);
-  });
-  is_finished_ = world_.root_says(output_ && output_->holds_finished_run());
-  if (is_finished_) return;
+  auto run = std::make_unique<TrainingRun>(
+      check_job(request, world, seems_finished ? MemoryCheck::kSkip : MemoryCheck::kNow), overwrite, world);
+  if (run->is_finished_) return run;
   // Only a run that resumes keeps the batch size and the commit of its first launch.
-  if (overwrite && launch.inherits_settings(world_.size()) &&
-      world_.root_says(output_ && !output_->checkpoint_to_resume())) {
-    output_.reset();
-    job_.reset();
-    return check(launch.afresh(world_), overwrite);
+  if (overwrite && launch.inherits_settings(world.size()) &&
+      world.root_says(run->output_ && !run->output_->checkpoint_to_resume())) {
+    run.reset();
+    return check(launch.afresh(world), overwrite, world);
   }
-  if (seems_finished) fit_to_machine(*job_, world_);
+  if (seems_finished) fit_to_machine(run->job_, world);
+  return run;
 }
 
-TrainingRun::Outcome TrainingRun::train() {
-  ShardedModel model(job_->model, job_->placement, world_);
-  model.load();
-  model.attach();
-  const StopSignals signals(world_);
+std::unique_ptr<ActiveRun> TrainingRun::begin(ShardedModel& model) {
   world_.phase("attach", [&] {
     if (output_) output_->begin(EventLog::new_name());
   });
-  const auto [history, planned_steps, stopped_by] =
-      train_adapter(info(), job_->data, model, output_ ? &*output_ : nullptr, stop_, world_);
-  if (!stopped_by.empty()) {
-    model.unload();
-    return {.stop_report = fmt::format("Stopped after step {} of {}, with a checkpoint saved: {}.",
-                                       history.steps.size(), planned_steps, stopped_by)};
-  }
-  {
-    const AdapterSpec adapter = model.combined_adapter();
-    world_.phase("save", [&] {
-      if (output_)
-        output_->save(adapter, loss_chart(history), model_card(info(), job_->data, adapter, history));
-    });
-  }
-  model.unload();
-  const std::string reason = job_->config.output->merged ? stop_.reason(1, /*is_step=*/false, 0, world_) : "";
-  return {run_summary(info(), history, job_->placement.compute.device),
-          reason.empty() ? "" : fmt::format("Stopped before the merge: {}.", reason)};
+  return ActiveRun::open(job_, model, output_ ? &*output_ : nullptr, world_);
+}
+
+void TrainingRun::save(ShardedModel& model, const RunResult& result) {
+  const AdapterSpec adapter = model.combined_adapter();
+  world_.phase("save", [&] {
+    if (output_)
+      output_->save(adapter, result.final_step, loss_chart(result.history),
+                    model_card(RunInfo::of(job_), job_.data, adapter, result));
+  });
 }
 
 bool TrainingRun::needs_merge() {
-  if (!job_->config.output->merged) return false;
+  if (!job_.config.output->merged) return false;
   return !is_finished_ ||
          !world_.root_says(world_.phase("check", [&] { return output_ && output_->holds_whole_merge(); }));
 }
 
 // From the saved files, so the adapter is safe whatever becomes of the merge.
 std::string TrainingRun::merge() {
-  const std::string& folder = job_->config.output->dir;
+  const std::string& folder = job_.config.output->dir;
   const MergeRequest request{.adapter = folder,
-                             .base = job_->inputs.weights_folder,
+                             .base = job_.inputs.weights_folder,
                              .output = fs::path(folder) / kMergedFolder,
                              .overwrite = true,
                              .is_part_of_run = true};
@@ -95,18 +80,19 @@ std::string TrainingRun::merge() {
 void TrainingRun::check_inputs_unchanged() {
   world_.phase("check", [&] {
     const std::optional<fs::path> file =
-        world_.is_root() ? job_->inputs.adapter_files.replaced() : std::nullopt;
+        world_.is_root() ? job_.inputs.adapter_files.replaced() : std::nullopt;
     if (!file) return;
     throw RunError(
         "{}: it was replaced during the run. The result in {} is whole, but builds on the earlier adapter; "
         "to build on the new one, train again with --overwrite",
-        file->string(), job_->config.output->dir);
+        file->string(), job_.config.output->dir);
   });
 }
 
 std::string TrainingRun::next_commands() const {
   return world_.phase("print", [&] {
-    return world_.is_root() ? peftrun::next_commands(info(), job_->data, job_->placement) : std::string();
+    return world_.is_root() ? peftrun::next_commands(RunInfo::of(job_), job_.data, job_.placement)
+                            : std::string();
   });
 }
 

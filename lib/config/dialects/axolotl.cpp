@@ -346,7 +346,7 @@ void translate_axolotl(const Node& root, Translation& out) {
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnusedByAxolotl);
-  keys.finish({kAxolotlLacking, kMergedShards, kSequenceGroups, kTrainerLacking, kBestModel});
+  keys.finish({kAxolotlLacking, kMergedShards, kSequenceGroups, kTrainerLacking});
 }
 
 }  // namespace peftrun::config

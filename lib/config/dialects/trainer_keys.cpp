@@ -58,6 +58,27 @@ void translate_warmup(Keys& keys, Translation& out) {
   }
 }
 
+// axolotl's patience also loads the best model.
+void translate_best_model(Keys& keys, Translation& out) {
+  const Entry patience = keys.take("early_stopping_patience early_stopping_steps");
+  const bool stops = patience && !is_off(patience->node());
+  const Entry loads_best = keys.take_if_on("load_best_model_at_end");
+  if (stops) out.copy("train.early_stopping", patience);
+  if (loads_best || (stops && patience->key() == "early_stopping_patience"))
+    out.set("output.final", "best", loads_best ? *loads_best : *patience);
+  if (!stops && !loads_best) return;
+  const Entry metric = keys.take("metric_for_best_model");
+  const std::string name = metric ? metric->text() : "loss";
+  if (metric)
+    out.set("train.best_metric", name.ends_with("rewards/accuracies") ? "eval_reward_accuracy" : name,
+            *metric);
+  const Entry direction = keys.take("greater_is_better");
+  if (direction && read_as(boolean(), *direction) == name.ends_with("loss"))
+    out.errors.attempt([&] {
+      refuse(*direction, "remove it: the lowest loss is best, and the highest of any other metric");
+    });
+}
+
 }  // namespace
 
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out) {
@@ -195,6 +216,7 @@ void pass_over_trainer_keys(Keys& keys, Translation& out) {
   } else {
     keys.pass_over(given);
   }
+  translate_best_model(keys, out);
   keys.pass_over(kMachinery);
 }
 

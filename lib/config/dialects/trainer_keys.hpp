@@ -43,8 +43,5 @@ void pass_over_trainer_keys(Keys& keys, Translation& out);
 constexpr Lacking kTrainerLacking{
     "neftune_noise_alpha label_smoothing_factor dataloader_drop_last auto_find_batch_size optim_args "
     "optim_target_modules adafactor average_tokens_across_devices=true parallelism_config"};
-constexpr Lacking kBestModel{
-    "load_best_model_at_end early_stopping_patience",
-    "remove it, and pass output.keep_best=true to keep the checkpoint with the lowest evaluation loss"};
 
 }  // namespace peftrun::config

@@ -87,7 +87,7 @@ class TrlFile {
     read_training();
     pass_over_trainer_keys(keys_, out_);
     keys_.pass_over(kUnusedByTrl);
-    keys_.finish({kTrlLacking, kTrainerLacking, kBestModel});
+    keys_.finish({kTrlLacking, kTrainerLacking});
   }
 
  private:

@@ -101,7 +101,9 @@ std::vector<Setting> train_settings() {
        "The coefficient of a mixture of experts' load-balancing loss; `auto` is the model's "
        "own."},
       {"train.eval_every", "", in(&S::eval_every, or_unset(interval())),
-       "How often `data.eval` is evaluated, besides at the start and the end.", Effect::kKeepsResult},
+       "How often `data.eval` is evaluated, besides at the start and the end. Unset, `early_stopping` and "
+       "`output.final: best` make it every tenth of the run.",
+       Effect::kKeepsResult},
       {"train.early_stopping", "", in(&S::early_stopping, or_unset(integer(1))),
        "The patience: the run ends after so many evaluations in a row that do not improve `best_metric`."},
       {"train.best_metric", "eval_loss", in(&S::best_metric, metric_name()),

@@ -33,6 +33,8 @@ struct EvalData {
   std::vector<DataSource> sources;
   std::optional<double> share;   // Of the training rows, held out.
   std::optional<int64_t> count;  // Likewise.
+
+  bool is_set() const { return !sources.empty() || share || count; }
 };
 
 }  // namespace peftrun

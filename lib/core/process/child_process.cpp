@@ -144,11 +144,6 @@ ChildProcess::Outcome ChildProcess::read_line(std::string& line, double seconds)
   return Outcome::kDone;
 }
 
-bool ChildProcess::has_output() {
-  pollfd request{.fd = output_.get(), .events = POLLIN, .revents = 0};
-  return !unread_.empty() || (::poll(&request, 1, 0) > 0 && (request.revents & POLLIN) != 0);
-}
-
 std::optional<std::string> ChildProcess::finish(double seconds) {
   input_ = Descriptor();
   for (const Stopwatch waited; !ending_; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {

@@ -27,8 +27,6 @@ class ChildProcess {
   Outcome write(std::string_view text, double seconds);
   // Without its line end. A line that grows past a megabyte is cut there.
   Outcome read_line(std::string& line, double seconds);
-  // Whether it has printed anything that no read_line() has taken.
-  bool has_output();
 
   // Closes its input and waits. Returns how it ended, such as "exited with code 3", or nothing if it runs on.
   std::optional<std::string> finish(double seconds);

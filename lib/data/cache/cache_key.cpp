@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "core/files/file_digest.hpp"
 #include "core/sha256.hpp"
 #include "core/version.hpp"

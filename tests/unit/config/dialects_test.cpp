@@ -442,7 +442,7 @@ TEST_CASE("a key that would change the result is an error, with its line") {
        {"loss_type: dft", "give nll"},
        {"loss_type: [sigmoid, sft]", "give sigmoid or ipo"},
        {"packing: true\npacking_strategy: wrapped", "packing_strategy: 'wrapped' would"},
-       {"load_best_model_at_end: true", "output.keep_best=true"},
+       {"load_best_model_at_end: true\ngreater_is_better: true", "the lowest loss is best"},
        {"resume_from_checkpoint: out/checkpoint-5", "adapter.init_from"},
        {"accelerator_config: {split_batches: true}", "train.batch_size"},
        {"accelerator_config: {gradient_accumulation_kwargs: {num_steps: 2}}", "gradient_accumulation_steps"},

@@ -14,6 +14,7 @@
 #include "ops/autograd.hpp"
 #include "ops/dropout.hpp"
 #include "ops/experts.hpp"
+#include "ops/linear/dense_weights.hpp"
 
 namespace peftrun {
 namespace {

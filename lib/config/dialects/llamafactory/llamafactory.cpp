@@ -48,11 +48,11 @@ constexpr Lacking kFactoryLacking{
     "pissa_init use_llama_pro use_galore use_apollo use_badam use_adam_mini use_muon use_dft_loss "
     "use_asft_loss use_eaft_loss fp8 rope_scaling shift_attn mixture_of_depths train_from_scratch "
     "freeze_language_model split_special_tokens new_special_tokens_config init_special_tokens=noise_init "
-    "adapter_folder kt_use_lora_experts ignore_pad_token_for_loss=true early_stopping_steps pref_ftx "
+    "adapter_folder kt_use_lora_experts ignore_pad_token_for_loss=true pref_ftx "
     "pref_bco_weight ld_alpha ref_model ref_model_adapters ref_model_quantization_bit"};
 constexpr Lacking kFactoryMixing{"mix_strategy=concat interleave_probs",
                                  "remove it to train on all rows of each data set, shuffled together"};
-constexpr Lacking kFactoryPrediction{"predict_with_generate", "remove it, and use `peftrun generate`"};
+constexpr Lacking kFactoryPrediction{"predict_with_generate", "remove it, and set eval.scorers"};
 
 Stage read_stage(Keys& keys) {
   const Entry stage = keys.take("stage");
@@ -80,7 +80,7 @@ class FactoryFile {
     read_training();
     pass_over_trainer_keys(keys_, out_);
     keys_.pass_over(kFactoryMachinery);
-    keys_.finish({kFactoryLacking, kFactoryMixing, kFactoryPrediction, kTrainerLacking, kBestModel});
+    keys_.finish({kFactoryLacking, kFactoryMixing, kFactoryPrediction, kTrainerLacking});
   }
 
  private:

@@ -1,0 +1,33 @@
+#include "job/prompt_checks.hpp"
+
+#include <algorithm>
+
+#include "core/console/log.hpp"
+#include "core/error.hpp"
+#include "text/tokenizer/tokenizer.hpp"
+
+namespace peftrun {
+
+void check_prompt_lengths(const std::vector<Prompt>& prompts, const ModelSpec& spec, int64_t max_tokens) {
+  const Prompt& longest =
+      *std::ranges::max_element(prompts, {}, [](const Prompt& prompt) { return prompt.ids.size(); });
+  const int64_t length = std::ssize(longest.ids);
+  if (spec.ropes.empty() && length > spec.max_positions) {
+    throw InputError("{}: the prompt has {} tokens, but this model has learned only {} positions; shorten it",
+                     longest.place, length, spec.max_positions);
+  }
+  if (length + max_tokens - 1 <= spec.max_positions) return;
+  log::warn("{}: its {} tokens and {} more would pass the model's {} positions, where {}", longest.place,
+            length, max_tokens, spec.max_positions,
+            spec.ropes.empty() ? "the text is cut off" : "the text may stop making sense");
+}
+
+AnswerTokens answer_tokens_for(const std::vector<Prompt>& prompts, const TextTools& text) {
+  AnswerTokens answers;
+  if (std::ranges::any_of(prompts, &Prompt::is_chat))
+    answers = answer_tokens(*text.chat_template, *text.tokenizer);
+  if (const std::optional<int32_t> eos = text.tokenizer->eos_id()) answers.ends.push_back(*eos);
+  return answers;
+}
+
+}  // namespace peftrun
