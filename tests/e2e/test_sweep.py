@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import signal
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -90,7 +89,7 @@ def test_a_trial_that_diverges_does_not_end_the_others(tiny_model, tmp_path):
 
 
 def test_waves_follow_the_plan_and_a_stopped_or_killed_sweep_resumes(tiny_model, tmp_path):
-    settings = {"train.epochs": 4, "output.save_every": 1, "adapter.rank": 512, "train.gradient_checkpointing": True}
+    settings = {"train.epochs": 2, "output.save_every": 2, "adapter.rank": 128, "train.gradient_checkpointing": True}
     job = Float32Job(tmp_path, tiny_model, stack.token_rows(16), {**SHORT, **settings})
     unbroken = sweep(job, RATES, {"output.dir": tmp_path / "unbroken"})
 
@@ -102,18 +101,16 @@ def test_waves_follow_the_plan_and_a_stopped_or_killed_sweep_resumes(tiny_model,
     assert three["sweep"] == {"trials": 3, "at_once": 3, "waves": 1}
     assert three["parts"]["adapter"] == pytest.approx(1.5 * two["parts"]["adapter"])
     assert three["parts"]["base"] == two["parts"]["base"]
-    small = {"PEFTRUN_MEMORY": str(int((two["bytes_per_rank"] + three["bytes_per_rank"]) / 2 / 0.85))}
+    small = {"PEFTRUN_MEMORY": f"{(two['bytes_per_rank'] + three['bytes_per_rank']) / 2 / 0.85 / 2**20:.3f}MiB"}
     assert plan(rates, small)["sweep"] == {"trials": 3, "at_once": 2, "waves": 2}
 
-    process = start(["peftrun", *job.arguments("sweep", {"sweep": RATES})], small)
-    while not (job.output / "trial-1/checkpoints/step-2").exists() and process.poll() is None:
-        time.sleep(0.001)
-    process.send_signal(signal.SIGSTOP)
-    left = 12 - max(int(path.name[5:]) for path in job.output.glob("trial-2/checkpoints/step-*"))
+    process = start(["peftrun", *job.arguments("sweep", {"sweep": RATES})], {**small, "PEFTRUN_FAULT": "0:hang:step 4"})
+    while not (job.output / "trial-2/checkpoints/step-2").exists() and process.poll() is None:
+        time.sleep(0.01)
     process.kill()
     finish(process)
     # --overwrite costs an unfinished sweep nothing.
-    stopped = sweep(job, RATES, None, "--overwrite", "--stop-after", left + 3, env=small, code=75)
+    stopped = sweep(job, RATES, None, "--overwrite", "--stop-after", 4 + 3, env=small, code=75)
     assert [trial["status"] for trial in stopped["trials"]] == ["finished", "finished", "unfinished"]
     first = contents(job.output / "trial-1")
     resumed = sweep(job, RATES, None, "--overwrite")
