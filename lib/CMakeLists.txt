@@ -58,6 +58,10 @@ peftrun_library(job TORCH PUBLIC peftrun_planner peftrun_generate peftrun_merge)
 peftrun_library(run TORCH PUBLIC peftrun_job)
 
 peftrun_library(report TORCH PUBLIC peftrun_run)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/trackers/wandb_bridge.py)
+file(READ report/trackers/wandb_bridge.py wandb_bridge)
+file(CONFIGURE OUTPUT "${CMAKE_BINARY_DIR}/generated/report/trackers/wandb_bridge.hpp" @ONLY CONTENT
+     "#pragma once\nnamespace peftrun {\nconstexpr const char* kWandbBridge = R\"py(@wandb_bridge@)py\";\n}\n")
 
 peftrun_library(train TORCH PUBLIC peftrun_report peftrun_optim)
 

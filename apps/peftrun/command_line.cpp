@@ -73,6 +73,15 @@ void add_inspect_options(CLI::App& command, InspectOptions& options) {
       ->allow_extra_args(false);
 }
 
+void add_push_options(CLI::App& command, PushRequest& request) {
+  command.add_option("FOLDER", request.folder, "A finished adapter, or a model")->required()->type_name("");
+  command.add_option("REPO", request.repo, "OWNER/NAME, or NAME for your own account")
+      ->required()
+      ->type_name("");
+  command.add_flag("--public", request.is_public, "Let everyone see it; without this it is private");
+  command.add_flag("--dry-run", request.is_dry_run, "Check and list the files, and contact no server");
+}
+
 // CLI11's own range lets NaN through.
 CLI::Validator number_between(double least, double most, const char* allowed) {
   return {[=](const std::string& text) {
@@ -174,6 +183,8 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
   add_inspect_options(add_command(Command::kInspectAdapter, "inspect-adapter",
                                   "Describe an adapter, and what is wrong with it"),
                       line.inspect);
+  add_push_options(
+      add_command(Command::kPush, "push", "Upload an adapter or a model to the Hugging Face Hub"), line.push);
   add_generate_options(
       add_command(Command::kGenerate, "generate", "Continue a prompt with a model or an adapter"),
       line.generate);

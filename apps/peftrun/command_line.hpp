@@ -18,6 +18,7 @@ struct CommandLine {
     kPlan,
     kMerge,
     kInspectAdapter,
+    kPush,
     kGenerate,
     kDoctor
   };
@@ -32,6 +33,7 @@ struct CommandLine {
   PlanOptions plan;
   MergeRequest merge;
   InspectOptions inspect;
+  PushRequest push;
   GenerateOptions generate;
   DoctorOptions doctor;
 

@@ -9,6 +9,7 @@
 #include "job/inspection_job.hpp"
 #include "job/plan_job.hpp"
 #include "merge/merge.hpp"
+#include "run/push/push.hpp"
 #include "train/training_run.hpp"
 
 // Every rank runs a command. Results go to stdout, from the root rank alone.
@@ -51,6 +52,7 @@ void run_preview(const Launch& launch, const PreviewOptions& options, World& wor
 void run_plan(const Launch& launch, const PlanOptions& options, World& world);
 void run_merge(const MergeRequest& request, World& world);
 void run_inspect_adapter(const InspectOptions& options, World& world);
+void run_push(const PushRequest& request, World& world);
 void run_generate(const GenerateOptions& options, World& world);
 void run_doctor(const DoctorOptions& options, World& world);
 

@@ -17,21 +17,9 @@ constexpr int kMaxRedirects = 10;
 constexpr const char* kCommitHeader = "x-repo-commit";
 constexpr int64_t kMaxListingBytes = 64 * kMiB;
 
-// The value is left out of the message, because it may hold a password.
-Url parse_endpoint(std::string_view text) {
-  auto url = Url::parse(text);
-  if (!url || !url->query.empty()) {
-    throw InputError("HF_ENDPOINT is not of the form http[s]://HOST[:PORT][/PATH]; correct or unset it");
-  }
-  while (url->path.ends_with('/')) url->path.pop_back();
-  return *url;
-}
-
 bool is_redirect(int status) {
   return status == 301 || status == 302 || status == 303 || status == 307 || status == 308;
 }
-
-bool is_passing(int status) { return status >= 500 || status == 429 || status == 408; }
 
 InputError missing_revision(const std::string& id, const std::string& revision) {
   return InputError("{}: it has no revision '{}'; give one of its branches, tags or commits", id, revision);
@@ -59,6 +47,15 @@ std::optional<std::string> next_link(const std::string& header) {
 }
 
 }  // namespace
+
+Url parse_endpoint(std::string_view text) {
+  auto url = Url::parse(text);
+  if (!url || !url->query.empty()) {
+    throw InputError("HF_ENDPOINT is not of the form http[s]://HOST[:PORT][/PATH]; correct or unset it");
+  }
+  while (url->path.ends_with('/')) url->path.pop_back();
+  return *url;
+}
 
 RemoteRepo::RemoteRepo(RepoKind kind, std::string id, const std::string& revision,
                        const HubSettings& settings, HttpClient& http)
@@ -206,7 +203,7 @@ RemoteRepo::Answer RemoteRepo::send_for(const std::string& commit,
 
 // Whether the endpoint itself said no, as opposed to not now.
 bool RemoteRepo::is_refusal(const Answer& answer) const {
-  return answer.origin == endpoint_.origin && answer.status / 100 == 4 && !is_passing(answer.status) &&
+  return answer.origin == endpoint_.origin && answer.status / 100 == 4 && !answer.may_pass() &&
          answer.status != 416;
 }
 
@@ -280,7 +277,7 @@ void RemoteRepo::fail(const Answer& answer, const std::string& file) const {
   const std::string cause = fmt::format("{} answered with HTTP {}", answer.origin, status);
   const bool from_storage = answer.origin != endpoint_.origin;
   // Storage answers 403 when a signature has expired; the next attempt gets a new one.
-  if (is_passing(status) || (from_storage && status == 403)) {
+  if (answer.may_pass() || (from_storage && status == 403)) {
     throw NetworkError::passing(cause, requested_wait(answer, std::time(nullptr)));
   }
   if (from_storage || (status != 401 && status != 403 && status != 404)) throw NetworkError::lasting(cause);

@@ -12,6 +12,9 @@
 
 namespace peftrun::hub {
 
+// HF_ENDPOINT's value. Throws InputError, which does not quote it, because it may hold a password.
+Url parse_endpoint(std::string_view text);
+
 struct Listing {
   std::string commit;
   std::set<std::string>

@@ -1,5 +1,7 @@
 #include "report/step_display.hpp"
 
+#include "config/values/periods.hpp"
+#include "core/console/live_line.hpp"
 #include "core/console/log.hpp"
 #include "device/memory.hpp"
 #include "report/figures.hpp"
@@ -18,6 +20,12 @@ std::string describe(const Scores& scores, const ObjectiveKind& objective) {
 Reading StepDisplay::reading(int64_t step) const {
   return {fmt::format("step {}/{}", step, total_steps_),
           static_cast<double>(step) / static_cast<double>(total_steps_)};
+}
+
+bool StepDisplay::is_line_due(int64_t step) const {
+  if (!log_every_) return false;
+  return log_every_->unit == Interval::Unit::kSeconds ? since_line_.seconds() >= log_every_->amount
+                                                      : ends_period(*log_every_, step, steps_per_epoch_);
 }
 
 void StepDisplay::before_step(int64_t steps_done) {
@@ -39,7 +47,14 @@ void StepDisplay::show(const StepMetrics& metrics) {
   if (!metrics.scores.metrics.empty()) now.figures.push_back(describe(metrics.scores, objective_));
   now.figures.push_back(fmt::format("grad norm {:.3f}", metrics.grad_norm));
   now.figures.push_back(fmt::format("lr {:.2e}", metrics.learning_rate));
-  meter_->record(std::move(now), metrics.step == first_step_ || metrics.step == total_steps_);
+  const bool is_due =
+      metrics.step == first_step_ || metrics.step == total_steps_ || is_line_due(metrics.step);
+  if (is_due) since_line_.restart();
+  if (is_due || !log_every_) {
+    meter_->record(std::move(now), is_due);
+  } else if (log::live_line_columns()) {
+    meter_->update([&] { return now; });
+  }
 }
 
 void StepDisplay::show(const EvalMetrics& metrics) const {

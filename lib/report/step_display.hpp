@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "config/values/schedule.hpp"
 #include "core/console/meter.hpp"
 #include "objective/objective.hpp"
 #include "report/metrics.hpp"
@@ -11,8 +12,13 @@ namespace peftrun {
 // Tells the user of a run's steps and evaluations.
 class StepDisplay {
  public:
-  StepDisplay(const ObjectiveKind& objective, int64_t total_steps, at::Device device)
-      : objective_(objective), total_steps_(total_steps), device_(device) {}
+  StepDisplay(const ObjectiveKind& objective, int64_t total_steps, at::Device device,
+              std::optional<Interval> log_every, int64_t steps_per_epoch)
+      : objective_(objective),
+        total_steps_(total_steps),
+        device_(device),
+        log_every_(log_every),
+        steps_per_epoch_(steps_per_epoch) {}
 
   // Call it before each step. The time left follows from the pace since the first such call, with the
   // evaluations and saves between.
@@ -23,10 +29,14 @@ class StepDisplay {
 
  private:
   Reading reading(int64_t step) const;
+  bool is_line_due(int64_t step) const;
 
   const ObjectiveKind& objective_;
   int64_t total_steps_;
   at::Device device_;
+  std::optional<Interval> log_every_;  // Unset: at the meter's own pace.
+  int64_t steps_per_epoch_;
+  Stopwatch since_line_;
   int64_t first_step_ = 0;  // This process's.
   std::optional<Meter> meter_;
 };

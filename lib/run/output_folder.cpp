@@ -1,6 +1,7 @@
 #include "run/output_folder.hpp"
 
 #include <algorithm>
+#include <random>
 #include <ranges>
 
 #include "adapter/peft/adapter_writer.hpp"
@@ -26,6 +27,7 @@ OutputFolder::OutputFolder(const RunInfo& info, const BatchPlan& plan, bool over
       overwrite_(overwrite),
       earlier_(path_, {}) {
   steps_ = plan.steps();
+  steps_per_epoch_ = plan.steps_per_epoch();
   check_writable_folder(path_);
   if (fs::exists(path_)) {
     refuse_inputs();
@@ -40,6 +42,7 @@ OutputFolder::OutputFolder(const RunInfo& info, const BatchPlan& plan, bool over
   is_same_run_ = decision != Resumption::kStart && decision != Resumption::kReplace;
   if (decision == Resumption::kExtend) extended_from_ = run->steps;
   if (is_same_run_) {
+    files_.tracking_id = run->files.tracking_id;
     finished_ = run->finished && earlier_.check_adapter() && decision == Resumption::kFinished;
     if (!finished_) choose_checkpoint(*run);
   }
@@ -182,7 +185,12 @@ void OutputFolder::begin(const std::string& events) {
   }
   checkpoints_.remove_leftovers();
   remove_abandoned_stages(path_);
-  files_ = {.names = own_files(), .checksums = Checksums(), .events = events};
+  files_ = {.names = own_files(), .checksums = Checksums(), .events = events, .tracking_id = tracking_id()};
+  const auto is_remote = [](const std::string& tracker) { return tracker != "tensorboard"; };
+  if (tracking_id().empty() && std::ranges::any_of(info_.config.output->report_to, is_remote)) {
+    std::random_device random;
+    files_.tracking_id = fmt::format("{:08x}{:08x}", random(), random());
+  }
   if (step_to_resume_ && had_record) {  // An earlier result stays until the new one is saved.
     files_.checksums = earlier_.recorded().checksums;
     if (files_.checksums) {
@@ -235,7 +243,8 @@ fs::path OutputFolder::save_checkpoint(const Progress& progress, const std::map<
     files.emplace_back(folder / kProgressFile, progress.text());
     files.emplace_back(folder / kMetricsFile, metrics);
     files.emplace_back(folder / kRunRecordFile,
-                       run_record_text(info_, steps_, {own_files()}, /*finished=*/false));
+                       run_record_text(info_, steps_, {.names = own_files(), .tracking_id = tracking_id()},
+                                       /*finished=*/false));
     for (StagedFile& file : files) file.commit();
   });
   return checkpoints_.folder(progress.step);

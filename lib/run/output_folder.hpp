@@ -28,8 +28,11 @@ class OutputFolder {
   // as unfinished. `events` names TensorBoard's file.
   void begin(const std::string& events);
 
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
   fs::path metrics_file() const { return path_ / kMetricsFile; }
   fs::path events_file() const { return path_ / kEventsFolder / files_.events; }
+  // Stays while the run is resumed, and changes when it is replaced.
+  const std::string& tracking_id() const { return files_.tracking_id; }
 
   // Returns its folder. `metrics` is the text of the metrics file so far.
   fs::path save_checkpoint(const Progress& progress, const std::map<std::string, Tensor>& state,
@@ -59,6 +62,7 @@ class OutputFolder {
   fs::path path_;
   CheckpointFolders checkpoints_;
   int64_t steps_ = 0;
+  int64_t steps_per_epoch_ = 0;
   Descriptor lock_;
   bool finished_ = false;
   bool overwrite_;

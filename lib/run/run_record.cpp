@@ -73,7 +73,8 @@ std::string describe_content(const std::string& what) {
 
 RunFiles read_files(const JsonFields& record) {
   RunFiles files{.names = record.required(&JsonFields::texts, "files"),
-                 .events = record.text("events").value_or("")};
+                 .events = record.text("events").value_or(""),
+                 .tracking_id = record.text("tracking_id").value_or("")};
   if (record.has("checksums")) files.checksums = read_checksums(record);
   const auto is_name = [](const std::string& name) {
     return !name.empty() && name != "." && name != ".." && fs::path(name).filename() == name;
@@ -82,6 +83,8 @@ RunFiles read_files(const JsonFields& record) {
     throw record.error("files", "holds a path, not a file's name; remove it");
   if (!files.events.empty() && !is_name(files.events))
     throw record.error("events", "holds a path, not a file's name; remove it");
+  if (files.tracking_id.find_first_not_of("0123456789abcdef") != std::string::npos)
+    throw record.error("tracking_id", "is not hexadecimal; remove it");
   return files;
 }
 
@@ -111,6 +114,7 @@ std::string run_record_text(const RunInfo& info, int64_t steps, const RunFiles& 
                      {"files", files.names}};
   if (files.checksums) record["checksums"] = *files.checksums;
   if (!files.events.empty()) record["events"] = files.events;
+  if (!files.tracking_id.empty()) record["tracking_id"] = files.tracking_id;
   record["config"] = to_json(config);
   if (config.batch_ranks) record["batch_ranks"] = *config.batch_ranks;
   return record_text(record);

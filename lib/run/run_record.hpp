@@ -15,7 +15,8 @@ struct RunFiles {
   std::vector<std::string> names;  // Of those that the run writes beside the record.
   // Of those that it has written whole. Unset in a record from before they were kept.
   std::optional<Checksums> checksums;
-  std::string events;  // The name of TensorBoard's file.
+  std::string events;       // The name of TensorBoard's file.
+  std::string tracking_id;  // Finds the run in MLflow and W&B. Empty until it reports to one.
 };
 
 // `steps` are those planned.

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cmath>
-
 #include "comm/world.hpp"
-#include "config/values/schedule.hpp"
+#include "config/values/periods.hpp"
 #include "core/stopwatch.hpp"
 
 namespace peftrun {
@@ -12,7 +10,7 @@ namespace peftrun {
 class IntervalTimer {
  public:
   IntervalTimer(std::optional<Interval> interval, int64_t steps_per_epoch)
-      : interval_(interval), steps_per_epoch_(static_cast<double>(steps_per_epoch)) {}
+      : interval_(interval), steps_per_epoch_(steps_per_epoch) {}
 
   // `step` counts from 1. All ranks must ask: for a time, the root's clock decides.
   bool is_due(int64_t step, World& world) const {
@@ -20,19 +18,14 @@ class IntervalTimer {
     if (interval_->unit == Interval::Unit::kSeconds) {
       return world.from_root(since_done_.seconds() >= interval_->amount ? "due" : "") == "due";
     }
-    const double period =
-        interval_->amount * (interval_->unit == Interval::Unit::kEpochs ? steps_per_epoch_ : 1);
-    const auto periods = [&](int64_t steps) {
-      return std::floor(static_cast<double>(steps) / period + 1e-9);
-    };
-    return periods(step) > periods(step - 1);
+    return ends_period(*interval_, step, steps_per_epoch_);
   }
 
   void done() { since_done_.restart(); }
 
  private:
   std::optional<Interval> interval_;
-  double steps_per_epoch_;
+  int64_t steps_per_epoch_;
   Stopwatch since_done_;
 };
 

@@ -12,8 +12,8 @@
 #include "engine/sharded_engine.hpp"
 #include "formats/safetensors.hpp"
 #include "optim/schedule.hpp"
-#include "report/event_log.hpp"
 #include "report/step_display.hpp"
+#include "report/trackers/trackers.hpp"
 #include "run/disk_space.hpp"
 #include "train/interval_timer.hpp"
 #include "train/trainer.hpp"
@@ -28,7 +28,8 @@ class TrainingLoop {
  public:
   TrainingLoop(const RunInfo& info, const Datasets& data, ShardedModel& model, OutputFolder* output,
                const StopRule& stop, World& world)
-      : config_(info.config),
+      : info_(info),
+        config_(info.config),
         data_(data),
         objective_(objective_kind(config_.train->objective)),
         model_(model),
@@ -38,7 +39,8 @@ class TrainingLoop {
         trainer_(config_, data.train, model),
         eval_objective_(objective_.make(config_.objectives, data.eval)),
         steps_(trainer_.plan().steps()),
-        display_(objective_, steps_, model.placement().compute.device),
+        display_(objective_, steps_, model.placement().compute.device, config_.output->log_every,
+                 trainer_.plan().steps_per_epoch()),
         evaluation_(config_.train->eval_every, trainer_.plan().steps_per_epoch()),
         saving_(config_.output->save_every, trainer_.plan().steps_per_epoch()),
         save_seconds_(static_cast<double>(OutputSizes::of(info).checkpoint) / kCautiousBytesPerSecond) {}
@@ -47,8 +49,7 @@ class TrainingLoop {
     History earlier = resume();
     first_step_ = step();
     world_.phase("train", [&] {
-      if (output_ != nullptr)
-        events_.emplace(output_->events_file(), objective_, trainer_.plan().steps_per_epoch(), earlier);
+      if (output_ != nullptr) trackers_.emplace(info_, *output_, earlier);
       metrics_.emplace(output_ != nullptr ? std::optional(output_->metrics_file()) : std::nullopt,
                        std::move(earlier));
     });
@@ -57,6 +58,7 @@ class TrainingLoop {
     if (stopped_by.empty()) try_last_update();
     save();
     if (stopped_by.empty()) check_last_loss();
+    if (trackers_) trackers_->end(stopped_by.empty() ? RunEnding::kFinished : RunEnding::kStopped);
     return {metrics_->history(), steps_, stopped_by};
   }
 
@@ -123,7 +125,7 @@ class TrainingLoop {
   template <typename Metrics>
   void record(const Metrics& metrics) {
     metrics_->add(metrics);
-    if (events_) events_->add(metrics);
+    if (trackers_) trackers_->add(metrics);
     display_.show(metrics);
   }
 
@@ -211,6 +213,7 @@ class TrainingLoop {
     saving_.done();
   }
 
+  RunInfo info_;
   const Config& config_;
   const Datasets& data_;
   const ObjectiveKind& objective_;
@@ -224,7 +227,7 @@ class TrainingLoop {
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;
   std::optional<MetricsLog> metrics_;
-  std::optional<EventLog> events_;
+  std::optional<Trackers> trackers_;
   StepDisplay display_;
   IntervalTimer evaluation_;
   IntervalTimer saving_;

@@ -7,17 +7,23 @@
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "merge/merge.hpp"
-#include "report/event_log.hpp"
 #include "report/loss_chart.hpp"
 #include "report/model_card.hpp"
 #include "report/run_summary.hpp"
+#include "report/trackers/trackers.hpp"
 #include "train/training_loop.hpp"
 
 namespace peftrun {
 
 TrainingRun::TrainingRun(const Launch& launch, const TrainOptions& options, World& world)
     : world_(world), stop_(world.phase("check", [&] { return StopRule(options.stop_after); })) {
+  world.phase("check", [&] {
+    if (world.is_root()) Trackers::check(launch.config);
+  });
   check(launch, options.overwrite);
+  world.phase("check", [&] {
+    if (is_finished_ && output_) Trackers::catch_up(info(), *output_);
+  });
 }
 
 void TrainingRun::check(const Launch& launch, bool overwrite) {

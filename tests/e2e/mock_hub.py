@@ -47,6 +47,7 @@ class Request:
     path: str
     headers: dict[str, str]
     body_bytes: int = 0  # How much of a file was sent in answer.
+    content: bytes = b""  # What came with it.
 
 
 @dataclass
@@ -141,7 +142,7 @@ class MockHub:
             def do_GET(self):
                 mock._handle(name, self)
 
-            do_HEAD = do_GET
+            do_HEAD = do_POST = do_PUT = do_GET
 
             def handle(self):
                 with contextlib.suppress(OSError):  # Clients hang up on bad answers.
@@ -169,6 +170,7 @@ class MockHub:
     def _handle(self, server: str, handler: BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in handler.headers.items()}
         request = Request(server, handler.command, handler.path, headers)
+        request.content = handler.rfile.read(int(headers.get("content-length", 0)))
         fault = self._take_fault(request)
         answer = Answer(fault.status) if fault.status else self._answer(request)
         if fault.body is not None:
@@ -183,7 +185,7 @@ class MockHub:
         if not self.names_commits:
             answer.headers.pop("X-Repo-Commit", None)
         self.after_answer(request)
-        body = answer.body[: fault.cut_after] if request.method == "GET" else b""
+        body = answer.body[: fault.cut_after] if request.method != "HEAD" else b""
         request.body_bytes = len(body) if answer.is_file else 0
         self.requests.append(request)
         handler.send_response(answer.status)
@@ -252,7 +254,12 @@ class MockHub:
 
         files = repo.commits[commit]
         if kind == "revision":
-            info = {"id": repo_id, "sha": commit, "siblings": [{"rfilename": file} for file in files]}
+            info = {
+                "id": repo_id,
+                "sha": commit,
+                "private": repo.private,
+                "siblings": [{"rfilename": file} for file in files],
+            }
             return Answer(200, body=json.dumps(info).encode())
         if kind == "tree":
             return self._tree_page(files, url, masked=repo.gated and not allowed)

@@ -2,6 +2,7 @@
 #include "config/dialects/axolotl_data.hpp"
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/lora_targets.hpp"
+#include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
 #include "core/error.hpp"
 
@@ -309,6 +310,8 @@ void read_training(Keys& keys, bool evaluates, Translation& out) {
   out.batch = read_batch(keys, out);
   const RunLength length(keys, "num_epochs", 1, out);
   translate_saving(keys, length, out);
+  translate_logging(keys, length, out);
+  translate_axolotl_trackers(keys, out);
   read_times_per_epoch(keys, "saves_per_epoch", "output.save_every", out);
   if (evaluates) read_evaluation(keys, length, out);
   keys.pass_over("cosine_min_lr_ratio eval_strategy evaluation_strategy eval_steps evals_per_epoch");

@@ -3,6 +3,7 @@
 
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/lora_targets.hpp"
+#include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
 #include "config/dialects/trl_data.hpp"
 #include "core/error.hpp"
@@ -251,6 +252,7 @@ class TrlFile {
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);
+    translate_logging(keys_, length, out_);
     out_.batch.examples = batch_factor(keys_, "per_device_train_batch_size per_gpu_train_batch_size", 8) *
                           batch_factor(keys_, "gradient_accumulation_steps", 1);
     if (const Entry order = keys_.take("train_sampling_strategy"); order && order->text() == "sequential") {

@@ -18,6 +18,22 @@ std::vector<Setting> output_settings() {
        "Also saves and keeps the checkpoint with the lowest evaluation loss.", Effect::kKeepsResult},
       {"output.merged", "false", in(&S::merged, boolean()),
        "Also merges the adapter into a plain model, in `merged/`.", Effect::kKeepsResult},
+      {"output.log_every", "auto", in(&S::log_every, or_auto(interval())),
+       "How often a progress line is logged; `auto` goes from every 2 seconds to once a minute. "
+       "`metrics.jsonl` and the trackers get every step.",
+       Effect::kKeepsResult},
+      {"output.report_to", "[tensorboard]",
+       in(&S::report_to,
+          list_of("a list of tensorboard, mlflow and wandb",
+                  choice<std::string>(
+                      {{"tensorboard", "tensorboard"}, {"mlflow", "mlflow"}, {"wandb", "wandb"}}))),
+       "The [trackers](tracking.md) that get the metrics; `[]` for none.", Effect::kKeepsResult},
+      {"output.project", "", in(&S::project, or_unset(text("a name"))),
+       "MLflow's experiment, and W&B's `PROJECT` or `ENTITY/PROJECT`. Unset: their own variables, or else "
+       "`peftrun`.",
+       Effect::kKeepsResult},
+      {"output.run_name", "", in(&S::run_name, or_unset(text("a name"))),
+       "The run's name in MLflow and W&B. Unset: the name of `output.dir`.", Effect::kKeepsResult},
   };
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "config/values/schedule.hpp"
 
@@ -13,6 +15,10 @@ struct OutputConfig {
   int64_t keep{};
   bool keep_best{};
   bool merged{};
+  std::optional<Interval> log_every;
+  std::vector<std::string> report_to;
+  std::optional<std::string> project;
+  std::optional<std::string> run_name;
 };
 
 }  // namespace peftrun

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,20 +35,38 @@ class NetworkError : public RunError {
   double wait_seconds_;
 };
 
-enum class Method { kGet, kHead };
+enum class Method { kGet, kHead, kPost, kPut };
+
+// What a request sends. It is read piece by piece, and from its start again if the connection is renewed.
+struct RequestBody {
+  int64_t size = 0;
+  std::function<void(int64_t offset, std::span<char> piece)> read;  // May throw, which ends the transfer.
+
+  static RequestBody of(std::string text) {
+    const auto held = std::make_shared<const std::string>(std::move(text));
+    return {std::ssize(*held), [held](int64_t offset, std::span<char> piece) {
+              held->copy(piece.data(), piece.size(), offset);
+            }};
+  }
+};
 
 struct Request {
   Method method = Method::kGet;
   Url url;
-  std::vector<std::string> headers;  // "Name: value".
-  double timeout_seconds = 0;        // The longest silence.
+  std::vector<std::string> headers;    // "Name: value".
+  double timeout_seconds = 0;          // The longest silence.
+  RequestBody body;                    // Of a POST or a PUT.
+  std::function<bool()> is_abandoned;  // Asked about once a second; a yes ends the transfer.
 };
 
 struct Response {
   int status = 0;
   std::map<std::string, std::string> headers;  // Names are in lower case.
+  std::string complaint;                       // The start of a failure's body. It may echo a secret.
 
   bool succeeded() const { return status >= 200 && status < 300; }
+  // Whether the server said "not now" rather than "no".
+  bool may_pass() const { return status >= 500 || status == 429 || status == 408; }
 
   // Empty if absent.
   std::string header(const std::string& name) const {

@@ -15,6 +15,8 @@
 namespace peftrun::hub {
 namespace {
 
+constexpr size_t kLongestComplaint = 4096;
+
 // The status and headers of the final response, without those of a proxy or an interim one.
 Response response_of(CURL* handle) {
   long status = 0;
@@ -34,6 +36,8 @@ struct Exchange {
   std::optional<Response> response;  // From the body's first bytes on.
   Stopwatch silence;
   std::exception_ptr failure;
+  int64_t sent = 0;  // Of the request's body.
+  std::string complaint;
 };
 
 size_t on_header(char* /*line*/, size_t /*one*/, size_t count, void* context) {
@@ -47,6 +51,8 @@ size_t on_body(char* data, size_t /*one*/, size_t count, void* context) {
   try {
     if (!exchange.response) exchange.response = response_of(exchange.handle);
     if (exchange.response->succeeded() && exchange.sink) exchange.sink(*exchange.response, {data, count});
+    if (!exchange.response->succeeded())
+      exchange.complaint.append(data, std::min(count, kLongestComplaint - exchange.complaint.size()));
     exchange.silence.restart();
     return count;
   } catch (...) {
@@ -55,15 +61,38 @@ size_t on_body(char* data, size_t /*one*/, size_t count, void* context) {
   }
 }
 
+size_t on_read(char* data, size_t /*one*/, size_t most, void* context) {
+  auto& exchange = *static_cast<Exchange*>(context);
+  try {
+    const size_t count = std::min<size_t>(most, exchange.request.body.size - exchange.sent);
+    if (count > 0) exchange.request.body.read(exchange.sent, {data, count});
+    exchange.sent += static_cast<int64_t>(count);
+    exchange.silence.restart();
+    return count;
+  } catch (...) {
+    exchange.failure = std::current_exception();
+    return CURL_READFUNC_ABORT;
+  }
+}
+
+// libcurl seeks only from the start.
+int on_seek(void* context, curl_off_t offset, int /*origin*/) {
+  static_cast<Exchange*>(context)->sent = offset;
+  return CURL_SEEKFUNC_OK;
+}
+
 // Called about once a second while nothing arrives. A result other than zero ends the transfer.
 int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   const auto& exchange = *static_cast<Exchange*>(context);
+  if (exchange.request.is_abandoned && exchange.request.is_abandoned()) return 1;
   return exchange.silence.seconds() > exchange.request.timeout_seconds ? 1 : 0;
 }
 
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
-HeaderList header_list(const std::vector<std::string>& headers) {
+HeaderList header_list(std::vector<std::string> headers) {
+  headers.emplace_back(
+      "Expect:");  // Or libcurl would wait for leave to send a body, which not every server gives.
   HeaderList list(nullptr, curl_slist_free_all);
   for (const std::string& header : headers) {
     curl_slist* const head = curl_slist_append(list.get(), header.c_str());
@@ -101,6 +130,9 @@ class CurlClient final : public HttpClient {
     set(CURLOPT_BUFFERSIZE, 512L * 1024);
     set(CURLOPT_HEADERFUNCTION, &on_header);
     set(CURLOPT_WRITEFUNCTION, &on_body);
+    set(CURLOPT_READFUNCTION, &on_read);
+    set(CURLOPT_SEEKFUNCTION, &on_seek);
+    set(CURLOPT_UPLOAD_BUFFERSIZE, 512L * 1024);
     set(CURLOPT_XFERINFOFUNCTION, &on_tick);
     set(CURLOPT_NOPROGRESS, 0L);
 #if LIBCURL_VERSION_NUM >= 0x075700
@@ -121,17 +153,26 @@ class CurlClient final : public HttpClient {
     const HeaderList headers = header_list(request.headers);
     set(CURLOPT_URL, request.url.text().c_str());
     set(CURLOPT_PROXY, proxy_for(request.url).c_str());
-    set(request.method == Method::kHead ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    set(CURLOPT_HTTPGET, 1L);  // Undoes the last request's method.
+    set(CURLOPT_CUSTOMREQUEST, request.method == Method::kPost ? "POST" : nullptr);
+    if (request.method == Method::kHead) set(CURLOPT_NOBODY, 1L);
+    if (request.method == Method::kPost || request.method == Method::kPut) {
+      set(CURLOPT_UPLOAD, 1L);
+      set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body.size));
+    }
     set(CURLOPT_HTTPHEADER, headers.get());
     set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(1000 * std::min(request.timeout_seconds, 3600.0)));
-    for (const CURLoption context : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
+    for (const CURLoption context :
+         {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA, CURLOPT_READDATA, CURLOPT_SEEKDATA}) {
       set(context, &exchange);
     }
 
     const CURLcode code = curl_easy_perform(handle_.get());
     if (exchange.failure) std::rethrow_exception(exchange.failure);
     if (code != CURLE_OK) throw describe(code, request);
-    return response_of(handle_.get());
+    Response response = response_of(handle_.get());
+    response.complaint = std::move(exchange.complaint);
+    return response;
   }
 
  private:

@@ -397,18 +397,33 @@ TEST_CASE("overrides in either spelling change another tool's file") {
   CHECK_FALSE(load_foreign(kTrl).origins.contains("adapter.targets"));
 }
 
+TEST_CASE("other tools' trackers become ours") {
+  check_settings(kTrl, {{"", R"("output.report_to": ["tensorboard"], "output.log_every": "auto")"},
+                        {"report_to: [wandb, comet_ml]\nrun_name: r\nlogging_steps: 5",
+                         R"("output.report_to": ["wandb"], "output.run_name": "r", "output.log_every": 5)"},
+                        {"report_to: none\nlogging_strategy: epoch\nlogging_steps: 5",
+                         R"("output.report_to": [], "output.log_every": "1epoch")"}});
+  check_settings(
+      kAxolotl,
+      {{"wandb_project: p\nwandb_entity: e\nwandb_name: n",
+        R"("output.report_to": ["tensorboard", "wandb"], "output.project": "e/p", "output.run_name": "n")"},
+       {"wandb_project: p\nwandb_mode: offline", R"("output.report_to": ["tensorboard"])"},
+       {"mlflow_experiment_name: x\nuse_tensorboard: false",
+        R"("output.report_to": ["mlflow"], "output.project": "x")"}});
+}
+
 TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
   const config::Translation trl = translated(
       std::string(kTrl) +
-      "deepspeed: z.json\nfsdp_config: {a: 1}\nattn_implementation: sdpa\nreport_to: [wandb]\nrun_name:\n"
+      "deepspeed: z.json\nfsdp_config: {a: 1}\nattn_implementation: sdpa\nlogging_dir: logs\nrun_name:\n"
       "overwrite_output_dir: true\nmax_prompt_length: 9\noptim: paged_adamw_8bit");
   CHECK(join(trl.unused) ==
-        "deepspeed, fsdp_config, attn_implementation, report_to, overwrite_output_dir, max_prompt_length");
+        "deepspeed, fsdp_config, attn_implementation, logging_dir, overwrite_output_dir, max_prompt_length");
   CHECK(trl.notices.at(0).starts_with("paged_adamw_8bit runs as AdamW"));
   const config::Translation axolotl = translated(
       "base_model: m\nadapter: lora\ndatasets: [{path: a, ds_type: json}, {path: b, ds_type: csv}]\n"
-      "flash_attention: true\nwandb_project: p\nwandb_name:\nqat: false\nspecial_tokens: {pad_token: p}");
-  CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_project, flash_attention");
+      "flash_attention: true\nwandb_watch: p\nwandb_name:\nqat: false\nspecial_tokens: {pad_token: p}");
+  CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_watch, flash_attention");
   REQUIRE(axolotl.notices.size() == 1);  // None for the optimizer.
   CHECK(axolotl.notices.front().starts_with("all targets of a step weigh the same"));
 }

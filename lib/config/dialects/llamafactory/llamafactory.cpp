@@ -11,6 +11,7 @@
 #include "config/dialects/llamafactory/dataset_info.hpp"
 #include "config/dialects/llamafactory/named_templates.hpp"
 #include "config/dialects/lora_targets.hpp"
+#include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
 
 namespace peftrun::config {
@@ -241,6 +242,7 @@ class FactoryFile {
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);
+    translate_logging(keys_, length, out_);
     out_.batch.examples = batch_factor(keys_, "per_device_train_batch_size", 8) *
                           batch_factor(keys_, "gradient_accumulation_steps", 1);
     const Entry strategy = keys_.take("eval_strategy evaluation_strategy");

@@ -1,4 +1,4 @@
-#include "report/event_format.hpp"
+#include "report/trackers/event_format.hpp"
 
 #include <bit>
 #include <string_view>
@@ -9,7 +9,10 @@ namespace {
 // Field numbers, from TensorBoard's event.proto and summary.proto.
 constexpr unsigned kEventWallTime = 1, kEventStep = 2, kEventFileVersion = 3, kEventSummary = 5,
                    kEventSessionLog = 7;
-constexpr unsigned kSummaryValue = 1, kValueTag = 1, kValueSimple = 2;
+constexpr unsigned kSummaryValue = 1, kValueTag = 1, kValueSimple = 2, kValueTensor = 8, kValueMetadata = 9;
+constexpr unsigned kMetadataPlugin = 1, kPluginName = 1;
+constexpr unsigned kTensorType = 1, kTensorStrings = 8,
+                   kTypeString = 7;  // From tensor.proto and types.proto.
 constexpr unsigned kSessionStatus = 1, kStatusStart = 1;
 
 template <typename Value>
@@ -67,6 +70,16 @@ std::string scalar_event(double time, int64_t step, const Scalars& scalars) {
         kSummaryValue, bytes_field(kValueTag, tag) + float_field(kValueSimple, static_cast<float>(value)));
   }
   return event(time, whole_field(kEventStep, step) + bytes_field(kEventSummary, summary));
+}
+
+std::string text_event(double time, int64_t step, const std::string& tag, const std::string& markdown) {
+  const std::string value =
+      bytes_field(kValueTag, tag) +
+      bytes_field(kValueMetadata, bytes_field(kMetadataPlugin, bytes_field(kPluginName, "text"))) +
+      bytes_field(kValueTensor,
+                  whole_field(kTensorType, kTypeString) + bytes_field(kTensorStrings, markdown));
+  return event(time,
+               whole_field(kEventStep, step) + bytes_field(kEventSummary, bytes_field(kSummaryValue, value)));
 }
 
 }  // namespace peftrun

@@ -13,5 +13,6 @@ using Scalars = std::vector<std::pair<std::string, double>>;  // By tag.
 // Times are seconds since 1970.
 std::string event_file_start(double time);
 std::string scalar_event(double time, int64_t step, const Scalars& scalars);
+std::string text_event(double time, int64_t step, const std::string& tag, const std::string& markdown);
 
 }  // namespace peftrun
