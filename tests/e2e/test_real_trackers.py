@@ -1,7 +1,9 @@
-"""A real MLflow server on loopback, and W&B's real client, offline or aimed at a local port."""
+"""A real MLflow server on loopback, and W&B's real client, offline or aimed at a mock."""
 
+import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,10 +14,12 @@ from pathlib import Path
 import pytest
 from harness import environment, finish, read_jsonl, start
 from mock_mlflow import without_trackers
+from mock_wandb import MockWandb
 
 PYTHON = os.environ.get("PEFTRUN_TEST_TRACKERS_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="needs scripts/test-trackers")
 KEY = "5ecret" + "0" * 34
+TAGS = {"train/loss": "loss", "train/grad_norm": "grad_norm", "eval/loss": "eval_loss"}
 BOTH = {"output.report_to": ["mlflow", "wandb"], "data.eval": 2, "train.eval_every": 4, "output.save_every": 4}
 
 
@@ -71,7 +75,7 @@ def read(tracker, place, env):
 
 def assert_is_the_history(run, folder):
     lines = read_jsonl(folder / "metrics.jsonl")
-    for key, field in {"train/loss": "loss", "train/grad_norm": "grad_norm", "eval/loss": "eval_loss"}.items():
+    for key, field in TAGS.items():
         assert run["metrics"][key] == [[line["step"], line[field]] for line in lines if field in line]
 
 
@@ -106,11 +110,19 @@ def test_a_stop_and_a_kill_leave_one_run_with_each_step_once(job, env):
     assert len({run["id"] for run in read("wandb", folder, env)}) == 2
 
 
-def test_a_silent_wandb_server_costs_one_warning(job, wandb_env):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        online = {"WANDB_MODE": "online", "WANDB_BASE_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        result = job.call(
-            "train", {"output.report_to": "wandb"}, env=wandb_env | online | {"PEFTRUN_TRACKER_WAIT": "10s"}
-        )
-    assert result.stderr.count("warning: W&B") == 1
+def test_wandb_online_gets_each_step_once_though_its_server_was_down_for_a_launch(job, wandb_env):
+    settings = BOTH | {"output.report_to": "wandb", "train.max_steps": 8}
+    with contextlib.closing(MockWandb()) as server:
+        env = wandb_env | {"WANDB_MODE": "online", "WANDB_BASE_URL": server.address}
+        job.call("train", settings, ["--stop-after", 5], env=env, code=75)
+        shutil.rmtree(job.output / "checkpoints" / "step-5")  # As if it was killed after that step.
+        server.is_down = True
+        result = job.call("train", settings, env=env | {"PEFTRUN_TRACKER_WAIT": "10s"})
+        assert result.stderr.count("warning: W&B") == 1
+        server.is_down = False
+        job.call("train", settings, env=env)
+    (rows,) = server.rows.values()
+    metrics = {key: [[row["train/global_step"], row[key]] for row in rows if key in row] for key in TAGS}
+    assert_is_the_history({"metrics": metrics}, job.output)
+    assert server.exit_codes == [75, 0]
     assert_no_key(job.folder, result)

@@ -48,7 +48,7 @@ class Run:
         )
         self.run.define_metric("train/global_step")
         self.run.define_metric("*", step_metric="train/global_step")
-        self.next_row = 0 if self.run.disabled else self.run.step
+        self.next_row = 0  # The client itself drops the rows that a resumed run already has.
         self.ending: threading.Thread | None = None
         self.failure: Exception | None = None
         if self.run.offline:  # It cannot be resumed, so its new folder gets the whole history.
