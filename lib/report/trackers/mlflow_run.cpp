@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/console/log.hpp"
+#include "core/encodings.hpp"
 #include "core/strings.hpp"
 #include "core/version.hpp"
 #include "hub/names.hpp"
@@ -17,10 +18,10 @@
 namespace peftrun {
 namespace {
 
-// The server's limits.
+// Within the server's limits.
 constexpr size_t kMetricsInBatch = 1000;
 constexpr size_t kParamsInBatch = 100;
-constexpr size_t kLongestMlflowKey = 250;
+constexpr size_t kLongestMlflowKey = 240;
 constexpr size_t kLongestMlflowValue = 5000;
 
 constexpr const char* kTrackingTag = "peftrun.tracking_id";
@@ -28,17 +29,20 @@ constexpr const char* kAnswersFile = "answers.json";
 
 int64_t milliseconds_of(double seconds) { return std::llround(1000 * seconds); }
 
-// One bad name would have its whole batch refused. MLflow also wants a name to be a normal relative path.
-std::string mlflow_key(std::string name) {
-  name.resize(std::min(name.size(), kLongestMlflowKey));
+// One bad name would have its whole batch refused, and users name their scorers. A hash keeps apart those
+// that had to change.
+std::string mlflow_key(const std::string& tag) {
   const auto is_barred = [](unsigned char letter) {
-    return std::isalnum(letter) == 0 && letter != '-' && letter != '/';
+    return std::isalnum(letter) == 0 &&
+           std::string_view("-_./ ").find(static_cast<char>(letter)) == std::string_view::npos;
   };
-  std::ranges::replace_if(name, is_barred, '_');
-  for (size_t at = 1; at < name.size(); ++at) {
-    if (name[at] == '/' && (name[at - 1] == '/' || at + 1 == name.size())) name[at] = '_';
+  std::string key = tag.substr(0, kLongestMlflowKey);
+  std::ranges::replace_if(key, is_barred, '_');
+  if (key.ends_with('/') || fs::path(key).lexically_normal().string() != key) {
+    const auto is_path_mark = [](char letter) { return letter == '.' || letter == '/'; };
+    std::ranges::replace_if(key, is_path_mark, '_');
   }
-  return name;
+  return key == tag ? key : key + "_" + git_blob_id(tag).substr(0, 6);
 }
 
 // As protobuf writes a double in JSON.

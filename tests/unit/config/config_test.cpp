@@ -152,6 +152,10 @@ output:
   keep: 2
   keep_best: false
   merged: false
+  log_every: auto
+  report_to: [tensorboard]
+  project:
+  run_name:
 )");
 }
 
