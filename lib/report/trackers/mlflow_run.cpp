@@ -93,7 +93,9 @@ class MlflowRun final : public RemoteRun {
     Json found = find();
     if (found.is_null()) {
       try {
-        return server_.post("experiments/create", {{"name", name}}).at("experiment_id");
+        // Without the tag, MLflow's page opens on traces instead of training runs.
+        const Json tags = Json::array({key_value("mlflow.experimentKind", "custom_model_development")});
+        return server_.post("experiments/create", {{"name", name}, {"tags", tags}}).at("experiment_id");
       } catch (const RunError&) {  // Another trial or job may have been faster.
         found = find();
         if (found.is_null()) throw;
