@@ -12,14 +12,13 @@ namespace peftrun {
 void add_answer_rows(Json& table, int64_t step, std::span<const SampleAnswer> samples) {
   if (table.is_null())
     table = {{"columns", {"step", "prompt", "completion", "answer"}}, {"data", Json::array()}};
-  Json& columns = table["columns"];
+  auto& columns = table["columns"].get_ref<Json::array_t&>();
   for (const SampleAnswer& sample : samples) {
     Json row = Json::array({step, sample.prompt, sample.completion, sample.answer});
     for (const auto& [scorer, score] : sample.scores) {
       const Json column = "eval/" + scorer;
-      const auto place =
-          static_cast<size_t>(std::find(columns.begin(), columns.end(), column) - columns.begin());
-      columns[place] = column;
+      const auto place = static_cast<size_t>(std::ranges::find(columns, column) - columns.begin());
+      if (place == columns.size()) columns.push_back(column);
       row[place] = score;
     }
     table["data"].push_back(std::move(row));
