@@ -19,6 +19,7 @@ struct CommandLine {
     kPlan,
     kMerge,
     kInspectAdapter,
+    kPush,
     kGenerate,
     kDoctor
   };
@@ -34,6 +35,7 @@ struct CommandLine {
   PlanOptions plan;
   MergeRequest merge;
   InspectOptions inspect;
+  PushRequest push;
   GenerateOptions generate;
   DoctorOptions doctor;
 

@@ -1,5 +1,7 @@
 #include "report/step_display.hpp"
 
+#include "config/values/periods.hpp"
+#include "core/console/live_line.hpp"
 #include "core/console/log.hpp"
 #include "device/memory.hpp"
 #include "report/answer_text.hpp"
@@ -26,6 +28,12 @@ Reading StepDisplay::reading(int64_t step) const {
           static_cast<double>(step) / static_cast<double>(total_steps_)};
 }
 
+bool StepDisplay::is_line_due(int64_t step) const {
+  if (!log_every_) return false;
+  return log_every_->unit == Interval::Unit::kSeconds ? since_line_.seconds() >= log_every_->amount
+                                                      : ends_period(*log_every_, step, steps_per_epoch_);
+}
+
 void StepDisplay::before_step(int64_t steps_done) {
   if (meter_) return;
   first_step_ = steps_done + 1;
@@ -45,7 +53,17 @@ void StepDisplay::show(const StepMetrics& metrics) {
   if (!metrics.scores.metrics.empty()) now.figures.push_back(describe(metrics.scores, objective_));
   now.figures.push_back(fmt::format("grad norm {:.3f}", metrics.grad_norm));
   now.figures.push_back(fmt::format("lr {:.2e}", metrics.learning_rate));
-  meter_->record(std::move(now), metrics.step == first_step_ || metrics.step == total_steps_);
+  show(metrics.step, std::move(now));
+}
+
+void StepDisplay::show(int64_t step, Reading now) {
+  const bool is_due = step == first_step_ || step == total_steps_ || is_line_due(step);
+  if (is_due) since_line_.restart();
+  if (is_due || !log_every_) {
+    meter_->record(std::move(now), is_due);
+  } else if (log::live_line_columns()) {
+    meter_->update([&] { return now; });
+  }
 }
 
 void StepDisplay::show(const EvalMetrics& metrics) const {
@@ -64,7 +82,7 @@ void StepDisplay::show_wave(int64_t step, const std::vector<StepMetrics>& trials
                  fmt::format("{:.0f} tokens/s", tokens / trials.front().seconds),
                  fmt::format("{} trial{}", trials.size(), trials.size() == 1 ? "" : "s"),
                  memory_figure(peak_memory(device_))};
-  meter_->record(std::move(now), step == first_step_ || step == total_steps_);
+  show(step, std::move(now));
 }
 
 void StepDisplay::show_trial(const std::string& name, const EvalMetrics& metrics) const {

@@ -16,6 +16,7 @@ struct RunFiles {
   // Of those that it has written whole. Unset in a record from before they were kept.
   std::optional<Checksums> checksums;
   std::string events;                 // The name of TensorBoard's file.
+  std::string tracking_id;            // Finds the run in MLflow and W&B. Empty until it reports to one.
   std::optional<int64_t> final_step;  // Whose adapter a finished run has saved.
 };
 

@@ -36,8 +36,8 @@ ActiveRun::ActiveRun(const Job& job, ShardedModel& model, OutputFolder* output, 
       world_(world),
       trainer_(job.config, job.data.train, model),
       eval_objective_(objective_.make(job.config.objectives, job.data.eval)),
-      evaluation_(evaluation_interval(job.config, planned_steps()), trainer_.plan().steps_per_epoch()),
-      saving_(job.config.output->save_every, trainer_.plan().steps_per_epoch()),
+      evaluation_(evaluation_interval(job.config, planned_steps()), steps_per_epoch()),
+      saving_(job.config.output->save_every, steps_per_epoch()),
       save_seconds_(static_cast<double>(OutputSizes::of(RunInfo::of(job)).checkpoint) /
                     kCautiousBytesPerSecond) {}
 
@@ -50,9 +50,7 @@ std::unique_ptr<ActiveRun> ActiveRun::open(const Job& job, ShardedModel& model, 
   if (folder) log::info("resuming from {}", folder->string());
   world.phase("train", [&] {
     History history = std::move(earlier).value_or(History());
-    if (output != nullptr)
-      run->events_.emplace(output->events_file(), run->objective_, run->trainer_.plan().steps_per_epoch(),
-                           history);
+    if (output != nullptr) run->trackers_.emplace(RunInfo::of(job), *output, history);
     run->metrics_.emplace(output != nullptr ? std::optional(output->metrics_file()) : std::nullopt,
                           std::move(history));
   });
@@ -79,12 +77,12 @@ std::optional<History> ActiveRun::restore(const std::optional<fs::path>& folder)
 
 void ActiveRun::record(const StepMetrics& metrics) {
   metrics_->add(metrics);
-  if (events_) events_->add(metrics);
+  if (trackers_) trackers_->add(metrics);
 }
 
 void ActiveRun::record(const EvalMetrics& metrics) {
   metrics_->add(metrics);
-  if (events_) events_->add(metrics);
+  if (trackers_) trackers_->add(metrics);
   evaluation_.done();
 }
 
@@ -132,6 +130,16 @@ void ActiveRun::save() {
   saving_.done();
 }
 
+void ActiveRun::stop() {
+  save();
+  if (trackers_) trackers_->end(RunEnding::kStopped);
+}
+
+void ActiveRun::diverge(std::string message) {
+  divergence_ = std::move(message);
+  if (trackers_) trackers_->end(RunEnding::kFailed);
+}
+
 void ActiveRun::conclude() {
   try_last_update();
   if (!divergence_.empty()) return;
@@ -144,6 +152,7 @@ void ActiveRun::conclude() {
   }
   const bool is_best_wanted = job_.config.output->final_step == FinalStep::kBest;
   result_ = {history(), planned_steps(), is_best_wanted ? return_to_best_step() : step()};
+  if (trackers_) trackers_->end(RunEnding::kFinished);
 }
 
 // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/job.hpp"
-#include "report/event_log.hpp"
+#include "report/trackers/trackers.hpp"
 #include "run/output_folder.hpp"
 #include "train/interval_timer.hpp"
 #include "train/trainer.hpp"
@@ -25,6 +25,7 @@ class ActiveRun {
   const History& history() const { return metrics_->history(); }
   int64_t step() const { return trainer_.steps_done(); }
   int64_t planned_steps() const { return trainer_.plan().steps(); }
+  int64_t steps_per_epoch() const { return trainer_.plan().steps_per_epoch(); }
 
   void record(const StepMetrics& metrics);
   void record(const EvalMetrics& metrics);
@@ -35,6 +36,8 @@ class ActiveRun {
   // At output.save_every, and after the best evaluation so far if that is to be kept.
   void save_if_due();
   void save();
+  // Leaves the rest to the next launch.
+  void stop();
   // What the next save is expected to take.
   double save_seconds() const { return save_seconds_; }
 
@@ -44,7 +47,7 @@ class ActiveRun {
   const std::optional<RunResult>& result() const { return result_; }
 
   // The run cannot go on, and its present weights are not to be saved.
-  void diverge(std::string message) { divergence_ = std::move(message); }
+  void diverge(std::string message);
   void diverge_unless_finite(double loss, const char* where);
   const std::string& divergence() const { return divergence_; }
 
@@ -65,7 +68,7 @@ class ActiveRun {
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;
   std::optional<MetricsLog> metrics_;
-  std::optional<EventLog> events_;
+  std::optional<Trackers> trackers_;
   IntervalTimer evaluation_;
   IntervalTimer saving_;
   double save_seconds_;

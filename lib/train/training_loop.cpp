@@ -26,12 +26,13 @@ class TrainingLoop {
                                    [](const ActiveRun* run) { return run->planned_steps() - run->step(); })),
         step_(longest_.step()),
         display_(objective_kind(longest_.job().config.train->objective), longest_.planned_steps(),
-                 longest_.job().placement.compute.device) {}
+                 longest_.job().placement.compute.device, longest_.job().config.output->log_every,
+                 longest_.steps_per_epoch()) {}
 
   std::string run() try {
     announce();
     std::string stopped_by = advance();
-    for (ActiveRun* run : runs_) run->save();
+    for (ActiveRun* run : runs_) run->stop();
     return stopped_by;
   } catch (const ScorerFailure& failure) {
     drop_ended();

@@ -6,12 +6,17 @@
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "merge/merge.hpp"
-#include "report/event_log.hpp"
 #include "report/loss_chart.hpp"
 #include "report/model_card.hpp"
 #include "report/run_summary.hpp"
 
 namespace peftrun {
+
+void check_trackers(const Config& config, World& world) {
+  world.phase("check", [&] {
+    if (world.is_root()) Trackers::check(config);
+  });
+}
 
 TrainingRun::TrainingRun(Job job, bool overwrite, World& world) : world_(world), job_(std::move(job)) {
   world_.phase("check", [&] {
@@ -23,13 +28,17 @@ TrainingRun::TrainingRun(Job job, bool overwrite, World& world) : world_(world),
 }
 
 std::unique_ptr<TrainingRun> TrainingRun::check(const Launch& launch, bool overwrite, World& world) {
+  check_trackers(launch.config, world);
   // A finished run has at most its merge left, which needs none of training's memory.
   const bool seems_finished = launch.earlier.finished && !overwrite;
   JobRequest request = launch.request();
   request.commit = launch.earlier.commit;
   auto run = std::make_unique<TrainingRun>(
       check_job(request, world, seems_finished ? MemoryCheck::kSkip : MemoryCheck::kNow), overwrite, world);
-  if (run->is_finished_) return run;
+  if (run->is_finished_) {
+    run->catch_up_trackers();
+    return run;
+  }
   // Only a run that resumes keeps the batch size and the commit of its first launch.
   if (overwrite && launch.inherits_settings(world.size()) &&
       world.root_says(run->output_ && !run->output_->checkpoint_to_resume())) {
@@ -38,6 +47,12 @@ std::unique_ptr<TrainingRun> TrainingRun::check(const Launch& launch, bool overw
   }
   if (seems_finished) fit_to_machine(run->job_, world);
   return run;
+}
+
+void TrainingRun::catch_up_trackers() const {
+  world_.phase("check", [&] {
+    if (output_) Trackers::catch_up(RunInfo::of(job_), *output_);
+  });
 }
 
 std::unique_ptr<ActiveRun> TrainingRun::begin(ShardedModel& model) {

@@ -5,6 +5,9 @@
 
 namespace peftrun {
 
+// Refuses a tracker that is not set up. All ranks must call it.
+void check_trackers(const Config& config, World& world);
+
 // A job, and the output folder in which it starts, resumes or is found finished. All ranks must make the same
 // calls. Texts are for the user, and only the root's are whole.
 class TrainingRun {
@@ -21,6 +24,8 @@ class TrainingRun {
   const OutputFolder* output() const { return output_ ? &*output_ : nullptr; }  // Only the root has one.
   bool is_finished() const { return is_finished_; }
 
+  // For a finished run: sends them what they lack of it.
+  void catch_up_trackers() const;
   // Claims the folder, once the model is attached.
   std::unique_ptr<ActiveRun> begin(ShardedModel& model);
   // Writes the adapter and its card.

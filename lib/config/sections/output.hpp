@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "config/values/schedule.hpp"
 
@@ -16,6 +18,10 @@ struct OutputConfig {
   bool keep_best{};
   FinalStep final_step{};
   bool merged{};
+  std::optional<Interval> log_every;
+  std::vector<std::string> report_to;
+  std::optional<std::string> project;
+  std::optional<std::string> run_name;
 
   bool saves_best() const { return keep_best || final_step == FinalStep::kBest; }
 };

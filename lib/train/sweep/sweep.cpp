@@ -57,6 +57,7 @@ Sweep::Sweep(const Config& config, bool overwrite, World& world)
     check_sweep_settings(config);
     return world.is_root() ? SweepRecord::read(config.output->dir) : SweepRecord();
   });
+  check_trackers(config, world);
   const bool seems_finished = world.root_says(record.finished);
   // As for a run, --overwrite at every launch must not cost an unfinished sweep.
   restarts_ = overwrite && seems_finished;
@@ -102,6 +103,7 @@ void Sweep::check_trials(const std::map<std::string, std::string>& divergences) 
     const auto diverged = divergences.find(trial.name());
     if (run->is_finished()) {
       trial.status = Status::kFinished;
+      run->catch_up_trackers();
     } else if (world_.root_says(diverged != divergences.end() && output->holds_same_run() && !restarts_)) {
       trial.status = Status::kDiverged;
       trial.failure = world_.is_root() ? diverged->second : "";
