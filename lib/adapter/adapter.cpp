@@ -13,6 +13,10 @@ Adapter::Adapter(const AdapterSpec& spec, const FrozenModel& frozen, uint64_t se
   for (const Module& module : all_modules(model_)) {
     const Change& trained = change(module);
     const uint64_t dropout_key = derive_key(seed, module.path);
+    if (spec.init == AdapterInit::kPissa && trained.has(Role::kA)) {  // See widen_for_init().
+      blocks_[module.layer].freeze(trained.at(Role::kA).slice(0, spec.init_rank));
+      blocks_[module.layer].freeze(trained.at(Role::kB).slice(1, spec.init_rank));
+    }
     if (module.kind == Module::Kind::kLinear) {
       const bool has_terms =
           trained.has(Role::kSaved) || !kinds_in(trained).empty() || !frozen.terms(module).empty();

@@ -23,8 +23,12 @@ std::vector<std::string> AdapterSpec::saved_modules() const {
 std::string AdapterSpec::describe() const {
   const AdapterKind& kind = kind_of(type);
   const size_t saved = saved_modules().size();
-  return fmt::format("{}{}{} on {} layers{}", rslora ? "rank-stabilized " : "", kind.title,
-                     kind.has_rank ? fmt::format(" of rank {}", rank) : "", targets().size(),
+  const std::string start =
+      init == AdapterInit::kDefault
+          ? ""
+          : fmt::format(" ({} of rank {})", init == AdapterInit::kEva ? "EVA" : "PiSSA", init_rank);
+  return fmt::format("{}{}{}{} on {} layers{}", rslora ? "rank-stabilized " : "", kind.title,
+                     kind.has_rank ? fmt::format(" of rank {}", rank) : "", start, targets().size(),
                      saved > 0 ? fmt::format(", with {} trained in full", saved) : "");
 }
 

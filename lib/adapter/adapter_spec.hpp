@@ -17,6 +17,8 @@ struct AdapterSpec {
   bool tied_embeddings = false;  // The head's saved weight or trained rows are the embedding's own.
   bool is_new = false;           // Its values that start from the quantized weights are not set yet.
   bool fuses_experts = false;    // Its experts and routers are written as PEFT's target_parameters.
+  AdapterInit init = AdapterInit::kDefault;
+  int64_t init_rank = 0;  // The config's, where `init` makes `rank` larger.
   LazyChanges changes;
 
   // The paths of the modules with a low-rank update or a scale, and of those that are trained in full.

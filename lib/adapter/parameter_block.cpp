@@ -42,6 +42,11 @@ ParameterBlock ParameterBlock::allocate(const std::vector<Request>& requests, in
   return block;
 }
 
+void ParameterBlock::freeze(const Tensor& part) {
+  if (!frozen.defined()) frozen = flat.new_zeros(flat.sizes(), at::kBool);
+  frozen.as_strided(part.sizes(), part.strides(), part.storage_offset()).fill_(true);
+}
+
 void ParameterBlock::bind_gradients(const Tensor& gradients) const {
   for (const auto& [value, offset] : parameters)
     value.mutable_grad() = gradients.narrow(0, offset, value.numel()).view(value.sizes());

@@ -34,9 +34,14 @@ struct ParameterBlock {
   Tensor flat;  // Empty for a block with no adapter. Padding is zero and stays so.
   std::array<int64_t, kParameterGroups> group_ends{};
   std::vector<Parameter> parameters;
+  Tensor
+      frozen;  // Bool, like `flat`: the values that the optimizer leaves alone. Undefined if there are none.
 
   // The flat buffer divides into `parts` equal parts.
   static ParameterBlock allocate(const std::vector<Request>& requests, int parts, at::Device device);
+
+  // `part` is a view of one of the parameters.
+  void freeze(const Tensor& part);
 
   // Makes every parameter's grad() a view of `gradients`, which is laid out like `flat`.
   void bind_gradients(const Tensor& gradients) const;

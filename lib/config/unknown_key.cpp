@@ -20,6 +20,8 @@ constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::stri
     {"bf16", "model.dtype"},
     {"fp16", "model.dtype"},
     {"use_dora", "adapter.type"},
+    {"init_lora_weights", "adapter.init"},
+    {"neftune_noise_alpha", "train.neftune_alpha"},
     {"r", "adapter.rank"},
     {"lora_r", "adapter.rank"},
     {"target_modules", "adapter.targets"},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -52,6 +53,8 @@ struct Lane {
   std::vector<MicroBatch> batches;
   HeadConsumer* head = nullptr;
   std::optional<Training> training;  // Unset for a lane that only goes forward.
+  std::function<void()>
+      after_block;  // If set, called once all micro-batches have gone forward through a block.
 };
 
 }  // namespace peftrun

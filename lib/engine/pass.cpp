@@ -137,6 +137,9 @@ void Pass::forward_block(int layer) {
     item.flow =
         item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
   }
+  for (const Lane& lane : lanes_) {
+    if (lane.after_block) lane.after_block();
+  }
 }
 
 void Pass::forward_head() {

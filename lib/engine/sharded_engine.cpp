@@ -8,6 +8,7 @@
 #include "core/console/meter.hpp"
 #include "data/batching/shared_prompts.hpp"
 #include "engine/label_log_probs.hpp"
+#include "engine/neftune.hpp"
 
 namespace peftrun {
 namespace {
@@ -113,6 +114,7 @@ Tensor ShardedEngine::run_pass(const Request& request, const std::vector<PackedB
     BatchContext& context = lanes[0].batches[i].context;
     context.token_keys =
         upload(batches[i].token_keys.data(), std::ssize(batches[i].token_keys), at::kLong, device());
+    context.noise_bounds = neftune_bounds(batches[i], step_->neftune_alpha, spec.hidden, device());
     if (router_weight() > 0)
       balances.push_back(context.balance = std::make_shared<RouterBalance>(context.sequences, spec.experts));
   }

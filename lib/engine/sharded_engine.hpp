@@ -20,6 +20,7 @@ struct TrainingStep {
   uint64_t dropout_key = 0;
   double loss_scale = 1;
   double router_weight = 0;
+  double neftune_alpha = 0;
 };
 
 // Assigns examples to the ranks, packs them into micro-batches, and runs as many passes as the busiest rank

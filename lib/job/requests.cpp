@@ -24,6 +24,7 @@ MemorySettings memory_settings(const Config& config) {
       .kernels = config.distributed->kernels,
       .shards_over_all = config.distributed->shard_over.kind == ShardOver::Kind::kAll,
       .router_weight = config.train->router_aux_loss,
+      .has_neftune = config.train->neftune_alpha > 0,
       .merges = config.output->merged};
   if (const MemoryPlan plan = settings.plan(/*on_gpu=*/false); plan.offload_inputs && !plan.recompute) {
     throw InputError(

@@ -15,6 +15,7 @@ struct BatchContext {
   Tensor positions;
   std::vector<RotaryTable> rotary;         // For each of the model's ropes.
   Tensor token_keys;                       // For dropout; undefined in evaluation.
+  Tensor noise_bounds;                     // Of NEFTune's noise, for each token; undefined without it.
   std::shared_ptr<RouterBalance> balance;  // Null unless the routers' auxiliary loss is wanted.
   bool recomputing = false;                // If so, a block is run for its graph, and its output is not read.
 

@@ -2,6 +2,8 @@
 
 #include <ATen/TensorOperators.h>
 
+#include "ops/dropout.hpp"
+
 namespace peftrun {
 namespace {
 
@@ -69,15 +71,19 @@ void Decoder::keep_weights(int layer, const WeightSource& weights) const {
 }
 
 Tensor Decoder::enter(const Tensor& embedded, const BatchContext& batch, const WeightSource& weights) const {
+  const auto noisy = [&](const Tensor& x) {
+    return batch.noise_bounds.defined() ? add_uniform_noise(x, batch.token_keys, batch.noise_bounds) : x;
+  };
   if (const std::optional<Module> learned = Module::positions(spec_))
-    return embedded + weights.weight(learned->weight())
-                          .dense(compute_)
-                          .index_select(0, batch.to_tokens(batch.positions));
+    return noisy(embedded) + weights.weight(learned->weight())
+                                 .dense(compute_)
+                                 .index_select(0, batch.to_tokens(batch.positions));
   if (spec_.norms_embedding)
-    return norm(embedded, {}, {.epsilon = spec_.norms.epsilon}, weights, compute_).normed;
-  if (spec_.embedding_scale == 1) return embedded;
+    return noisy(norm(embedded, {}, {.epsilon = spec_.norms.epsilon}, weights, compute_).normed);
+  if (spec_.embedding_scale == 1) return noisy(embedded);
   // Rounded to the compute type first, as in transformers.
-  return embedded * embedded.new_full({1}, spec_.embedding_scale);
+  const Tensor scale = embedded.new_full({1}, spec_.embedding_scale);
+  return spec_.scales_after_embedding ? noisy(embedded) * scale : noisy(embedded * scale);
 }
 
 Tensors Decoder::block_forward(int layer, const Tensors& activations, const BatchContext& batch,

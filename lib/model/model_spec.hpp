@@ -18,12 +18,14 @@ struct ModelSpec {
   int64_t layers = 0;
   int64_t max_positions = 0;
   int64_t experts = 0;  // In each block that has any.
+  int64_t experts_per_token = 0;
   std::vector<std::shared_ptr<const Block>> blocks;
   std::vector<Rope> ropes;  // Empty where positions are learned.
   NormStyle norms;
   std::optional<NormStyle> final_norm;  // If it differs from `norms`.
   double embedding_scale = 1;
-  bool norms_embedding = false;  // By an RMSNorm without a weight.
+  bool scales_after_embedding = false;  // In transformers: outside its module, and so after NEFTune's noise.
+  bool norms_embedding = false;         // By an RMSNorm without a weight.
   struct LayerEmbedding {
     int64_t tokens = 0;
     int64_t width = 0;  // For each block.

@@ -139,7 +139,10 @@ ModelSpec Transformer::build(const std::function<void(int64_t, LayerConfig&)>& a
     if (rotates_adjacent_pairs && own.attention.rope)
       own.attention.adjacent_pairs = std::ssize(model.ropes[*own.attention.rope].frequencies);
     const bool has_experts = experts && !dense_layers.contains(layer);
-    if (has_experts) model.experts = experts->count;
+    if (has_experts) {
+      model.experts = experts->count;
+      model.experts_per_token = experts->top_k;
+    }
     model.add_block(
         layout,
         [&](BlockParameters& parameters) -> std::shared_ptr<const Mixer> {

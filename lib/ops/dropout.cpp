@@ -4,7 +4,11 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
+
 #include "core/error.hpp"
+#include "core/random.hpp"
+#include "core/units.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/dropout_mask.hpp"
 
@@ -37,6 +41,13 @@ Tensor scramble(Tensor bits) {
   return bits ^ bits.bitwise_right_shift(16);
 }
 
+// The kernel's 32 random bits, as int64 [tokens, end - first], for the columns from `first`.
+Tensor column_draws(const Tensor& token_keys, uint64_t module_key, int64_t first, int64_t end) {
+  const Tensor keys = (token_keys ^ static_cast<int64_t>(module_key)).unsqueeze(1);
+  const Tensor columns = at::arange(first, end, keys.options());
+  return scramble(scramble(columns ^ (keys & kLow32)) ^ (keys.bitwise_right_shift(32) & kLow32));
+}
+
 }  // namespace
 
 Tensor Dropout::apply(const Tensor& x) const {
@@ -52,12 +63,23 @@ void Dropout::add_to(const Tensor& total, const Tensor& x) const {
 
 Tensor Dropout::reference(const Tensor& x) const {
   if (!is_active()) return x;
-  const Tensor keys = (token_keys ^ static_cast<int64_t>(module_key)).unsqueeze(1);
-  const Tensor columns = at::arange(x.size(1), keys.options());
-  const Tensor draws =
-      scramble(scramble(columns ^ (keys & kLow32)) ^ (keys.bitwise_right_shift(32) & kLow32));
+  const Tensor draws = column_draws(token_keys, module_key, 0, x.size(1));
   const Tensor kept = draws >= int64_t{kernels::dropout_threshold(probability)};
   return (x.to(at::kFloat) * kept * (1 / (1 - probability))).to(x.scalar_type());
+}
+
+Tensor add_uniform_noise(const Tensor& x, const Tensor& token_keys, const Tensor& bounds) {
+  constexpr uint64_t kNoiseKey = derive_key(0, "noise");
+  constexpr int64_t kParts = 16;  // So that the hash's int64 temporaries take about as much memory as x.
+  const int64_t width = x.size(1);
+  const int64_t stride = ceil_div(width, kParts);
+  const Tensor noise = at::empty(x.sizes(), x.options());
+  for (int64_t first = 0; first < width; first += stride) {
+    const int64_t end = std::min(first + stride, width);
+    const Tensor draws = column_draws(token_keys, kNoiseKey, first, end).to(at::kFloat);
+    noise.slice(1, first, end).copy_((draws * 0x1p-31 - 1) * bounds.unsqueeze(1));
+  }
+  return x + noise;
 }
 
 }  // namespace peftrun

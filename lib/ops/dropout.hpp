@@ -21,4 +21,8 @@ struct Dropout {
   Tensor reference(const Tensor& x) const;
 };
 
+// x + noise that is uniform in ±bounds, and follows from the keys as a mask does. x: [tokens, width], bounds:
+// float32 [tokens].
+Tensor add_uniform_noise(const Tensor& x, const Tensor& token_keys, const Tensor& bounds);
+
 }  // namespace peftrun

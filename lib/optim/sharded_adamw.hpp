@@ -16,7 +16,8 @@ class ShardedAdamW {
 
   GradientShards& gradients() { return gradients_; }
 
-  // The L2 norm of the whole gradient; not finite if any rank's part is not. All ranks must call it.
+  // Drops the gradient of frozen values, and gives the L2 norm of the rest; not finite if any rank's part is
+  // not. All ranks must call it.
   double gradient_norm();
 
   // Applies the gradient, divided by `loss_scale` and clipped, and clears it. `norm` is gradient_norm() /
@@ -37,11 +38,13 @@ class ShardedAdamW {
     std::vector<Tensor> gradients;
     std::vector<Tensor> means;
     std::vector<Tensor> squares;
+    std::vector<Tensor> frozen;  // One for each range, undefined where nothing is.
+
+    // AdamW's decay, but not of frozen values.
+    void decay(double factor) const;
   };
 
-  Tensor own_part(const ParameterBlock& block) const {
-    return block.flat.view({group_.size(), -1})[group_.rank()];
-  }
+  Tensor own_part(const Tensor& flat) const { return flat.view({group_.size(), -1})[group_.rank()]; }
 
   const std::vector<ParameterBlock>& blocks_;
   std::array<double, 2> betas_;

@@ -115,6 +115,8 @@ AdapterCosts AdapterCosts::of(const JobShape& job, const MemorySettings& setting
       costs.attaching = std::max(costs.attaching, weights * std::max(kFloat * copies, kFloat + narrow));
     largest_linear = std::max(largest_linear, weights);
   }
+  if (job.adapter.init == AdapterInit::kPissa) costs.mask = costs.trained / kFloat;
+  costs.initializing = InitCosts::of(job, settings, machine);
   count_gradients(job, modules, costs);
   if (machine.ranks == 1) costs.gradient_buffers = 0;
   if (job.trains) count_saving(job, modules, costs);

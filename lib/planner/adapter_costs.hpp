@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/init_costs.hpp"
 #include "planner/job_shape.hpp"
 #include "planner/machine.hpp"
 #include "planner/memory_settings.hpp"
@@ -15,6 +16,7 @@ struct AdapterCosts {
   int copies = 1;         // How many adapters that makes.
   double dora_rows = 0;   // For one of them: DoRA's norms and scales.
   double frozen = 0;      // model.base_adapters.
+  double mask = 0;        // ParameterBlock::frozen.
   double embeddings = 0;  // On the host: their starting values, where they are trained and have new tokens.
 
   // A whole gradient, in float32:
@@ -29,6 +31,7 @@ struct AdapterCosts {
   double combined = 0;   // On its host: that one's linear layers,
   double writing = 0;    // and embeddings that are made whole, and the check for NaN.
   double merging = 0;    // For each thread.
+  InitCosts initializing;
 
   static AdapterCosts of(const JobShape& job, const MemorySettings& settings, const Machine& machine);
 };

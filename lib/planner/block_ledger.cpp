@@ -23,6 +23,10 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
   save(kOnce * kNodeBytes * real(std::ssize(block.modules())));
   if (layer == 0 && (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding))
     save(hidden_);
+  if (layer == 0 && settings.has_neftune) {
+    save(hidden_);
+    forward(hidden_ * 3);  // The noise, and the hash's temporaries.
+  }
   block.count_memory(*this);
   if (layer + 1 == spec.layers) norm_of_new(Module::final_norm(spec), hidden_);
   forward(hidden_ * 3);

@@ -230,7 +230,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   Footprint sum{
       .base = (offloads_base ? 0 : shards_) + kept_weights,
       .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-      .adapter = adapters.trained + adapters.reference +
+      .adapter = adapters.trained + adapters.reference + adapters.mask +
                  adapters.copies * (training_.costs.narrowed + adapters.dora_rows) + adapters.frozen,
       // A share of the gradient and of two moments; the whole gradients that are open, and their reductions.
       .optimizer = trains * (3 * adapters.trained / ranks + adapters.gradient_buffers * (1 + 1 / ranks)),
@@ -242,6 +242,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
                          largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
                          adapters.loading - lasting;
   const double attaching = adapters.attaching - sum.optimizer - kept_weights;
+  const double initializing = adapters.initializing.device - sum.optimizer;
   const double block = trains * std::max(adapters.largest_block, adapters.vocabulary_block);
   // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
   // the new parameters are sent from copies.
@@ -251,7 +252,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
   const double reducing = !on_gpu && ranks > 2 ? 2 * (trains * adapters.largest_block + block) : 0;
   const double kept_by_malloc = std::min(reducing, kMallocKeepsBytes);
   const double stepping = std::max(peak.kept + peak.working, updating) + reducing;
-  const double on_any_rank = std::max({stepping, loading, attaching});
+  const double on_any_rank = std::max({stepping, loading, attaching, initializing});
   // The first rank collects both moments, and from a GPU the parameters too, once for each file.
   const double collected =
       trains * (2 * adapters.trained + (on_gpu ? 2 * adapters.trained + adapters.reference : 0));
@@ -269,7 +270,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, const Held& step, const He
                          (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
     sum.runtime = kGpuRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
-    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_) +
+    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_ + adapters.initializing.host) +
                std::max(machine_.ranks_per_host * pinned + saving, machine_.ranks_per_host * unloaded);
     return sum;
   }

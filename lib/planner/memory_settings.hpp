@@ -18,6 +18,7 @@ struct MemorySettings {
   KernelChoice kernels{};
   bool shards_over_all = true;
   double router_weight = 0;
+  bool has_neftune = false;
   bool merges = false;
 
   Storage storage(at::ScalarType dtype) const { return Storage::from(quantization, double_quant, dtype); }

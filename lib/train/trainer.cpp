@@ -33,8 +33,8 @@ StepMetrics Trainer::take_step() {
   const double scale = loss_scale_.value();
   const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step);
 
-  ShardedEngine engine(model_,
-                       TrainingStep{optimizer_.gradients(), dropout_key, scale, config_.router_aux_loss});
+  ShardedEngine engine(model_, TrainingStep{optimizer_.gradients(), dropout_key, scale,
+                                            config_.router_aux_loss, config_.neftune_alpha});
   const Scores scores = objective_->compute(engine, examples);
   StepMetrics metrics{.step = step + 1,
                       .scores = scores,

@@ -6,6 +6,7 @@
 #include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
+#include "engine/init/initialize.hpp"
 #include "merge/merge.hpp"
 #include "report/event_log.hpp"
 #include "report/loss_chart.hpp"
@@ -47,6 +48,12 @@ TrainingRun::Outcome TrainingRun::train() {
   ShardedModel model(job_->model, job_->placement, world_);
   model.load();
   model.attach();
+  if (!world_.root_says(output_ && output_->checkpoint_to_resume())) {
+    world_.lockstep("attach", [&] {
+      initialize_adapter(model.policy(), job_->model.adapter, job_->data.train, job_->model.seed,
+                         model.pass_context(), model.everyone());
+    });
+  }
   const StopSignals signals(world_);
   world_.phase("attach", [&] {
     if (output_) output_->begin(EventLog::new_name());

@@ -9,6 +9,7 @@
 
 #include "adapter/lora.hpp"
 #include "adapter/peft/fused_adapters.hpp"
+#include "adapter/setup/init_settings.hpp"
 #include "adapter/setup/targets.hpp"
 #include "config/sections/adapter.hpp"
 #include "core/console/log.hpp"
@@ -110,11 +111,11 @@ Tensor mean_row(const LazyTensor& weight, int64_t tokens) {
 void check_new_adapter(const AdapterRequest& request, const ModelSpec& model) {
   const AdapterKind& kind = kind_of(request.adapter.type);
   refuse_unused_settings(request, kind);
-  target_modules(request, kind, model);
+  check_init(request, target_modules(request, kind, model));
 }
 
 AdapterSpec plan_new_adapter(const AdapterRequest& request, const FrozenModel& model) {
-  const AdapterConfig& settings = request.adapter;
+  const AdapterConfig settings = widen_for_init(request.adapter);
   const AdapterKind& kind = kind_of(settings.type);
   const ModelSpec& spec = model.sources().spec;
   AdapterSpec adapter{.type = settings.type,
@@ -124,7 +125,9 @@ AdapterSpec plan_new_adapter(const AdapterRequest& request, const FrozenModel& m
                       .dropout = settings.dropout,
                       .tied_embeddings = spec.tied_head,
                       .is_new = true,
-                      .fuses_experts = !settings.target_parameters.empty()};
+                      .fuses_experts = !settings.target_parameters.empty(),
+                      .init = settings.init,
+                      .init_rank = request.adapter.rank};
   for (const Module& module : target_modules(request, kind, spec)) {
     LazyChange& change = adapter.changes[module.path] =
         kind.start(module, settings, derive_key(derive_key(request.seed, "start"), module.path));
@@ -156,6 +159,13 @@ void check_init_from(const AdapterRequest& request, const AdapterSpec& stored, c
   };
   const AdapterKind& kind = kind_of(stored.type);
   const AdapterConfig& asked = request.adapter;
+  if (asked.init != AdapterInit::kDefault) {
+    throw InputError(
+        "{}: the adapter in adapter.init_from has its values already; set it to default, or give that "
+        "adapter "
+        "in model.base_adapters to train a new one on top",
+        describe_key(request.origins, "adapter.init"));
+  }
   check("adapter.type", asked.type == stored.type, kind.name);
   refuse_unused_settings(request, kind);
   if (kind.has_rank) {

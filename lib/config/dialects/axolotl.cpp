@@ -56,10 +56,10 @@ constexpr Lacking kAxolotlLacking{
     "fp8* qat quantization nf4_backend=bitsandbytes nonexpert_quantization=none|bf16 gemma4_fp8_nonexpert "
     "gemma4_nf4_nonexpert nvfp4_merge_aware expert_parallel_token_capacity diffusion_lm dpo_ld_alpha=1 "
     "rope_scaling s2_attention scaling_softmax* use_pose model_kwargs overrides_of_model_kwargs "
-    "trainer_cls reinit_weights peft peft_layer_replication peft_init_lora_weights=true "
+    "trainer_cls reinit_weights peft peft_layer_replication "
     "peft_trainable_token_indices peft_ensure_weight_tying relora relora_steps jagged_restart_* "
     "lisa_n_layers unfrozen_parameters added_tokens_overrides fix_untrained_tokens shrink_embeddings "
-    "noisy_embedding_alpha use_eaft embedding_lr* lr_groups lr_quadratic_warmup cosine_constant_lr_ratio "
+    "use_eaft embedding_lr* lr_groups lr_quadratic_warmup cosine_constant_lr_ratio "
     "reward_model process_reward_model num_labels pretraining_dataset use_onebitllms "
     "dataset_exact_deduplication min_sample_len=0|1|2 default_system_message dpo_use_weighting dpo_norm_loss "
     "dpo_loss_weights=1 rpo_alpha orpo_alpha lora_rank_pattern lora_alpha_pattern"};
@@ -217,6 +217,14 @@ void read_target_parameters(Keys& keys, Translation& out) {
     out.notices.emplace_back("lora_dropout also applies to lora_target_parameters, which axolotl spares");
 }
 
+// axolotl hands the value to PEFT, unless it is false.
+void read_initialization(Keys& keys, Translation& out) {
+  const Entry init = keys.take("peft_init_lora_weights");
+  if (!init || is_off(init->node()) || parse_boolean(init->text())) return;
+  if (!is_listed(init->text(), "pissa pissa_niter_* eva")) refuse(*init, "give true, pissa or eva");
+  out.set("adapter.init", init->text() == "eva" ? "eva" : "pissa", *init);
+}
+
 void read_adapter(Keys& keys, Trainer objective, Translation& out) {
   if (objective == Trainer::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
   out.copy("train.loraplus_ratio", keys.take("loraplus_lr_ratio"));
@@ -234,11 +242,13 @@ void read_adapter(Keys& keys, Trainer objective, Translation& out) {
     out.copy("adapter.rslora", keys.take("peft_use_rslora"));
     out.copy("adapter.modules_to_save", keys.take("lora_modules_to_save"));
     if (const Entry dora = keys.take_if_on("peft_use_dora")) out.set("adapter.type", "dora", *dora);
+    read_initialization(keys, out);
     translate_axolotl_targets(keys, out);
     read_target_parameters(keys, out);
   }
   keys.pass_over(
       "lora_dropout lora_r lora_alpha peft_use_rslora lora_modules_to_save peft_use_dora "
+      "peft_init_lora_weights "
       "lora_target_modules lora_target_parameters lora_target_linear peft_layers_to_transform");
 }
 
@@ -274,6 +284,7 @@ void read_evaluation(Keys& keys, const RunLength& length, Translation& out) {
 
 void read_optimizer(Keys& keys, Translation& out) {
   translate_optimizer(keys, keys.take("optimizer"), out);
+  translate_neftune(keys.take("neftune_noise_alpha noisy_embedding_alpha"), out);
   if (const Entry given = keys.peek("optim_args"); given && given->node().is_map()) {
     Keys arguments = keys.inside(keys.require("optim_args"));
     arguments.pass_over("bf16_stochastic_round");  // Trainable tensors are float32 here.

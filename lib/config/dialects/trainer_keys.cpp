@@ -60,6 +60,10 @@ void translate_warmup(Keys& keys, Translation& out) {
 
 }  // namespace
 
+void translate_neftune(const Entry& alpha, Translation& out) {
+  if (alpha && !is_off(alpha->node())) out.copy("train.neftune_alpha", alpha);
+}
+
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out) {
   if (name && name->text() != "adamw_torch") {
     if (!is_listed(name->text(), "adamw* paged_adamw* ao_adamw* optimi_adamw flash_adamw"))

@@ -8,6 +8,8 @@ namespace peftrun::config {
 // The rate, the betas, decay, clipping and the seed. `name` is the optimizer's.
 void translate_optimizer(Keys& keys, const Entry& name, Translation& out);
 
+void translate_neftune(const Entry& alpha, Translation& out);
+
 // The schedule and its warmup.
 void translate_schedule(Keys& keys, const Entry& name, Translation& out);
 
@@ -41,7 +43,7 @@ void pass_over_smoothing(Keys& keys, std::string_view name, Translation& out);
 void pass_over_trainer_keys(Keys& keys, Translation& out);
 
 constexpr Lacking kTrainerLacking{
-    "neftune_noise_alpha label_smoothing_factor dataloader_drop_last auto_find_batch_size optim_args "
+    "label_smoothing_factor dataloader_drop_last auto_find_batch_size optim_args "
     "optim_target_modules adafactor average_tokens_across_devices=true parallelism_config"};
 constexpr Lacking kBestModel{
     "load_best_model_at_end early_stopping_patience",

@@ -246,6 +246,7 @@ class TrlFile {
 
   void read_training() {
     translate_optimizer(keys_, keys_.take("optim"), out_);
+    translate_neftune(keys_.take("neftune_noise_alpha"), out_);
     if (const Entry unclipped = keys_.peek_null("max_grad_norm"))
       out_.set("train.max_grad_norm", 0, *unclipped);
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);

@@ -13,6 +13,8 @@ struct AdapterConfig {
   double alpha{};
   double dropout{};
   bool rslora{};
+  AdapterInit init{};
+  double eva_rho{};
   Targets targets;
   std::vector<std::string> target_parameters;
   std::vector<std::string> modules_to_save;

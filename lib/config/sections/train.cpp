@@ -88,6 +88,9 @@ std::vector<Setting> train_settings() {
        "Gradient clipping by the global norm; 0 turns it off."},
       {"train.loraplus_ratio", "1.0", in(&S::loraplus_ratio, positive()),
        "B's learning rate over A's (LoRA+)."},
+      {"train.neftune_alpha", "0", in(&S::neftune_alpha, non_negative()),
+       "NEFTune: in training, adds uniform noise of up to this over sqrt(length x hidden size) to the "
+       "embeddings."},
       {"train.router_aux_loss", "0.0", in(&S::router_aux_loss, router_loss()),
        "The coefficient of a mixture of experts' load-balancing loss; `auto` is the model's "
        "own."},

@@ -30,6 +30,7 @@ struct TrainConfig {
   double adam_epsilon{};
   double max_grad_norm{};  // 0 turns clipping off.
   double loraplus_ratio{};
+  double neftune_alpha{};
   double router_aux_loss{};
   std::optional<Interval> eval_every;
   uint64_t seed{};

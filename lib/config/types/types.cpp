@@ -184,6 +184,12 @@ Type<double> non_negative() {
   return number_where("a number, at least 0", R"("minimum": 0)", [](double number) { return number >= 0; });
 }
 
+Type<double> between(double least, double most) {
+  return number_where(fmt::format("a number from {} to {}", least, most),
+                      fmt::format(R"("minimum": {}, "maximum": {})", least, most),
+                      [=](double number) { return number >= least && number <= most; });
+}
+
 Type<double> below_one() {
   return number_where("a number, at least 0 and below 1", R"("minimum": 0, "exclusiveMaximum": 1)",
                       [](double number) { return number >= 0 && number < 1; });

@@ -37,6 +37,7 @@ Type<int64_t> integer(int64_t least, int64_t most = std::numeric_limits<int32_t>
 Type<uint64_t> seed();
 Type<double> positive(std::optional<double> most = std::nullopt);
 Type<double> non_negative();
+Type<double> between(double least, double most);
 Type<double> below_one();  // In [0, 1).
 Type<std::string> text(std::string allowed);
 Type<std::string> path(std::string allowed);  // Expands a leading "~/".

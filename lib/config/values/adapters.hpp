@@ -7,6 +7,9 @@ namespace peftrun {
 
 enum class AdapterType { kLora, kDora, kSsf };
 
+// Where a new adapter's A and B start.
+enum class AdapterInit { kDefault, kPissa, kEva };
+
 // Which layers get an adapter.
 struct Targets {
   enum class Kind { kAllLinear, kNames, kRegex };

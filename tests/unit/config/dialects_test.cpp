@@ -383,12 +383,22 @@ TEST_CASE("a batch for each device becomes a global one") {
   CHECK_THROWS_AS(batch(trl + "packing: true\nmax_length: 1e9", 4), InputError);
 }
 
+TEST_CASE("NEFTune and the initializations are translated") {
+  check_settings(kTrl, {{"neftune_noise_alpha: 5", R"("train.neftune_alpha": 5)"}});
+  check_settings(kAxolotl, {{"neftune_noise_alpha: 5", R"("train.neftune_alpha": 5)"},
+                            {"noisy_embedding_alpha: 7", R"("train.neftune_alpha": 7)"},
+                            {"peft_init_lora_weights: true", R"("adapter.init": "default")"},
+                            {"peft_init_lora_weights: pissa_niter_4", R"("adapter.init": "pissa")"},
+                            {"peft_init_lora_weights: eva", R"("adapter.init": "eva")"}});
+  check_errors(kAxolotl, {{"peft_init_lora_weights: olora", "give true, pissa or eva"}});
+}
+
 TEST_CASE("overrides in either spelling change another tool's file") {
-  check_settings(
-      kTrl,
-      {{"learning_rate: 1", R"("train.learning_rate": 2)", {"train.learning_rate=2"}},
-       {"learning_rate: 1", R"("train.learning_rate": 2e-5)", {"train.learning_rate="}},
-       {"neftune_noise_alpha: 5", R"("model.path": "n")", {"neftune_noise_alpha=", "model_name_or_path=n"}}});
+  check_settings(kTrl, {{"learning_rate: 1", R"("train.learning_rate": 2)", {"train.learning_rate=2"}},
+                        {"learning_rate: 1", R"("train.learning_rate": 2e-5)", {"train.learning_rate="}},
+                        {"label_smoothing_factor: 0.1",
+                         R"("model.path": "n")",
+                         {"label_smoothing_factor=", "model_name_or_path=n"}}});
   check_settings(kAxolotl, {{"",
                              R"("data.train": [{"path": "e", "format": "tokens"}], "adapter.rank": 2)",
                              {"data.train.path=e", "adapter.rank=2"}}});
@@ -416,8 +426,8 @@ TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
 TEST_CASE("a key that would change the result is an error, with its line") {
   check_errors(
       kTrl,
-      {{"neftune_noise_alpha: 5", "job.yaml:4: neftune_noise_alpha: '5' would change the result"},
-       {"neftune_noise_alpha: 5\ntruncation_mode: keep_end", "\n"},
+      {{"label_smoothing_factor: 0.1", "job.yaml:4: label_smoothing_factor: '0.1' would change the result"},
+       {"label_smoothing_factor: 0.1\ntruncation_mode: keep_end", "\n"},
        {"truncation_mode: keep_start\ndataloader_drop_last: false\nloss_weights: [1.0]", "no error"},
        {"optim: adafactor", "optim: 'adafactor' would change"},
        {"optim: galore_adamw", "would change"},

@@ -45,7 +45,7 @@ constexpr std::string_view kFactoryMachinery =
 constexpr std::string_view kFactoryPreferenceKeys = "pref_* dpo_label_smoothing ld_alpha ref_model*";
 
 constexpr Lacking kFactoryLacking{
-    "pissa_init use_llama_pro use_galore use_apollo use_badam use_adam_mini use_muon use_dft_loss "
+    "use_llama_pro use_galore use_apollo use_badam use_adam_mini use_muon use_dft_loss "
     "use_asft_loss use_eaft_loss fp8 rope_scaling shift_attn mixture_of_depths train_from_scratch "
     "freeze_language_model split_special_tokens new_special_tokens_config init_special_tokens=noise_init "
     "adapter_folder kt_use_lora_experts ignore_pad_token_for_loss=true early_stopping_steps pref_ftx "
@@ -160,7 +160,7 @@ class FactoryFile {
     out_.copy("train.loraplus_ratio", keys_.take("loraplus_lr_ratio"));
     keys_.pass_over(
         "create_new_adapter lora_rank lora_alpha lora_dropout lora_target additional_target use_rslora "
-        "use_dora resize_vocab");
+        "use_dora pissa_init resize_vocab");
   }
 
   void read_new_adapter() {
@@ -171,6 +171,7 @@ class FactoryFile {
       out_.copy("adapter.alpha", alpha);
     out_.copy("adapter.rslora", keys_.take("use_rslora"));
     if (const Entry dora = keys_.take_if_on("use_dora")) out_.set("adapter.type", "dora", *dora);
+    if (const Entry pissa = keys_.take_if_on("pissa_init")) out_.set("adapter.init", "pissa", *pissa);
 
     const Entry resizes = keys_.take_if_on("resize_vocab");
     if (const Entry saved = keys_.take("additional_target")) {
@@ -238,6 +239,7 @@ class FactoryFile {
 
   void read_training() {
     translate_optimizer(keys_, keys_.take("optim"), out_);
+    translate_neftune(keys_.take("neftune_noise_alpha"), out_);
     translate_schedule(keys_, keys_.take("lr_scheduler_type"), out_);
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);
