@@ -68,10 +68,12 @@ def assert_trains_as(run, expected, model):
     stack.assert_same_logits(stack.load_adapter(stack.load_base(model, "none"), run.folder), expected, ROWS[:2], 5e-3)
 
 
-@pytest.mark.parametrize("rslora", [False, True])
-def test_pissa_starts_and_trains_as_in_peft_and_loads_on_the_original_base(model, tmp_path, rslora):
-    run = job_with("pissa", model, tmp_path, {"adapter.rslora": rslora}).train()
-    expected = peft_model(stack.load_base(model, "none"), "pissa", use_rslora=rslora)
+def test_pissa_starts_and_trains_as_in_peft_and_loads_on_the_original_base(model, tmp_path, monkeypatch):
+    # Two of q_proj's singular values lie too close for LAPACK to tell their vectors apart in float32.
+    svd = torch.linalg.svd
+    monkeypatch.setattr(torch.linalg, "svd", lambda w, **options: [x.float() for x in svd(w.double(), **options)])
+    run = job_with("pissa", model, tmp_path).train()
+    expected = peft_model(stack.load_base(model, "none"), "pissa")
     found = factors(run.folder)
     assert len(found) == 14
     for name, (a, b) in found.items():
@@ -82,10 +84,10 @@ def test_pissa_starts_and_trains_as_in_peft_and_loads_on_the_original_base(model
     stack.assert_same_logits(merged(run.folder), expected, ROWS[:2], 5e-3)
 
 
-def test_pissa_with_dora_trains_as_in_peft(model, tmp_path):
-    settings = {"adapter.type": "dora", "train.weight_decay": 0}
+def test_pissa_with_dora_and_rslora_trains_as_in_peft(model, tmp_path):
+    settings = {"adapter.type": "dora", "adapter.rslora": True, "train.weight_decay": 0}
     run = job_with("pissa", model, tmp_path, settings).train()
-    expected = peft_model(stack.load_base(model, "none"), "pissa", use_dora=True)
+    expected = peft_model(stack.load_base(model, "none"), "pissa", use_dora=True, use_rslora=True)
     assert run.losses == pytest.approx(stack.train(expected, BATCHES, 2e-3)["loss"], abs=5e-4)
     stack.assert_same_logits(stack.load_adapter(stack.load_base(model, "none"), run.folder), expected, ROWS[:2], 5e-3)
 

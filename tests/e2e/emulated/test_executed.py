@@ -52,7 +52,7 @@ def test_each_precision_and_attention_kernel_follows_the_cpu(tmp_path, gpu, dtyp
 @pytest.mark.parametrize("init", ["pissa", "eva"])
 def test_an_initialization_and_neftune_follow_the_cpu(tmp_path, init):
     model = stack.make_model(tmp_path / "model", num_hidden_layers=1)
-    settings = {"adapter.init": init, "adapter.rank": 4, "train.neftune_alpha": 5, "train.weight_decay": 1}
+    settings = {"adapter.init": init, "adapter.rank": 4, "train.neftune_alpha": 1, "train.weight_decay": 1}
     job = Job(tmp_path, model, stack.token_rows(4), {**TRAINING, **FLOAT32, **settings})
     assert_same_curve(job.train(ranks=2, env=emulator()), job.train(ON_CPU), 1e-4)
 

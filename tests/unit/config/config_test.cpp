@@ -99,6 +99,8 @@ adapter:
   alpha: 32.0
   dropout: 0.0
   rslora: false
+  init: default
+  eva_rho: 2.0
   targets: all-linear
   target_parameters: []
   modules_to_save: []
@@ -133,6 +135,7 @@ train:
   adam_epsilon: 1.0e-08
   max_grad_norm: 1.0
   loraplus_ratio: 1.0
+  neftune_alpha: 0.0
   router_aux_loss: 0.0
   eval_every:
   seed: 42
