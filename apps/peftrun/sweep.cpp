@@ -18,6 +18,7 @@ void run_sweep(const Config& config, const SweepOptions& options, World& world) 
   if (sweep.is_finished()) {
     log::info("this sweep is already finished; pass --overwrite to repeat it");
     sweep.save_report();
+    sweep.catch_up_trackers();
   } else {
     stopped_by = sweep.train(stop);
   }

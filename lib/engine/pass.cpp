@@ -138,6 +138,9 @@ void Pass::forward_block(int layer) {
         item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
   }
   context_.dense_weights.release();
+  for (const Lane& lane : lanes_) {
+    if (lane.after_block) lane.after_block();
+  }
 }
 
 void Pass::forward_head() {

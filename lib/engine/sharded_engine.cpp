@@ -10,6 +10,7 @@
 #include "core/console/meter.hpp"
 #include "data/batching/shared_prompts.hpp"
 #include "engine/label_log_probs.hpp"
+#include "engine/neftune.hpp"
 
 namespace peftrun {
 namespace {
@@ -116,6 +117,7 @@ class ShardedEngine::Lanes {
       BatchContext& context = lane.batches[i].context;
       const std::vector<uint64_t>& keys = batches_[i].token_keys;
       context.token_keys = upload(keys.data(), std::ssize(keys), at::kLong, engine_.device());
+      context.noise_bounds = neftune_bounds(batches_[i], step.neftune_alpha, spec().hidden, engine_.device());
       if (step.router_weight > 0)
         balances_.push_back(context.balance =
                                 std::make_shared<RouterBalance>(context.sequences, spec().experts));

@@ -6,6 +6,7 @@
 #include "config/sections/model.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
+#include "config/sweep.hpp"
 #include "core/error.hpp"
 
 namespace peftrun {
@@ -24,6 +25,9 @@ MemorySettings memory_settings(const Config& config) {
       .kernels = config.distributed->kernels,
       .shards_over_all = config.distributed->shard_over.kind == ShardOver::Kind::kAll,
       .router_weight = config.train->router_aux_loss,
+      .has_neftune =
+          config.train->neftune_alpha > 0 ||
+          std::ranges::count(config.sweep->axes, "train.neftune_alpha", &SweepConfig::Axis::key) > 0,
       .merges = config.output->merged};
   if (const MemoryPlan plan = settings.plan(/*on_gpu=*/false); plan.offload_inputs && !plan.recompute) {
     throw InputError(

@@ -267,7 +267,7 @@ double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
 }
 
 double MemoryModel::adapter_bytes() const {
-  return adapters_.trained + adapters_.reference +
+  return adapters_.trained + adapters_.reference + adapters_.mask +
          adapters_.copies * (training_.costs.narrowed + adapters_.dora_rows) + adapters_.frozen;
 }
 
@@ -304,6 +304,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
                          largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
                          adapters.loading - lasting;
   const double attaching = adapters.attaching - sum.optimizer - kept_weights;
+  const double initializing = adapters.initializing.device - sum.optimizer;
   const double block = trains * std::max(adapters.largest_block, adapters.vocabulary_block);
   // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
   // the new parameters are sent from copies.
@@ -311,7 +312,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
   const double reducing = mpi_buffers();
   const double kept_by_malloc = std::min(reducing, kMallocKeepsBytes);
   const double stepping = std::max(peak.kept + peak.working, updating) + reducing;
-  const double on_any_rank = std::max({stepping, loading, attaching});
+  const double on_any_rank = std::max({stepping, loading, attaching, initializing});
   // The first rank collects both moments, and from a GPU the parameters too, once for each file.
   const double collected =
       trains * (2 * adapters.trained + (on_gpu ? 2 * adapters.trained + adapters.reference : 0));
@@ -329,7 +330,8 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
                          (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
     sum.runtime = kGpuRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
     const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
-    sum.host = machine_.ranks_per_host * (kGpuHostRuntime + descriptions_ + others.descriptions) +
+    sum.host = machine_.ranks_per_host *
+                   (kGpuHostRuntime + descriptions_ + others.descriptions + adapters.initializing.host) +
                std::max(machine_.ranks_per_host * pinned + saving, machine_.ranks_per_host * unloaded);
     return sum;
   }

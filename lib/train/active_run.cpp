@@ -50,7 +50,7 @@ std::unique_ptr<ActiveRun> ActiveRun::open(const Job& job, ShardedModel& model, 
   if (folder) log::info("resuming from {}", folder->string());
   world.phase("train", [&] {
     History history = std::move(earlier).value_or(History());
-    if (output != nullptr) run->trackers_.emplace(RunInfo::of(job), *output, history);
+    if (output != nullptr) run->trackers_ = std::make_unique<Trackers>(RunInfo::of(job), *output, history);
     run->metrics_.emplace(output != nullptr ? std::optional(output->metrics_file()) : std::nullopt,
                           std::move(history));
   });

@@ -51,6 +51,10 @@ class ActiveRun {
   void diverge_unless_finite(double loss, const char* where);
   const std::string& divergence() const { return divergence_; }
 
+  // Once it has ended or stopped. Destroying them waits for what they have yet to send. Only the root has
+  // any.
+  std::unique_ptr<Trackers> take_trackers() { return std::move(trackers_); }
+
  private:
   // Only the root's folder counts. Returns that checkpoint's history; nothing if there is no folder.
   std::optional<History> restore(const std::optional<fs::path>& folder);
@@ -68,7 +72,7 @@ class ActiveRun {
   int64_t first_step_ = 0;  // Those before it were taken by earlier processes.
   std::optional<int64_t> saved_step_;
   std::optional<MetricsLog> metrics_;
-  std::optional<Trackers> trackers_;
+  std::unique_ptr<Trackers> trackers_;
   IntervalTimer evaluation_;
   IntervalTimer saving_;
   double save_seconds_;

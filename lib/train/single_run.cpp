@@ -13,7 +13,7 @@ TrainOutcome train_alone(TrainingRun& run, StopRule& stop, World& world) {
   judge.check(job);
   ShardedModel model(job.model, job.placement, world);
   model.load();
-  model.attach();
+  run.attach(model);
   const StopSignals signals(world);
   std::unique_ptr<ActiveRun> active = run.begin(model);
   const std::string stopped_by = train_together({active.get()}, RunRole::kAlone, judge, stop, world);
@@ -21,6 +21,7 @@ TrainOutcome train_alone(TrainingRun& run, StopRule& stop, World& world) {
   const std::optional<RunResult> result = active->result();
   const std::string stop_report = fmt::format("Stopped after step {} of {}, with a checkpoint saved: {}.",
                                               active->step(), active->planned_steps(), stopped_by);
+  const std::unique_ptr<Trackers> trackers = active->take_trackers();
   active.reset();
   if (result) run.save(model, *result);
   model.unload();

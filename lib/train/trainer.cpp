@@ -54,7 +54,8 @@ StepMetrics Trainer::take_step() {
 
 TrainingStep Trainer::next_step() {
   const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step_);
-  return {optimizer_.gradients(), dropout_key, loss_scale_.value(), config_.router_aux_loss};
+  return {optimizer_.gradients(), dropout_key, loss_scale_.value(), config_.router_aux_loss,
+          config_.neftune_alpha};
 }
 
 Trainer::StepResult Trainer::apply(const Scores& scores, const ShardedEngine& engine,

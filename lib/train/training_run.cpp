@@ -5,6 +5,7 @@
 #include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
+#include "engine/init/initialize.hpp"
 #include "merge/merge.hpp"
 #include "report/loss_chart.hpp"
 #include "report/model_card.hpp"
@@ -52,6 +53,15 @@ std::unique_ptr<TrainingRun> TrainingRun::check(const Launch& launch, bool overw
 void TrainingRun::catch_up_trackers() const {
   world_.phase("check", [&] {
     if (output_) Trackers::catch_up(RunInfo::of(job_), *output_);
+  });
+}
+
+void TrainingRun::attach(ShardedModel& model) {
+  model.attach();
+  if (world_.root_says(output_ && output_->checkpoint_to_resume())) return;
+  world_.lockstep("attach", [&] {
+    initialize_adapter(model.policy(), job_.model.adapter, job_.data.train, job_.model.seed,
+                       model.pass_context(), model.everyone());
   });
 }
 

@@ -26,7 +26,9 @@ class TrainingRun {
 
   // For a finished run: sends them what they lack of it.
   void catch_up_trackers() const;
-  // Claims the folder, once the model is attached.
+  // Attaches the adapter to the loaded model, and initializes it unless the run resumes.
+  void attach(ShardedModel& model);
+  // Claims the folder, once that is done.
   std::unique_ptr<ActiveRun> begin(ShardedModel& model);
   // Writes the adapter and its card.
   void save(ShardedModel& model, const RunResult& result);

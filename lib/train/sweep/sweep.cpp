@@ -103,7 +103,6 @@ void Sweep::check_trials(const std::map<std::string, std::string>& divergences) 
     const auto diverged = divergences.find(trial.name());
     if (run->is_finished()) {
       trial.status = Status::kFinished;
-      run->catch_up_trackers();
     } else if (world_.root_says(diverged != divergences.end() && output->holds_same_run() && !restarts_)) {
       trial.status = Status::kDiverged;
       trial.failure = world_.is_root() ? diverged->second : "";
@@ -188,9 +187,10 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
     auto& [run, model, active] = members.emplace_back(open_trial(index));
     model = std::make_unique<ShardedModel>(run->job().model, run->job().placement, world_);
     model->share_base(base);
-    model->attach();
-    runs.push_back((active = run->begin(*model)).get());
+    run->attach(*model);
   }
+  // Only now, since the memory plan counts the optimizers and attaching apart.
+  for (auto& [run, model, active] : members) runs.push_back((active = run->begin(*model)).get());
   save_report();
   std::string stopped_by = train_together(runs, RunRole::kTrial, *judge_, stop, world_);
   for (size_t i = 0; i < members.size(); ++i) {
@@ -204,6 +204,7 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
       trial.status = Status::kFinished;
       trial.result = *result->history.evaluation_at(result->final_step);
     }
+    trackers_.push_back(active->take_trackers());
     active.reset();
     model->unload();
   }
@@ -212,6 +213,12 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
 }
 
 SweepReport Sweep::report() const { return {config_.train->best_metric, trials_}; }
+
+void Sweep::catch_up_trackers() {
+  for (size_t index = 0; index < trials_.size(); ++index) {
+    if (trials_[index].status == Status::kFinished) open_trial(index)->catch_up_trackers();
+  }
+}
 
 void Sweep::save_report() const {
   world_.phase("save", [&] {

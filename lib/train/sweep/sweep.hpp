@@ -21,6 +21,8 @@ class Sweep {
   SweepReport report() const;
   // Writes that beside the trials.
   void save_report() const;
+  // For a sweep that was finished already: sends them what they lack of it.
+  void catch_up_trackers();
   // Null if every trial has diverged.
   std::unique_ptr<TrainingRun> best_run();
 
@@ -39,6 +41,7 @@ class Sweep {
   std::optional<TrialJobs> jobs_;
   std::optional<AnswerJudge> judge_;
   std::vector<TrialReport> trials_;
+  std::vector<std::unique_ptr<Trackers>> trackers_;  // Of earlier waves, so that the next need not wait.
 };
 
 }  // namespace peftrun
