@@ -1,6 +1,6 @@
 # LoRA on the attention of Dolly v2 3B, a GPT-NeoX, in int8. It has no chat template, so give it rows with
 # `instruction`, `input` and `output`, or with `prompt` and `completion`.
-#   mpirun -n 2 peftrun train configs/dolly_v2_3b_lora.yaml data.train=FILE
+#   peftrun train configs/dolly_v2_3b_lora.yaml data.train=FILE --ranks 2
 model:
   path: databricks/dolly-v2-3b
   quantization: int8

@@ -1,6 +1,6 @@
 # QDoRA on Llama 3.1 8B. Its frozen weights take about 5.7 GB, divided among the ranks.
 # The model is gated: accept its licence and set HF_TOKEN.
-#   mpirun -n 2 peftrun train configs/llama_3.1_8b_qdora.yaml data.train=FILE
+#   peftrun train configs/llama_3.1_8b_qdora.yaml data.train=FILE --ranks 2
 model:
   path: meta-llama/Llama-3.1-8B-Instruct
   quantization: nf4

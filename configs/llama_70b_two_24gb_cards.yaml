@@ -1,7 +1,7 @@
 # QLoRA on Llama 3.3 70B for two 24 GB cards. The frozen weights take about 40 GB, so they are offloaded to host
 # memory: have 64 GB of it. docs/benchmarks.md has the plan, which is a prediction.
 # The model is gated: accept its licence and set HF_TOKEN.
-#   mpirun -n 2 peftrun train configs/llama_70b_two_24gb_cards.yaml data.train=FILE
+#   peftrun train configs/llama_70b_two_24gb_cards.yaml data.train=FILE --ranks 2
 model:
   path: meta-llama/Llama-3.3-70B-Instruct
   quantization: nf4

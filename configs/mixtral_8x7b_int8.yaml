@@ -1,6 +1,6 @@
 # LoRA on Mixtral 8x7B's attention and experts, all in int8. The frozen weights take about 47 GB, divided among
 # the ranks, and each rank also holds two gathered blocks of 1.5 GB.
-#   mpirun -n 4 peftrun train configs/mixtral_8x7b_int8.yaml data.train=FILE
+#   peftrun train configs/mixtral_8x7b_int8.yaml data.train=FILE --ranks 4
 model:
   path: mistralai/Mixtral-8x7B-Instruct-v0.1
   quantization: int8

@@ -1,5 +1,5 @@
 # QLoRA on Qwen3 8B. The other Qwen3 models need only another model.path.
-#   mpirun -n 2 peftrun train configs/qwen3_8b_qlora.yaml data.train=FILE
+#   peftrun train configs/qwen3_8b_qlora.yaml data.train=FILE --ranks 2
 model:
   path: Qwen/Qwen3-8B
   quantization: nf4

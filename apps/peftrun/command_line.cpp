@@ -1,6 +1,7 @@
 #include "command_line.hpp"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <sstream>
 
 #include "core/strings.hpp"
@@ -73,6 +74,22 @@ void add_inspect_options(CLI::App& command, InspectOptions& options) {
       ->allow_extra_args(false);
 }
 
+void add_ranks_option(CLI::App& command, CommandLine& line) {
+  const auto read = [&line](const std::string& text) {
+    line.has_auto_ranks = text == "auto";
+    if (line.has_auto_ranks) return;
+    int count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (error != std::errc() || end != text.data() + text.size() || count < 1)
+      throw CLI::ValidationError("--ranks", fmt::format("'{}' is not a count from 1, or auto", text));
+    line.ranks = count;
+  };
+  command
+      .add_option_function<std::string>("--ranks", read,
+                                        "Start so many ranks on this host; auto is one for each visible GPU")
+      ->type_name("N|auto");
+}
+
 // CLI11's own range lets NaN through.
 CLI::Validator number_between(double least, double most, const char* allowed) {
   return {[=](const std::string& text) {
@@ -127,8 +144,8 @@ void add_generate_options(CLI::App& command, GenerateOptions& options) {
 CommandLine CommandLine::parse(int count, const char* const* arguments) {
   CommandLine line;
   CLI::App app(
-      "Fine-tunes a quantized, sharded language model. Run it alone, or under mpirun with a rank for each "
-      "GPU.",
+      "Fine-tunes a quantized, sharded language model. --ranks auto uses all of this host's GPUs, and "
+      "mpirun or srun several hosts.",
       "peftrun");
   app.set_version_flag("--version", version_text);
   app.require_subcommand(1);
@@ -183,6 +200,9 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
   add_choice(doctor, "--device", line.doctor.device,
              {{"auto", DeviceChoice::kAuto}, {"cuda", DeviceChoice::kCuda}, {"cpu", DeviceChoice::kCpu}},
              "As distributed.device; auto by default");
+
+  for (const char* name : {"train", "eval", "generate", "merge", "doctor"})
+    add_ranks_option(*app.get_subcommand(name), line);
 
   if (count > 1) check_command_name(app, arguments[1]);
   const auto chosen_command = [&] {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct CommandLine {
   std::string text;  // For kPrint: the help or the version.
   std::string config_file;
   std::vector<std::string> overrides;
+  std::optional<int> ranks;  // --ranks N, of the commands that start ranks.
+  bool has_auto_ranks = false;
   TrainOptions train;
   EvalOptions eval;
   PreviewOptions preview;

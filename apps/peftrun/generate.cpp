@@ -10,6 +10,7 @@
 #include "core/console/log.hpp"
 #include "core/console/meter.hpp"
 #include "core/console/terminal.hpp"
+#include "core/process/supervisor_link.hpp"
 #include "core/stopwatch.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
@@ -87,7 +88,7 @@ void run_generate(const GenerateOptions& options, World& world) {
   model.load();
   model.attach();
   log_sampling(task.config.sampling, task.seed);
-  const bool is_forwarded = world.is_root() && world.has_launcher();
+  const bool is_forwarded = world.is_root() && world.has_launcher() && !is_supervised();
   if (is_forwarded) wait_for_log_delivery();
   const Stopwatch stopwatch;
   const int64_t gathered_before = model.window().gathered_bytes();

@@ -21,12 +21,13 @@ struct UsageExample {
 
 constexpr auto kExamples = std::to_array<UsageExample>({
     {"", "See the examples as the model will, before any weights load", "peftrun preview job.yaml"},
-    {"", "Train on two GPUs, into outputs/job", "mpirun -n 2 peftrun train job.yaml"},
+    {"", "Train on all GPUs, into outputs/job", "peftrun train job.yaml --ranks auto"},
     {"", "Try the result", "peftrun generate outputs/job --prompt 'Hello'"},
     {"", "Make a plain model of the result", "peftrun merge outputs/job --output merged"},
     {"", "Read about a command", "peftrun train --help"},
     {"train", "On two GPUs, into outputs/job; after a stop, the same command resumes",
-     "mpirun -n 2 peftrun train job.yaml"},
+     "peftrun train job.yaml --ranks 2"},
+    {"train", "On two hosts with eight GPUs each", "mpirun -n 16 --host a:8,b:8 peftrun train job.yaml"},
     {"train", "With other settings, into another folder",
      "peftrun train job.yaml adapter.type=dora train.epochs=3 output.dir=outputs/dora"},
     {"train", "Afresh, saving and stopping within four hours",
@@ -37,7 +38,7 @@ constexpr auto kExamples = std::to_array<UsageExample>({
     {"plan", "Whether the job fits this machine, and with which settings", "peftrun plan job.yaml"},
     {"plan", "For two 24 GB GPUs, from any machine", "peftrun plan job.yaml --ranks 2 --memory 24GB"},
     {"prepare", "On a node with a network", "peftrun prepare job.yaml"},
-    {"prepare", "Then on one without", "HF_HUB_OFFLINE=1 mpirun -n 2 peftrun train job.yaml"},
+    {"prepare", "Then on one without", "HF_HUB_OFFLINE=1 peftrun train job.yaml --ranks auto"},
     {"show-config", "See what an override does",
      "peftrun show-config job.yaml 'adapter.targets=[q_proj, v_proj]'"},
     {"show-config", "Keep every setting in a file", "peftrun show-config job.yaml > full.yaml"},
@@ -55,8 +56,8 @@ constexpr auto kExamples = std::to_array<UsageExample>({
     {"generate", "A sampled continuation, without the chat template",
      "peftrun generate merged --raw --prompt 'Once upon a time' --temperature 0.8"},
     {"generate", "A file's prompts, with the base spread over two GPUs",
-     "mpirun -n 2 peftrun generate outputs/job --prompts prompts.txt --json"},
-    {"doctor", "Before a first run on two GPUs", "mpirun -n 2 peftrun doctor"},
+     "peftrun generate outputs/job --prompts prompts.txt --json --ranks 2"},
+    {"doctor", "Before a first run on all GPUs", "peftrun doctor --ranks auto"},
     {"doctor", "On the CPU, for a script to read", "peftrun doctor --device cpu --json"},
 });
 

@@ -6,8 +6,10 @@
 #include "config/load.hpp"
 #include "config/sections/distributed.hpp"
 #include "core/console/log.hpp"
+#include "core/process/supervisor_link.hpp"
 #include "core/strings.hpp"
 #include "device/memory.hpp"
+#include "ranks.hpp"
 #include "run/launch.hpp"
 
 namespace peftrun {
@@ -22,7 +24,10 @@ void run(int count, const char* const* arguments, World& world) {
     if (world.is_root()) fmt::print("{}", line.text);
     return;
   }
-  world.phase("check", [&] { check_launch(world); });
+  world.phase("check", [&] {
+    check_launch(world);
+    check_ranks(line, world);
+  });
   if (line.command == Command::kMerge) return run_merge(line.merge, world);
   if (line.command == Command::kInspectAdapter) return run_inspect_adapter(line.inspect, world);
   if (line.command == Command::kGenerate) return run_generate(line.generate, world);
@@ -60,6 +65,18 @@ ExitCode run_job(int count, const char* const* arguments) {
   }
 }
 
+ExitCode run_process(int count, const char* const* arguments) {
+  const std::optional<std::vector<std::string>> supervised = join_supervisor();
+  if (!supervised) {
+    start_ranks_if_asked(count, arguments);
+    return run_job(count, arguments);
+  }
+  std::vector<const char*> words;
+  for (const std::string& word : *supervised) words.push_back(word.c_str());
+  report_exit(run_job(static_cast<int>(words.size()), words.data()));
+  return ExitCode::kDone;  // Another code would only make mpirun slow to end.
+}
+
 }  // namespace
 }  // namespace peftrun
 
@@ -69,5 +86,5 @@ int main(int count, char** arguments) {
   peftrun::keep_freed_memory();
   // Everything of ours is closed by now. LibTorch's own destructors would only take time to unregister its
   // operators.
-  std::_Exit(static_cast<int>(peftrun::run_job(count, arguments)));
+  std::_Exit(static_cast<int>(peftrun::run_process(count, arguments)));
 }

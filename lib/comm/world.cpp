@@ -10,10 +10,12 @@
 #include <numeric>
 
 #include "comm/failure.hpp"
+#include "comm/launcher/task_variables.hpp"
 #include "comm/liveness/monitor.hpp"
 #include "comm/liveness/stoppable_sleep.hpp"
 #include "core/console/log.hpp"
 #include "core/files/file_digest.hpp"
+#include "core/process/supervisor_link.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
 
@@ -24,16 +26,6 @@ namespace {
 constexpr double kDefaultTimeoutSeconds = 600;
 // How long MPI_Abort may take. MPI's thread may itself be stuck, and an exit also ends the job.
 constexpr double kAbortSeconds = 5;
-
-// Where launchers put the number of tasks: Open MPI, MPICH and its kin, srun, torchrun.
-constexpr std::array kTaskCountVariables{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
-                                         "LOCAL_WORLD_SIZE"};
-
-// Whether an MPI launcher is there to answer MPI_Init. Without one, starting MPI only costs time.
-bool has_mpi_launcher() {
-  return std::ranges::any_of(std::array{"PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return environment_variable(name).has_value(); });
-}
 
 // Ends the process unless it is destroyed in time. It covers MPI's blocking start and end, when no monitor
 // runs.
@@ -46,6 +38,7 @@ class Deadline {
               fmt::format("on {}: MPI did not {} within {}, so a rank is stopped or cut off; check that the "
                           "hosts reach each other",
                           host_name(), what, format_duration(seconds)));
+          report_exit(ExitCode::kFailed);
           std::_Exit(static_cast<int>(ExitCode::kFailed));
         }) {}
 
@@ -79,7 +72,8 @@ double hold_back_seconds(int turn) { return std::min(turn, 2) + 0.01 * turn; }
   std::signal(SIGTERM, SIG_DFL);
   std::this_thread::sleep_for(std::chrono::duration<double>(hold_back));
   log::error(message);
-  if (mpi != nullptr) {
+  report_exit(code);  // A supervisor then ends the other ranks.
+  if (mpi != nullptr && !is_supervised()) {
     const auto task =
         mpi->submit([code](MpiThread::Requests&) { MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code)); });
     mpi->wait(*task, abort_seconds);
@@ -248,7 +242,8 @@ void check_launch(const World& world) {
     if (world.size() > 1 || *tasks == "1") return;
     throw InputError(
         "the launcher started {} tasks ({}), but MPI sees this one alone, so each would run the whole job; "
-        "start it with the mpirun of the MPI that peftrun was built with, or with `srun --mpi=pmix`",
+        "use `peftrun COMMAND --ranks N` on one host, and on several `srun --mpi=pmix` or the mpirun of the "
+        "MPI that peftrun was built with",
         *tasks, variable);
   }
 }

@@ -109,7 +109,7 @@ void Corpus::add(const Source& source, const TokenFile& tokens) {
     row_numbers_.push_back(number);
   }
   counts_.split += split_rows;
-  spans_.push_back({size(), source.fraction(), source.sample_key(), tokens.mapping});
+  spans_.push_back({size(), source.fraction(), source.sample_key(), tokens.mapping, &source, tokens.records});
   report_formats(source, rows_by_file);
   fields.log(source.name());
   if (split_rows > 0) {
@@ -118,6 +118,18 @@ void Corpus::add(const Source& source, const TokenFile& tokens) {
               source.rules().max_length);
   }
   tally.append_lines(warnings_);
+}
+
+std::string Corpus::place_of(int64_t row_number) const {
+  for (const Span& span : spans_) {
+    for (std::string_view rest = span.records; !rest.empty();
+         rest.remove_prefix(TokenRecord::row_size_at(rest))) {
+      if (row_number-- > 0) continue;
+      const TokenRecord record = TokenRecord::at(rest);
+      return describe_place(span.source->files().at(record.file).data.path(), record.line, record.item);
+    }
+  }
+  throw std::logic_error("internal error: a row's number lies within the corpus");
 }
 
 Dataset Corpus::select(const std::function<bool(int64_t)>& is_wanted, Repeats repeats) const {

@@ -16,7 +16,7 @@ std::string counted(int64_t count, std::string_view noun);
 // The usable rows of data.train or data.eval, each once.
 class Corpus {
  public:
-  // Logs what the source's rows are, and keeps the warnings about them.
+  // Logs what the source's rows are, and keeps the warnings about them. The source must outlive the corpus.
   void add(const Source& source, const TokenFile& tokens);
 
   int64_t size() const { return examples_.size(); }
@@ -26,6 +26,10 @@ class Corpus {
 
   // For each example, its row's place among all the rows read, dropped ones included. They never fall.
   const std::vector<int64_t>& row_numbers() const { return row_numbers_; }
+
+  Example example(int64_t index) const { return examples_[index]; }
+  // "train.jsonl:7". It walks all records up to that row.
+  std::string place_of(int64_t row_number) const;
 
   enum class Repeats { kOnce, kByFraction };
 
@@ -39,6 +43,8 @@ class Corpus {
     double fraction = 1;
     uint64_t sample_key = 0;
     std::shared_ptr<const void> mapping;
+    const Source* source = nullptr;
+    std::string_view records;
   };
 
   Dataset examples_;

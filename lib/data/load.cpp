@@ -13,6 +13,7 @@
 #include "data/cache/token_cache.hpp"
 #include "data/chat_setup.hpp"
 #include "data/corpus.hpp"
+#include "data/duplicates.hpp"
 #include "data/formats/row_context.hpp"
 #include "hub/hub.hpp"
 #include "text/chat/chat_template.hpp"
@@ -97,11 +98,22 @@ class Part {
   bool is_cached_ = true;
 };
 
-// Holds out the rows with the lowest keys. A key follows from the row's place in the files, so dropping other
-// rows, with another max_length or tokenizer, hardly changes the choice. A row's examples stay together.
-Datasets hold_out(const Corpus& corpus, const DataRequest& request) {
+// Holds out those of the kept rows that have the lowest keys. A key follows from the row's place in the
+// files, so dropping other rows, with another max_length or tokenizer, hardly changes the choice. A row's
+// examples stay together.
+RowFilter hold_out(const Corpus& corpus, const RowFilter& is_kept, const DataRequest& request) {
+  const uint64_t seed = derive_key(request.seed, "hold-out");
+  const auto key_of = [seed](int64_t row_number) {
+    return derive_key(seed, row_number);
+  };  // No two are equal.
+  std::vector<uint64_t> keys;
+  for (const int64_t row_number : corpus.row_numbers()) {
+    if (is_kept(row_number)) keys.push_back(key_of(row_number));
+  }
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+
   const EvalData& eval = request.data.eval;
-  const int64_t size = corpus.usable_rows();
+  const int64_t size = std::ssize(keys);
   const int64_t count =
       eval.count ? *eval.count : std::max<int64_t>(1, std::llround(*eval.share * static_cast<double>(size)));
   if (count >= size) {
@@ -109,19 +121,35 @@ Datasets hold_out(const Corpus& corpus, const DataRequest& request) {
         "{}: holding out {} of {} leaves nothing to train on; hold out fewer, or give an evaluation file",
         describe_key(request.origins, "data.eval"), count, counted(size, "usable row"));
   }
-  const uint64_t seed = derive_key(request.seed, "hold-out");
-  const auto key_of = [&](int64_t row_number) { return derive_key(seed, row_number); };  // No two are equal.
-  std::vector<uint64_t> keys(corpus.size());
-  std::ranges::transform(corpus.row_numbers(), keys.begin(), key_of);
-  keys.erase(std::ranges::unique(keys).begin(), keys.end());
   std::ranges::nth_element(keys, keys.begin() + count);
-  const auto is_held = [&](int64_t row_number) { return key_of(row_number) < keys[count]; };
-  return {corpus.select(std::not_fn(is_held), Corpus::Repeats::kByFraction),
-          corpus.select(is_held, Corpus::Repeats::kOnce)};
+  return [=, limit = keys[count]](int64_t row_number) {
+    return is_kept(row_number) && key_of(row_number) < limit;
+  };
 }
 
-Dataset whole(const Corpus& corpus) {
-  return corpus.select([](int64_t) { return true; }, Corpus::Repeats::kByFraction);
+// Duplicates are dropped first, so that no held-out row leaves a copy behind, and `fraction` still repeats.
+Datasets choose_rows(const Corpus& train, const Corpus& eval, const DataRequest& request) {
+  using Repeats = Corpus::Repeats;
+  const bool drops = request.data.drop_duplicates;
+  const Duplicates duplicates(train, eval);
+  Datasets data{.train_counts = train.counts(), .eval_counts = eval.counts()};
+  duplicates.report(drops, data);
+
+  const RowFilter is_kept = [&](int64_t row) { return !drops || duplicates.is_first_in_train(row); };
+  const RowFilter is_held =
+      request.data.eval.share || request.data.eval.count ? hold_out(train, is_kept, request) : nullptr;
+  data.train = train.select([&](int64_t row) { return is_kept(row) && !(is_held && is_held(row)); },
+                            Repeats::kByFraction);
+  data.eval = is_held ? train.select(is_held, Repeats::kOnce)
+                      : eval.select([&](int64_t row) { return !drops || duplicates.is_first_in_eval(row); },
+                                    Repeats::kByFraction);
+  if (data.train.empty() && train.size() > 0) {
+    throw InputError(
+        "{}: every row of data.train is in data.eval too, so none is left; give other evaluation data",
+        describe_key(request.origins, "data.drop_duplicates"));
+  }
+  if (!drops && !data.eval.empty()) data.overlap = duplicates.report_overlap(is_held);
+  return data;
 }
 
 void warn_of_long_examples(const Datasets& datasets, const ModelLimits& limits) {
@@ -189,15 +217,11 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
     if (workers.is_leader()) trim_cache(options.cache, limit);
   });
   Datasets datasets;
-  workers.together([&] {
-    datasets =
-        data.eval.share || data.eval.count ? hold_out(train, request) : Datasets{whole(train), whole(eval)};
-  });
+  workers.together([&] { datasets = choose_rows(train, eval, request); });
   if (purpose == Purpose::kEvaluate) {
-    datasets = {.eval = std::move(datasets.eval.empty() ? datasets.train : datasets.eval)};
+    if (datasets.eval.empty()) datasets.eval = std::move(datasets.train);
+    datasets.train = {};
   }
-  datasets.train_counts = train.counts();
-  datasets.eval_counts = eval.counts();
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();

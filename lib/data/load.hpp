@@ -37,7 +37,8 @@ enum class Purpose {
 struct RowCounts {
   int64_t truncated = 0;
   int64_t dropped = 0;
-  int64_t split = 0;  // Rows that data.max_length cut into several examples.
+  int64_t split = 0;       // Rows that data.max_length cut into several examples.
+  int64_t duplicates = 0;  // Rows that equal an earlier one, whether or not they are dropped.
 };
 
 struct Datasets {
@@ -45,6 +46,7 @@ struct Datasets {
   Dataset eval;
   RowCounts train_counts;  // Over all the rows of data.train, held-out ones included.
   RowCounts eval_counts;   // Over those of data.eval's own files.
+  int64_t overlap = 0;     // Held-out rows that equal a row which is trained on.
   bool is_cached = true;   // Whether a later job will find all the tokens.
   bool is_chat = false;    // Whether data.train's first row went through the chat template.
   std::string row_format;  // The format's name for data.train's first file; empty if that was not read.

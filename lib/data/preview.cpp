@@ -89,7 +89,8 @@ OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
 OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
   return {{"examples", dataset.size()},       {"truncated", counts.truncated},
           {"dropped", counts.dropped},        {"split", counts.split},
-          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_labels()}};
+          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_labels()},
+          {"duplicates", counts.duplicates}};
 }
 
 }  // namespace
@@ -119,12 +120,17 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
   }
   text += "\n" + summary("Training", data.train, data.train_counts);
   if (!data.eval.empty()) text += summary("Evaluation", data.eval, data.eval_counts);
-  return text;
+  text += fmt::format("Duplicate rows: {}.", data.train_counts.duplicates + data.eval_counts.duplicates);
+  if (!data.eval.empty()) text += fmt::format(" Held-out rows that are also trained on: {}.", data.overlap);
+  return text + '\n';
 }
 
 std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64_t count) {
   OrderedJson document = figures_json(data.train, data.train_counts);
-  if (!data.eval.empty()) document["eval"] = figures_json(data.eval, data.eval_counts);
+  if (!data.eval.empty()) {
+    document["eval"] = figures_json(data.eval, data.eval_counts);
+    document["eval"]["overlap"] = data.overlap;
+  }
   for (const auto& [from, to, examples] : Lengths(data.train).histogram())
     document["histogram"].push_back({{"from", from}, {"to", to}, {"examples", examples}});
   OrderedJson& list = document["rows"] = OrderedJson::array();

@@ -88,12 +88,12 @@ void JobCheck::read_configs() {
 
 void JobCheck::read_tokenizer(const std::vector<fs::path>& folders, const std::string& today) {
   TokenizerConfig& settings = *job_.config.tokenizer;
+  const TokenizerEdits edits{settings.add_tokens, settings.bos_token, settings.eos_token, settings.pad_token};
   if (!folders.empty()) {
     const StackedTokenizer stack =
         settings.tekken ? read_tekken_alone(folders.front()) : stack_tokenizers(folders);
     job_.inputs.folders.push_back(stack.folder);
-    edited_ = load_edited_tokenizer(stack, settings.path ? stack.folder : files_.model_config(),
-                                    {settings.add_tokens, settings.bos_token, settings.eos_token});
+    edited_ = load_edited_tokenizer(stack, settings.path ? stack.folder : files_.model_config(), edits);
     job_.inputs.tokenizer_files = std::move(edited_->files);
     new_ids_ = adapters_.untrained(edited_->new_ids, edited_->tokenizer, files_.model_config());
     chat_ = load_chat_template(settings, job_.config.origins, edited_->tokenizer, stack.template_folder,
@@ -102,7 +102,7 @@ void JobCheck::read_tokenizer(const std::vector<fs::path>& folders, const std::s
   } else if (settings.chat_template.value_or("none") != "none") {
     throw InputError("{}: it has no tokenizer.json for a chat template to go with; set tokenizer.path",
                      files_.model_config().string());
-  } else if (!settings.add_tokens.empty() || settings.bos_token || settings.eos_token) {
+  } else if (!edits.empty()) {
     throw InputError("{}: it has no tokenizer.json to add tokens to; set tokenizer.path",
                      files_.model_config().string());
   }

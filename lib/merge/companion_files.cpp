@@ -31,6 +31,7 @@ void add_end(Json& config, const Json& id, bool is_first) {
 // The tokenizer's EOS comes first. The base's own still end a text, and so does what closes an answer.
 void set_end_tokens(Json& config, Json& generation, const MergedTokenizer& tokenizer) {
   if (tokenizer.bos) config["bos_token_id"] = generation["bos_token_id"] = *tokenizer.bos;
+  if (tokenizer.pad) config["pad_token_id"] = generation["pad_token_id"] = *tokenizer.pad;
   if (tokenizer.eos) {
     add_end(generation, *tokenizer.eos, /*is_first=*/true);
     if (std::ranges::count(end_ids(config), Json(*tokenizer.eos)) == 0) config[kEnds] = *tokenizer.eos;

@@ -25,6 +25,14 @@ std::vector<int32_t> find_answer_ends(const TemplateSources& templates, const To
   return answer_tokens(chat, tokenizer).ends;
 }
 
+// transformers cannot build an embedding whose padding index lies beyond it.
+std::optional<int32_t> find_pad_id(const Tokenizer& tokenizer, int64_t vocabulary) {
+  const auto token = tokenizer.special_tokens().find("pad_token");
+  if (token == tokenizer.special_tokens().end()) return std::nullopt;
+  const std::vector<int32_t> ids = tokenizer.encode(token->second, /*add_special_tokens=*/false).ids;
+  return ids.size() == 1 && ids.front() < vocabulary ? std::optional(ids.front()) : std::nullopt;
+}
+
 }  // namespace
 
 MergedTokenizer MergedTokenizer::assemble(const fs::path& base_folder, const fs::path& adapter_folder,
@@ -49,6 +57,7 @@ MergedTokenizer MergedTokenizer::assemble(const fs::path& base_folder, const fs:
     }
     merged.bos = tokenizer.bos_id();
     merged.eos = tokenizer.eos_id();
+    merged.pad = find_pad_id(tokenizer, vocabulary);
     merged.answer_ends = find_answer_ends(templates, tokenizer, adapter_folder);
   } catch (const InputError& error) {
     log::warn(

@@ -16,6 +16,7 @@ struct MergedTokenizer {
   // Unset also where peftrun cannot read the tokenizer.
   std::optional<int32_t> bos;
   std::optional<int32_t> eos;
+  std::optional<int32_t> pad;
   std::vector<int32_t> answer_ends;  // With which the template closes an answer or a tool call.
 
   // `vocabulary` is the merged model's. Throws InputError.

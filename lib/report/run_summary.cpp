@@ -5,6 +5,7 @@
 #include "core/markup.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "device/gpu.hpp"
 #include "device/memory.hpp"
 #include "objective/objective.hpp"
 #include "report/figures.hpp"
@@ -59,8 +60,10 @@ std::string next_commands(const RunInfo& info, const Datasets& data, const Place
   if (info.inputs.tokenizer_files.contains("tokenizer.json")) {
     // A base that was spread over several GPUs may not fit on one.
     const size_t ranks = placement.compute.device.is_cuda() ? placement.shard_group.ranks.size() : 1;
-    text += fmt::format("  {}{}\n", ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "",
-                        generate_command(info, folder, prompt_from_data(info, data)));
+    const size_t host_gpus = ranks > 1 ? survey_gpus().visible.size() : 1;
+    text += fmt::format("  {}{}{}\n", ranks > host_gpus ? fmt::format("mpirun -n {} ", ranks) : "",
+                        generate_command(info, folder, prompt_from_data(info, data)),
+                        ranks > 1 && ranks <= host_gpus ? fmt::format(" --ranks {}", ranks) : "");
   }
   // Beside the run's folder, where no later run removes it.
   const fs::path merged = (folder / "").lexically_normal().parent_path().concat("-merged");

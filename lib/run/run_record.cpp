@@ -56,6 +56,10 @@ std::vector<std::string> changed_settings(Json saved, const RunInfo& info) {
     const Json::json_pointer place(key);
     if (saved.contains(place) && is_same_path(saved[place], now[place])) saved[place] = now[place];
   }
+  // A record without this key is from before other tools' `pad_token` was read, and nothing is padded.
+  if (const Json::json_pointer place("/tokenizer/pad_token");
+      saved.value("tokenizer", Json()).is_object() && !saved.contains(place))
+    saved[place] = now[place];
   return result_differences(saved, shareable);
 }
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import select
 import subprocess
 import termios
 
@@ -11,27 +12,53 @@ from harness import HANG_SECONDS, environment
 CONTROLS = re.compile(r"(\x1b\[[0-9;]*[A-Za-z]|\x1b.|[\x00-\x1f])")
 
 
+class Terminal:
+    """Runs a command as a shell would, in the foreground of a terminal of its own."""
+
+    def __init__(self, command, columns=80, env=None, stderr=None):
+        """`stderr` is a file to send that stream to instead."""
+        self.keyboard, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (24, columns))
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", *map(str, command)],
+            env=environment({"TERM": "xterm", "NO_COLOR": None, **(env or {})}),
+            stdin=theirs,
+            stdout=theirs,
+            stderr=stderr or theirs,
+        )
+        os.close(theirs)
+        self.received = b""
+
+    def type(self, keys):
+        os.write(self.keyboard, keys.encode())
+
+    def read(self):
+        """False once every process has let go of the terminal."""
+        if not select.select([self.keyboard], [], [], HANG_SECONDS)[0]:
+            self.process.kill()
+            raise TimeoutError(self.received)
+        try:
+            self.received += os.read(self.keyboard, 65536)
+        except OSError:  # How Linux says that the other side is closed.
+            return False
+        return True
+
+    def wait_for(self, text):
+        while text.encode() not in self.received:
+            assert self.read(), self.received
+
+    def finish(self, code=0):
+        """All that reached the terminal."""
+        while self.read():
+            pass
+        ending = self.process.wait()
+        os.close(self.keyboard)
+        assert ending == code, self.received
+        return self.received.decode()
+
+
 def run_in_terminal(command, columns, env=None, stderr=None):
-    """All that reached the terminal. `stderr` is a file to send that stream to instead."""
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, columns))
-    process = subprocess.Popen(
-        ["timeout", "--foreground", str(HANG_SECONDS), *map(str, command)],
-        env=environment({"TERM": "xterm", "NO_COLOR": None, **(env or {})}),
-        stdin=subprocess.DEVNULL,
-        stdout=theirs,
-        stderr=stderr or theirs,
-    )
-    os.close(theirs)
-    received = b""
-    try:
-        while chunk := os.read(ours, 65536):
-            received += chunk
-    except OSError:  # How Linux says that the other side is closed.
-        pass
-    os.close(ours)
-    assert process.wait() == 0, received
-    return received.decode()
+    return Terminal(command, columns, env, stderr).finish()
 
 
 def screens(output):

@@ -74,6 +74,30 @@ def test_the_template_goes_out_with_the_adapter_and_the_merge(tiny_model, tmp_pa
         assert tokenizer.apply_chat_template(rows[0]["messages"])["input_ids"] == expected
 
 
+def test_new_bos_eos_and_pad_tokens_reach_the_adapter_and_the_merge(tiny_model, tmp_path):
+    roles = {"bos": "<go>", "eos": "<stop>", "pad": "<fill>"}
+    settings = {f"tokenizer.{role}_token": token for role, token in roles.items()}
+    run = Job(tmp_path, tiny_model, [{"text": "a"}], settings).train({"output.merged": True})
+    merged = run.folder / "merged"
+    configs = [kind.from_pretrained(merged) for kind in (transformers.AutoConfig, transformers.GenerationConfig)]
+    for folder in (run.folder, merged):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        assert {role: getattr(tokenizer, f"{role}_token") for role in roles} == roles
+        assert (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id) == (258, 259, 260)
+    assert [(config.bos_token_id, config.pad_token_id) for config in configs] == [(258, 260)] * 2
+    assert (configs[0].eos_token_id, configs[1].eos_token_id[0]) == (259, 259)
+
+
+def test_a_run_from_before_the_pad_token_was_read_resumes(job):
+    job.call("train", flags=["--stop-after", 1], code=75)
+    assert "tokenizer.pad_token: unset there" in job.call("train", {"tokenizer.pad_token": "<s>"}, code=2).stderr
+    for path in job.output.rglob("peftrun.json"):
+        record = json.loads(path.read_text())
+        del record["config"]["tokenizer"]["pad_token"]
+        path.write_text(json.dumps(record))
+    assert "step 1/2" not in job.call("train", {"tokenizer.pad_token": "<s>"}).stderr
+
+
 def test_an_end_token_that_was_never_trained_and_a_template_that_prints_the_date(tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     eos = python_stack.byte_tokenizer().eos_token_id

@@ -38,7 +38,8 @@ def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tin
         "train.max_steps=2",
         f"distributed.device={DEVICE}",
     ]
-    run(*launcher(2), program, "train", examples / "quickstart.yaml", *settings)
+    launcher(2)  # Skips on a machine with one GPU.
+    run("env", "PATH=", program, "train", examples / "quickstart.yaml", "--ranks", 2, *settings)
     assert (tmp_path / "outputs" / "quickstart" / "adapter_model.safetensors").exists()
 
 

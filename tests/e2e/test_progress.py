@@ -23,7 +23,7 @@ def test_a_terminal_gets_a_live_line_that_leaves_no_trace(job, ranks, columns, e
     assert any(re.match(rf"step 1/2 {progress} \S+ left  {FIGURES}", row) for row in live), live
     assert max(map(len, live)) < columns
 
-    summary = ("Trained", "Training loss", "Held-out", "The adapter", "Next:", "  peftrun", "  mpirun", "  tensorboard")
+    summary = ("Trained", "Training loss", "Held-out", "The adapter", "Next:", "  peftrun", "  tensorboard")
     logged = [row for row in last if not row.startswith(summary)]
     assert all(re.match(r"\[\d\d:\d\d:\d\d\] ", row) for row in logged), last
     assert any(re.fullmatch(rf"\S+ step 1/2  {FIGURES}.*", row) and len(row) < columns for row in logged), last

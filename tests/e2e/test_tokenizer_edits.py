@@ -1,4 +1,4 @@
-"""Added tokens and a new BOS or EOS, through probe_text, against the same edits in transformers."""
+"""Added tokens and a new BOS, EOS or pad token, through probe_text, against the same edits in transformers."""
 
 import json
 import random
@@ -9,9 +9,10 @@ from tokenizer_styles import STYLES, WORDS, byte_level, random_words, template
 from tokenizers import Tokenizer, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
-EDITS = {"add_tokens": ["<tool>", "the", "new wörd"], "bos_token": "<|go|>", "eos_token": "<|stop|>"}
+ROLES = {"bos_token": "<|go|>", "eos_token": "<|stop|>", "pad_token": "<|fill|>"}
+EDITS = {"add_tokens": ["<tool>", "the", "new wörd"], **ROLES}
 RNG = random.Random(0)
-TEXTS = [random_words(RNG, WORDS + [*EDITS["add_tokens"], "<|go|>", "<|stop|>"] * 8) for _ in range(60)]
+TEXTS = [random_words(RNG, WORDS + [*EDITS["add_tokens"], *ROLES.values()] * 8) for _ in range(60)]
 
 
 def run_probe(*arguments):
@@ -50,12 +51,12 @@ def test_edits_equal_those_of_transformers(name, tmp_path):
     size = len(reference)
     successors = {reference.bos_token_id: "<|go|>", reference.eos_token_id: "<|stop|>"}
     reference.add_tokens(EDITS["add_tokens"])
-    reference.add_special_tokens({key: EDITS[key] for key in ["bos_token", "eos_token"]})
+    reference.add_special_tokens(dict(ROLES))
 
     auto, new_ids, _ = edit(tmp_path, EDITS)
     assert new_ids == list(range(size, len(reference)))
     assert auto.get_vocab() == reference.get_vocab()
-    assert (auto.bos_token, auto.eos_token) == ("<|go|>", "<|stop|>")
+    assert {role: getattr(auto, role) for role in ROLES} == ROLES
     plain = {"add_special_tokens": False}
     assert auto(TEXTS, **plain).input_ids == reference(TEXTS, **plain).input_ids
     frame = [successors[token] for token in reference("").input_ids]
@@ -76,7 +77,7 @@ def test_the_files_agree_and_are_the_same_each_time(tmp_path):
     files = files_in(tmp_path / "edited")
     beyond = {token: number for token, number in auto.vocab.items() if number >= auto.vocab_size}
     assert json.loads(files["added_tokens.json"]) == beyond and "<tool>" in beyond
-    assert json.loads(files["special_tokens_map.json"]) == {"bos_token": "<|go|>", "eos_token": "<|stop|>"}
+    assert json.loads(files["special_tokens_map.json"]) == ROLES
     for source in [tmp_path, tmp_path / "edited"]:
         probe(source, tmp_path, json.dumps(EDITS), tmp_path / "again")
         assert files_in(tmp_path / "again") == files

@@ -65,7 +65,7 @@ def tutorial(tmp_path_factory):
         hub.publish_folder(SETTINGS["model"]["path"], model)
         files = {"main/train.jsonl": sums(range(200)), "main/test.jsonl": sums(range(200, 240))}
         hub.publish(f"datasets/{SETTINGS['data']['train']['path']}", files)
-        env = hub_environment(hub, folder) | {"PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
+        env = hub_environment(hub, folder)
         yield Tutorial(folder, env | ({"CUDA_VISIBLE_DEVICES": ""} if DEVICE == "cpu" else {}))
 
 

@@ -2,8 +2,8 @@
 // Prints the tokenizer's size, bos and eos as a line of JSON, then answers each line of JSON on stdin:
 //   {"text": ..., "add_special_tokens": ...}  with ids, offsets and both decodings of the ids;
 //   {"ids": [...]}                            with both decodings.
-// EDITS is JSON with add_tokens, bos_token and eos_token. The edited files are written to OUTPUT_FOLDER, and
-// the first line has new_ids too.
+// EDITS is JSON with add_tokens, bos_token, eos_token and pad_token. The edited files are written to
+// OUTPUT_FOLDER, and the first line has new_ids too.
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -48,6 +48,7 @@ void serve_edited(const fs::path& folder, const fs::path& model_folder, const Js
   TokenizerEdits edits{.add_tokens = request.value("add_tokens", std::vector<std::string>())};
   if (request.contains("bos_token")) edits.bos_token = request.at("bos_token").get<std::string>();
   if (request.contains("eos_token")) edits.eos_token = request.at("eos_token").get<std::string>();
+  if (request.contains("pad_token")) edits.pad_token = request.at("pad_token").get<std::string>();
   const EditedTokenizer edited = load_edited_tokenizer(folder, model_folder, edits);
   fs::create_directories(output);
   for (const auto& [name, content] : edited.files) StagedFile(output / name, content).commit();

@@ -57,7 +57,7 @@ def test_the_example_downloads_trains_reads_parquet_and_merges(installed):
     rows = [json.loads(line) for line in (examples / "data/home_commands.jsonl").read_text().splitlines()]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows[:8]), installed.folder / "rows.parquet")
     job = ["configs/quickstart.yaml", "data.eval=rows.parquet", "distributed.device=cpu"]
-    assert "downloading" in installed.run(*MPIRUN, "peftrun", "train", *job).stderr
+    assert "downloading" in installed.run("peftrun", "train", "--ranks", "2", *job).stderr
     lines = (installed.folder / "outputs/quickstart/metrics.jsonl").read_text().splitlines()
     before, after = (json.loads(line)["eval_loss"] for line in lines if "eval_loss" in line)
     assert after < 0.1 * before

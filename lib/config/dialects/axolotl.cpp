@@ -61,7 +61,7 @@ constexpr Lacking kAxolotlLacking{
     "lisa_n_layers unfrozen_parameters added_tokens_overrides fix_untrained_tokens shrink_embeddings "
     "noisy_embedding_alpha use_eaft embedding_lr* lr_groups lr_quadratic_warmup cosine_constant_lr_ratio "
     "reward_model process_reward_model num_labels pretraining_dataset use_onebitllms "
-    "dataset_exact_deduplication min_sample_len=0|1|2 default_system_message dpo_use_weighting dpo_norm_loss "
+    "min_sample_len=0|1|2 default_system_message dpo_use_weighting dpo_norm_loss "
     "dpo_loss_weights=1 rpo_alpha orpo_alpha lora_rank_pattern lora_alpha_pattern"};
 constexpr Lacking kMergedShards{"dataset_shard_num=0|1",
                                 "give `shards` and `shards_idx` in each entry of `datasets` instead"};

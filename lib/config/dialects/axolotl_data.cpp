@@ -44,9 +44,10 @@ void translate_tokens(Keys& keys, Translation& out) {
     Keys special = keys.inside(*given);
     out.copy("tokenizer.bos_token", special.take("bos_token"));
     out.copy("tokenizer.eos_token", special.take("eos_token"));
+    out.copy("tokenizer.pad_token", special.take("pad_token"));
     for (std::string& token : texts_of(special.take("additional_special_tokens")))
       tokens.push_back(std::move(token));
-    special.pass_over("pad_token unk_token");
+    special.pass_over("unk_token");
     special.finish();
     if (!cause) cause = given;
   }
@@ -145,6 +146,11 @@ bool translate_axolotl_data(Keys& keys, Trainer objective, Translation& out) {
     const OrderedJson held = read_datasets(keys, *test, objective, templates);
     out.set("data.eval", held, *test);
     sources.insert(sources.end(), held.begin(), held.end());
+  }
+  if (const Entry unique = keys.take_if_on("dataset_exact_deduplication")) {
+    out.set("data.drop_duplicates", true, *unique);
+    if (keys.peek("test_datasets"))
+      out.notices.emplace_back("rows that are also in test_datasets are not trained on, unlike in axolotl");
   }
   translate_long_rows(keys, sources, out);
   // A type reads its own fields and no others. data.ignore spares those that `columns` or `compose` names.

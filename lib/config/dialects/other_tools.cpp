@@ -34,7 +34,7 @@ constexpr auto kTools = std::to_array<Tool>({
      "write one of ours, with base_model as model.path, data.path as data.train, and data.column_mapping as "
      "data.columns"},
     {"accelerate's launch config", "", "compute_environment distributed_type",
-     "give the training config instead, and start several ranks with `mpirun -n N peftrun train CONFIG`"},
+     "give the training config instead, and start several ranks with `peftrun train CONFIG --ranks N`"},
     {"a DeepSpeed config", "", "zero_optimization train_micro_batch_size_per_gpu",
      "give the training config instead; peftrun shards the model itself, and distributed.offload offloads "
      "it"},

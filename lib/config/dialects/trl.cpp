@@ -18,7 +18,7 @@ constexpr std::string_view kSftKeys =
     "packing* dataset_text_field text_column max_seq_length completion_only_loss assistant_only_loss";
 
 constexpr std::string_view kUnusedByTrl =
-    "env config use_flash_attention_2 model_code_revision bnb_4bit_quant_storage pad_token padding_value "
+    "env config use_flash_attention_2 model_code_revision bnb_4bit_quant_storage padding_value "
     "label_pad_token_id padding_free eval_packing shuffle_dataset preprocessing_num_workers "
     "dataset_batch_size ignore_bias_buffers precompute_ref_* ref_model_mixup_alpha ref_model_sync_steps "
     "f_alpha_divergence_coef discopop_tau generate_during_eval use_logits_to_keep use_num_logits_to_keep "
@@ -168,6 +168,7 @@ class TrlFile {
   void read_tokenizer() {
     out_.copy("tokenizer.path", keys_.take("tokenizer_name_or_path"));
     out_.copy("tokenizer.eos_token", keys_.take("eos_token"));
+    out_.copy("tokenizer.pad_token", keys_.take("pad_token"));
     out_.copy("tokenizer.chat_template", keys_.take("chat_template"));
     if (const Entry file = keys_.take("chat_template_path")) {
       if (!file->text().ends_with(".jinja") && !file->text().ends_with(".j2"))

@@ -51,6 +51,9 @@ std::vector<Setting> data_settings() {
                                          {"drop", TooLong::kDrop}})),
        "For an example over `max_length`. `auto` splits it in the `text` and `tokens` formats, and drops it "
        "in the others."},
+      {"data.drop_duplicates", "false", in(&S::drop_duplicates, boolean()),
+       "Deduplication: keeps the first of [equal rows](data.md#duplicates), and trains on none that is in "
+       "`data.eval`."},
       {"data.shuffle", "true", in(&S::shuffle, boolean()),
        "Shuffles the examples each epoch; otherwise they keep the files' order."},
   };

@@ -15,6 +15,7 @@ struct DataConfig {
   bool empty_system{};
   std::optional<int64_t> max_length;
   TooLong too_long{};
+  bool drop_duplicates{};
   bool shuffle{};
 };
 

@@ -24,6 +24,9 @@ std::vector<Setting> tokenizer_settings() {
        "Replaces the BOS token; one that is new is added."},
       {"tokenizer.eos_token", "", in(&S::eos_token, or_unset(text("a token"))),
        "Replaces the EOS token; one that is new is added."},
+      {"tokenizer.pad_token", "", in(&S::pad_token, or_unset(text("a token"))),
+       "Sets the pad token that the adapter and a merge are saved with; one that is new is added. Training "
+       "never pads."},
   };
 }
 

@@ -15,6 +15,7 @@ struct TokenizerConfig {
   std::vector<std::string> add_tokens;
   std::optional<std::string> bos_token;
   std::optional<std::string> eos_token;
+  std::optional<std::string> pad_token;
 };
 
 }  // namespace peftrun

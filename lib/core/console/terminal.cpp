@@ -9,6 +9,7 @@
 #include <array>
 #include <fstream>
 
+#include "core/process/supervisor_link.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun {
@@ -50,7 +51,7 @@ Terminal::Terminal(Descriptor device, bool is_relayed)
 
 std::optional<Terminal> Terminal::behind(int stream) {
   if (environment_variable("TERM").value_or("dumb") == "dumb") return std::nullopt;
-  const bool is_relayed = environment_variable("OMPI_COMM_WORLD_SIZE").has_value();
+  const bool is_relayed = environment_variable("OMPI_COMM_WORLD_SIZE") && !is_supervised();
   Descriptor device =
       is_relayed ? open_stream_of_mpirun(stream) : Descriptor(::fcntl(stream, F_DUPFD_CLOEXEC, 3));
   if (::isatty(device.get()) != 1) return std::nullopt;

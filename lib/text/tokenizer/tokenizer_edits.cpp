@@ -1,6 +1,7 @@
 #include "text/tokenizer/tokenizer_edits.hpp"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
@@ -30,6 +31,7 @@ void check(const TokenizerEdits& edits) {
   }
   if (edits.bos_token) check_token(*edits.bos_token, "bos_token");
   if (edits.eos_token) check_token(*edits.eos_token, "eos_token");
+  if (edits.pad_token) check_token(*edits.pad_token, "pad_token");
 }
 
 using TokensById = std::map<int32_t, AddedToken>;
@@ -74,7 +76,7 @@ bool spells(const Json& token, const std::string& content) {
   return (token.is_object() ? token.value("content", Json()) : token) == content;
 }
 
-// BOS or EOS.
+// BOS, EOS or the pad token.
 struct Role {
   std::string key;  // In tokenizer_config.json.
   std::optional<int32_t> old_id;
@@ -91,6 +93,7 @@ class Editor {
     old_size_ = size();
     bos_ = {"bos_token", original.role_id("bos", ids_, old_size_)};
     eos_ = {"eos_token", original.role_id("eos", ids_, old_size_)};
+    if (edits.pad_token) pad_.old_id = original.role_id("pad", ids_, old_size_);
 
     for (const std::string& content : edits.add_tokens) {
       const int32_t id = id_for(content, "add_tokens");
@@ -98,6 +101,7 @@ class Editor {
     }
     assign(bos_, edits.bos_token);
     assign(eos_, edits.eos_token);
+    assign(pad_, edits.pad_token);
   }
 
   std::vector<int64_t> new_ids() const {
@@ -107,7 +111,9 @@ class Editor {
   }
 
   bool moves_role() const {
-    return (bos_.wanted && bos_.wanted->id != bos_.old_id) || (eos_.wanted && eos_.wanted->id != eos_.old_id);
+    return std::ranges::any_of(std::array{&bos_, &eos_, &pad_}, [](const Role* role) {
+      return role->wanted && role->wanted->id != role->old_id;
+    });
   }
 
   void rewrite(TokenizerFileSet& files) const {
@@ -226,6 +232,7 @@ class Editor {
         settings[role->key] = token != nullptr ? Json(*token) : Json();
       }
     }
+    if (pad_.wanted) settings[pad_.key] = pad_.wanted->content;
     // Adding this key to the old layout would stop special_tokens_map.json from being read.
     if (settings.value("added_tokens_decoder", Json()).is_object())
       settings["added_tokens_decoder"] = token_decoder(tokens_);
@@ -234,7 +241,7 @@ class Editor {
 
   Json special_tokens_map() const {
     Json map = original_.document("special_tokens_map.json");
-    for (const Role* const role : {&bos_, &eos_}) {
+    for (const Role* const role : {&bos_, &eos_, &pad_}) {
       if (role->wanted) map[role->key] = role->wanted->content;
     }
     return map;
@@ -247,6 +254,7 @@ class Editor {
   int32_t old_size_ = 0;
   Role bos_;
   Role eos_;
+  Role pad_{"pad_token"};
 };
 
 void agree_on_main_file(const TokenizerFiles& original, const TokensById& tokens, TokenizerFileSet& files) {
@@ -292,7 +300,7 @@ EditedTokenizer load_edited_tokenizer(StackedTokenizer stack, const fs::path& mo
   if (stack.is_combined) make_tokenizer_files_agree(stack, model_folder);
   text::correct_class_name(stack.files, stack.folder, model_folder);
   std::vector<int64_t> new_ids;
-  if (!edits.add_tokens.empty() || edits.bos_token || edits.eos_token) {
+  if (!edits.empty()) {
     const text::TokenizerFiles original(stack.folder, model_folder, stack.files);
     const text::Editor editor(original, edits);
     editor.rewrite(stack.files);

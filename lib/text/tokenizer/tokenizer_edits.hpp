@@ -13,8 +13,11 @@ namespace peftrun {
 
 struct TokenizerEdits {
   std::vector<std::string> add_tokens;   // As transformers' add_tokens.
-  std::optional<std::string> bos_token;  // These two as its add_special_tokens.
+  std::optional<std::string> bos_token;  // These three as its add_special_tokens.
   std::optional<std::string> eos_token;
+  std::optional<std::string> pad_token;
+
+  bool empty() const { return add_tokens.empty() && !bos_token && !eos_token && !pad_token; }
 };
 
 struct EditedTokenizer {
@@ -23,9 +26,9 @@ struct EditedTokenizer {
   std::vector<int64_t> new_ids;  // Of the tokens that the folder's tokenizer lacks, ascending.
 };
 
-// A token that the tokenizer lacks takes the next free id, in the order add_tokens, BOS, EOS; one that it has
-// keeps its id. A post-processor that adds the old BOS or EOS adds the new one instead. `model_folder` is as
-// for Tokenizer::load. Throws InputError.
+// A token that the tokenizer lacks takes the next free id, in the order add_tokens, BOS, EOS, pad; one that
+// it has keeps its id. A post-processor that adds the old BOS or EOS adds the new one instead. `model_folder`
+// is as for Tokenizer::load. Throws InputError.
 EditedTokenizer load_edited_tokenizer(StackedTokenizer stack, const fs::path& model_folder,
                                       const TokenizerEdits& edits);
 EditedTokenizer load_edited_tokenizer(const fs::path& folder, const fs::path& model_folder,

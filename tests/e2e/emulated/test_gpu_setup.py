@@ -158,3 +158,10 @@ def test_the_work_queued_at_once_may_take_longer_than_the_timeout(tmp_path):
 def test_qwen3_moe_never_chooses_float16(tmp_path, gpu, dtype):
     job = job_without_weights(tmp_path, dataclasses.replace(SHAPES["qwen3-30b-a3b"], layers=1))
     assert plan(job, env=emulator(gpu))["dtype"] == dtype
+
+
+@pytest.mark.parametrize(("device", "ranks"), [("auto", 2), ("cpu", 1)])
+def test_automatic_ranks_are_the_visible_gpus_unless_the_job_is_for_the_cpu(job, device, ranks):
+    env = {"CUDA_VISIBLE_DEVICES": "0,2"}
+    log = job.call("eval", {"distributed.device": device}, ["--ranks", "auto"], env=env).stderr
+    assert f"] {ranks} rank" in log and ("GPU 0" in log) == (device == "auto")

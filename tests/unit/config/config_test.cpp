@@ -93,6 +93,7 @@ tokenizer:
   add_tokens: []
   bos_token:
   eos_token:
+  pad_token:
 adapter:
   type: lora
   rank: 16
@@ -114,6 +115,7 @@ data:
   empty_system: false
   max_length: auto
   too_long: auto
+  drop_duplicates: false
   shuffle: true
 train:
   objective: sft

@@ -83,6 +83,7 @@ TEST_CASE("TRL's keys become ours, in old and new spellings") {
            "adapter.modules_to_save": ["lm_head"])"},
        {"lora_target_modules: q_proj", R"("adapter.targets": ["q_proj"])"},
        {"lora_target_modules: ['.*q_proj']", R"("adapter.targets": ".*q_proj")"},
+       {"pad_token: <p>", R"("tokenizer.pad_token": "<p>")"},
        {"max_seq_length: 77", R"("data.max_length": 77)"},
        {"max_length: 77\nmax_seq_length:\nlearning_rate: ~\nlora_r: ''",
         R"("data.max_length": 77, "train.learning_rate": 2e-5, "adapter.rank": 16)"},
@@ -200,7 +201,9 @@ TEST_CASE("axolotl's keys become ours, in old and new spellings") {
        {"test_datasets: [{path: t.jsonl, ds_type: json, split: train, type: completion, field: body}]",
         R"("data.eval": [{"path": "t.jsonl", "split": "train", "format": "text", "columns": {"text": "body"}}])"},
        {"special_tokens: {eos_token: <e>, pad_token: <p>}\ntokens: [<a>]\ntrain_on_inputs: true",
-        R"("tokenizer.eos_token": "<e>", "tokenizer.add_tokens": ["<a>"], "data.train_on": "messages")"},
+        R"("tokenizer.eos_token": "<e>", "tokenizer.pad_token": "<p>", "tokenizer.add_tokens": ["<a>"],
+           "data.train_on": "messages")"},
+       {"dataset_exact_deduplication: true", R"("data.drop_duplicates": true)"},
        {"chat_template: tokenizer_default", R"("tokenizer.chat_template": null)"},
        {"chat_template: tokenizer_default_fallback_chatml",
         R"("tokenizer.chat_template": "default or chatml")"},
@@ -354,7 +357,7 @@ TEST_CASE("the files of other tools are named as such") {
                     {"model: {_component_: a.b}\ncheckpointer: {checkpoint_dir: m}", "a torchtune config"},
                     {"model: m\ndata: d\niters: 9", "an MLX config"},
                     {"model: m\ntrain_type: lora", "an ms-swift config"},
-                    {"distributed_type: FSDP", "mpirun"},
+                    {"distributed_type: FSDP", "--ranks N"},
                     {R"({"zero_optimization": {"stage": 3}})", "a DeepSpeed config"},
                     {R"({"peft_type": "LORA"})", "adapter.init_from"},
                     // A stray key in a file that we read is just that.
@@ -407,8 +410,8 @@ TEST_CASE("keys of the machinery, and dropped ones, are listed once") {
   CHECK(trl.notices.at(0).starts_with("paged_adamw_8bit runs as AdamW"));
   const config::Translation axolotl = translated(
       "base_model: m\nadapter: lora\ndatasets: [{path: a, ds_type: json}, {path: b, ds_type: csv}]\n"
-      "flash_attention: true\nwandb_project: p\nwandb_name:\nqat: false\nspecial_tokens: {pad_token: p}");
-  CHECK(join(axolotl.unused) == "special_tokens.pad_token, datasets.ds_type, wandb_project, flash_attention");
+      "flash_attention: true\nwandb_project: p\nwandb_name:\nqat: false\nspecial_tokens: {unk_token: p}");
+  CHECK(join(axolotl.unused) == "special_tokens.unk_token, datasets.ds_type, wandb_project, flash_attention");
   REQUIRE(axolotl.notices.size() == 1);  // None for the optimizer.
   CHECK(axolotl.notices.front().starts_with("all targets of a step weigh the same"));
 }
