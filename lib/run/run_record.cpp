@@ -58,7 +58,7 @@ std::vector<std::string> changed_settings(Json saved, const RunInfo& info) {
   }
   // A record without this key is from before other tools' `pad_token` was read, and nothing is padded.
   if (const Json::json_pointer place("/tokenizer/pad_token");
-      saved.value("tokenizer", Json()).is_object() && !saved.contains(place))
+      saved.value("tokenizer", Json::object()).is_object() && !saved.contains(place))
     saved[place] = now[place];
   return result_differences(saved, shareable);
 }

@@ -1,5 +1,6 @@
 """Chat rows through the real command, against transformers' apply_chat_template."""
 
+import hashlib
 import json
 import shutil
 
@@ -91,11 +92,13 @@ def test_new_bos_eos_and_pad_tokens_reach_the_adapter_and_the_merge(tiny_model, 
 def test_a_run_from_before_the_pad_token_was_read_resumes(job):
     job.call("train", flags=["--stop-after", 1], code=75)
     assert "tokenizer.pad_token: unset there" in job.call("train", {"tokenizer.pad_token": "<s>"}, code=2).stderr
+    sums = job.output / "checkpoints/step-1/SHA256SUMS"
     for path in job.output.rglob("peftrun.json"):
-        record = json.loads(path.read_text())
+        record, before = json.loads(path.read_text()), hashlib.sha256(path.read_bytes()).hexdigest()
         del record["config"]["tokenizer"]["pad_token"]
         path.write_text(json.dumps(record))
-    assert "step 1/2" not in job.call("train", {"tokenizer.pad_token": "<s>"}).stderr
+        sums.write_text(sums.read_text().replace(before, hashlib.sha256(path.read_bytes()).hexdigest()))
+    assert "resuming from" in job.call("train", {"tokenizer.pad_token": "<s>"}).stderr
 
 
 def test_an_end_token_that_was_never_trained_and_a_template_that_prints_the_date(tiny_model, tmp_path):

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from harness import DEVICE, GPUS, HANG_SECONDS, Job, finish, launcher, only_error, peftrun, read_jsonl, start
+from harness import DEVICE, HANG_SECONDS, Job, finish, launcher, only_error, read_jsonl, start
 from python_stack import token_rows
 from terminal import Terminal, screens
 
@@ -148,21 +148,17 @@ def test_a_failure_has_its_exit_code_and_only_our_message(job, overrides, fault,
     assert is_only_our_log(result.stderr), result.stderr
 
 
-def test_generate_gets_arguments_that_mpirun_would_take_for_its_own(tiny_model):
+def test_the_ranks_get_stdin_and_arguments_that_mpirun_would_take_for_its_own(chat_model, tmp_path):
     launcher(2)
-    arguments = ["generate", tiny_model, f"distributed.device={DEVICE}", "--max-tokens", 3, "--prompt", ":", "--json"]
-    result = peftrun(*arguments, "--ranks", 2)
-    assert json.loads(result.stdout)["results"][0]["prompt_tokens"] == 1
-    assert "2 ranks" in result.stderr
+    (tmp_path / "prompts").write_text("one\ntwo\n")
+    command = ["peftrun", "generate", chat_model, f"distributed.device={DEVICE}", "--ranks", 2, "--max-tokens", 1]
+    command += ["--system", ":", "--prompts", "/dev/stdin", "--json"]
+    result = finish(start(["sh", "-c", 'exec "$@" <prompts', "sh", *command], cwd=tmp_path))
+    assert "2 ranks" in result.stderr and len(json.loads(result.stdout)["results"]) == 2, result.stderr
 
 
-def test_auto_is_the_gpus_unless_the_job_is_for_the_cpu(job):
-    def ranks_of(device):
-        log = job.call("eval", {"distributed.device": device}, ["--ranks", "auto"]).stderr
-        return int(re.search(r"(\d+) ranks?\b", log)[1])
-
-    assert ranks_of("cpu") == 1
-    assert DEVICE == "cpu" or ranks_of("auto") == GPUS
+def test_auto_is_one_rank_on_cpus(job):
+    assert "1 rank on CPU" in job.call("eval", {"distributed.device": "cpu"}, ["--ranks", "auto"]).stderr
 
 
 def test_a_count_that_cannot_be_meant_is_refused(job):

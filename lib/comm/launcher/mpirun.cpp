@@ -38,10 +38,9 @@ std::string find_mpirun() {
 std::vector<std::string> open_mpi_options() {
   // The cores are left to the ranks, which divide those that this process may use.
   std::vector<std::string> options{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none"};
-  // This host alone, also within a scheduler's allocation. The agent is never run, but it must exist.
+  // This host alone, also within a scheduler's allocation.
   ::setenv("PRTE_MCA_ras", "^slurm,pbs,lsf,gridengine", 0);
-  ::setenv("PRTE_MCA_plm", "ssh", 0);
-  ::setenv("PRTE_MCA_plm_ssh_agent", "/bin/sh", 0);
+  ::setenv("PRTE_MCA_plm", "^slurm,tm,lsf", 0);
   // Shared memory needs no network, and UCX's start would be half of a rank's.
   if (!environment_variable("OMPI_MCA_pml")) {
     ::setenv("OMPI_MCA_pml", "ob1", 1);

@@ -45,7 +45,7 @@ bool send_streams(int socket) {
   return ::sendmsg(socket, &message.header, MSG_NOSIGNAL) == 1;
 }
 
-bool take_streams(int socket, bool takes_stdin) {
+bool take_streams(int socket) {
   StreamsMessage message;
   if (::recvmsg(socket, &message.header, 0) != 1) return false;
   const cmsghdr* part = CMSG_FIRSTHDR(&message.header);
@@ -54,7 +54,7 @@ bool take_streams(int socket, bool takes_stdin) {
   std::memcpy(theirs.data(), CMSG_DATA(part), sizeof theirs);
   for (int stream = 0; stream < std::ssize(theirs); ++stream) {
     const Descriptor received(theirs.at(stream));
-    if (stream != STDIN_FILENO || takes_stdin) ::dup2(received.get(), stream);
+    ::dup2(received.get(), stream);
   }
   return true;
 }
@@ -97,7 +97,7 @@ std::optional<std::vector<std::string>> join_supervisor() {
   const bool is_connected = ::connect(socket, reinterpret_cast<sockaddr*>(&address), length) == 0;
   const std::optional<pid_t> supervisor = is_connected ? own_peer(socket) : std::nullopt;
   if (!supervisor || ::send(socket, &rank, sizeof rank, MSG_NOSIGNAL) != sizeof rank ||
-      !take_streams(socket, rank == 0)) {
+      !take_streams(socket)) {
     std::fputs("a rank cannot reach the peftrun that started it\n", stderr);
     std::_Exit(static_cast<int>(ExitCode::kFailed));
   }

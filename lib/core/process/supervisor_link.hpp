@@ -10,8 +10,8 @@
 #include "core/files/files.hpp"
 
 // Under --ranks, the process that the user started is the *supervisor*, and each rank has a socket to it. So
-// that the job behaves as one process, a rank takes over the supervisor's arguments, stdout and stderr, and
-// rank 0 its stdin. A rank dies with the supervisor.
+// that the job behaves as one process, a rank takes over the supervisor's arguments, stdin, stdout and
+// stderr, and dies with it.
 namespace peftrun {
 
 // A rank calls this before it prints. Returns the supervisor's arguments, or nothing if there is no
