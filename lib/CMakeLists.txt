@@ -50,6 +50,11 @@ peftrun_library(generate TORCH PUBLIC peftrun_engine)
 peftrun_library(objective TORCH PUBLIC peftrun_engine)
 peftrun_registry(objective/objectives peftrun::objectives objective/objective.hpp ObjectiveKind)
 peftrun_library(optim TORCH PUBLIC peftrun_engine)
+if(TARGET ggml::base)
+  peftrun_library(export TORCH PUBLIC peftrun_merge PRIVATE peftrun_generate ggml::base EXCLUDE no_ggml)
+else()
+  peftrun_library(export TORCH PUBLIC peftrun_merge PRIVATE peftrun_generate EXCLUDE ggml_calls)
+endif()
 
 peftrun_library(planner TORCH PUBLIC peftrun_objective)
 

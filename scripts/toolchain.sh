@@ -105,7 +105,10 @@ with_compiler() {
 
 # Sets $options to CMake's for the $flavour build in the environment $prefix.
 choose_cmake_options() {
+  local ggml
+  ggml=$(environment llamacpp) || exit
   options=(
+    -DPEFTRUN_GGML="$ggml"
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPEFTRUN_WERROR=ON -DCMAKE_CXX_FLAGS="-isystem $prefix/include"
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$prefix/lib,-rpath-link,$prefix/lib,--disable-new-dtags,--allow-shlib-undefined"
   )

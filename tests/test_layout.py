@@ -20,7 +20,7 @@ LAYERS = [
     ["shard", "merge"],
     ["engine"],
     ["generate"],
-    ["objective", "optim"],
+    ["objective", "optim", "export"],
     ["planner"],
     ["job"],
     ["run"],
@@ -91,7 +91,9 @@ def test_a_folder_holds_one_subject():
         ),
         pytest.param(r"codecs::k(?!Dense)|importers::", ("lib/quant/",), id="a stored format"),
         pytest.param(
-            r"\b(AttentionConfig|MlpConfig|ExpertsConfig|KeyValueCache)\b", ("lib/model/",), id="a block's parts"
+            r"\b(AttentionConfig|MlpConfig|ExpertsConfig|KeyValueCache)\b",
+            ("lib/model/", "lib/export/hyperparameters.cpp"),
+            id="a block's parts",
         ),
         pytest.param(r"(\.|->)block_forward\(", ("lib/engine/pass.cpp",), id="the walk over the blocks"),
     ],

@@ -27,13 +27,17 @@ void add_choice(CLI::App& command, const char* flag, Value& value,
       ->check(CLI::IsMember(choices));
 }
 
+void add_onto_option(CLI::App& command, Onto& onto) {
+  add_choice(command, "--onto", onto,
+             {{"auto", Onto::kAuto}, {"original", Onto::kOriginal}, {"quantized", Onto::kQuantized}},
+             "The base's weights; auto takes the original ones, so the merge can be quantized again");
+}
+
 void add_merge_options(CLI::App& command, MergeRequest& request) {
   command.add_option("ADAPTER", request.adapter, "A folder or a hub id")->required();
   command.add_option("--output", request.output, "The folder for the merged model")->required();
   command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
-  add_choice(command, "--onto", request.onto,
-             {{"auto", Onto::kAuto}, {"original", Onto::kOriginal}, {"quantized", Onto::kQuantized}},
-             "The base's weights; auto takes the original ones, so the merge can be quantized again");
+  add_onto_option(command, request.onto);
   add_choice(command, "--dtype", request.dtype,
              {{"auto", Precision::kAuto},
               {"bfloat16", Precision::kBFloat16},
@@ -41,6 +45,23 @@ void add_merge_options(CLI::App& command, MergeRequest& request) {
               {"float32", Precision::kFloat32}},
              "The merged weights' type; auto keeps the base's");
   command.add_flag("--overwrite", request.overwrite, "Replace the model that the output folder holds");
+}
+
+void add_export_options(CLI::App& command, ExportRequest& request) {
+  command.add_option("MODEL", request.model, "An adapter or a model, as a folder or a hub id")
+      ->required()
+      ->type_name("");
+  command.add_option("--output", request.output, "The file; a Modelfile for Ollama goes beside it")
+      ->required()
+      ->type_name("FILE.gguf");
+  command.add_option(
+      "--type", request.type,
+      "Of the weights: " + export_type_names() + "; q8_0 by default, and f32 with --adapter-only");
+  command.add_flag("--adapter-only", request.adapter_only,
+                   "Write a LoRA for llama.cpp's --lora, without its base");
+  command.add_option("--base", request.base, "The base model, if not the one that the adapter names");
+  add_onto_option(command, request.onto);
+  command.add_flag("--overwrite", request.overwrite, "Replace the file and its Modelfile");
 }
 
 void add_plan_options(CLI::App& command, PlanOptions& options) {
@@ -171,6 +192,9 @@ CommandLine CommandLine::parse(int count, const char* const* arguments) {
       line.plan);
   add_merge_options(add_command(Command::kMerge, "merge", "Merge an adapter into its base, as a plain model"),
                     line.merge);
+  add_export_options(add_command(Command::kExport, "export",
+                                 "Write a model or an adapter as GGUF, for llama.cpp and Ollama"),
+                     line.gguf);
   add_inspect_options(add_command(Command::kInspectAdapter, "inspect-adapter",
                                   "Describe an adapter, and what is wrong with it"),
                       line.inspect);

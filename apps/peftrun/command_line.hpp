@@ -17,6 +17,7 @@ struct CommandLine {
     kPreview,
     kPlan,
     kMerge,
+    kExport,
     kInspectAdapter,
     kGenerate,
     kDoctor
@@ -31,6 +32,7 @@ struct CommandLine {
   PreviewOptions preview;
   PlanOptions plan;
   MergeRequest merge;
+  ExportRequest gguf;
   InspectOptions inspect;
   GenerateOptions generate;
   DoctorOptions doctor;

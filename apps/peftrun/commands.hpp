@@ -5,6 +5,7 @@
 
 #include "comm/world.hpp"
 #include "config/values/devices.hpp"
+#include "export/export.hpp"
 #include "generate/request.hpp"
 #include "job/inspection_job.hpp"
 #include "job/plan_job.hpp"
@@ -50,6 +51,7 @@ void run_prepare(const Launch& launch, World& world);
 void run_preview(const Launch& launch, const PreviewOptions& options, World& world);
 void run_plan(const Launch& launch, const PlanOptions& options, World& world);
 void run_merge(const MergeRequest& request, World& world);
+void run_export(const ExportRequest& request, World& world);
 void run_inspect_adapter(const InspectOptions& options, World& world);
 void run_generate(const GenerateOptions& options, World& world);
 void run_doctor(const DoctorOptions& options, World& world);

@@ -24,6 +24,7 @@ void run(int count, const char* const* arguments, World& world) {
   }
   world.phase("check", [&] { check_launch(world); });
   if (line.command == Command::kMerge) return run_merge(line.merge, world);
+  if (line.command == Command::kExport) return run_export(line.gguf, world);
   if (line.command == Command::kInspectAdapter) return run_inspect_adapter(line.inspect, world);
   if (line.command == Command::kGenerate) return run_generate(line.generate, world);
   if (line.command == Command::kDoctor) return run_doctor(line.doctor, world);

@@ -40,7 +40,7 @@ struct HubSettings {
 constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json",
                                      "chat_template.json"};
 
-enum class Content { kConfig, kModel, kTokenizer, kTekken, kProcessor, kAdapter };
+enum class Content { kConfig, kModel, kTokenizer, kTekken, kProcessor, kAdapter, kGeneration };
 
 enum class RepoKind { kModel, kDataset };
 

@@ -57,6 +57,7 @@ Manifest manifest_of(Content content, const std::function<bool(const std::string
   if (content == Content::kConfig) return {{kModelConfig}};
   if (content == Content::kTokenizer) return tokenizer_manifest(present);
   if (content == Content::kTekken) return {{kTekken}, {kModelConfig}};
+  if (content == Content::kGeneration) return {{kModelConfig}, {"generation_config.json"}};
   if (content == Content::kProcessor)
     return {{kModelConfig}, {kProcessorFiles.begin(), kProcessorFiles.end()}};
   if (content == Content::kAdapter) {

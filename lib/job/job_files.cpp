@@ -9,25 +9,12 @@
 #include "config/sections/model.hpp"
 #include "config/sections/tokenizer.hpp"
 #include "core/console/log.hpp"
+#include "hub/model_or_adapter.hpp"
 #include "hub/recorded_commit.hpp"
 #include "text/tokenizer/tokenizer_stack.hpp"
 
 namespace peftrun {
 namespace {
-
-// The folder of a model's config, or else that of an adapter.
-fs::path fetch_model_or_adapter(Hub& hub, const Location& model, const std::string& commit) {
-  try {
-    return hub.fetch({model.path_or_id, model.revision, Content::kConfig}, commit);
-  } catch (const InputError& not_a_model) {
-    try {
-      return hub.fetch({model.path_or_id, model.revision, Content::kAdapter}, commit);
-    } catch (const InputError&) {
-      throw not_a_model;  // NOLINT(misc-throw-by-value-catch-by-reference): the first error is the one that
-                          // helps.
-    }
-  }
-}
 
 // Puts the adapter's base in its place.
 void move_to_base_adapters(ModelConfig& model, const fs::path& folder) {

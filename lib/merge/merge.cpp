@@ -10,6 +10,7 @@
 #include "core/stopwatch.hpp"
 #include "core/units.hpp"
 #include "hub/recorded_commit.hpp"
+#include "merge/adapter_base.hpp"
 #include "merge/companion_files.hpp"
 #include "merge/merged_folder.hpp"
 #include "merge/merged_weights.hpp"
@@ -22,24 +23,6 @@ constexpr double kLeastKept = 0.9;
 // The root finds or downloads the files, and the others are told where they are.
 fs::path fetch_at_root(World& world, const std::function<fs::path()>& find) {
   return world.from_root(world.phase("check", [&] { return world.is_root() ? find().string() : ""; }));
-}
-
-Location locate(const MergeRequest& request, const StoredAdapter& adapter, Hub& hub) {
-  if (!adapter.config) adapter.require_sound();
-  const std::string& named = adapter.config->base;
-  if (!request.base && named.empty())
-    throw InputError("{}: its config names no base model; give one with --base", adapter.folder.string());
-  return base_of(adapter, request.base ? *request.base : locate_base(named, adapter.folder), hub);
-}
-
-fs::path fetch_base(const MergeRequest& request, const Location& base, Content content, Hub& hub) {
-  try {
-    return hub.fetch({base.path_or_id, base.revision, content});
-  } catch (const InputError& error) {
-    if (request.base) throw;
-    throw InputError("the base that the adapter names cannot be had, so give it with --base. {}",
-                     error.what());
-  }
 }
 
 std::optional<at::ScalarType> chosen_dtype(Precision precision) {
@@ -86,10 +69,10 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
   });
   StoredAdapter adapter;
   as_worker("check", [&] { adapter = StoredAdapter::read(adapter_folder); });
-  Location base;  // Known to the root alone.
+  std::optional<AdapterBase> base;  // Known to the root alone.
   const fs::path config_folder = fetch_at_root(world, [&] {
-    base = locate(request, adapter, hub);
-    return fetch_base(request, base, Content::kConfig, hub);
+    base.emplace(adapter, request.base, hub);
+    return base->fetch(Content::kConfig);
   });
   ModelSpec spec;
   as_worker("check", [&] {
@@ -97,8 +80,7 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
     adapter.check_fit(spec);
     adapter.require_sound();
   });
-  const fs::path base_folder =
-      fetch_at_root(world, [&] { return fetch_base(request, base, Content::kModel, hub); });
+  const fs::path base_folder = fetch_at_root(world, [&] { return base->fetch(Content::kModel); });
 
   std::optional<MergedWeights> weights;
   as_worker("check", [&] {
@@ -111,20 +93,15 @@ std::string merge_adapter(const MergeRequest& request, int threads, World& world
           "put them back, and run the same command again",
           base_folder.string());
     }
-    if (trained) trained->warn_if_not(model.base().fingerprint, base.path_or_id);
+    if (trained && base) trained->warn_if_not(model.base().fingerprint, base->name());
     weights.emplace(std::move(model), MergeTarget::choose(request.onto, trained, spec),
                     chosen_dtype(request.dtype));
   });
 
   const fs::path staging = fetch_at_root(world, [&] {
     output->refuse_base(base_folder);
-    try {
-      fetch_base(request, base, Content::kTokenizer, hub);
-    } catch (const InputError& error) {
-      if (!has_tokenizer(adapter_folder)) throw;
-      log::warn("going on with the adapter's tokenizer files alone. {}", error.what());
-    }
-    if (!spec.family->names.other_parts.empty()) fetch_base(request, base, Content::kProcessor, hub);
+    base->fetch_tokenizer();
+    if (!spec.family->names.other_parts.empty()) base->fetch(Content::kProcessor);
     const auto companions =
         companion_files(base_folder, adapter_folder, weights->spec(), chosen_dtype(request.dtype));
     const fs::path& folder = output->begin();

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -30,5 +31,16 @@ class MergeProgress {
   int64_t written_bytes_ = 0;
   bool has_moved_ = false;
 };
+
+struct WritingWork {
+  const char* label = "";  // For the progress bar.
+  size_t tasks = 0;
+  int64_t bytes = 0;  // That the tasks write.
+  int processes = 1;  // That do as much at the same time.
+};
+
+// Runs the tasks, each on one thread, and shows their progress. One that throws ends them all.
+void write_on_threads(const WritingWork& work, int threads,
+                      const std::function<void(size_t task, MergeProgress&)>& write);
 
 }  // namespace peftrun

@@ -1,44 +1,27 @@
 #include "merge/merged_weights.hpp"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <nlohmann/json.hpp>
 
-#include "adapter/kinds.hpp"
-#include "core/console/meter.hpp"
 #include "core/random.hpp"
+#include "merge/merged_tensor.hpp"
 #include "model/weights/fused_experts.hpp"
 #include "model/weights/stored_names.hpp"
-#include "quant/packed_weight.hpp"
 
 namespace peftrun {
 namespace {
 
 constexpr int64_t kFileBytes = 5'000'000'000;
 constexpr const char* kIndexFile = "model.safetensors.index.json";
-constexpr int kMostThreads = 8;  // More would only hold more tensors while they wait for the disk.
 
 Descriptor open_for_writing(const fs::path& path) {
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (file.get() < 0) fail_to_write(path);
   return file;
-}
-
-// The same tensor, whose every read counts as progress.
-LazyTensor reporting_reads(LazyTensor tensor, MergeProgress& progress) {
-  tensor.read_rows = [read_rows = std::move(tensor.read_rows), &progress](int64_t first, int64_t count) {
-    Tensor rows = read_rows(first, count);
-    progress.advance(0);
-    return rows;
-  };
-  return tensor;
 }
 
 }  // namespace
@@ -138,33 +121,6 @@ void MergedWeights::create_files(const fs::path& folder) const {
   }
 }
 
-LazyTensor MergedWeights::source_of(const Entry& entry, const Codec* codec, MergeProgress& progress) const {
-  if (!entry.module) return reporting_reads(model_.base().other_parts.at(entry.source), progress);
-  LazyTensor source = reporting_reads(model_.sources().tensors.at(entry.source), progress);
-  if (codec == &codecs::kDense || !model_.sources().quantizable.contains(entry.source)) return source;
-  const WeightFormat format{.codec = codec, .rows = source.rows(), .columns = source.columns()};
-  const Tensor bytes = at::empty({format.bytes()}, at::kByte);
-  if (!codec->quantize(format, source.read_rows, bytes, {}))
-    throw InputError("{} holds NaN or infinity; download the model again", source.origin);
-  return LazyTensor::from(PackedWeight(format, bytes).dense({}));
-}
-
-RowTransform MergedWeights::transform_of(const Entry& entry, const LazyTensor& source,
-                                         MergeProgress& progress) const {
-  if (!entry.module || entry.source != entry.module->weight()) return {};
-  const std::vector<LazyChange>& terms = model_.terms(*entry.module);
-  if (target_.dora_norms == target_.weights || !model_.sources().quantizable.contains(entry.source) ||
-      terms.empty() || !terms.front().has(Role::kMagnitude))
-    return make_transform(*entry.module, source, terms);
-  // DoRA's magnitudes were learned against the quantized rows' norms. Over the original rows' they would
-  // rescale each row by its quantization error, even where nothing was learned.
-  ensure(terms.size() == 1, "a merge is of one adapter");
-  return [change = load(terms.front()), trained = source_of(entry, target_.dora_norms, progress)](
-             const Tensor& rows, int64_t first) {
-    return row_update(change, trained.read_rows(first, rows.size(0)).to(at::kFloat), first).apply(rows);
-  };
-}
-
 // What an adapter replaced is measured from this.
 LazyTensor MergedWeights::original_of(const Entry& entry, const LazyTensor& source) const {
   const PretrainedWeights& base = model_.base();
@@ -176,8 +132,11 @@ LazyTensor MergedWeights::original_of(const Entry& entry, const LazyTensor& sour
 Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const fs::path& path,
                               MergeProgress& progress) const {
   const std::string& name = entry.source;
-  const LazyTensor source = source_of(entry, target_.weights, progress);
-  const RowTransform transform = transform_of(entry, source, progress);
+  const MergedTensor merged =
+      entry.module ? MergedTensor::open(model_, target_, *entry.module, name, progress)
+                   : MergedTensor{reporting_reads(model_.base().other_parts.at(name), progress)};
+  const LazyTensor& source = merged.source;
+  const RowTransform& transform = merged.transform;
   const bool is_replaced = model_.is_replaced(name);
   const LazyTensor original = is_replaced ? original_of(entry, source) : source;
   const bool is_changed = transform || is_replaced;
@@ -237,37 +196,15 @@ Rounding MergedWeights::write_share(const fs::path& folder, int index, int share
   descriptors.reserve(files_.size());
   for (const File& file : files_) descriptors.push_back(open_for_writing(folder / file.name));
 
-  at::set_num_threads(1);
-  std::atomic<size_t> next = 0;
-  const int worker_count = std::min(threads, kMostThreads);
-  MergeProgress progress(worker_count);
-  const auto work = [&] {
-    Rounding sum;
-    try {
-      at::init_num_threads();
-      for (size_t i = next++; i < mine.size(); i = next++)
-        sum += write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name, progress);
-    } catch (...) {
-      next = mine.size();
-      progress.leave();
-      throw;
-    }
-    progress.leave();
-    return sum;
-  };
-  std::vector<std::future<Rounding>> workers(worker_count);
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  Meter meter;
-  while (const std::optional<int64_t> written = progress.wait()) {
-    meter.update([&] {  // The shares are of about one size, and this one stands for all.
-      return Reading{"merging",
-                     static_cast<double>(*written) / static_cast<double>(loads[index]),
-                     {meter.byte_rate(*written * shares), memory_figure(peak_host_memory())}};
-    });
-  }
+  std::vector<Rounding> roundings(mine.size());
+  // The shares are of about one size, and this one stands for all.
+  write_on_threads(
+      {"merging", mine.size(), loads[index], shares}, threads, [&](size_t i, MergeProgress& progress) {
+        roundings[i] =
+            write(*mine[i], descriptors[mine[i]->file], folder / files_[mine[i]->file].name, progress);
+      });
   Rounding total;
-  for (auto& worker : workers) total += worker.get();
-  at::set_num_threads(threads);
+  for (const Rounding& rounding : roundings) total += rounding;
   for (size_t i = 0; i < files_.size(); ++i) {
     if (::fsync(descriptors[i].get()) != 0) fail_to_write(folder / files_[i].name);
   }

@@ -50,9 +50,6 @@ class MergedWeights {
   // Moves the experts' entries into the order of their fused tensors.
   void fuse_experts();
   LazyTensor original_of(const Entry& entry, const LazyTensor& source) const;
-  // After `codec` and back, if it is one of the weights that are quantized.
-  LazyTensor source_of(const Entry& entry, const Codec* codec, MergeProgress& progress) const;
-  RowTransform transform_of(const Entry& entry, const LazyTensor& source, MergeProgress& progress) const;
   Rounding write(const Entry& entry, const Descriptor& file, const fs::path& path,
                  MergeProgress& progress) const;
 

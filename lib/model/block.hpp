@@ -35,6 +35,9 @@ class Block {
   const BlockParameters& parameters() const { return parameters_; }
   Modules modules() const;  // In the order of a forward pass.
   const Mixer& mixer() const { return *mixer_; }
+  const FeedForward& ffn() const { return *ffn_; }
+  bool has_parallel_residual() const { return parallel_residual_; }
+  double branch_scale() const { return branch_scale_; }
   Flops flops() const;
   Block with_bias(std::string_view key) const;
 

@@ -11,6 +11,6 @@ read -ra conda_options <<<"$CMAKE_ARGS"
 # The compiler's flags are those that the tests run with, not conda's.
 env -u CXXFLAGS -u CPPFLAGS cmake -S . -B "build/$PEFTRUN_BUILD" -G Ninja "${conda_options[@]}" "${options[@]}" \
   -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_CXX_FLAGS="-isystem $PREFIX/include" \
-  -DPEFTRUN_TESTS=OFF
+  -DPEFTRUN_GGML="$BUILD_PREFIX" -DPEFTRUN_TESTS=OFF
 cmake --build "build/$PEFTRUN_BUILD" --parallel "$CPU_COUNT"
 cmake --install "build/$PEFTRUN_BUILD"

@@ -23,6 +23,7 @@ requirements:
     - cmake >=3.25,<5
     - ninja 1.*
     - pkg-config
+    - llama.cpp 9222.* cpu* # For ggml's library, which is copied: the package needs another MKL than LibTorch.
     - if: flavour == "cuda"
       then:
         - cuda-version 13.0.*
@@ -67,6 +68,7 @@ tests:
       bin: [peftrun]
       files:
         - lib/peftrun/libpeftrun_parquet.so
+        - lib/peftrun/libggml-base.so.0
         - share/peftrun/configs/quickstart.yaml
         - share/peftrun/configs/data/home_commands.jsonl
   - script:

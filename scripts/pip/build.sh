@@ -4,9 +4,9 @@
 # shellcheck source=scripts/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../toolchain.sh"
 
-# The libraries of the wheel's dependencies.
+# The libraries of the wheel's dependencies, and ggml's, which CMake puts in it.
 not_grafted=('libtorch*' 'libc10*' libgomp.so.1 'libcudart.so*' 'libnvrtc.so*' 'libnccl.so*' 'libmpi.so*' 'libarrow.so*'
-  'libparquet.so*')
+  'libparquet.so*' 'libggml-base.so*')
 
 # Builds the wheel into the folder $1, with any further arguments for `python -m build`. Sets $prefix, and $wheel to
 # the file.
@@ -31,6 +31,7 @@ build_wheel() {
     "${not_grafted[@]/#/--exclude=}" "$work"/plain/*.whl >&2 || die "auditwheel failed"
   rm -f "$destination"/peftrun-*.whl
   # shellcheck disable=SC2034 # The caller reads it.
-  wheel=$("$prefix/bin/python" "$root/scripts/pip/finish.py" "$work"/repaired/*.whl "$destination") ||
+  wheel=$("$prefix/bin/python" "$root/scripts/pip/finish.py" "$work"/repaired/*.whl "$destination" \
+    --llama-cpp "$(environment llamacpp)") ||
     die "could not finish the wheel"
 }

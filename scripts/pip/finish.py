@@ -37,11 +37,12 @@ def library_name(file: str) -> str:
     return re.sub(r"(-[0-9a-f]{8})?\.so(\.[\d.]+)?$", "", Path(file).name)
 
 
-def add_licences(folder: Path) -> None:
-    """From the conda packages that this Python's environment was made of."""
+def add_licences(folder: Path, llama_cpp: Path) -> None:
+    """From the conda packages that this Python's environment was made of, and from the one that ggml came in."""
     bundled = {library_name(path.name) for path in folder.rglob("*.so*")}
     [metadata] = folder.glob("*.dist-info")
-    for record in Path(sys.prefix, "conda-meta").glob("*.json"):
+    records = [*Path(sys.prefix).glob("conda-meta/*.json"), *llama_cpp.glob("conda-meta/llama.cpp-*.json")]
+    for record in records:
         package = json.loads(record.read_text())
         libraries = {library_name(file) for file in package["files"] if re.fullmatch(r"lib/[^/]+\.so\..+", file)}
         if package["name"] not in HEADER_ONLY and not libraries & bundled:
@@ -53,7 +54,9 @@ def add_licences(folder: Path) -> None:
         )
         unpacked = Path(package["extracted_package_dir"], "info")
         if not unpacked.is_dir():
-            sys.exit(f"{unpacked} is gone from conda's cache; remove {sys.prefix}, so that it is installed again")
+            sys.exit(
+                f"{unpacked} is gone from conda's cache; remove {record.parents[1]}, so that it is installed again"
+            )
         if (unpacked / "licenses").is_dir():
             shutil.copytree(unpacked / "licenses", target, dirs_exist_ok=True)
 
@@ -66,12 +69,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("destination", type=Path)
+    parser.add_argument("--llama-cpp", type=Path, required=True, help="the environment that gave ggml")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         wheel_tool("unpack", options.wheel, "--dest", scratch)
         [folder] = Path(scratch).iterdir()
         check_symbol_versions(folder)
-        add_licences(folder)
+        add_licences(folder, options.llama_cpp)
         wheel_tool("pack", folder, "--dest-dir", scratch)
         wheel_tool("tags", "--remove", f"--platform-tag={PLATFORM}_x86_64", *Path(scratch).glob("*.whl"))
         [finished] = Path(scratch).glob("*.whl")

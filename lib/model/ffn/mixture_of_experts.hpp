@@ -9,6 +9,7 @@ class MixtureOfExperts final : public FeedForward {
  public:
   MixtureOfExperts(BlockParameters& parameters, const ExpertsConfig& config);
 
+  const ExpertsConfig& config() const { return experts_.config(); }
   Tensor forward(const Tensor& x, const BlockCall& call, LinearOutput output) const override;
   Flops flops() const override;
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;

@@ -23,6 +23,7 @@ class Mlp final : public FeedForward {
  public:
   Mlp(BlockParameters& parameters, MlpConfig config);
 
+  const MlpConfig& config() const { return config_; }
   Tensor forward(const Tensor& x, const BlockCall& call, LinearOutput output) const override;
   Flops flops() const override { return {Flops::kPerFrozenWeight * config_.weights()}; }
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;

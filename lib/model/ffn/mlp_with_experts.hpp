@@ -10,6 +10,8 @@ class MlpWithExperts final : public FeedForward {
  public:
   MlpWithExperts(BlockParameters& parameters, const MlpConfig& mlp, const ExpertsConfig& experts);
 
+  const MlpConfig& mlp_config() const { return mlp_.config(); }
+  const ExpertsConfig& experts_config() const { return experts_.config(); }
   Tensor forward(const Tensor& x, const BlockCall& call, LinearOutput output) const override;
   Flops flops() const override { return {mlp_.flops().per_token + experts_.flops().per_token}; }
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;

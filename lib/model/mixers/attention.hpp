@@ -55,6 +55,7 @@ class Attention final : public Mixer {
  public:
   Attention(BlockParameters& parameters, AttentionConfig config);
 
+  const AttentionConfig& config() const { return config_; }
   Tensor forward(const Tensor& x, const BlockCall& call) const override;
   CacheShape cache_shape() const override;
   Flops flops() const override;

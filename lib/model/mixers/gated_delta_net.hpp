@@ -22,6 +22,7 @@ class GatedDeltaNet final : public Mixer {
  public:
   GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config);
 
+  const DeltaNetConfig& config() const { return config_; }
   Tensor forward(const Tensor& x, const BlockCall& call) const override;
   CacheShape cache_shape() const override;
   Flops flops() const override;
