@@ -26,7 +26,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"gemma4_text", "gemma4", kGemma4, 6, kGeluTanh},
     {"gemma4_unified", "gemma4", kGemma4, 6, kGeluTanh},
     {"gemma4_unified_text", "gemma4", kGemma4, 6, kGeluTanh},
-    {"glm4", "glm4", kQkvBiases},
+    {"glm4", "glm4", kQkvBiases | kNoLoraOnOutputs},
     {"gpt2", "gpt2", kAnyBiases | kNeedsBiases | kSquareAttention, 0, kGeluTanh},
     {"gpt_neox", "gptneox", kAnyBiases | kNeedsBiases | kOwnHead | kSquareAttention, 0, kGeluTanh},
     {"gpt_oss", "gpt-oss", kPostAttentionNorm | kOwnHead | kAnyBiases | kNeedsBiases | kNeedsWindow, 2},

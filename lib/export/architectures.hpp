@@ -30,6 +30,7 @@ enum Trait : unsigned {
   kLogitScale = 1U << 18U,
   // Gemma 4: blocks differ in shape and share keys, scores are not scaled, and RoPE's factors are required.
   kUnevenBlocks = 1U << 19U,
+  kNoLoraOnOutputs = 1U << 20U,  // It aborts on a LoRA for o_proj or down_proj.
 };
 
 struct Architecture {

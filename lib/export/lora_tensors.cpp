@@ -39,6 +39,12 @@ void check_is_plain_lora(const AdapterSpec& adapter, const std::string& place) {
   }
 }
 
+bool can_take_lora(const Destination& to, const Architecture& architecture) {
+  if (to.name == "per_layer_model_proj") return false;  // llama.cpp would load it, and never apply it.
+  return !architecture.has(kNoLoraOnOutputs) ||
+         !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
+}
+
 // A module's own alpha, and rsLoRA's scale, go into its B.
 LazyTensor rescaled_b(const LazyChange& change, double alpha) {
   const int64_t rank = change.at(Role::kA).rows();
@@ -98,8 +104,7 @@ LoraFile LoraFile::of(const AdapterSpec& adapter, const std::string& place, cons
     if (module.spans_vocabulary() && base.tied_head)
       refuse_as_lora(place,
                      fmt::format("it changes {}, and the base ties lm_head to the embedding", module.path));
-    if (to.name == "per_layer_model_proj")  // llama.cpp would load it, and never apply it.
-      refuse_as_lora(place, "it changes " + module.path);
+    if (!can_take_lora(to, *model.architecture)) refuse_as_lora(place, "it changes " + module.path);
     const auto has_first_rank = [&](const LazyChange& change) {
       return change.at(Role::kA).rows() == changes.front().at(Role::kA).rows();
     };

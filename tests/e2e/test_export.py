@@ -34,7 +34,6 @@ SETTINGS = {
     "gemma4": {"num_kv_shared_layers": 4},
     "gemma4_unified_text": {"num_kv_shared_layers": 4},
     "gpt2": {"scale_attn_by_inverse_layer_idx": False},
-    "gpt_neox": {"hidden_act": "gelu_new"},
     "gpt_oss": {"swiglu_limit": 7.0, "rope_parameters": {**families.YARN, "truncate": True}},
     "granite": {"attention_bias": True, "mlp_bias": True},
     "llama": {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
@@ -60,6 +59,10 @@ SETTINGS = {
     "qwen3_next": DELTA_NET,
     "smollm3": {"use_sliding_window": False, "no_rope_layer_interval": 4, "num_hidden_layers": 5},
 }
+
+
+# Where llama.cpp takes no LoRA.
+NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj"}
 
 
 def some(cases, usual):
@@ -103,7 +106,7 @@ def with_words_for_bytes(model):
 def lora_for(family, model, folder):
     if families.has_experts(family):
         return families.make_adapter(family, model, folder)
-    left_out = f"{families.TOWERS}|.*per_layer_model_projection"
+    left_out = f"{families.TOWERS}|{NO_LORA.get(family, '')}"
     return stack.make_adapter(stack.load_base(model, "none"), folder, exclude_modules=left_out)
 
 
@@ -136,6 +139,13 @@ def test_a_lora_keeps_each_modules_scale_and_reaches_the_embedding_and_head(tiny
     base = export(model, tmp_path / "lora-base.gguf", "--type", "f32")
     assert served(base, "--lora", lora) == generated(adapter, tmp_path)
     assert (tmp_path / "lora.Modelfile").read_text().startswith('FROM "./lora-base.gguf"\nADAPTER "./lora.gguf"\n')
+
+
+@pytest.mark.parametrize("family", some(list(NO_LORA), ["glm4"]))
+def test_a_lora_that_llama_cpp_would_skip_or_abort_on_is_refused(tmp_path, family):
+    model = families.make_model(tmp_path / "model", family, **SETTINGS.get(family, {}))
+    adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter", exclude_modules=families.TOWERS)
+    assert re.search(f"since it changes {NO_LORA[family]};", refusal(adapter, tmp_path, "--adapter-only"))
 
 
 TEMPLATE = (
