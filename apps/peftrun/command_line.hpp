@@ -19,6 +19,7 @@ struct CommandLine {
     kPreview,
     kPlan,
     kMerge,
+    kExport,
     kInspectAdapter,
     kPush,
     kGenerate,
@@ -37,6 +38,7 @@ struct CommandLine {
   PreviewOptions preview;
   PlanOptions plan;
   MergeRequest merge;
+  ExportRequest gguf;
   InspectOptions inspect;
   PushRequest push;
   GenerateOptions generate;
