@@ -11,7 +11,8 @@ namespace peftrun {
 
 void check_init(const AdapterRequest& request, const Modules& targets) {
   const AdapterConfig& adapter = request.adapter;
-  if (adapter.init != AdapterInit::kEva && adapter.eva_rho != 2)
+  constexpr double kDefaultRho = 2;  // A printed config has it, whatever its init.
+  if (adapter.init != AdapterInit::kEva && adapter.eva_rho != kDefaultRho)
     log::info("{} is used only by adapter.init: eva", describe_key(request.origins, "adapter.eva_rho"));
   if (adapter.init == AdapterInit::kDefault) return;
   const std::string place = describe_key(request.origins, "adapter.init");
