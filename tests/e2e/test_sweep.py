@@ -55,11 +55,14 @@ def test_trials_that_differ_in_everything_share_each_gather_and_equal_their_sing
     assert "already finished" in job.call("train", {**expected[0], "output.dir": job.output / "trial-1"}).stdout
 
 
-@pytest.mark.parametrize("kind", ["dpo", "experts"])
+@pytest.mark.parametrize("kind", ["dpo", "experts", "init"])
 def test_other_lanes_and_lengths(tiny_model, tmp_path, kind):
     if kind == "dpo":
         job = Float32Job(tmp_path, tiny_model, text_pairs(16), {**SHORT, **DPO, "train.best_metric": "reward_accuracy"})
         grid = {"dpo.beta": [0.1, 0.5], "train.epochs": [1, 2]}
+    elif kind == "init":
+        job = Float32Job(tmp_path, tiny_model, stack.token_rows(16), {**SHORT, "adapter.rank": 4})
+        grid = {"adapter.init": ["pissa", "default", "eva"], "train.neftune_alpha": [0, 5]}
     else:
         model = families.make_model(tmp_path / "model", "qwen3_moe", num_hidden_layers=2)
         job = Float32Job(tmp_path, model, stack.token_rows(16), {**SHORT, "train.router_aux_loss": 0.1})

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import yaml
-from harness import DEVICE, only_error, read_jsonl
+from harness import DEVICE, only_error, read_jsonl, write_jsonl
 from mock_mlflow import MockMlflow, without_trackers
 
 MLFLOW = {"output.report_to": ["mlflow"], "train.max_steps": 6, "data.eval": 2, "output.save_every": 2}
@@ -105,3 +105,15 @@ def test_log_every_sets_the_lines_and_not_the_metrics(job):
     run = job.train({"train.max_steps": 8, "output.log_every": 3, "output.report_to": []})
     assert re.findall(r"\] step (\d)/8", run.result.stderr) == ["1", "3", "6", "8"]
     assert len(run.losses) == 8 and not (run.folder / "runs").exists()
+
+
+def test_each_trial_of_a_sweep_is_a_tracked_run_with_its_scores(job, server):
+    scoring = {"eval.scorers": [{"regex": "^"}], "eval.max_tokens": 2, "train.warmup": 0}
+    settings = MLFLOW | scoring | {"sweep.train.learning_rate": [1e-3, 1e30], "data.train": job.folder / "rows.jsonl"}
+    write_jsonl(settings["data.train"], [{"prompt": f"{i}:", "completion": "a"} for i in range(8)])
+    job.call("sweep", settings, env=aimed_at(server))
+    good, diverged = sorted(server.runs, key=lambda run: run["run_name"])
+    assert (good["run_name"], good["status"], diverged["status"]) == ("output/trial-1", "FINISHED", "FAILED")
+    assert_has_each_step_once(good, job.output / "trial-1")
+    assert [(m["step"], m["value"]) for m in good["metrics"] if m["key"] == "eval/regex"] == [(0, 1), (6, 1)]
+    assert {"key": "train.learning_rate", "value": "0.001"} in good["params"]

@@ -16,14 +16,14 @@ double scored(const ScorerConfig& config, const std::string& completion, const s
 }
 
 TEST_CASE("the built-in scorers") {
-  struct Case {
+  struct Verdict {
     ScorerKind kind;
     const char* completion;
     const char* right;
     double score;
   };
   using enum ScorerConfig::Kind;
-  for (const auto& [kind, completion, right, score] : std::initializer_list<Case>{
+  for (const auto& [kind, completion, right, score] : std::initializer_list<Verdict>{
            {kExactMatch, " Paris\n", "Paris", 1},
            {kExactMatch, "<think>Lyon?</think>\n\nParis", "Paris", 1},
            {kExactMatch, "paris", "Paris", 0},
