@@ -87,6 +87,7 @@ void describe_attention(Hyperparameters& model, const ModelSpec& spec, int64_t l
   model.require(attention.rope.has_value() == rotates, "no_rope_layers other than every fourth");
   if (attention.query_growth) {
     model.set_real("attention.temperature_scale", attention.query_growth->beta);
+    model.set_real("rope.scaling_beta", attention.query_growth->beta);  // Ollama's name for it.
     model.set_count("rope.scaling.original_context_length", attention.query_growth->period);
   }
 }

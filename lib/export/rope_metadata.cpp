@@ -66,6 +66,9 @@ void describe_yarn(Hyperparameters& model, const ModelSpec& spec, const JsonFiel
   // It multiplies YaRN's usual amplitude.
   const double beyond_usual = spec.ropes.front().amplitude / (1 + 0.1 * std::log(factor));
   if (std::abs(beyond_usual - 1) > 1e-6) model.set_real("rope.scaling.attn_factor", beyond_usual);
+  for (const std::string name : {"mscale", "mscale_all_dim"}) {  // Ollama takes Mistral 3's from these.
+    if (settings.has(name)) model.set_real("rope.scaling." + name, *settings.number(name));
+  }
 }
 
 void describe_longrope(Hyperparameters& model, const Rope& rope, double base) {

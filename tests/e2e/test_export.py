@@ -1,19 +1,21 @@
 """peftrun export, against the real llama.cpp. PEFTRUN_TEST_ALL_EXPORTS=1 takes every family and tokenizer."""
 
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
 
 import families
-import llama_cpp
+import llama_server
 import pytest
 import python_stack as stack
 import tokenizer_styles as styles
 import torch
 import transformers
-from harness import DEVICE, ROOT, Job, edit_tensors, finish, only_error, peftrun, start, write_jsonl
+from harness import DEVICE, ROOT, Job, edit_json, edit_tensors, finish, only_error, peftrun, start, write_jsonl
+from safetensors.torch import load_file
 
 IS_WIDE = bool(os.environ.get("PEFTRUN_TEST_ALL_EXPORTS"))
 EXPORTED = re.findall(r'^    \{"(\w+)", "', (ROOT / "lib/export/architectures.cpp").read_text(), re.MULTILINE)
@@ -91,7 +93,7 @@ def generated(model, folder, *arguments):
 
 
 def served(file, *options):
-    with llama_cpp.serve(file, *options) as server:
+    with llama_server.serve(file, *options) as server:
         return [server.greedy(prompt, TOKENS) for prompt in PROMPTS]
 
 
@@ -110,7 +112,7 @@ def lora_for(family, model, folder):
     return stack.make_adapter(stack.load_base(model, "none"), folder, exclude_modules=left_out)
 
 
-@pytest.mark.parametrize("family", some(EXPORTED, ["llama", "gemma3_text", "qwen3_5_moe_text"]))
+@pytest.mark.parametrize("family", some(EXPORTED, ["llama", "qwen3_5_moe_text"]))
 def test_llama_cpp_gives_generates_tokens_merged_and_as_a_lora(tmp_path, family):
     # A random model with tied embeddings mostly repeats its last token.
     model = families.make_model(
@@ -172,7 +174,7 @@ def test_a_trained_qdora_chats_and_stops_in_llama_cpp_as_in_generate(tiny_model,
     assert expected["text"] == "ok" and expected["token_ids"][-1] >= stack.VOCABULARY
 
     file = export(adapter, tmp_path / "chat.gguf", "--type", "f32", "--onto", "quantized")
-    with llama_cpp.serve(file) as server:
+    with llama_server.serve(file) as server:
         prompt = server.chat_prompt(question)
         assert prompt == '<s>user "{{é}}": Hi<|stop|>\nassistant "{{é}}": '
         assert len(server.tokenize(prompt)) == expected["prompt_tokens"]
@@ -181,6 +183,13 @@ def test_a_trained_qdora_chats_and_stops_in_llama_cpp_as_in_generate(tiny_model,
     assert 'PARAMETER stop "<|stop|>"\n' in modelfile
     assert r'{{ else }}{{ "<s>user \x22\x7b\x7b\xc3\xa9}}\x22: " }}{{ end }}' in modelfile
     assert "leave out --adapter-only" in refusal(adapter, tmp_path, "--adapter-only")
+
+
+def test_an_adapter_that_was_trained_without_a_template_is_prompted_without_one(chat_model, tmp_path):
+    adapter = Job(tmp_path, chat_model, [{"text": "some words"}]).train().folder
+    with llama_server.serve(export(adapter, tmp_path / "x.gguf")) as server:
+        assert server.chat_prompt([{"role": "user", "content": "some"}]) == "some"
+    assert 'TEMPLATE """{{ .Prompt }}"""' in (tmp_path / "x.Modelfile").read_text()
 
 
 def as_from_sentencepiece(document):
@@ -246,7 +255,7 @@ def test_llama_cpp_reads_awkward_text_as_the_same_tokens(wide_model, tmp_path, n
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     # Mistral's marks a space only at a text's start, which llama.cpp cannot.
     texts = TEXTS + ([] if name == "mistral" else WITH_ADDED_TOKENS)
-    with llama_cpp.serve(export(model, tmp_path / "x.gguf")) as server:
+    with llama_server.serve(export(model, tmp_path / "x.gguf")) as server:
         assert [server.tokenize(text) for text in texts] == [tokenizer.encode(text) for text in texts]
 
 
@@ -258,13 +267,13 @@ def wide_gguf(wide_model, tmp_path_factory):
 TYPES = ["f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q5_0", "q4_k_m", "q4_0"]
 
 
-@pytest.mark.parametrize("name", some(TYPES, ["bf16", "q8_0", "q4_k_m", "q4_0"]))
+@pytest.mark.parametrize("name", some(TYPES, ["bf16", "q8_0", "q4_k_m"]))
 def test_each_type_has_the_tensors_that_llama_quantize_makes(wide_model, wide_gguf, tmp_path, name):
     def digests(file):
-        lines = subprocess.check_output([llama_cpp.programs() / "llama-gguf-hash", "--sha1", file], text=True)
+        lines = subprocess.check_output([llama_server.programs() / "llama-gguf-hash", "--sha1", file], text=True)
         return {line.split(":")[-1]: line.split()[1] for line in lines.splitlines() if ".gguf:" in line}
 
-    command = [llama_cpp.programs() / "llama-quantize", wide_gguf, tmp_path / "theirs.gguf", name, "1"]
+    command = [llama_server.programs() / "llama-quantize", wide_gguf, tmp_path / "theirs.gguf", name, "1"]
     subprocess.run(command, check=True, capture_output=True)
     ours = digests(export(wide_model, tmp_path / "ours.gguf", "--type", name.upper()))
     assert len(ours) == 21 and ours == digests(tmp_path / "theirs.gguf")
@@ -312,6 +321,25 @@ def test_no_file_is_replaced_unasked_or_left_half_written(tiny_model, tmp_path):
     edit_tensors(model / "model.safetensors", lambda tensors: tensors["lm_head.weight"][5].fill_(torch.nan))
     assert "NaN" in only_error(peftrun("export", model, "--output", file, "--overwrite", code=2))
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == written
+
+
+def test_a_disk_that_is_too_small_is_found_before_the_work(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    width = shutil.disk_usage(tmp_path).free // 1000  # Each adds 1,440 bytes to the nine MLP weights.
+    if width >= 2**31:
+        pytest.skip("the disk holds the widest model that a config can describe")
+    edit_json(model / "config.json", intermediate_size=width)
+    header, end = {}, 0
+    for name, tensor in load_file(model / "model.safetensors").items():
+        shape = [width if size == stack.TINY["intermediate_size"] else size for size in tensor.shape]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [end, end := end + 4 * math.prod(shape)]}
+    text = json.dumps(header).encode()
+    with (model / "model.safetensors").open("wb") as sparse:
+        sparse.write(len(text).to_bytes(8, "little") + text)
+        sparse.truncate(sparse.tell() + end)
+    message = refusal(model, tmp_path, "--type", "f32")
+    (model / "model.safetensors").unlink()
+    assert "but its disk has" in message
 
 
 def test_options_that_do_not_apply_are_refused(tiny_model, tmp_path):

@@ -66,9 +66,9 @@ TokenList TokenList::of(const text::TokenizerFiles& files, bool is_sentencepiece
     mark(model.text("unk_token").value_or(""), kUnknown);
     for (int byte = 0; byte < 256; ++byte) mark(fmt::format("<0x{:02X}>", byte), kByte);
     list.metadata["tokenizer.ggml.scores"] = scores_from_merges(model, vocabulary, rows);
-  } else {
-    list.metadata["tokenizer.ggml.merges"] = joined_merges(model, " ");
   }
+  // llama.cpp needs none beside scores, but Ollama reads Gemma 4's text by them.
+  list.metadata["tokenizer.ggml.merges"] = joined_merges(model, " ");
   for (int32_t id = 0; id < rows; ++id) {
     // llama.cpp needs a text for each row, and would cut one at a NUL.
     if (!list.texts[id].empty() && list.texts[id].find('\0') == std::string::npos) continue;

@@ -13,7 +13,7 @@ namespace peftrun::gguf {
 struct TokenList {
   std::vector<std::string> texts;
   std::vector<text::AddedToken> added;
-  Metadata metadata;  // The texts, their types, and their merges or scores.
+  Metadata metadata;  // The texts, their types, and their merges, and any scores.
 
   // `shown` are special tokens that belong in an answer's text, which llama.cpp would otherwise hide.
   static TokenList of(const text::TokenizerFiles& files, bool is_sentencepiece, int64_t rows,
