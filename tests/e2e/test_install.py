@@ -40,6 +40,8 @@ def test_an_installation_runs_its_examples_and_reads_parquet_from_any_folder(tin
     ]
     run(*launcher(2), program, "train", examples / "quickstart.yaml", *settings)
     assert (tmp_path / "outputs" / "quickstart" / "adapter_model.safetensors").exists()
+    [ggml] = re.findall(r"libggml-base\S* => (.*) \(", run("ldd", program.resolve()).stdout)
+    assert Path(ggml).resolve().is_relative_to(prefix)
 
 
 @needs_the_program_file

@@ -63,6 +63,8 @@ def test_the_example_downloads_trains_reads_parquet_and_merges(installed):
     assert after < 0.1 * before
     installed.run("peftrun", "merge", "outputs/quickstart", "--output", "merged")
     assert list(installed.folder.glob("merged/*.safetensors"))
+    installed.run("peftrun", "export", "outputs/quickstart", "--output", "quickstart.gguf")
+    assert (installed.folder / "quickstart.gguf").read_bytes().startswith(b"GGUF")
     assert json.loads(installed.run("peftrun", "inspect-adapter", "outputs/quickstart", "--json").stdout)["peft"][
         "loads"
     ]
