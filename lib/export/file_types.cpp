@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/console/log.hpp"
+#include "core/error.hpp"
 #include "core/strings.hpp"
 #include "export/export.hpp"
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/files/folders.hpp"
 #include "core/random.hpp"
 #include "core/units.hpp"

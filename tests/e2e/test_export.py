@@ -14,7 +14,20 @@ import python_stack as stack
 import tokenizer_styles as styles
 import torch
 import transformers
-from harness import DEVICE, ROOT, Job, edit_json, edit_tensors, finish, only_error, peftrun, start, write_jsonl
+from harness import (
+    DEVICE,
+    ROOT,
+    Job,
+    edit_json,
+    edit_tensors,
+    finish,
+    hub_environment,
+    only_error,
+    peftrun,
+    start,
+    write_jsonl,
+)
+from mock_hub import MockHub
 from safetensors.torch import load_file
 
 IS_WIDE = bool(os.environ.get("PEFTRUN_TEST_ALL_EXPORTS"))
@@ -192,6 +205,19 @@ def test_an_adapter_that_was_trained_without_a_template_is_prompted_without_one(
     assert 'TEMPLATE """{{ .Prompt }}"""' in (tmp_path / "x.Modelfile").read_text()
 
 
+def test_a_lora_from_the_hub_gets_its_bases_stop_tokens_without_its_weights(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    edit_json(model / "generation_config.json", eos_token_id=256)
+    adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter")
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="org/base")
+    with MockHub() as hub:
+        hub.publish_folder("org/base", model)
+        hub.publish_folder("org/lora", adapter)
+        export("org/lora", tmp_path / "x.gguf", "--adapter-only", env=hub_environment(hub, tmp_path))
+    assert [file.name for file in (tmp_path / "home").rglob("*.safetensors")] == ["adapter_model.safetensors"]
+    assert re.findall('stop "(.*)"', (tmp_path / "x.Modelfile").read_text()) == ["</s>", "<s>"]
+
+
 def as_from_sentencepiece(document):
     """A converted SentencePiece model has a merge for each way to cut a token in two."""
     vocabulary = document["model"]["vocab"]
@@ -297,6 +323,14 @@ def test_what_llama_cpp_cannot_run_is_refused_from_the_config_alone(tiny_model, 
     (tmp_path / "config.json").write_text(json.dumps(config))
     message = refusal(tmp_path, tmp_path)
     assert named in message and "cannot be exported to GGUF" in message
+
+
+def test_a_sliding_window_that_llama_cpp_lacks_becomes_the_context_length(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    edit_json(model / "config.json", model_type="mistral", sliding_window=2047, max_position_embeddings=4096)
+    assert "2047 tokens, not 4096" in peftrun("export", model, "--output", tmp_path / "x.gguf").stderr
+    with llama_server.serve(tmp_path / "x.gguf") as server:
+        assert server.call("/v1/models")["data"][0]["meta"]["n_ctx_train"] == 2047
 
 
 def test_a_tokenizer_that_llama_cpp_lacks_is_refused_without_the_weights(tiny_model, tmp_path):

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/console/log.hpp"
+#include "core/error.hpp"
 #include "data/chat_setup.hpp"
 #include "data/formats/chat/row_dialogues.hpp"
 #include "data/formats/row.hpp"
