@@ -140,11 +140,18 @@ train:
   neftune_alpha: 0.0
   router_aux_loss: 0.0
   eval_every:
+  early_stopping:
+  best_metric: eval_loss
   seed: 42
 dpo:
   beta: 0.1
   loss: sigmoid
   label_smoothing: 0.0
+eval:
+  scorers: []
+  max_tokens: 256
+  max_questions:
+  samples: 4
 distributed:
   device: auto
   shard_over: all
@@ -156,6 +163,7 @@ output:
   save_every: 15m
   keep: 2
   keep_best: false
+  final: last
   merged: false
   log_every: auto
   report_to: [tensorboard]
