@@ -19,7 +19,9 @@ OrderedJson evaluation_json(const Evaluation& evaluation) {
   for (const auto& [name, value] : metrics.scores.metrics) result[name] = value;
   for (const auto& [name, value] : metrics.answer_scores) result[name] = value;
   if (evaluation.questions > 0)
-    result.update({{"questions", evaluation.questions}, {"samples", samples_json(metrics.samples)}});
+    result.update({{"questions", evaluation.questions},
+                   {"cut_off", metrics.cut_off},
+                   {"samples", samples_json(metrics.samples)}});
   return result;
 }
 
@@ -32,8 +34,7 @@ void print_figures(const char* label, const Evaluation& evaluation) {
              join(figures), evaluation.examples, evaluation.objective.examples_noun(),
              evaluation.trained_tokens);
   if (evaluation.questions > 0)
-    fmt::print("{}Over {} answers: {}\n", label, evaluation.questions,
-               describe_scores(metrics.answer_scores));
+    fmt::print("{}Over {} answers: {}\n", label, evaluation.questions, describe_answers(metrics));
 }
 
 void print_evaluation_text(const Evaluation& evaluation, const std::optional<Evaluation>& base) {

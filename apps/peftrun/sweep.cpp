@@ -4,6 +4,7 @@
 #include "config/sections/output.hpp"
 #include "core/console/log.hpp"
 #include "core/strings.hpp"
+#include "report/run_summary.hpp"
 #include "train/sweep/sweep_folder.hpp"
 
 namespace peftrun {
@@ -35,6 +36,9 @@ void run_sweep(const Config& config, const SweepOptions& options, World& world) 
   if (!best) throw AgreedFailure(ExitCode::kFailed, "every trial has diverged; list lower learning rates");
   print(fmt::format("The best adapter is in {}, and the chart is {}.\n", best->job().config.output->dir,
                     (fs::path(config.output->dir) / kSweepChartFile).string()));
+  if (world.is_root())
+    print(advice_on_steps(RunInfo::of(best->job()), {.evaluations = report.best()->evaluations},
+                          *report.best()->result));
   if (best->needs_merge()) print(best->merge());
   best->check_inputs_unchanged();
   print(best->next_commands());

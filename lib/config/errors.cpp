@@ -7,6 +7,16 @@
 
 namespace peftrun::config {
 
+SeveralErrors::SeveralErrors(std::vector<std::string> messages)
+    : InputError("{}", join(messages, "\n")),
+      messages_(std::make_shared<std::vector<std::string>>(std::move(messages))) {}
+
+void read_each(const Node& node, const std::function<void(const Node&)>& read) {
+  Errors errors;
+  for (const Node& child : node.children) errors.attempt([&] { read(child); });
+  if (!errors.empty()) throw SeveralErrors(errors.messages());
+}
+
 void Errors::add(std::string message) {
   if (std::ranges::find(messages_, message) == messages_.end()) messages_.push_back(std::move(message));
 }
@@ -15,10 +25,12 @@ bool Errors::attempt(const std::function<void()>& work) {
   try {
     work();
     return true;
+  } catch (const SeveralErrors& several) {
+    for (const std::string& message : several.messages()) add(message);
   } catch (const InputError& error) {
     add(error.what());
-    return false;
   }
+  return false;
 }
 
 void Errors::check(std::initializer_list<std::string_view> keys, const std::function<void()>& rule) {

@@ -2,11 +2,28 @@
 
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "config/yaml/yaml_tree.hpp"
+#include "core/error.hpp"
+
 namespace peftrun::config {
+
+// Those of the items of one value.
+class SeveralErrors : public InputError {
+ public:
+  explicit SeveralErrors(std::vector<std::string> messages);
+  const std::vector<std::string>& messages() const { return *messages_; }
+
+ private:
+  std::shared_ptr<const std::vector<std::string>> messages_;
+};
+
+// Reads every one of a list's items or a map's entries, and only then throws their errors.
+void read_each(const Node& node, const std::function<void(const Node&)>& read);
 
 // Collects a config's errors, so that they are reported together. A setting whose value could not be read is
 // *in doubt*. No check looks at it, since its verdict would only repeat the first error.

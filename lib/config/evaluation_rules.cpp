@@ -16,8 +16,13 @@ namespace {
 void check_best_metric(const Config& config) {
   std::vector<std::string> names{"loss"};
   for (const ScorerConfig& scorer : config.eval->scorers) names.push_back(scorer.name);
+  const std::vector<std::string>& own = objective_info(config.train->objective).best_metrics;
+  if (const auto taken = std::ranges::find_first_of(names, own); taken != names.end()) {
+    throw InputError("{}: {} is a metric of the objective; give the scorer another name",
+                     describe_key(config.origins, "eval.scorers"), *taken);
+  }
   if (names.size() > 1 && names.back() != kRewardName) names.emplace_back(kRewardName);
-  std::ranges::copy(objective_info(config.train->objective).best_metrics, std::back_inserter(names));
+  std::ranges::copy(own, std::back_inserter(names));
   for (std::string& name : names) name.insert(0, "eval_");
   if (std::ranges::count(names, config.train->best_metric) > 0) return;
   throw InputError("{}: this run has no metric {} to go by; give {}, or add its scorer to eval.scorers",

@@ -7,6 +7,7 @@
 
 #include "config/load.hpp"
 #include "config/sections/adapter.hpp"
+#include "config/sections/eval.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "config/settings.hpp"
@@ -64,9 +65,26 @@ bool comes_from_adapter(const Setting& setting, const Config& config) {
          !config.origins.contains(std::string(setting.key));
 }
 
+// Some settings matter once they choose the best step or trial.
 bool changes_result(const Setting& setting, const Config& config) {
-  if (setting.key != "train.best_metric") return setting.effect == config::Effect::kChangesResult;
-  return config.train->early_stopping || config.output->final_step == FinalStep::kBest;
+  const std::string& metric = config.train->best_metric;
+  if (setting.key == "train.best_metric")
+    return config.train->early_stopping || config.output->final_step == FinalStep::kBest;
+  if (setting.section() != "eval" || setting.key == "eval.samples")
+    return setting.effect == config::Effect::kChangesResult;
+  const auto is_chosen = [&](const ScorerConfig& scorer) { return metric == "eval_" + scorer.name; };
+  return metric == "eval_reward" || std::ranges::any_of(config.eval->scorers, is_chosen);
+}
+
+// A scorer's program may be mended before a run resumes.
+Json without_programs(Json value) {
+  if (!value.is_array()) return value;
+  for (Json& item : value) {
+    if (!item.is_object()) continue;
+    item.erase("command");
+    item.erase("timeout");
+  }
+  return value;
 }
 
 std::string describe_value(const Json& value) {
@@ -119,7 +137,7 @@ std::vector<std::string> result_differences(const Json& saved, const Config& now
     const Json there =
         is_saved ? saved[setting.section()][setting.name()] : Json(value_of(setting, defaults));
     const Json here = value_of(setting, now);
-    if (there != here) {
+    if (without_programs(there) != without_programs(here)) {
       lines.push_back(
           fmt::format("{}: {} there, {} here", setting.key, describe_value(there), describe_value(here)));
     }

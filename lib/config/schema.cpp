@@ -42,7 +42,8 @@ std::string settings_schema() {
     section["properties"][setting.name()] = std::move(entry);
   }
   sections["sweep"] = {{"type", {"object", "null"}},
-                       {"description", "For `peftrun sweep`: a list of values for each dotted key."}};
+                       {"description", "For `peftrun sweep`: a list of values for each dotted key."},
+                       {"properties", OrderedJson::object()}};
   const OrderedJson root{{"$schema", "http://json-schema.org/draft-07/schema#"},
                          {"title", "A peftrun config"},
                          {"type", "object"},

@@ -48,6 +48,7 @@ Config trial_config(Config sweep, int64_t index) {
     period /= std::ssize(values);
     config::find_setting(key)->read(values[index / period % std::ssize(values)], sweep);
     sweep.origins[key] = place;
+    sweep.sweep->fixes_length |= is_one_of(key, {"train.epochs", "train.max_steps"});
   }
   sweep.output->dir = std::filesystem::path(sweep.output->dir) / trial_name(index);
   return sweep;
@@ -101,12 +102,12 @@ void config::set_sweep_axis(const Node& entry, SweepConfig& sweep, Errors& error
   }
   const Config defaults;
   std::vector<OrderedJson> seen;
-  for (const Node& value : axis.values) {
+  read_each({.children = axis.values}, [&](const Node& value) {
     OrderedJson spelled = spelled_value(key, value, defaults);
     if (std::ranges::count(seen, spelled) > 0 && value.text != "auto")
       throw InputError("{}: sweep: {} lists {} twice; remove one", value.place, key, value.quoted());
     if (value.text != "auto") seen.push_back(std::move(spelled));
-  }
+  });
   sweep.axes.insert(position, axis);
 }
 

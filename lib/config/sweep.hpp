@@ -19,6 +19,8 @@ struct SweepConfig {
   };
 
   std::vector<Axis> axes;  // From one trial to the next, the last changes fastest.
+  // In a trial's config: its length is swept, so another length is another trial, and not this one extended.
+  bool fixes_length = false;
 
   // 0 without axes.
   int64_t trials() const;

@@ -183,8 +183,6 @@ int64_t max_length(const DataConfig& config, const ModelLimits& limits) {
 Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,
                        Purpose purpose, const LoadOptions& options) {
   const DataConfig& data = request.data;
-  std::vector<std::string> ignore = data.ignore;
-  if (request.has_scorers) ignore.emplace_back(kAnswerField);  // They read it, so it is not lost.
   const EncodingRules rules{.tokenizer = text.tokenizer,
                             .chat_template = text.chat_template,
                             .vocabulary = limits.vocabulary,
@@ -192,10 +190,11 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
                             .examples = request.examples,
                             .empty_system = data.empty_system && has_system_turn(text.chat_template),
                             .reasoning = data.reasoning,
-                            .ignore = ignore,
+                            .ignore = data.ignore,
                             .prefers_chat = text.prefers_chat,
                             .turn_markers = text.chat_template != nullptr ? turn_markers(*text.chat_template)
-                                                                          : std::vector<std::string>()};
+                                                                          : std::vector<std::string>(),
+                            .reads_answer = request.has_scorers};
   const bool is_uncut = data.max_length == kNoMaxLength;
   if (limits.max_positions > 0 && !is_uncut && max_length(data, limits) > limits.max_positions) {
     log::warn("{}: {} is above the model's limit of {} positions",
@@ -229,7 +228,7 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();
   if (is_uncut) warn_of_long_examples(datasets, limits);
-  if (request.has_scorers && !datasets.eval.empty()) {
+  if (request.has_scorers && request.most_questions != 0 && !datasets.eval.empty()) {
     const bool has_own_files = eval.size() > 0;
     workers.together([&] {
       datasets.questions = std::make_shared<std::vector<Question>>(

@@ -25,6 +25,12 @@ std::optional<LastExchange> exchange_by_labels(const EncodedExample& encoded, co
       .answer = tokenizer.decode(ids.subspan(begin, end - begin), /*skip_special_tokens=*/true)};
 }
 
+// A table's blank cell is none, nor is a field that data.columns reads as something else.
+bool has_own_answer(const Row& row) {
+  return row.has(kAnswerField) && *row.find(kAnswerField) != "" &&
+         (row.columns().contains(kAnswerField) || !row.is_renamed(row.name_in_file(kAnswerField)));
+}
+
 Question make_question(const Source& source, size_t file, const RawRow& raw) {
   const Columns as_they_are;
   const Row row(source.files()[file].data.path(), raw, as_they_are);
@@ -48,10 +54,11 @@ Question make_question(const Source& source, size_t file, const RawRow& raw) {
     fields[name] = row.has(name) ? row.json(name) : OrderedJson();
   if (fields["prompt"].is_null())
     fields["prompt"] = is_chat ? OrderedJson::parse(exchange->messages) : OrderedJson(question.text);
-  const OrderedJson answer = row.has(kAnswerField) ? row.json(kAnswerField) : OrderedJson(question.answer);
-  question.answer = answer.is_number()   ? row.text(kAnswerField)
-                    : answer.is_string() ? answer.get<std::string>()
-                                         : answer.dump();
+  const Row mapped(source.files()[file].data.path(), raw, source.files()[file].columns);
+  const bool has_answer = has_own_answer(mapped);
+  const OrderedJson answer = has_answer ? mapped.json(kAnswerField) : OrderedJson(question.answer);
+  if (has_answer)
+    question.answer = answer.is_number() || answer.is_string() ? mapped.text(kAnswerField) : answer.dump();
   question.has_structured_answer = answer.is_structured();
   fields[kAnswerField] = answer;
   question.row = fields.dump();

@@ -11,9 +11,6 @@ namespace peftrun {
 
 class Source;
 
-// The field that holds the right answer, where the row's own last answer is not it.
-constexpr const char* kAnswerField = "answer";
-
 // A row for the model to answer, and what to judge its answer by.
 struct Question {
   Prompt prompt;

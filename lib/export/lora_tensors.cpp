@@ -1,5 +1,9 @@
 #include "export/lora_tensors.hpp"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/linalg_qr.h>
+#include <ATen/ops/linalg_svd.h>
+
 #include <algorithm>
 
 #include "export/tensor_map.hpp"
@@ -45,11 +49,35 @@ bool can_take_lora(const Destination& to, const Architecture& architecture) {
          !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
 }
 
+struct Factors {
+  Tensor a;  // [rank, in]
+  Tensor b;  // [out, rank]
+};
+
+// PiSSA's BA - B0 A0 is a small difference of large terms, whose rounding errors would swamp it. Its SVD
+// gives the same product from terms that do not cancel.
+Factors without_cancellation(const Factors& factors) {
+  constexpr double kHarmless = 4;
+  const Tensor a = factors.a.to(at::kDouble);
+  const Tensor b = factors.b.to(at::kDouble);
+  const Tensor overlaps =
+      a.mm(a.t()) * b.t().mm(b);  // They add up to |BA|², and on the diagonal to the terms'.
+  if (overlaps.trace().item<double>() <= kHarmless * overlaps.sum().item<double>()) return factors;
+  const auto [left, left_rest] = at::linalg_qr(b);
+  const auto [right, right_rest] = at::linalg_qr(a.t());
+  const auto [u, values, vh] = at::linalg_svd(left_rest.mm(right_rest.t()), /*full_matrices=*/false);
+  const Factors balanced{factors.a.new_zeros(a.sizes()), factors.b.new_zeros(b.sizes())};
+  balanced.a.narrow(0, 0, values.numel()).copy_(vh.mm(right.t()) * values.sqrt().unsqueeze(1));
+  balanced.b.narrow(1, 0, values.numel()).copy_(left.mm(u) * values.sqrt());
+  return balanced;
+}
+
 // A module's own alpha, and rsLoRA's scale, go into its B.
-LazyTensor rescaled_b(const LazyChange& change, double alpha) {
+Factors factors_of(const LazyChange& change, double alpha) {
   const int64_t rank = change.at(Role::kA).rows();
   const double factor = lora_scale(change.alpha, change.rslora, rank) / lora_scale(alpha, false, rank);
-  return LazyTensor::from(change.at(Role::kB).read().to(at::kFloat).mul(factor));
+  return without_cancellation(
+      {change.at(Role::kA).read().to(at::kFloat), change.at(Role::kB).read().to(at::kFloat).mul(factor)});
 }
 
 // `changes` are those of the destination's modules.
@@ -65,11 +93,12 @@ void add_lora_pair(const Destination& to, const std::vector<LazyChange>& changes
   FileTensor a{{to.name + ".weight.lora_a", to.shape_in_file(a_shape)}, FileTensor::Use::kMatrix};
   FileTensor b{{to.name + ".weight.lora_b", to.shape_in_file({outputs, rank})}, FileTensor::Use::kMatrix};
   for (const LazyChange& change : changes) {
-    a.parts.emplace_back([values = change.at(Role::kA), is_embedding, columns = to.columns](MergeProgress&) {
-      return is_embedding ? LazyTensor::from(values.read().t()) : rearranged(values, {}, columns);
+    a.parts.emplace_back([change, alpha, is_embedding, columns = to.columns](MergeProgress&) {
+      const Tensor values = factors_of(change, alpha).a;
+      return is_embedding ? LazyTensor::from(values.t()) : rearranged(LazyTensor::from(values), {}, columns);
     });
     b.parts.emplace_back([change, alpha, rows = to.rows](MergeProgress&) {
-      return rearranged(rescaled_b(change, alpha), rows, {});
+      return rearranged(LazyTensor::from(factors_of(change, alpha).b), rows, {});
     });
   }
   tensors.insert(tensors.end(), {std::move(a), std::move(b)});

@@ -51,7 +51,7 @@ class Generator {
         results_(task.prompts.size()),
         is_finished_(task.prompts.size()) {}
 
-  std::vector<Continuation> run(const TextSink& sink) && {
+  std::vector<Continuation> run(const TextSink& sink) && try {
     while (written_ < results_.size()) {
       for (Batch& batch : batches_) {
         if (batch.empty()) batch = next_batch();
@@ -59,15 +59,16 @@ class Generator {
       context_.window.keep_units(has_room_for_base());
       const std::vector<std::string> chosen = world_.exchange(choose_tokens(batches_[world_.rank()]));
       for (const std::string& message : chosen) {
-        if (!message.starts_with(kFailed)) continue;
-        context_.window.keep_units(false);
-        throw AgreedFailure(ExitCode::kFailed, message.substr(1));
+        if (message.starts_with(kFailed)) throw ModelOverflow(ExitCode::kFailed, message.substr(1));
       }
       for (int rank = 0; rank < world_.size(); ++rank) extend(batches_[rank], chosen[rank]);
       write(sink);
     }
     context_.window.keep_units(false);
     return std::move(results_);
+  } catch (const AgreedFailure&) {
+    context_.window.keep_units(false);
+    throw;
   }
 
  private:

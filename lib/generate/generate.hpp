@@ -26,12 +26,18 @@ struct Continuation {
   bool stopped = false;  // By a stop token, and not by its length.
 };
 
+// The logits were not finite, and all ranks know.
+class ModelOverflow : public AgreedFailure {
+ public:
+  using AgreedFailure::AgreedFailure;
+};
+
 // Takes the continuations' texts as they grow, in the prompts' order. `ends` comes with each one's last
 // piece.
 using TextSink = std::function<void(std::string_view piece, bool ends)>;
 
-// Continues every prompt. All ranks must call it, and all get the result, or AgreedFailure if the model
-// overflows.
+// Continues every prompt. All ranks must call it, and all get the result, or ModelOverflow.
+// The sink may end it by throwing AgreedFailure on all ranks.
 //
 // Consecutive prompts form batches, and each rank runs one batch at a time. Neither a batch nor a draw
 // depends on the number of ranks, so the text does not.

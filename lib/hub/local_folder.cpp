@@ -27,6 +27,20 @@ void check_small_files(const fs::path& folder) {
   }
 }
 
+// These have none of the files that a loader would go on to miss.
+void refuse_runs_without_result(const fs::path& folder) {
+  if (has_entry(folder / "config.json") || has_entry(folder / "adapter_config.json")) return;
+  if (has_entry(folder / "sweep.json")) {
+    throw InputError(
+        "{}: it holds a sweep; give one of its trials, such as {}. sweep.json lists the best first",
+        folder.string(), (folder / "trial-1").string());
+  }
+  if (has_entry(folder / "peftrun.json") && has_entry(folder / "checkpoints")) {
+    throw InputError("{}: its run has not saved an adapter; resume it, or give one of the folders in {}",
+                     folder.string(), (folder / "checkpoints").string());
+  }
+}
+
 }  // namespace
 
 bool is_folder(const Location& location) {
@@ -36,6 +50,7 @@ bool is_folder(const Location& location) {
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) {
     check_small_files(name);
+    refuse_runs_without_result(name);
     if (location.revision.empty() || location.revision == "main") return true;
     throw InputError(
         "{}: it is a local folder, which has no revision '{}'; remove the revision or give a hub id", name,

@@ -7,6 +7,7 @@
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/train.hpp"
+#include "config/sweep.hpp"
 #include "core/console/log.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
@@ -78,7 +79,8 @@ std::optional<JobPlan> plan_job(const JobRequest& request, const MachineOptions&
 
   const MemorySettings settings = memory_settings(job.config);
   const MemoryChoice choice = MemoryChoice::make(job.shapes, settings, machine);
-  const TrainConfig& train = *job.config.train;
+  const TrainConfig train =
+      *(job.config.sweep->trials() > 0 ? trial_config(job.config, 0) : job.config).train;
   const std::optional<int64_t> steps =
       job.data_problem ? train.max_steps : BatchPlan(job.data.train, train, job.config.data->shuffle).steps();
   std::vector<std::string> advice;

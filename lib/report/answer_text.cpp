@@ -21,12 +21,18 @@ std::string on_one_line(const std::string& text) {
   return escape_controls(line);
 }
 
-}  // namespace
-
 std::string describe_scores(const Metrics& scores) {
   std::vector<std::string> figures;
   for (const auto& [name, value] : scores) figures.push_back(fmt::format("{} {:.3f}", name, value));
   return join(figures, "  ");
+}
+
+}  // namespace
+
+std::string describe_answers(const EvalMetrics& evaluation) {
+  return describe_scores(evaluation.answer_scores) +
+         (evaluation.cut_off == 0 ? ""
+                                  : fmt::format("  ({} cut off at eval.max_tokens)", evaluation.cut_off));
 }
 
 std::string describe_sample(const std::vector<std::pair<std::string, const SampleAnswer*>>& by_label) {

@@ -7,8 +7,8 @@
 // Generated answers and their scores, for a terminal.
 namespace peftrun {
 
-// "exact_match 0.250  number 0.500".
-std::string describe_scores(const Metrics& scores);
+// The scorers' means, and how many answers were cut off.
+std::string describe_answers(const EvalMetrics& evaluation);
 
 // The prompt, the right answer, and then each labelled completion with its scores, on a line apiece. Long
 // texts lose their middle. All the samples are for one question.

@@ -48,6 +48,7 @@ EvalMetrics read_evaluation(Json line) {
     evaluation.answer_scores.emplace_back(name, number(line.at("eval_" + name)));
     line.erase("eval_" + name);
   }
+  evaluation.cut_off = line.value("cut_off", 0);
   evaluation.scores = read_scores(line, "eval_");
   for (const Json& stored : line.value("samples", Json::array())) {
     SampleAnswer& sample =
@@ -69,6 +70,12 @@ double EvalMetrics::operator[](std::string_view metric) const {
 
 bool is_better(std::string_view metric, double value, double than) {
   return !std::isnan(value) && (std::isnan(than) || (metric == "eval_loss" ? value < than : value > than));
+}
+
+bool is_better(std::string_view metric, const EvalMetrics& evaluation, const EvalMetrics& than) {
+  if (is_better(metric, than[metric], evaluation[metric])) return false;
+  return is_better(metric, evaluation[metric], than[metric]) ||
+         is_better("eval_loss", evaluation.scores.loss, than.scores.loss);
 }
 
 OrderedJson samples_json(const std::vector<SampleAnswer>& samples) {
@@ -105,6 +112,17 @@ History History::parse(std::string text) {
   return history;
 }
 
+int64_t History::evaluations_without_improvement(std::string_view metric) const {
+  double record = NAN;
+  int64_t count = 0;
+  for (const EvalMetrics& evaluation : evaluations) {
+    const bool improves = evaluation.step == 0 || is_better(metric, evaluation[metric], record);
+    if (improves && evaluation.step > 0) record = evaluation[metric];
+    count = improves ? 0 : count + 1;
+  }
+  return count;
+}
+
 const EvalMetrics* History::evaluation_at(int64_t step) const {
   const auto found = std::ranges::find(evaluations, step, &EvalMetrics::step);
   return found == evaluations.end() ? nullptr : &*found;
@@ -114,8 +132,7 @@ const EvalMetrics* History::best(std::string_view metric,
                                  const std::function<bool(int64_t)>& is_candidate) const {
   const EvalMetrics* best = nullptr;
   for (const EvalMetrics& evaluation : evaluations) {
-    if (evaluation.step > 0 &&
-        is_better(metric, evaluation[metric], best != nullptr ? (*best)[metric] : NAN) &&
+    if (evaluation.step > 0 && (best == nullptr || is_better(metric, evaluation, *best)) &&
         (!is_candidate || is_candidate(evaluation.step)))
       best = &evaluation;
   }
@@ -163,6 +180,7 @@ void MetricsLog::add(const EvalMetrics& metrics) {
   add_metrics(line, "eval_", metrics.scores);
   for (const auto& [name, value] : metrics.answer_scores) line["eval_" + name] = value;
   for (const auto& [name, value] : metrics.answer_scores) line["scorers"].push_back(name);
+  if (!metrics.answer_scores.empty()) line["cut_off"] = metrics.cut_off;
   if (!metrics.samples.empty()) line["samples"] = samples_json(metrics.samples);
   append(line.dump());
   history_.evaluations.push_back(metrics);

@@ -38,6 +38,7 @@ struct EvalMetrics {
   Scores scores;
   Metrics answer_scores;  // Each scorer's mean over the generated answers, such as "exact_match".
   std::vector<SampleAnswer> samples;
+  int64_t cut_off = 0;  // The answers that reached eval.max_tokens.
 
   // By its name in the metrics file, such as "eval_loss". NaN for one that it lacks.
   double operator[](std::string_view metric) const;
@@ -45,6 +46,9 @@ struct EvalMetrics {
 
 // Of two values of train.best_metric. NaN is worse than any number.
 bool is_better(std::string_view metric, double value, double than);
+
+// By the metric, and where that ties by the loss.
+bool is_better(std::string_view metric, const EvalMetrics& evaluation, const EvalMetrics& than);
 
 OrderedJson samples_json(const std::vector<SampleAnswer>& samples);
 
@@ -57,9 +61,11 @@ struct History {
 
   int64_t tokens() const;
   double seconds() const;
+  // How many have followed the first that reached the metric's best value.
+  int64_t evaluations_without_improvement(std::string_view metric) const;
   // Null if there was none after that step.
   const EvalMetrics* evaluation_at(int64_t step) const;
-  // The first with the metric's best value, of those after the start whose step passes the test; or null.
+  // The best of those after the start whose step passes the test; or null.
   const EvalMetrics* best(std::string_view metric,
                           const std::function<bool(int64_t)>& is_candidate = nullptr) const;
 };

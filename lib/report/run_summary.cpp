@@ -43,28 +43,6 @@ std::string way_to(const RunInfo& info, int64_t step, const std::string& metric)
                      metric == info.config.train->best_metric ? "" : " train.best_metric=" + metric);
 }
 
-// Whether the saved adapter is clearly worse than an earlier step's, or than the start.
-std::string advice_on_steps(const RunInfo& info, const History& history, const EvalMetrics& saved) {
-  constexpr double kClearRise = 1.02;
-  const std::string& metric = info.config.train->best_metric;
-  const EvalMetrics* const best = history.best(metric);
-  const EvalMetrics* const lowest = history.best("eval_loss");
-  std::string text;
-  if (best != nullptr && metric != "eval_loss" && is_better(metric, (*best)[metric], saved[metric])) {
-    text = fmt::format("Step {} was best, with {} {:.4f}. {}\n", best->step, metric, (*best)[metric],
-                       way_to(info, best->step, metric));
-  } else if (lowest != nullptr && lowest->step < saved.step &&
-             saved.scores.loss > kClearRise * lowest->scores.loss) {
-    text = fmt::format("The held-out loss has risen since step {}, which was best at {:.4f}. {}\n",
-                       lowest->step, lowest->scores.loss, way_to(info, lowest->step, "eval_loss"));
-  }
-  if (saved.scores.loss > kClearRise * history.evaluations.front().scores.loss)
-    text +=
-        "The held-out loss is higher than before training; try a lower train.learning_rate, or fewer "
-        "epochs.\n";
-  return text;
-}
-
 std::string held_out_summary(const RunInfo& info, const History& history, const EvalMetrics& after) {
   const EvalMetrics& before = history.evaluations.front();
   const auto figures = objective_kind(info.config.train->objective).figures;
@@ -80,6 +58,30 @@ std::string held_out_summary(const RunInfo& info, const History& history, const 
 }
 
 }  // namespace
+
+std::string advice_on_steps(const RunInfo& info, const History& history, const EvalMetrics& saved) {
+  constexpr double kClearRise = 1.02;
+  const std::string& metric = info.config.train->best_metric;
+  const EvalMetrics* const best = history.best(metric);
+  const EvalMetrics* const lowest = history.best("eval_loss");
+  std::string text;
+  if (best != nullptr && metric != "eval_loss" && is_better(metric, (*best)[metric], saved[metric])) {
+    text = fmt::format("Step {} was best, with {} {:.4f}. {}\n", best->step, metric, (*best)[metric],
+                       way_to(info, best->step, metric));
+  } else if (lowest != nullptr && lowest->step < saved.step &&
+             saved.scores.loss > kClearRise * lowest->scores.loss) {
+    text = fmt::format("The held-out loss has risen since step {}, which was best at {:.4f}. {}\n",
+                       lowest->step, lowest->scores.loss, way_to(info, lowest->step, "eval_loss"));
+  }
+  const auto ties = [&](const EvalMetrics& other) { return other[metric] == saved[metric]; };
+  if (metric != "eval_loss" && std::ranges::all_of(history.evaluations, ties))
+    text += fmt::format("{} never changed, so it tells no step from another; look at the answers.\n", metric);
+  if (saved.scores.loss > kClearRise * history.evaluations.front().scores.loss)
+    text +=
+        "The held-out loss is higher than before training; try a lower train.learning_rate, or fewer "
+        "epochs.\n";
+  return text;
+}
 
 std::string run_summary(const RunInfo& info, const RunResult& result, at::Device device) {
   const auto& [history, planned_steps, final_step] = result;

@@ -18,7 +18,7 @@ std::string describe(const Scores& scores, const ObjectiveKind& objective) {
 
 std::string describe(const EvalMetrics& metrics, const ObjectiveKind& objective) {
   return fmt::format("held-out loss {:.4f}  {}{}{}", metrics.scores.loss, describe(metrics.scores, objective),
-                     metrics.answer_scores.empty() ? "" : "  ", describe_scores(metrics.answer_scores));
+                     metrics.answer_scores.empty() ? "" : "  ", describe_answers(metrics));
 }
 
 }  // namespace

@@ -52,12 +52,8 @@ std::string describe_settings(const OrderedJson& settings) {
 SweepReport::SweepReport(std::string metric, std::vector<TrialReport> trials)
     : metric_(std::move(metric)), trials_(std::move(trials)) {
   std::ranges::stable_sort(trials_, [&](const TrialReport& one, const TrialReport& other) {
-    for (const std::string& by : {metric_, std::string("eval_loss")}) {
-      const double first = one.result ? (*one.result)[by] : NAN;
-      const double second = other.result ? (*other.result)[by] : NAN;
-      if (is_better(by, first, second) || is_better(by, second, first)) return is_better(by, first, second);
-    }
-    return one.status < other.status;
+    return one.result && other.result ? is_better(metric_, *one.result, *other.result)
+                                      : one.status < other.status;
   });
 }
 

@@ -40,7 +40,7 @@ OutputFolder::OutputFolder(const RunInfo& info, const BatchPlan& plan, bool over
   const Resumption decision = decide_resumption(run, overwrite);
   if (decision == Resumption::kRefuse) refuse_other_run(*run);
   is_same_run_ = decision != Resumption::kStart && decision != Resumption::kReplace;
-  if (decision == Resumption::kExtend) extended_from_ = run->steps;
+  if (decision == Resumption::kExtend) extended_from_ = run->files.final_step.value_or(run->steps);
   if (is_same_run_) {
     files_.tracking_id = run->files.tracking_id;
     finished_ = run->finished && earlier_.check_adapter() && decision == Resumption::kFinished;

@@ -75,7 +75,7 @@ class OutputFolder {
   bool overwrite_;
   bool had_run_ = false;
   bool is_same_run_ = false;
-  std::optional<int64_t> extended_from_;  // The steps of the finished run that this one makes longer.
+  std::optional<int64_t> extended_from_;  // The final step of the finished run that this makes longer.
   ResultFiles earlier_;                   // As the folder's record has them.
   RunFiles files_;                        // For this run's record.
   std::optional<int64_t> step_to_resume_;

@@ -8,6 +8,7 @@
 #include "config/overrides.hpp"
 #include "config/sections/adapter.hpp"
 #include "config/sections/model.hpp"
+#include "config/sweep.hpp"
 #include "core/files/file_digest.hpp"
 #include "core/files/home_folder.hpp"
 #include "core/version.hpp"
@@ -156,7 +157,7 @@ std::optional<StoredRun> read_run_record(const fs::path& folder, const RunInfo& 
 
   constexpr std::array kLengths{"train.epochs", "train.max_steps"};
   const auto is_length = [&](const std::string& line) { return is_about(line, kLengths); };
-  if (!settings.empty() && std::ranges::all_of(settings, is_length)) {
+  if (!settings.empty() && !info.config.sweep->fixes_length && std::ranges::all_of(settings, is_length)) {
     run.is_extended = run.steps < steps;
     if (run.steps <= steps || !contents.empty()) {
       settings.clear();

@@ -18,7 +18,12 @@ Config shareable_config(Config config) {
   for (auto* path : {&config.tokenizer->path, &config.tokenizer->chat_template, &config.adapter->init_from}) {
     if (*path) abbreviate(**path);
   }
-  for (ScorerConfig& scorer : config.eval->scorers) std::ranges::for_each(scorer.command, abbreviate);
+  // An argument may be a key. One that names a file is not.
+  for (ScorerConfig& scorer : config.eval->scorers) {
+    std::error_code unknown;
+    for (std::string& word : scorer.command)
+      word = &word == scorer.command.data() || fs::exists(word, unknown) ? abbreviate_home(word) : "(hidden)";
+  }
   for (auto* sources : {&config.data->train, &config.data->eval.sources}) {
     for (DataSource& source : *sources) {
       abbreviate(source.path);

@@ -6,7 +6,6 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
-#include "core/strings.hpp"
 
 namespace peftrun {
 namespace {
@@ -36,8 +35,7 @@ void CommandScorer::start() {
 
 void CommandScorer::fail(const Question& question, std::string_view problem) {
   process_.reset();
-  throw RunError("the scorer '{}' ({}), on the answer to {}, {}", config_.name, join(config_.command, " "),
-                 question.prompt.place, problem);
+  throw RunError("the scorer '{}', on the answer to {}, {}", config_.name, question.prompt.place, problem);
 }
 
 // It would be taken for the next answer's score.

@@ -94,9 +94,9 @@ bool ActiveRun::is_evaluation_due() {
 }
 
 bool ActiveRun::is_at_end() const {
-  if (step() == planned_steps()) return true;
-  const EvalMetrics* const best = config_.early_stopping ? history().best(config_.best_metric) : nullptr;
-  return best != nullptr && &history().evaluations.back() - best >= *config_.early_stopping;
+  return step() == planned_steps() ||
+         (config_.early_stopping &&
+          history().evaluations_without_improvement(config_.best_metric) >= *config_.early_stopping);
 }
 
 void ActiveRun::save_if_due() {
@@ -130,14 +130,22 @@ void ActiveRun::save() {
   saving_.done();
 }
 
-void ActiveRun::stop() {
-  save();
-  if (trackers_) trackers_->end(RunEnding::kStopped);
-}
-
 void ActiveRun::diverge(std::string message) {
   divergence_ = std::move(message);
-  if (trackers_) trackers_->end(RunEnding::kFailed);
+  const EvalMetrics* const best =
+      history().best(config_.best_metric, [&](int64_t earlier) { return earlier < step(); });
+  if (best != nullptr && job_.config.output->saves_best()) {
+    divergence_ += fmt::format(". The best step so far, {}, loads as an adapter",
+                               CheckpointFolders(job_.config.output->dir).folder(best->step).string());
+  }
+}
+
+std::unique_ptr<Trackers> ActiveRun::take_trackers() {
+  if (trackers_)
+    trackers_->end(!divergence_.empty() ? RunEnding::kFailed
+                   : result_            ? RunEnding::kFinished
+                                        : RunEnding::kStopped);
+  return std::move(trackers_);
 }
 
 void ActiveRun::conclude() {
@@ -152,7 +160,6 @@ void ActiveRun::conclude() {
   }
   const bool is_best_wanted = job_.config.output->final_step == FinalStep::kBest;
   result_ = {history(), planned_steps(), is_best_wanted ? return_to_best_step() : step()};
-  if (trackers_) trackers_->end(RunEnding::kFinished);
 }
 
 // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.

@@ -36,8 +36,6 @@ class ActiveRun {
   // At output.save_every, and after the best evaluation so far if that is to be kept.
   void save_if_due();
   void save();
-  // Leaves the rest to the next launch.
-  void stop();
   // What the next save is expected to take.
   double save_seconds() const { return save_seconds_; }
 
@@ -51,9 +49,9 @@ class ActiveRun {
   void diverge_unless_finite(double loss, const char* where);
   const std::string& divergence() const { return divergence_; }
 
-  // Once it has ended or stopped. Destroying them waits for what they have yet to send. Only the root has
-  // any.
-  std::unique_ptr<Trackers> take_trackers() { return std::move(trackers_); }
+  // Tells them how this launch has left it. Destroying them waits for what they have yet to send. Only the
+  // root has any.
+  std::unique_ptr<Trackers> take_trackers();
 
  private:
   // Only the root's folder counts. Returns that checkpoint's history; nothing if there is no folder.

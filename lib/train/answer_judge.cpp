@@ -11,27 +11,28 @@
 namespace peftrun {
 namespace {
 
-std::vector<std::string> generate_answers(const GenerationTask& task, ShardedModel& model, World& world) {
+std::vector<Continuation> generate_answers(const GenerationTask& task, ShardedModel& model,
+                                           const std::function<void()>& between_steps, World& world) {
   Meter meter;
   double finished = 0;
   const TextSink sink = [&](std::string_view /*piece*/, bool ends) {
     finished += ends ? 1 : 0;
     meter.update([&] { return Reading{"answering", finished / static_cast<double>(task.prompts.size())}; });
+    if (!ends) between_steps();
   };
   // The memory plan counts generation and a step apart.
   const at::Device device = model.placement().compute.device;
   release_freed_memory(device);
-  std::vector<std::string> texts;
-  for (Continuation& continuation : generate(task, model, sink, world))
-    texts.push_back(std::move(continuation.text));
+  std::vector<Continuation> answers = generate(task, model, sink, world);
   release_freed_memory(device);
-  return texts;
+  return answers;
 }
 
 }  // namespace
 
 AnswerJudge::AnswerJudge(const Config& config, World& world)
     : configs_(config.eval->scorers), samples_(config.eval->samples), world_(world) {
+  if (config.eval->max_questions == 0) configs_.clear();
   if (configs_.empty()) return;
   logs_reward_ =
       configs_.front().name != kRewardName &&
@@ -51,17 +52,10 @@ void AnswerJudge::check(const Job& job) const {
   });
 }
 
-std::vector<std::vector<double>> AnswerJudge::score(const std::vector<Question>& questions,
-                                                    const std::vector<std::string>& completions) try {
-  std::vector<std::vector<double>> scores(questions.size());
+std::vector<double> AnswerJudge::score(const Question& question, const std::string& completion) try {
+  std::vector<double> scores;
   world_.phase("scoring", [&] {
-    Meter meter;
-    for (size_t i = 0; i < questions.size(); ++i) {
-      for (const auto& scorer : scorers_) scores[i].push_back(scorer->score(questions[i], completions[i]));
-      meter.update([&] {
-        return Reading{"scoring", static_cast<double>(i + 1) / static_cast<double>(questions.size())};
-      });
-    }
+    for (const auto& scorer : scorers_) scores.push_back(scorer->score(question, completion));
   });
   return Json::parse(world_.from_root(Json(scores).dump()));
 } catch (const AgreedFailure& failure) {
@@ -79,18 +73,25 @@ Metrics AnswerJudge::named(const std::vector<double>& scores) const {
   return metrics;
 }
 
-void AnswerJudge::judge(const Job& job, ShardedModel& model, EvalMetrics& evaluation) {
+void AnswerJudge::judge(const Job& job, ShardedModel& model, EvalMetrics& evaluation,
+                        const std::function<void()>& between_steps) {
   if (configs_.empty()) return;
   const std::vector<Question>& questions = *job.data.questions;
-  const std::vector<std::string> completions = generate_answers(*job.generation, model, world_);
-  const std::vector<std::vector<double>> scores = score(questions, completions);
+  const std::vector<Continuation> answers = generate_answers(*job.generation, model, between_steps, world_);
+  const auto count = static_cast<double>(questions.size());
   std::vector<double> means(configs_.size());
-  for (const std::vector<double>& own : scores)
-    std::ranges::transform(means, own, means.begin(), std::plus());
-  for (double& mean : means) mean /= static_cast<double>(questions.size());
+  Meter meter;
+  for (size_t i = 0; i < questions.size(); ++i) {
+    meter.update([&] { return Reading{"scoring", static_cast<double>(i) / count}; });
+    between_steps();
+    const std::vector<double> scores = score(questions[i], answers[i].text);
+    std::ranges::transform(means, scores, means.begin(), std::plus());
+    if (std::cmp_less(i, samples_))
+      evaluation.samples.push_back({questions[i].text, answers[i].text, questions[i].answer, named(scores)});
+  }
+  for (double& mean : means) mean /= count;
   evaluation.answer_scores = named(means);
-  for (int64_t i = 0; i < std::min(samples_, std::ssize(questions)); ++i)
-    evaluation.samples.push_back({questions[i].text, completions[i], questions[i].answer, named(scores[i])});
+  evaluation.cut_off = std::ranges::count(answers, false, &Continuation::stopped);
 }
 
 }  // namespace peftrun

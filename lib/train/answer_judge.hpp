@@ -22,14 +22,14 @@ class AnswerJudge {
 
   // Refuses questions that a scorer cannot judge.
   void check(const Job& job) const;
-  // Fills in the answers' scores and samples, if the job has questions. Throws ScorerFailure, or
-  // AgreedFailure if the model overflows.
-  void judge(const Job& job, ShardedModel& model, EvalMetrics& evaluation);
+  // Fills in the answers' scores and samples, if the job has questions. All ranks call `between_steps` often,
+  // and it may end the work by throwing AgreedFailure. Throws ScorerFailure or ModelOverflow.
+  void judge(
+      const Job& job, ShardedModel& model, EvalMetrics& evaluation,
+      const std::function<void()>& between_steps = [] {});
 
  private:
-  // [questions][scorers]
-  std::vector<std::vector<double>> score(const std::vector<Question>& questions,
-                                         const std::vector<std::string>& completions);
+  std::vector<double> score(const Question& question, const std::string& completion);  // By scorer.
   Metrics named(const std::vector<double>& scores) const;
 
   std::vector<ScorerConfig> configs_;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "config/sections/data.hpp"
 #include "config/sections/eval.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
@@ -36,8 +35,7 @@ void choose_scorers(Config& config, bool generates) {
     scorers.push_back({.kind = ScorerConfig::Kind::kExactMatch, .name = "exact_match"});
   } else if (!generates && !scorers.empty()) {
     log::info("eval.scorers judge answers only with --generate");
-    scorers.clear();
-    config.data->ignore.emplace_back(kAnswerField);
+    config.eval->max_questions = 0;
   }
 }
 

@@ -21,9 +21,9 @@ TrainOutcome train_alone(TrainingRun& run, StopRule& stop, World& world) {
   const std::optional<RunResult> result = active->result();
   const std::string stop_report = fmt::format("Stopped after step {} of {}, with a checkpoint saved: {}.",
                                               active->step(), active->planned_steps(), stopped_by);
+  if (result) run.save(model, *result);
   const std::unique_ptr<Trackers> trackers = active->take_trackers();
   active.reset();
-  if (result) run.save(model, *result);
   model.unload();
   if (!result) return {.stop_report = stop_report};
   stop.count_step();  // The saved result is progress too.

@@ -5,6 +5,7 @@
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
+#include "generate/generate.hpp"
 #include "optim/schedule.hpp"
 #include "report/step_display.hpp"
 #include "train/joint_tasks.hpp"
@@ -13,6 +14,11 @@ namespace peftrun {
 namespace {
 
 std::string name_of(const ActiveRun& trial) { return fs::path(trial.job().config.output->dir).filename(); }
+
+class StopRequest : public AgreedFailure {
+ public:
+  using AgreedFailure::AgreedFailure;
+};
 
 class TrainingLoop {
  public:
@@ -29,17 +35,20 @@ class TrainingLoop {
                  longest_.job().placement.compute.device, longest_.job().config.output->log_every,
                  longest_.steps_per_epoch()) {}
 
-  std::string run() try {
+  std::string run() {
     announce();
-    std::string stopped_by = advance();
-    for (ActiveRun* run : runs_) run->stop();
-    return stopped_by;
-  } catch (const ScorerFailure& failure) {
+    std::string stopped_by;
+    try {
+      advance();
+    } catch (const StopRequest& request) {
+      stopped_by = request.what();
+    } catch (const ScorerFailure& failure) {
+      stopped_by = stop_.reason(/*is_step=*/false, 0, world_);  // A scheduler's signal ends the scorer too.
+      if (stopped_by.empty()) save_and_fail(failure);
+    }
     drop_ended();
     for (ActiveRun* run : runs_) run->save();
-    throw AgreedFailure(
-        failure.code(),
-        fmt::format("{}\nA checkpoint was saved, and the same command resumes.", failure.what()));
+    return stopped_by;
   }
 
  private:
@@ -55,30 +64,38 @@ class TrainingLoop {
           "the only step is a warm-up step with learning rate 0, so nothing is learned; set train.warmup=0");
   }
 
-  // Returns why it stopped early, if it did.
-  std::string advance() {
+  [[noreturn]] void save_and_fail(const ScorerFailure& failure) {
+    drop_ended();
+    for (ActiveRun* run : runs_) run->save();
+    throw AgreedFailure(
+        failure.code(),
+        fmt::format("{}\nA checkpoint was saved, and the same command resumes.", failure.what()));
+  }
+
+  void advance() {
     while (true) {
       std::vector<ActiveRun*> due;
       std::ranges::copy_if(runs_, std::back_inserter(due), &ActiveRun::is_evaluation_due);
       if (!due.empty()) {
-        if (std::string reason = reason_to_stop(false, evaluation_seconds(due)); !reason.empty())
-          return reason;
+        stop_if_asked(/*is_step=*/false, evaluation_seconds(due));
         evaluate(due);
       }
       for (ActiveRun* run : runs_) {
         if (run->divergence().empty()) run->is_at_end() ? run->conclude() : run->save_if_due();
       }
       drop_ended();
-      if (runs_.empty()) return {};
-      if (std::string reason = reason_to_stop(true, step_seconds_); !reason.empty()) return reason;
+      if (runs_.empty()) return;
+      stop_if_asked(/*is_step=*/true, step_seconds_);
       take_steps();
       drop_ended();
     }
   }
 
-  std::string reason_to_stop(bool is_step, double seconds) const {
+  // Before work that would take `seconds`.
+  void stop_if_asked(bool is_step, double seconds) const {
     for (const ActiveRun* run : runs_) seconds += run->save_seconds();
-    return stop_.reason(is_step, seconds, world_);
+    if (const std::string reason = stop_.reason(is_step, seconds, world_); !reason.empty())
+      throw StopRequest(ExitCode::kStopped, reason);
   }
 
   void drop_ended() {
@@ -121,10 +138,11 @@ class TrainingLoop {
       for (ActiveRun* run : due)
         tasks.add(run->eval_objective(), run->model(), every_example(run->job().data.eval));
       const std::vector<Scores> scores = tasks.compute();
+      // First, so that a stop saves none of them.
+      for (size_t i = 0; i < due.size(); ++i) due[i]->diverge_unless_finite(scores[i].loss, "on data.eval");
       for (size_t i = 0; i < due.size(); ++i) {
         ActiveRun& run = *due[i];
         EvalMetrics evaluation{run.step(), scores[i]};
-        run.diverge_unless_finite(scores[i].loss, "on data.eval");
         if (run.divergence().empty()) judge_answers(run, evaluation);
         run.record(evaluation);
         is_sweep_ ? display_.show_trial(name_of(run), evaluation) : display_.show(evaluation);
@@ -134,10 +152,8 @@ class TrainingLoop {
   }
 
   void judge_answers(ActiveRun& run, EvalMetrics& evaluation) try {
-    judge_.judge(run.job(), run.model(), evaluation);
-  } catch (const ScorerFailure&) {
-    throw;
-  } catch (const AgreedFailure& overflow) {
+    judge_.judge(run.job(), run.model(), evaluation, [&] { stop_if_asked(/*is_step=*/false, 0); });
+  } catch (const ModelOverflow& overflow) {
     run.diverge(overflow.what());
   }
 

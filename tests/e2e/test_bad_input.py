@@ -170,3 +170,15 @@ def test_a_job_that_was_given_gpus_never_runs_on_the_cpu_unasked(job):
     assert_mentions(job.refusal(auto, env={**given, "CUDA_VISIBLE_DEVICES": ""}), "SLURM_JOB_GPUS=0,1")
     assert "on CPU" in job.call("eval", auto, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
     assert "on CPU" in job.call("eval", {"distributed.device": "cpu"}, env=given).stderr
+
+
+def test_ordinary_text_cannot_be_the_pad_token(job):
+    assert "'!' is ordinary text" in job.refusal({"tokenizer.pad_token": "!"})
+
+
+def test_an_unfinished_run_is_not_taken_for_its_result(job, tmp_path):
+    job.call("train", None, ["--stop-after", 1], code=75)
+    assert "has not saved an adapter" in only_error(peftrun("merge", job.output, "--output", tmp_path / "m", code=2))
+    job.call("train")
+    job.call("train", {"train.epochs": 3}, ["--stop-after", 1], code=75)
+    assert "its run is unfinished" in peftrun("merge", job.output, "--output", tmp_path / "m").stderr

@@ -105,6 +105,7 @@ def test_a_file_that_spells_out_every_default_of_trl_equals_a_bare_one(tmp_path,
     needed = {"model_name_or_path": "m", "dataset_name": "d", "use_peft": True}
     objective = f"train.objective={trainer.lower()}"
     bare = native(write_job(tmp_path, needed), objective)
+    bare["output"] |= {"report_to": [], "log_every": 10}  # Unless the file speaks of them, these stay ours.
     assert native(write_job(tmp_path, {**defaults, **needed}), objective) == bare
 
 

@@ -156,6 +156,22 @@ def test_a_lora_keeps_each_modules_scale_and_reaches_the_embedding_and_head(tiny
     assert (tmp_path / "lora.Modelfile").read_text().startswith('FROM "./lora-base.gguf"\nADAPTER "./lora.gguf"\n')
 
 
+def test_terms_that_cancel_as_pissas_do_survive_rounding(tiny_model, tmp_path):
+    model = with_words_for_bytes(shutil.copytree(tiny_model, tmp_path / "model"))
+    adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter", r=4)
+    expected = generated(adapter, tmp_path)
+
+    def skew(tensors):
+        """BA stays, as (B M)(M⁻¹ A)."""
+        mix = torch.eye(4) + torch.diag(torch.tensor([300.0, 0, 300]), 1)
+        for name, tensor in tensors.items():
+            tensors[name] = (tensor @ mix if "lora_B" in name else mix.inverse() @ tensor).contiguous()
+
+    edit_tensors(adapter / "adapter_model.safetensors", skew)
+    lora = export(adapter, tmp_path / "lora.gguf", "--adapter-only", "--type", "f16")
+    assert served(export(model, tmp_path / "base.gguf", "--type", "f32"), "--lora", lora) == expected
+
+
 @pytest.mark.parametrize("family", some(list(NO_LORA), ["glm4"]))
 def test_a_lora_that_llama_cpp_would_skip_or_abort_on_is_refused(tmp_path, family):
     model = families.make_model(tmp_path / "model", family, **SETTINGS.get(family, {}))

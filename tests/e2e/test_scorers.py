@@ -50,6 +50,8 @@ def test_answers_are_generates_on_any_ranks_and_the_base_stands_beside_the_adapt
     assert [sample["completion"] for sample in result["base"]["samples"]] == base
     assert (result["exact_match"], result["questions"]) == (0.25, 40)
     assert result["base"]["exact_match"] < 0.25
+    ends = peftrun("generate", tmp_path / "adapter", "--prompts", job.data, "--max-tokens", 6, "--json", *same).stdout
+    assert result["cut_off"] == ends.count('"finish_reason":"length"') > 0
     assert scored(job, None, *flags[:2], ranks=3)["samples"] == result["samples"]
     text = job.call("eval", {"eval.samples": 1}, ["--generate", *flags]).stdout
     assert "Adapter: Over 40 answers: exact_match 0.250" in text
@@ -110,6 +112,29 @@ def test_a_failing_scorer_ends_the_run_with_a_checkpoint(tiny_model, tmp_path, f
 
     command(tmp_path, "input(); print(' 2.5 ')")  # It answers once, and is started for each.
     assert Run(job.output, job.call("train")).column("eval_command") == [1, 2.5, 2.5]
+
+
+def test_a_signal_during_an_evaluation_saves_without_finishing_it(tiny_model, tmp_path):
+    # Its parent is the rank.
+    source = "import os, sys\nfor i, line in enumerate(sys.stdin):\n    i == 4 and os.kill(os.getppid(), 15); print(1)"
+    scorer = command(tmp_path, source, "--key=5ecret")
+    job = Float32Job(
+        tmp_path, tiny_model, ROWS, {**SHORT, "data.eval": 4, "train.eval_every": 2, "eval.scorers": [scorer]}
+    )
+    assert "Stopped after step 2" in job.call("train", code=75).stdout
+    assert Run(job.output, None).column("eval_command") == [1]
+    assert "5ecret" not in (job.output / "peftrun.json").read_text()
+
+
+def test_the_right_answer_as_test_sets_have_it(chat_model, tmp_path):
+    def answers(rows, columns=None):
+        result = scored(Float32Job(tmp_path, chat_model, rows, {**SHORT, "data.columns": columns}))
+        return [sample["answer"] for sample in result["samples"]]
+
+    assert answers([{"messages": [user("2+2")], "answer": 4}]) == ["4"]
+    assert answers([{"prompt": "a", "completion": "b", "Answer": text} for text in ["c", ""]]) == ["c", "b"]
+    assert answers([{"prompt": "a", "completion": "b", "gold": "c"}], {"answer": "gold"}) == ["c"]
+    assert answers([{"answer": "a", "question": "b"}], {"prompt": "answer", "completion": "question"}) == ["b"]
 
 
 def test_pairs_and_token_rows_are_questions_too(tiny_model, tmp_path):

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import families
 import pytest
 import python_stack as stack
-from harness import Float32Job, Run, contents, finish, only_error, read_jsonl, start
+from harness import Float32Job, Run, contents, finish, only_error, peftrun, read_jsonl, start
 from preferences import DPO, text_pairs
 from test_checkpoints import assert_same_result
 
@@ -121,6 +121,12 @@ def test_waves_follow_the_plan_and_a_stopped_or_killed_sweep_resumes(tiny_model,
     for trial, expected in zip(resumed["trials"], unbroken["trials"], strict=True):
         assert_same_result(Path(trial["dir"]), Path(expected["dir"]))
 
+    # A restart that was stopped goes on to the later waves.
+    sweep(job, RATES, None, "--overwrite", "--stop-after", 1, env=small, code=75)
+    last = contents(job.output / "trial-3")
+    sweep(job, RATES)
+    assert contents(job.output / "trial-3")["metrics.jsonl"] != last["metrics.jsonl"]
+
     other = {"train.learning_rate": [1e-3, 5e-3]}
     assert "trial-2: it holds another run" in only_error(job.call("sweep", {"sweep": other}, code=2))
     assert len(sweep(job, other, {"train.epochs": 1}, "--overwrite")["trials"]) == 2
@@ -138,8 +144,23 @@ def test_a_sweep_picks_by_a_scorer_at_each_trials_best_step(tiny_model, tmp_path
         0,
     )
     lines = read_jsonl(Path(best["dir"]) / "metrics.jsonl")
-    assert best["step"] == next(line["step"] for line in lines if line.get("eval_exact_match") == 1) < 20
+    tied = [line for line in lines if line.get("eval_exact_match") == 1]
+    assert len(tied) > 1
+    assert best["step"] == min(tied, key=lambda line: line["eval_loss"])["step"]
     assert sweep(job, {"train.learning_rate": [0, 2e-2]})["trials"] == [best, worst]
+    other_rule = job.call("sweep", {"sweep.train.learning_rate": [0, 2e-2], "eval.max_tokens": 5}, code=2)
+    assert "eval.max_tokens: 4 there, 5 here" in only_error(other_rule)
+    assert "give one of its trials" in only_error(peftrun("generate", job.output, "--prompt", "a", code=2))
+
+
+def test_neither_a_fault_nor_another_length_passes_for_a_result(tiny_model, tmp_path):
+    rows = [{"prompt": f"{i}:", "completion": "1"} for i in range(8)]
+    job = Float32Job(tmp_path, tiny_model, rows, {**SHORT, "eval.scorers": "number", "eval.max_tokens": 2})
+    failed = job.call("sweep", {"sweep.train.max_steps": [2]}, env={"PEFTRUN_FAULT": "0:memory:generate"}, code=1)
+    assert "diverged" not in failed.stderr
+    assert sweep(job, {"train.max_steps": [2]})["trials"][0]["step"] == 2
+    assert "holds another run" in only_error(job.call("sweep", {"sweep.train.max_steps": [3]}, code=2))
+    assert json.loads(job.call("plan", {"sweep.train.max_steps": [7, 9]}, ["--json"]).stdout)["steps"] == 7
 
 
 def test_a_bad_sweep_is_refused_and_writes_nothing(tiny_model, tmp_path):
@@ -150,7 +171,7 @@ def test_a_bad_sweep_is_refused_and_writes_nothing(tiny_model, tmp_path):
         ({"sweep": RATES, "train.learning_rate": 1}, "the sweep gives it other values"),
         ({"sweep.train.lr": [1]}, "did you mean train.learning_rate"),
         ({"sweep.model.quantization": ["nf4", "int8"]}, "model.quantization cannot differ"),
-        ({"sweep.adapter.rank": [8, 0]}, "adapter.rank"),
+        ({"sweep.adapter.rank": [-1, 0], "eval.scorers": ["a", "b"]}, "has 4 errors"),
         ({"sweep.adapter.rank": [8, 8.0]}, "twice"),
         ({"sweep.adapter.rank": []}, "has no values"),
         ({"sweep.adapter.rank": list(range(1, 300))}, "the limit is 256"),

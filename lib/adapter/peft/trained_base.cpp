@@ -47,13 +47,21 @@ std::optional<TrainedBase> TrainedBase::read(const fs::path& adapter_folder) {
     throw base.error("quantization",
                      fmt::format("is '{}', which this peftrun does not know; upgrade peftrun", quantization));
   }
+  const bool has_gone_on = record->flag("finished") == false && has_entry(adapter_folder / "checkpoints");
   return TrainedBase{.path = base.required(&JsonFields::text, "path"),
                      .fingerprint = base.required(&JsonFields::text, "fingerprint"),
                      .codec = codec,
-                     .included = record->texts("included_adapters").value_or(std::vector<std::string>())};
+                     .included = record->texts("included_adapters").value_or(std::vector<std::string>()),
+                     .unfinished_run = has_gone_on ? std::optional(adapter_folder) : std::nullopt};
 }
 
 void TrainedBase::warn_if_not(const std::string& other_fingerprint, const std::string& other_path) const {
+  if (unfinished_run) {
+    log::warn(
+        "{}: its run is unfinished, and this is the adapter that it saved earlier; the newest weights are in "
+        "{}",
+        unfinished_run->string(), (*unfinished_run / "checkpoints").string());
+  }
   if (fingerprint == other_fingerprint) return;
   log::warn(
       "the adapter was trained on other weights than those in {}: the fingerprint differs from that of {} at "

@@ -27,10 +27,12 @@ struct TrainedBase {
   std::string path;
   std::string fingerprint;
   const Codec* codec = &codecs::kDense;
-  std::vector<std::string> included;  // Fingerprints of the frozen adapters that are part of this one.
+  std::vector<std::string> included;       // Fingerprints of the frozen adapters that are part of this one.
+  std::optional<fs::path> unfinished_run;  // Its folder, if its run has gone on since it saved this adapter.
 
   static std::optional<TrainedBase> read(const fs::path& adapter_folder);
 
+  // Also if the adapter is outdated.
   void warn_if_not(const std::string& other_fingerprint, const std::string& other_path) const;
 };
 

@@ -11,7 +11,7 @@ namespace peftrun {
 struct EvalConfig {
   std::vector<ScorerConfig> scorers;
   int64_t max_tokens{};
-  std::optional<int64_t> max_questions;
+  std::optional<int64_t> max_questions;  // 0 for a command that generates nothing.
   int64_t samples{};
 };
 

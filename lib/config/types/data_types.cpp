@@ -8,9 +8,9 @@
 namespace peftrun::config {
 namespace {
 
-constexpr std::array kFields{"prompt", "completion",  "text",     "input_ids",     "labels",
-                             "chosen", "rejected",    "messages", "conversations", "system",
-                             "tools",  "instruction", "input",    "output",        "history"};
+constexpr std::array kFields{"prompt",   "completion", "text",          "input_ids", "labels", "chosen",
+                             "rejected", "messages",   "conversations", "system",    "tools",  "instruction",
+                             "input",    "output",     "history",       "answer"};
 constexpr std::array kSourceKeys{"path",    "subset",  "split",    "files", "revision", "format",
                                  "columns", "compose", "fraction", "shard", "sample_by"};
 constexpr double kLargestFraction = 1000;
@@ -25,7 +25,7 @@ std::vector<std::string> strings(std::span<const char* const> names) { return {n
 Columns read_field_map(const Value& value, const char* item) {
   if (!value.node().is_map()) value.reject();
   Columns columns;
-  for (const Node& entry : value.node().children) {
+  read_each(value.node(), [&](const Node& entry) {
     const Value column = value.child(entry, item);
     if (is_among(kFields, entry.name)) {
       if (!entry.is_empty()) columns[entry.name] = column.text();
@@ -34,7 +34,7 @@ Columns read_field_map(const Value& value, const char* item) {
     } else {
       column.reject_name(strings(kFields));
     }
-  }
+  });
   return columns;
 }
 
@@ -70,13 +70,13 @@ DataShard read_shard(const Value& value) {
   const Node* count = value.node().is_map() ? value.node().find("count") : nullptr;
   if (count == nullptr) value.reject();
   DataShard shard{.count = integer(1).read_child(value, *count)};
-  for (const Node& entry : value.node().children) {
+  read_each(value.node(), [&](const Node& entry) {
     if (entry.name == "index") {
       if (!entry.is_empty()) shard.index = integer(0, shard.count - 1).read_child(value, entry);
     } else if (entry.name != "count") {
       value.child(entry, "").reject_name(std::vector<std::string>{"index", "count"});
     }
-  }
+  });
   return shard;
 }
 
@@ -125,10 +125,10 @@ void read_source_key(const Value& value, const Node& entry, DataSource& source) 
 DataSource read_source(const Value& value) {
   if (!value.node().is_map()) return {.path = source_path().read(value)};
   DataSource source;
-  for (const Node& entry : value.node().children) {
+  read_each(value.node(), [&](const Node& entry) {
     if (!is_among(kSourceKeys, entry.name)) value.child(entry, "").reject_name(strings(kSourceKeys));
     if (!entry.is_empty()) read_source_key(value, entry, source);
-  }
+  });
   if (source.path.empty())
     value.fail(value.node().quoted() + " has no path; add one, such as path: train.jsonl");
   if (!source.subset.empty() && !source.files.empty())
@@ -142,9 +142,9 @@ std::vector<DataSource> read_sources(const Value& value) {
   if (!value.node().is_list()) return {read_source(value)};
   if (value.node().children.empty()) value.reject();
   std::vector<DataSource> sources;
-  for (const Node& item : value.node().children) {
+  read_each(value.node(), [&](const Node& item) {
     sources.push_back(read_source(value.child(item, "a file, a glob, a folder or a hub id, or {path, ...}")));
-  }
+  });
   return sources;
 }
 

@@ -25,7 +25,8 @@ Type<ScorerKind> built_in_scorer() {
 std::string read_scorer_name(const Value& value) {
   const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   if (!std::ranges::all_of(value.text(), is_plain) || value.text().size() > 64) value.reject();
-  if (is_one_of(value.text(), {"loss", "examples", "target_tokens", "samples", "questions", "base"}))
+  if (is_one_of(value.text(),
+                {"loss", "examples", "target_tokens", "samples", "questions", "cut_off", "base"}))
     value.fail(fmt::format("'{}' is taken by another figure; choose another name", value.text()));
   return value.text();
 }
@@ -34,9 +35,9 @@ ScorerConfig read_scorer(const Value& value) {
   if (value.node().is_list()) value.reject();
   if (!value.node().is_map()) return {.kind = built_in_scorer().read(value), .name = value.text()};
   const std::vector<std::string> keys{"regex", "command", "name", "weight", "timeout"};
-  for (const Node& entry : value.node().children) {
+  read_each(value.node(), [&](const Node& entry) {
     if (std::ranges::count(keys, entry.name) == 0) value.child(entry, "").reject_name(keys);
-  }
+  });
   const Node* const regex = value.node().find("regex");
   const Node* const command = value.node().find("command");
   const Node* const name = value.node().find("name");
@@ -71,7 +72,7 @@ ScorerConfig read_scorer(const Value& value) {
 std::vector<ScorerConfig> read_scorers(const Value& value) {
   if (!value.node().is_list()) return {read_scorer(value)};
   std::vector<ScorerConfig> all;
-  for (const Node& item : value.node().children) {
+  read_each(value.node(), [&](const Node& item) {
     const Value child = value.child(item, kScorerForms);
     ScorerConfig scorer = read_scorer(child);
     if (std::ranges::count(all, scorer.name, &ScorerConfig::name) > 0)
@@ -79,7 +80,7 @@ std::vector<ScorerConfig> read_scorers(const Value& value) {
     if (scorer.name == kRewardName && value.node().children.size() > 1)
       child.fail("reward is the name of the scorers' weighted sum; choose another");
     all.push_back(std::move(scorer));
-  }
+  });
   return all;
 }
 

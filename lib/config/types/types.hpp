@@ -5,6 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "config/errors.hpp"
 #include "config/values/adapters.hpp"
 #include "config/values/devices.hpp"
 #include "config/values/schedule.hpp"
@@ -99,7 +100,8 @@ Type<std::vector<T>> list_of(std::string allowed, const Type<T>& item) {
             if (value.node().is_scalar()) return std::vector<T>{item.read(value)};
             if (value.node().is_map()) value.reject();
             std::vector<T> items;
-            for (const Node& child : value.node().children) items.push_back(item.read_child(value, child));
+            read_each(value.node(),
+                      [&](const Node& child) { items.push_back(item.read_child(value, child)); });
             return items;
           }};
 }

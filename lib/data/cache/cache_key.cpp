@@ -37,11 +37,11 @@ class Key {
 void add_rules(const Source& source, Key& key) {
   const auto& [encoding, max_length, too_long] = source.rules();
   const auto& [tokenizer, chat_template, vocabulary, train_on, examples, empty_system, reasoning, ignore,
-               prefers_chat, turn_markers, finds_last_exchange] = encoding;
+               prefers_chat, turn_markers, reads_answer, finds_last_exchange] = encoding;
   ensure(!finds_last_exchange, "records hold no questions");
   key.add(max_length, fmt::underlying(too_long), tokenizer != nullptr ? tokenizer->fingerprint() : "",
           vocabulary, fmt::underlying(train_on), fmt::underlying(examples), empty_system,
-          fmt::underlying(reasoning), prefers_chat, ignore.size());
+          fmt::underlying(reasoning), prefers_chat, reads_answer, ignore.size());
   for (const std::string& name : ignore) key.add(name);
   // A template that prints the date would otherwise have plain text tokenized again each day.
   const bool is_rendered = std::ranges::any_of(

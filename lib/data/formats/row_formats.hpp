@@ -14,6 +14,9 @@ class ChatTemplate;
 class Row;
 class Tokenizer;
 
+// Holds the right answer, where the row's own last answer is not it.
+constexpr const char* kAnswerField = "answer";
+
 // A row's last answer, and what leads up to it.
 struct LastExchange {
   std::vector<int32_t> prompt_ids;  // As `generate` would tokenize that.
@@ -48,6 +51,7 @@ struct EncodingRules {
   std::vector<std::string> ignore;        // As in DataConfig.
   bool prefers_chat = false;              // As in TextTools.
   std::vector<std::string> turn_markers;  // The chat template's, by which rendered text is known.
+  bool reads_answer = false;              // Scorers read kAnswerField.
   bool finds_last_exchange = false;
 };
 

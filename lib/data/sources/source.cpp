@@ -57,7 +57,8 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
     throw InputError("{}: the file has no rows; check that it was written whole", empty.front());
   if (!empty.empty()) log::warn("{}: there are no rows in {}", name_, list_some(empty));
   const auto is_read = [&](const std::string& field) {
-    return std::ranges::any_of(files_, [&](const File& file) { return file.format->reads(field); });
+    return (field == kAnswerField && field_rules_.reads_answer) ||
+           std::ranges::any_of(files_, [&](const File& file) { return file.format->reads(field); });
   };
   const std::string_view format = files_.front().format->name;
   for (const auto& [field, column] : columns_) {
@@ -132,6 +133,7 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
   fields.unread = erase_ignored(row, format, rules.ignore);
   fields.in_prompt = add_context(row, format, rules);
   EncodedExample encoded = format.encode(row, rules_.encoding);
+  if (rules.reads_answer && row.has(kAnswerField)) row.json(kAnswerField);  // That marks it as read.
   check_unread_fields(row, format, rules_.encoding, fields);
 
   const std::string news = fields.serialize_beyond(files_[file].first_fields);

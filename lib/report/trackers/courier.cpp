@@ -4,6 +4,7 @@
 #include <chrono>
 #include <iterator>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "core/console/log.hpp"
@@ -35,11 +36,12 @@ Courier::Courier(std::string tracker, std::unique_ptr<RemoteRun> run, std::vecto
       run_(std::move(run)),
       wait_seconds_(wait_seconds),
       waiting_(std::move(earlier)),
-      thread_([this] { work(); }) {}
+      worker_(std::async(std::launch::async, [this] { work(); })) {}
 
 Courier::~Courier() {
   end(RunEnding::kFailed);
-  thread_.join();
+  // A thread that sleeps for long is taken for a hung one.
+  while (worker_.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) continue;
 }
 
 void Courier::add(TrackedEntry entry) {

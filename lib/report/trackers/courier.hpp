@@ -1,10 +1,10 @@
 #pragma once
 
 #include <condition_variable>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "core/stopwatch.hpp"
@@ -40,7 +40,7 @@ class Courier {
   std::optional<RunEnding> ending_;
   Stopwatch since_end_;
   std::condition_variable ended_;
-  std::thread thread_;
+  std::future<void> worker_;
 };
 
 // The trials of a sweep share their trackers, and so their troubles.

@@ -101,6 +101,13 @@ class Editor {
     }
     assign(bos_, edits.bos_token);
     assign(eos_, edits.eos_token);
+    if (edits.pad_token && !ids_.id(*edits.pad_token) && model_.vocabulary().id(*edits.pad_token)) {
+      throw InputError(
+          "tokenizer.pad_token: '{}' is ordinary text to this tokenizer, and as the pad token would be cut "
+          "out of "
+          "every answer; choose a special token such as its EOS, or a new one",
+          *edits.pad_token);
+    }
     assign(pad_, edits.pad_token);
   }
 

@@ -1,5 +1,6 @@
 #include "train/sweep/sweep.hpp"
 
+#include "adapter/peft/peft_config.hpp"
 #include "comm/liveness/signals.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
@@ -32,6 +33,9 @@ void check_sweep_settings(const Config& config) {
       throw InputError("{0}: {1}: the sweep gives it other values ({2}); to fix it, pass sweep.{1}=VALUE",
                        kCommandLine, key, place);
     }
+    if (key == "train.epochs" && trial_config(config, 0).train->max_steps)
+      throw InputError("{}: sweep: train.epochs has no effect, since train.max_steps is set; remove one",
+                       place);
     if (is_one_of(section, {"adapter", "train"})) continue;
     if (section != config.train->objective)
       throw InputError("{}: sweep: {} has no effect, since train.objective is not {}; remove it", place, key,
@@ -43,6 +47,9 @@ void check_sweep_settings(const Config& config) {
 }
 
 void warn_of_other_trials(const Config& config) {
+  if (has_entry(fs::path(config.output->dir) / kAdapterConfigFile))
+    log::warn("{} itself holds an earlier run's adapter, which stays; the sweep's are in its trial folders",
+              config.output->dir);
   const fs::path next = fs::path(config.output->dir) / trial_name(config.sweep->trials());
   if (has_entry(next))
     log::warn("{} and any later ones are from an earlier sweep; they stay, and are not ranked",
@@ -60,19 +67,23 @@ Sweep::Sweep(const Config& config, bool overwrite, World& world)
   check_trackers(config, world);
   const bool seems_finished = world.root_says(record.finished);
   // As for a run, --overwrite at every launch must not cost an unfinished sweep.
-  restarts_ = overwrite && seems_finished;
-  start_checks(config, seems_finished && !overwrite ? MemoryCheck::kSkip : MemoryCheck::kNow);
+  const bool restarts = overwrite && seems_finished;
+  for (int64_t index = 0; index < config.sweep->trials(); ++index) {
+    if (world.root_says(restarts || record.to_replace.contains(trial_name(index))))
+      to_replace_.insert(trial_name(index));
+  }
+  start_checks(config, restarts, seems_finished && !overwrite ? MemoryCheck::kSkip : MemoryCheck::kNow);
   check_trials(record.divergences);
   if (!is_finished()) jobs_->waves();
   warn_of_other_trials(config);
 }
 
 // What a run keeps from its first launch, a sweep keeps from its first trial's.
-void Sweep::start_checks(const Config& as_written, MemoryCheck memory) {
+void Sweep::start_checks(const Config& as_written, bool restarts, MemoryCheck memory) {
   Config first = as_written;
   first.output->dir = trial_config(as_written, 0).output->dir;
   Launch launch = Launch::open(first, world_.size(), world_);
-  if (restarts_) launch = launch.afresh(world_);
+  if (restarts) launch = launch.afresh(world_);
   JobRequest request = launch.request();
   request.commit = launch.earlier.commit;
   request.config.output->dir = as_written.output->dir;
@@ -82,10 +93,11 @@ void Sweep::start_checks(const Config& as_written, MemoryCheck memory) {
 
 std::unique_ptr<TrainingRun> Sweep::open_trial(size_t index) {
   const Job job = jobs_->job(static_cast<int64_t>(index));
+  const bool is_replaced = to_replace_.contains(trial_name(static_cast<int64_t>(index)));
   try {
-    return std::make_unique<TrainingRun>(job, restarts_, world_);
+    return std::make_unique<TrainingRun>(job, is_replaced, world_);
   } catch (const AgreedFailure& refusal) {
-    if (!overwrite_ || restarts_ || refusal.code() != ExitCode::kBadInput) throw;
+    if (!overwrite_ || is_replaced || refusal.code() != ExitCode::kBadInput) throw;
     return std::make_unique<TrainingRun>(job, /*overwrite=*/true, world_);
   }
 }
@@ -103,7 +115,8 @@ void Sweep::check_trials(const std::map<std::string, std::string>& divergences) 
     const auto diverged = divergences.find(trial.name());
     if (run->is_finished()) {
       trial.status = Status::kFinished;
-    } else if (world_.root_says(diverged != divergences.end() && output->holds_same_run() && !restarts_)) {
+    } else if (world_.root_says(diverged != divergences.end() && output->holds_same_run() &&
+                                !to_replace_.contains(trial.name()))) {
       trial.status = Status::kDiverged;
       trial.failure = world_.is_root() ? diverged->second : "";
     } else if (output != nullptr) {
@@ -146,7 +159,7 @@ void Sweep::read_history(size_t index, std::optional<int64_t> final_step) {
   if (saved == nullptr || std::isnan((*saved)[metric])) {
     throw InputError(
         "{}: the finished trial has no {} for its adapter, so it cannot be ranked; choose another "
-        "train.best_metric, or pass --overwrite to train it again",
+        "train.best_metric, or remove its folder to train it again",
         file.string(), metric);
   }
   trial.result = *saved;
@@ -169,7 +182,7 @@ std::string Sweep::train(StopRule& stop) {
     if (!stopped_by.empty()) break;
   }
   base.unload();
-  restarts_ = overwrite_ = false;
+  overwrite_ = false;
   return stopped_by;
 }
 
@@ -191,6 +204,7 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
   }
   // Only now, since the memory plan counts the optimizers and attaching apart.
   for (auto& [run, model, active] : members) runs.push_back((active = run->begin(*model)).get());
+  for (const size_t index : indices) to_replace_.erase(trials_[index].name());
   save_report();
   std::string stopped_by = train_together(runs, RunRole::kTrial, *judge_, stop, world_);
   for (size_t i = 0; i < members.size(); ++i) {
@@ -222,7 +236,7 @@ void Sweep::catch_up_trackers() {
 
 void Sweep::save_report() const {
   world_.phase("save", [&] {
-    if (world_.is_root()) SweepRecord::write(config_.output->dir, report());
+    if (world_.is_root()) SweepRecord::write(config_.output->dir, report(), to_replace_);
   });
 }
 

@@ -27,7 +27,7 @@ class Sweep {
   std::unique_ptr<TrainingRun> best_run();
 
  private:
-  void start_checks(const Config& as_written, MemoryCheck memory);
+  void start_checks(const Config& as_written, bool restarts, MemoryCheck memory);
   void check_trials(const std::map<std::string, std::string>& divergences);
   std::unique_ptr<TrainingRun> open_trial(size_t index);
   void read_history(size_t index, std::optional<int64_t> final_step);
@@ -37,7 +37,7 @@ class Sweep {
   World& world_;
   Config config_;
   bool overwrite_;
-  bool restarts_ = false;  // Finished trials are trained again too.
+  std::set<std::string> to_replace_;  // Trials that are trained again, though they may be finished.
   std::optional<TrialJobs> jobs_;
   std::optional<AnswerJudge> judge_;
   std::vector<TrialReport> trials_;

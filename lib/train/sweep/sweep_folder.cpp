@@ -32,6 +32,8 @@ SweepRecord SweepRecord::read(const fs::path& folder) {
       if (const std::optional<std::string> error = trial.text("error"))
         record.divergences[trial.required(&JsonFields::text, "dir")] = *error;
     }
+    for (const std::string& name : fields.texts("to_replace").value_or(std::vector<std::string>()))
+      record.to_replace.insert(name);
     return record;
   } catch (const InputError& error) {
     throw InputError("{}\nOr move that file and {} elsewhere: the trials' own folders are enough to resume.",
@@ -39,9 +41,11 @@ SweepRecord SweepRecord::read(const fs::path& folder) {
   }
 }
 
-void SweepRecord::write(const fs::path& folder, const SweepReport& report) {
+void SweepRecord::write(const fs::path& folder, const SweepReport& report,
+                        const std::set<std::string>& to_replace) {
   OrderedJson record{{"format_version", kSweepFormatVersion}};
   record.update(report.json());
+  if (!to_replace.empty()) record["to_replace"] = to_replace;
   // So that the folder can move.
   for (OrderedJson& trial : record["trials"])
     trial["dir"] = fs::path(trial["dir"].get<std::string>()).filename();

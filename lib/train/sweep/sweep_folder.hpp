@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "report/sweep_report.hpp"
 
@@ -13,12 +14,14 @@ constexpr const char* kSweepChartFile = "sweep.svg";
 struct SweepRecord {
   bool finished = false;
   std::map<std::string, std::string> divergences;  // The messages, by the trial's name.
+  std::set<std::string> to_replace;                // Trials that an --overwrite has not reached yet.
 
   // Empty if the folder has none. Throws InputError for one that is damaged or from a later release, and for
   // a chart that no sweep wrote.
   static SweepRecord read(const fs::path& folder);
   // With the chart.
-  static void write(const fs::path& folder, const SweepReport& report);
+  static void write(const fs::path& folder, const SweepReport& report,
+                    const std::set<std::string>& to_replace);
 };
 
 }  // namespace peftrun

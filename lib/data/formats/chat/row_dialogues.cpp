@@ -198,8 +198,11 @@ std::string prompt_field_of(const Row& row) {
 
 EncodedExample encode_chat(const Row& row, const EncodingRules& rules) {
   const std::string field = first_meant(row, {"messages", "conversations"});
-  const Conversation conversation =
-      make_conversation(row, rules, read_messages(row, field.empty() ? "messages" : field, rules));
+  Messages messages = read_messages(row, field.empty() ? "messages" : field, rules);
+  // As test sets have it: the question, and its answer apart.
+  if (rules.reads_answer && row.has(kAnswerField) && messages.back()["role"] == "user")
+    messages.push_back(make_message("assistant", row.text(kAnswerField)));
+  const Conversation conversation = make_conversation(row, rules, std::move(messages));
   return tokenize_chat(row, rules, conversation, without_completion(rules.train_on));
 }
 
