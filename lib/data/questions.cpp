@@ -27,7 +27,7 @@ std::optional<LastExchange> exchange_by_labels(const EncodedExample& encoded, co
 
 // A table's blank cell is none, nor is a field that data.columns reads as something else.
 bool has_own_answer(const Row& row) {
-  return row.has(kAnswerField) && *row.find(kAnswerField) != "" &&
+  return row.has(kAnswerField) && *row.find(kAnswerField) != Json("") &&
          (row.columns().contains(kAnswerField) || !row.is_renamed(row.name_in_file(kAnswerField)));
 }
 

@@ -22,6 +22,7 @@ class JointTasks {
   std::vector<Scores> compute() {
     ShardedEngine::run_together(work_);
     std::vector<Scores> scores;
+    scores.reserve(finishers_.size());
     for (const auto& finish : finishers_) scores.push_back(finish());
     return scores;
   }

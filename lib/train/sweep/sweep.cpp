@@ -193,7 +193,6 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
     std::unique_ptr<ActiveRun> active;
   };
   std::vector<Member> members;
-  std::vector<ActiveRun*> runs;
   for (const size_t index : indices) {
     log::info("{} of {}: {}", trials_[index].name(), trials_.size(),
               describe_settings(trials_[index].settings));
@@ -202,6 +201,8 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
     model->share_base(base);
     run->attach(*model);
   }
+  std::vector<ActiveRun*> runs;
+  runs.reserve(members.size());
   // Only now, since the memory plan counts the optimizers and attaching apart.
   for (auto& [run, model, active] : members) runs.push_back((active = run->begin(*model)).get());
   for (const size_t index : indices) to_replace_.erase(trials_[index].name());
