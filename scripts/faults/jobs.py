@@ -192,7 +192,8 @@ class Bench:
         wanted = {name for name in self.expected if not name.startswith("checkpoints/")}
         require(wanted <= results(self.output).keys(), f"{self.output} lacks some results")
         require(curve(self.output) == self.expected_curve, f"{self.output} has another curve")
-        require(not list(self.output.rglob("*.peftrun-*")), f"{self.output} has leftovers")
+        leftovers = [str(path) for path in self.output.rglob("*.peftrun-*")]
+        require(not leftovers, f"these are left over: {leftovers}")
         self.start_afresh()
 
     def recover(self) -> None:
