@@ -49,7 +49,11 @@ OutputFolder::OutputFolder(const RunInfo& info, const BatchPlan& plan, bool over
   if (info.config.output->merged && !(finished_ && holds_whole_merge()))
     check_writable_folder(path_ / kMergedFolder);
   if (!overwrite) refuse_foreign_files();
-  if (finished_) return;
+  // No begin() follows, and a kill may have cut the recording of the merge short.
+  if (finished_) {
+    remove_abandoned_stages(path_);
+    return;
+  }
   check_writable_folder(checkpoints_.path());
   check_writable_folder(path_ / kEventsFolder);
   needed_bytes_ = check_disk_space(info, plan, checkpoints_.bytes());

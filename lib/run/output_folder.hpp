@@ -14,8 +14,9 @@ namespace peftrun {
 // A run's output folder. Only the root rank has one, so the hosts need not share a disk.
 class OutputFolder {
  public:
-  // Looks, and writes nothing. Throws InputError if the folder cannot be written, is too small or is in use,
-  // or, without `overwrite`, if it holds another run or files that this one would replace.
+  // Looks, and only clears a finished run of temporary files. Throws InputError if the folder cannot be
+  // written, is too small or is in use, or, without `overwrite`, if it holds another run or files that this
+  // one would replace.
   OutputFolder(const RunInfo& info, const BatchPlan& plan, bool overwrite);
 
   bool holds_finished_run() const { return finished_; }

@@ -170,3 +170,11 @@ def test_ranks_that_are_given_different_settings_are_refused(job):
     result = finish(start([*launcher(2)[:-1], 1, *command, ":", "-n", 1, *command, "model.dtype=float16"]))
     assert result.returncode == 2
     assert "its command line differs from rank 0's" in only_error(result)
+
+
+def test_a_finished_run_is_cleared_of_what_a_kill_left(job):
+    job.call("train")
+    leftover = job.output / ".peftrun.json.123.peftrun-partial"
+    leftover.write_text("{")
+    assert "already finished" in job.call("train").stdout
+    assert not leftover.exists()
