@@ -50,33 +50,35 @@ void print_plan_json(const JobPlan& report) {
     total += bytes;
   }
   const MemoryPlan& plan = choice.plan;
-  OrderedJson result{{"fits", choice.fits()},
-                     {"device", machine.has_gpus ? "cuda" : "cpu"},
-                     {"dtype", dtype_name(machine.dtype)},
-                     {"ranks", machine.ranks},
-                     {"bytes_per_rank", total},
-                     {"parts", parts},
-                     {"memory", or_null(machine.rank_bytes)},
-                     {"memory_held_by_others", machine.held_bytes},
-                     {"bytes_per_host", whole_bytes(choice.footprint.host)},
-                     {"host_memory", or_null(machine.host_bytes)},
-                     {"steps", or_null(steps)},
-                     {"parameters", shape.model.parameters()},
-                     {"trainable_parameters", count_parameters(shape.adapter)},
-                     {"longest_example", shape.data.train.longest},
-                     {"settings",
-                      {{"micro_batch_tokens", plan.micro_batch_tokens},
-                       {"gradient_checkpointing", plan.recompute},
-                       {"offload", offload_name(plan)},
-                       {"keeps_dequantized_weights", plan.keeps_weights},
-                       {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
-                     {"per_step",
-                      {{"sweeps", choice.traffic.passes},
-                       {"gathered_bytes", whole_bytes(choice.traffic.gathered)},
-                       {"adapter_bytes", whole_bytes(choice.traffic.adapter)},
-                       {"offload_bytes", whole_bytes(choice.traffic.offload)}}},
-                     {"advice", advice},
-                     {"data_problem", or_null(job.data_problem)}};
+  OrderedJson result{
+      {"fits", choice.fits()},
+      {"device", machine.has_gpus ? "cuda" : "cpu"},
+      {"dtype", dtype_name(machine.dtype)},
+      {"ranks", machine.ranks},
+      {"bytes_per_rank", total},
+      {"parts", parts},
+      {"memory", or_null(machine.rank_bytes)},
+      {"memory_held_by_others", machine.held_bytes},
+      {"bytes_per_host", whole_bytes(choice.footprint.host)},
+      {"host_memory", or_null(machine.host_bytes)},
+      {"steps", or_null(steps)},
+      {"parameters", shape.model.parameters()},
+      {"trainable_parameters", count_parameters(shape.adapter)},
+      {"longest_example", shape.data.train.longest},
+      {"settings",
+       {{"micro_batch_tokens", plan.micro_batch_tokens},
+        {"gradient_checkpointing", plan.recompute},
+        {"offload", offload_name(plan)},
+        {"keeps_dequantized_weights", plan.keeps_weights},
+        {"answers_at_once", shape.needs.samples() ? OrderedJson(plan.sampled_sequences) : OrderedJson()},
+        {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
+      {"per_step",
+       {{"sweeps", choice.traffic.passes},
+        {"gathered_bytes", whole_bytes(choice.traffic.gathered)},
+        {"adapter_bytes", whole_bytes(choice.traffic.adapter)},
+        {"offload_bytes", whole_bytes(choice.traffic.offload)}}},
+      {"advice", advice},
+      {"data_problem", or_null(job.data_problem)}};
   if (job.config.sweep->trials() > 0) {
     result["sweep"] = {
         {"trials", job.shapes.size()}, {"at_once", most_at_once(choice)}, {"waves", choice.waves.size()}};
@@ -116,6 +118,13 @@ void print_plan_text(const JobPlan& report) {
   line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}{}",
                                plan.micro_batch_tokens, plan.recompute, offload_name(plan),
                                plan.keeps_weights ? ", dequantized weights kept" : ""));
+  if (shape.needs.samples()) {
+    line("Sampling", fmt::format("{} answers a step, up to {} at once on a rank{}",
+                                 shape.data.train.sampled_answers, plan.sampled_sequences,
+                                 machine.shard_ranks == 1 ? ""
+                                 : plan.keeps_base        ? ", over the whole base, gathered once"
+                                                          : ", gathering the base for each token"));
+  }
   line("A step",
        fmt::format("{} pass{}; a rank receives {} of the base and {} of the adapter{}", traffic.passes,
                    traffic.passes == 1 ? "" : "es", size(traffic.gathered), size(traffic.adapter),

@@ -18,6 +18,7 @@ void add_outer_products(const Backend& backend, const Case& c, Trial& trial);
 void column_dots(const Backend& backend, const Case& c, Trial& trial);
 void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
+void sample_tokens(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
 void attention_weights(const Backend& backend, const Case& c, Trial& trial);
 void fill_caches(const Backend& backend, const Case& c, Trial& trial);
@@ -136,6 +137,7 @@ std::vector<Kernel> all_kernels() {
       {"dora_scales", check::dora_scales, {"padded"}},
       {"scale_columns", check::scale_columns, {"copy, bit patterns", "padded", "copy, odd stride"}},
       {"scale_columns_backward", check::scale_columns_backward, {"plain", "padded", "odd stride"}},
+      {"sample_tokens", check::sample_tokens, {"plain", "least, capped", "extreme"}},
       {"softmax_slice", check::softmax_slice, {"first", "later", "first, extreme", "later, capped"}},
       {"attention_weights",
        check::attention_weights,

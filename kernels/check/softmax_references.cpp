@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/api/sampling.hpp"
 #include "kernels/api/softmax.hpp"
 #include "kernels/check/references.hpp"
 
@@ -102,6 +103,58 @@ void softmax_slice(const Backend& backend, const Case& c, Trial& trial) {
     other_sum.expect(row, std::isnan(total.value) ? total : unless_nan(total));
     running_max.expect(row, unless_nan({max, cap.error()}));
     rescale.expect(row, unless_nan(factor));
+  }
+}
+
+void sample_tokens(const Backend& backend, const Case& c, Trial& trial) {
+  if (c.width == 0) return;
+  constexpr float kInverseTemperature = 1.25F;
+  const Cap cap(c);
+  std::vector<double> values = trial.random(c.rows * c.width, c.has("extreme") ? 40 : 3);
+  for (double& value : values) value -= c.has("extreme") ? 200 : 0;
+  for (int64_t row = 2; row < c.rows && c.has("extreme"); row += 4)
+    values[row * c.width + row % c.width] =
+        row % 8 == 2 ? std::numeric_limits<double>::quiet_NaN() : -kInfinity;
+  const Array& logits = trial.array("logits", values);
+  std::vector<double> drawn(c.rows);
+  std::vector<double> floors(c.rows);
+  for (int64_t row = 0; row < c.rows; ++row) {
+    drawn[row] = std::floor(trial.uniform() * 0x1p52);
+    floors[row] = logits[row * c.width + row % c.width];
+  }
+  const Array& keys = trial.array("keys", drawn, Format::kInt64);
+  const Array& least = trial.array("least", floors, Format::kFloat32);
+  Array& tokens = trial.array("tokens", std::vector<double>(c.rows, -1), Format::kInt64);
+  Array& entropy = trial.output("entropy", c.rows, Format::kFloat32);
+  backend.run(SampleTokens{c.type, logits.data(), keys.data<uint64_t>(),
+                           c.has("least") ? least.data<float>() : nullptr, c.rows, c.width,
+                           kInverseTemperature, cap.size, tokens.data<int64_t>(), entropy.data<float>()});
+
+  for (int64_t row = 0; row < c.rows; ++row) {
+    const int64_t start = row * c.width;
+    double max = -kInfinity;
+    for (int64_t j = 0; j < c.width; ++j) max = std::max(max, cap.of(logits[start + j]));
+    double sum = 0;
+    double weighted = 0;
+    double best = 0;
+    double second = 0;
+    int64_t token = 0;
+    for (int64_t j = 0; j < c.width; ++j) {
+      const double exponent = (cap.of(logits[start + j]) - max) * kInverseTemperature;
+      sum += std::exp(exponent);
+      weighted += std::exp(exponent) * exponent;
+      if (c.has("least") && logits[start + j] < least[row]) continue;
+      const double draw = race_draw(static_cast<uint64_t>(keys[row]), static_cast<uint32_t>(j));
+      const double score = std::exp(exponent) / -std::log1p(-draw);
+      second = std::max(second, std::min(score, best));
+      if (score > best) token = j;
+      best = std::max(best, score);
+    }
+    const double error = sum_error(c.width) + 32 * kRoundoff + 4 * cap.error();
+    entropy.expect(row, std::log(sum) - weighted / sum, error * (1 + std::log(sum) - 2 * weighted / sum));
+    const double middle = static_cast<double>(c.width - 1) / 2;
+    const bool is_open = std::isnan(weighted) || second > best * (1 - error);
+    tokens.expect(row, is_open ? middle : static_cast<double>(token), is_open ? middle : 0);
   }
 }
 

@@ -19,6 +19,7 @@
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
 #include "kernels/cpu/quantized-inl.hpp"
+#include "kernels/cpu/sampling-inl.hpp"
 #include "kernels/cpu/scale_columns-inl.hpp"
 #include "kernels/cpu/softmax-inl.hpp"
 
@@ -68,6 +69,7 @@ Backend make_backend() {
     run_parallel(call, tiles, std::min(call.rows, kScaleGradRows) * std::min(call.width, kScaleGradColumns));
   });
   add_by_rows<SoftmaxSlice>(backend);
+  add_by_rows<SampleTokens>(backend);
   add_by_rows<AttentionWeights>(backend);
   backend.add<FillCaches>([](const FillCaches& call) {
     run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);

@@ -9,6 +9,7 @@
 #include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
+#include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
 #include "kernels/cuda/backend.hpp"
@@ -36,6 +37,7 @@ void enqueue(const Queue& queue, const DoraScales& call);
 void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
+void enqueue(const Queue& queue, const SampleTokens& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
@@ -105,6 +107,7 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ScaleColumns>(backend, queue);
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);
+  add_queued<SampleTokens>(backend, queue);
   add_queued<AttentionWeights>(backend, queue);
   add_queued<FillCaches>(backend, queue);
   add_queued<AttendCached>(backend, queue);

@@ -16,12 +16,16 @@ namespace {
 void check_best_metric(const Config& config) {
   std::vector<std::string> names{"loss"};
   for (const ScorerConfig& scorer : config.eval->scorers) names.push_back(scorer.name);
-  const std::vector<std::string>& own = objective_info(config.train->objective).best_metrics;
-  if (const auto taken = std::ranges::find_first_of(names, own); taken != names.end()) {
+  const ObjectiveInfo& objective = objective_info(config.train->objective);
+  const std::vector<std::string>& own = objective.best_metrics;
+  for (const auto* metrics : {&own, &objective.other_metrics}) {
+    const auto taken = std::ranges::find_first_of(names, *metrics);
+    if (taken == names.end()) continue;
     throw InputError("{}: {} is a metric of the objective; give the scorer another name",
                      describe_key(config.origins, "eval.scorers"), *taken);
   }
-  if (names.size() > 1 && names.back() != kRewardName) names.emplace_back(kRewardName);
+  if (names.size() > 1 && names.back() != kRewardName && std::ranges::count(own, kRewardName) == 0)
+    names.emplace_back(kRewardName);
   std::ranges::copy(own, std::back_inserter(names));
   for (std::string& name : names) name.insert(0, "eval_");
   if (std::ranges::count(names, config.train->best_metric) > 0) return;

@@ -211,7 +211,7 @@ void check_objective(const Config& config, Errors& errors) {
   };
   for (const ObjectiveInfo& info : all_objectives()) {
     if (info.name == config.train->objective) {
-      if (info.check != nullptr) info.check(config, errors);
+      check_against_objective(config, errors);
     } else if (info.settings != nullptr && std::ranges::any_of(info.settings(), is_changed)) {
       log::warn("the {0} section has no effect, since train.objective is not {0}", info.name);
     }
@@ -292,6 +292,8 @@ Config load_config(const fs::path& file, std::span<const std::string> overrides)
   }
   if (!loaded.origins.contains("train.learning_rate"))
     loaded.train->learning_rate = default_learning_rate(loaded.train->objective);
+  if (!loaded.origins.contains("train.best_metric"))
+    loaded.train->best_metric = objective_info(loaded.train->objective).progress_metric;
   config::check_trials(loaded, file, errors);
   errors.throw_if_any();
   return loaded;

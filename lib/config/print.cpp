@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/load.hpp"
+#include "config/objectives.hpp"
 #include "config/sections/adapter.hpp"
 #include "config/sections/eval.hpp"
 #include "config/sections/output.hpp"
@@ -73,7 +74,8 @@ bool changes_result(const Setting& setting, const Config& config) {
   if (setting.section() != "eval" || setting.key == "eval.samples")
     return setting.effect == config::Effect::kChangesResult;
   const auto is_chosen = [&](const ScorerConfig& scorer) { return metric == "eval_" + scorer.name; };
-  return metric == "eval_reward" || std::ranges::any_of(config.eval->scorers, is_chosen);
+  return (metric == "eval_reward" && needs_of(config).rewards.empty()) ||
+         std::ranges::any_of(config.eval->scorers, is_chosen);
 }
 
 // A scorer's program may be mended before a run resumes.

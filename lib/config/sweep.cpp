@@ -20,6 +20,8 @@ constexpr int64_t kMostTrials = 256;
 bool can_differ(const config::Setting& setting) {
   const std::string section = setting.section();
   if (section == "adapter") return setting.key != "adapter.init_from";
+  // The trials share their scorers and the weights that are loaded.
+  if (setting.name() == "rewards" || setting.name().starts_with("teacher")) return false;
   if (section != "train") return std::ranges::count(all_objectives(), section, &ObjectiveInfo::name) > 0;
   return setting.effect == config::Effect::kChangesResult &&
          !is_one_of(setting.name(), {"objective", "router_aux_loss"});

@@ -155,13 +155,10 @@ Dataset Corpus::select(const std::function<bool(int64_t)>& is_wanted, Repeats re
 }
 
 std::vector<int64_t> Corpus::rows_of(const Dataset& selected) const {
-  std::set<const int32_t*> views;
-  for (int64_t i = 0; i < selected.size(); ++i) views.insert(selected[i].input_ids.data());
-  std::vector<int64_t> rows;
-  for (int64_t i = 0; i < size(); ++i) {
-    if (views.contains(examples_[i].input_ids.data())) rows.push_back(row_numbers_[i]);
-  }
-  rows.erase(std::ranges::unique(rows).begin(), rows.end());
+  std::map<const int32_t*, int64_t> by_view;
+  for (int64_t i = 0; i < size(); ++i) by_view.emplace(examples_[i].input_ids.data(), row_numbers_[i]);
+  std::vector<int64_t> rows(selected.size());
+  for (int64_t i = 0; i < selected.size(); ++i) rows[i] = by_view.at(selected[i].input_ids.data());
   return rows;
 }
 

@@ -37,7 +37,7 @@ class Corpus {
   // held-out row is trained on.
   Dataset select(const std::function<bool(int64_t)>& is_wanted, Repeats repeats) const;
 
-  // The numbers of the rows that `selected` has examples of, ascending. None if it is from another corpus.
+  // The row number of each example of `selected`, which must come from this corpus.
   std::vector<int64_t> rows_of(const Dataset& selected) const;
 
  private:

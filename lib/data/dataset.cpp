@@ -36,6 +36,14 @@ bool Example::is_scorable() const {
                              [](const Example& sequence) { return sequence.trained_tokens() > 0; });
 }
 
+std::pair<size_t, size_t> last_labelled_run(std::span<const int32_t> labels) {
+  size_t end = labels.size();
+  while (end > 0 && labels[end - 1] == kIgnoreLabel) --end;
+  size_t begin = end;
+  while (begin > 0 && labels[begin - 1] != kIgnoreLabel) --begin;
+  return {begin, end};
+}
+
 void Dataset::add(Example example) {
   const auto copy =
       std::make_shared<std::vector<int32_t>>(example.input_ids.begin(), example.input_ids.end());

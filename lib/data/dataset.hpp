@@ -30,6 +30,9 @@ struct Example {
   bool is_scorable() const;
 };
 
+// Where the last run of labels begins and ends. Both are 0 if there is none.
+std::pair<size_t, size_t> last_labelled_run(std::span<const int32_t> labels);
+
 // Tokenized examples. Copies of a data set share the tokens.
 class Dataset {
  public:

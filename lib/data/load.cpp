@@ -153,6 +153,21 @@ Datasets choose_rows(const Corpus& train, const Corpus& eval, const DataRequest&
   return data;
 }
 
+std::vector<int64_t> each_once(std::vector<int64_t> rows) {
+  std::ranges::sort(rows);
+  rows.erase(std::ranges::unique(rows).begin(), rows.end());
+  return rows;
+}
+
+std::shared_ptr<const PromptRows> read_prompt_rows(const Part& part, const Corpus& corpus,
+                                                   const Dataset& prompts) {
+  std::vector<int64_t> of_example = corpus.rows_of(prompts);
+  const std::vector<int64_t> rows = each_once(of_example);
+  for (int64_t& row : of_example) row = std::ranges::lower_bound(rows, row) - rows.begin();
+  return std::make_shared<PromptRows>(read_questions(part.sources(), rows, std::nullopt),
+                                      std::move(of_example));
+}
+
 void warn_of_long_examples(const Datasets& datasets, const ModelLimits& limits) {
   int64_t longest = 0;
   for (const Dataset* dataset : {&datasets.train, &datasets.eval}) {
@@ -168,6 +183,9 @@ void warn_of_long_examples(const Datasets& datasets, const ModelLimits& limits) 
 
 void report(std::string_view name, const Dataset& dataset) {
   if (dataset.empty()) return;
+  if (dataset.total_labels() == 0)
+    return log::info("{}: {}, {}", name, counted(dataset.size(), "prompt"),
+                     counted(dataset.total_tokens(), "token"));
   log::info("{}: {}, {}, {}", name, counted(dataset.size(), "example"),
             counted(dataset.total_tokens(), "token"), counted(dataset.total_labels(), "trained token"));
 }
@@ -194,7 +212,7 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
                             .prefers_chat = text.prefers_chat,
                             .turn_markers = text.chat_template != nullptr ? turn_markers(*text.chat_template)
                                                                           : std::vector<std::string>(),
-                            .reads_answer = request.has_scorers};
+                            .reads_answer = request.has_scorers || request.has_rewards};
   const bool is_uncut = data.max_length == kNoMaxLength;
   if (limits.max_positions > 0 && !is_uncut && max_length(data, limits) > limits.max_positions) {
     log::warn("{}: {} is above the model's limit of {} positions",
@@ -228,12 +246,18 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();
   if (is_uncut) warn_of_long_examples(datasets, limits);
+  const Part& held_part = eval.size() > 0 ? eval_part : train_part;
+  const Corpus& held = eval.size() > 0 ? eval : train;
   if (request.has_scorers && request.most_questions != 0 && !datasets.eval.empty()) {
-    const bool has_own_files = eval.size() > 0;
     workers.together([&] {
-      datasets.questions = std::make_shared<std::vector<Question>>(
-          read_questions((has_own_files ? eval_part : train_part).sources(),
-                         (has_own_files ? eval : train).rows_of(datasets.eval), request.most_questions));
+      datasets.questions = std::make_shared<std::vector<Question>>(read_questions(
+          held_part.sources(), each_once(held.rows_of(datasets.eval)), request.most_questions));
+    });
+  }
+  if (request.has_rewards) {
+    workers.together([&] {
+      datasets.train_rows = read_prompt_rows(train_part, train, datasets.train);
+      datasets.eval_rows = read_prompt_rows(held_part, held, datasets.eval);
     });
   }
   report("training data", datasets.train);

@@ -47,6 +47,9 @@ struct Datasets {
   Dataset eval;
   // The rows of `eval`, if the request has scorers.
   std::shared_ptr<const std::vector<Question>> questions;
+  // Those of both, if it has rewards.
+  std::shared_ptr<const PromptRows> train_rows;
+  std::shared_ptr<const PromptRows> eval_rows;
   RowCounts train_counts;  // Over all the rows of data.train, held-out ones included.
   RowCounts eval_counts;   // Over those of data.eval's own files.
   int64_t overlap = 0;     // Held-out rows that equal a row which is trained on.
@@ -61,7 +64,7 @@ struct LoadOptions {
   std::filesystem::path cache;  // Empty for none.
 };
 
-// Finds, downloads and tokenizes the config's data, in file order. Every example has at least one trained
+// Finds, downloads and tokenizes the config's data, in file order. Every example but a prompt has a trained
 // token. Neither the result nor the first error depends on the options. All the workers must call it, outside
 // a phase. Throws InputError, or RunError if the network or the disk fails.
 Datasets load_datasets(const DataRequest& request, const TextTools& text, const ModelLimits& limits,

@@ -105,8 +105,16 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
           fmt::format("Example {}{}: {} tokens, {} trained\n{}\n", i + 1, name, sequences[side].tokens(),
                       sequences[side].trained_tokens(), marked_text(sequences[side], tokenizer, in_color));
     }
+    if (!data.train_rows) continue;
+    const Question& row = (*data.train_rows)[i];
+    text += fmt::format("The right answer: {}\n\n",
+                        row.has_answer ? escape_controls(row.answer) : "none is given");
   }
-  if (count > 0) text += "The model learns to predict what stands between ⟦ and ⟧.\n\n";
+  if (count > 0) {
+    text += data.train.total_labels() == 0
+                ? "These are prompts: the model writes the rest, and learns from that.\n\n"
+                : "The model learns to predict what stands between ⟦ and ⟧.\n\n";
+  }
 
   const Lengths lengths(data.train);
   text +=
@@ -139,6 +147,8 @@ std::string preview_json(const Datasets& data, const Tokenizer* tokenizer, int64
     list.push_back(sides.size() == 1 ? sequence_json(sides[0], tokenizer)
                                      : OrderedJson{{"chosen", sequence_json(sides[0], tokenizer)},
                                                    {"rejected", sequence_json(sides[1], tokenizer)}});
+    if (data.train_rows && (*data.train_rows)[i].has_answer)
+      list.back()["answer"] = (*data.train_rows)[i].answer;
   }
   return document.dump() + "\n";
 }

@@ -12,10 +12,7 @@ namespace {
 
 // For rows of token ids, whose answer is the last run of labels.
 std::optional<LastExchange> exchange_by_labels(const EncodedExample& encoded, const Tokenizer& tokenizer) {
-  size_t end = encoded.labels.size();
-  while (end > 0 && encoded.labels[end - 1] == kIgnoreLabel) --end;
-  size_t begin = end;
-  while (begin > 0 && encoded.labels[begin - 1] != kIgnoreLabel) --begin;
+  const auto [begin, end] = last_labelled_run(encoded.labels);
   if (begin <= 1 || !encoded.restarts.empty()) return std::nullopt;
   const std::span<const int32_t> ids = encoded.input_ids;
   const std::span prompt = ids.first(begin);
@@ -48,7 +45,7 @@ Question make_question(const Source& source, size_t file, const RawRow& raw) {
   const bool is_chat = !exchange->messages.empty();
   Question question{.prompt = {row.place(), std::move(exchange->prompt_ids), is_chat},
                     .text = exchange->question,
-                    .answer = exchange->answer};
+                    .answer = exchange->answer.value_or("")};
   OrderedJson fields = OrderedJson::object();
   for (const auto& [name, value] : row.fields())
     fields[name] = row.has(name) ? row.json(name) : OrderedJson();
@@ -56,7 +53,9 @@ Question make_question(const Source& source, size_t file, const RawRow& raw) {
     fields["prompt"] = is_chat ? OrderedJson::parse(exchange->messages) : OrderedJson(question.text);
   const Row mapped(source.files()[file].data.path(), raw, source.files()[file].columns);
   const bool has_answer = has_own_answer(mapped);
-  const OrderedJson answer = has_answer ? mapped.json(kAnswerField) : OrderedJson(question.answer);
+  question.has_answer = has_answer || exchange->answer;
+  OrderedJson answer;
+  if (question.has_answer) answer = has_answer ? mapped.json(kAnswerField) : OrderedJson(question.answer);
   if (has_answer)
     question.answer = answer.is_number() || answer.is_string() ? mapped.text(kAnswerField) : answer.dump();
   question.has_structured_answer = answer.is_structured();

@@ -10,13 +10,15 @@
 namespace peftrun {
 
 DataRequest DataRequest::of(const Config& config) {
+  const Needs needs = needs_of(config);
   return {*config.data,
           config.origins,
-          objective_info(config.train->objective).examples,
+          needs.examples,
           config.train->seed,
           config.tokenizer->chat_template.value_or("none") != "none",
           !config.eval->scorers.empty(),
-          config.eval->max_questions};
+          config.eval->max_questions,
+          !needs.rewards.empty()};
 }
 
 }  // namespace peftrun

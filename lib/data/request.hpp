@@ -15,6 +15,7 @@ struct DataRequest {
   bool chose_template;                    // Whether tokenizer.chat_template names one.
   bool has_scorers = false;               // If so, the held-out rows are also read as questions,
   std::optional<int64_t> most_questions;  // up to so many.
+  bool has_rewards = false;               // If so, all rows are.
 
   static DataRequest of(const Config& config);
 };

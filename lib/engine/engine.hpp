@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "data/batching/packing.hpp"
 #include "device/compute.hpp"
+#include "engine/decoding/sample_request.hpp"
 
 namespace peftrun {
 
@@ -23,7 +25,11 @@ class Engine {
     const Dataset& dataset;
     std::span<const int64_t> examples;
     bool with_reference = false;
-    double normalizer = 1;  // What the summed loss is divided by.
+    double normalizer = 1;   // What the summed loss is divided by.
+    double temperature = 1;  // What the logits are divided by.
+    // Empty, or a number for each of `examples`. Neighbours with the same one have the same prompt, which is
+    // then computed once where they meet in a micro-batch.
+    std::span<const int64_t> groups;
   };
 
   // Called for each of this rank's micro-batches. Returns the derivative of the summed loss by each of
@@ -38,11 +44,19 @@ class Engine {
   virtual ~Engine() = default;
 
   virtual void run(const Request& request, const LossFunction& loss) = 0;
+  // Without a gradient or dropout, also while training. What `read` returns is not used.
+  virtual void run_forward(const Request& request, const LossFunction& read) = 0;
+  // Group after group. All ranks get them all.
+  virtual std::vector<SampledAnswer> sample(const SampleRequest& request) = 0;
   // Sums over the ranks, in place.
   virtual void all_reduce(const Tensor& values) = 0;
 
   virtual at::Device device() const = 0;
   virtual bool has_reference() const = 0;
+  // From 0. Unset while evaluating.
+  virtual std::optional<int64_t> step() const = 0;
+  // Whether it adds the routers' loss, so that an example has a gradient even where its derivatives are zero.
+  virtual bool adds_own_loss() const = 0;
 };
 
 }  // namespace peftrun

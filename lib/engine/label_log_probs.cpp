@@ -1,11 +1,13 @@
 #include "engine/label_log_probs.hpp"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/zeros.h>
 
 namespace peftrun {
 
 void LabelLogProbs::add_input(Tensor hidden) {
   const TokenList& labels = labels_.at(heads_.size());
+  if (temperature_ != 1) hidden = hidden / temperature_;
   heads_.emplace_back(std::in_place, std::move(hidden), labels, cap_, with_gradient_, compute_);
 }
 
@@ -21,7 +23,8 @@ Tensor LabelLogProbs::slice_gradient(const Tensor& weight, int64_t first_token) 
 }
 
 Tensor LabelLogProbs::take_input_gradient(size_t micro_batch) {
-  Tensor gradient = heads_.at(micro_batch)->gradient().mul_(derivatives_.at(micro_batch)).to(compute_.dtype);
+  Tensor gradient =
+      heads_.at(micro_batch)->gradient().mul_(derivatives_.at(micro_batch) / temperature_).to(compute_.dtype);
   heads_[micro_batch].reset();
   return gradient;
 }

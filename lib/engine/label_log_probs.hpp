@@ -8,9 +8,15 @@ namespace peftrun {
 // The log-probability of each label, and its gradient.
 class LabelLogProbs final : public HeadConsumer, public HeadGradients {
  public:
-  // `labels` are by micro-batch, and must outlive it. `cap` is the model's logit soft cap.
-  LabelLogProbs(const std::vector<TokenList>& labels, float cap, bool with_gradient, const Compute& compute)
-      : labels_(labels), cap_(cap), with_gradient_(with_gradient), compute_(compute) {}
+  // `labels` are by micro-batch, and must outlive it. `cap` is the model's logit soft cap. The logits are
+  // divided by `temperature`, which is done to the inputs and the cap.
+  LabelLogProbs(const std::vector<TokenList>& labels, float cap, double temperature, bool with_gradient,
+                const Compute& compute)
+      : labels_(labels),
+        cap_(static_cast<float>(cap / temperature)),
+        temperature_(temperature),
+        with_gradient_(with_gradient),
+        compute_(compute) {}
 
   void add_input(Tensor hidden) override;
   void add_slice(const Tensor& weight, int64_t first_token) override;
@@ -26,6 +32,7 @@ class LabelLogProbs final : public HeadConsumer, public HeadGradients {
  private:
   const std::vector<TokenList>& labels_;
   float cap_;
+  double temperature_;
   bool with_gradient_;
   Compute compute_;
   std::vector<std::optional<SlicedHead>> heads_;

@@ -9,10 +9,11 @@ namespace peftrun {
 struct MemoryPlan {
   bool recompute = true;
   bool offload_weights = false;
-  bool offload_inputs = false;  // The block inputs that recomputation starts from.
-  bool keeps_weights = false;   // Dequantized, whole on each rank, for the policy's layers but its experts.
-  bool keeps_block = false;     // Or those of one block, while a sweep's trials go through it.
-  bool keeps_base = false;      // Gathered, on each rank, while an evaluation generates.
+  bool offload_inputs = false;    // The block inputs that recomputation starts from.
+  bool keeps_weights = false;     // Dequantized, whole on each rank, for the policy's layers but its experts.
+  bool keeps_block = false;       // Or those of one block, while a sweep's trials go through it.
+  bool keeps_base = false;        // Gathered, on each rank, while the model answers.
+  int64_t sampled_sequences = 1;  // The most answers that a rank samples at once.
   int64_t micro_batch_tokens = 0;
   int64_t micro_batches_per_training_pass = 1;
   int64_t micro_batches_per_eval_pass = 1;

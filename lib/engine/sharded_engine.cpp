@@ -9,6 +9,7 @@
 
 #include "core/console/meter.hpp"
 #include "data/batching/shared_prompts.hpp"
+#include "engine/decoding/sampler.hpp"
 #include "engine/label_log_probs.hpp"
 #include "engine/neftune.hpp"
 
@@ -49,11 +50,16 @@ ShardedEngine::ShardedEngine(ShardedModel& model, std::optional<TrainingStep> st
 std::vector<MicroBatches> ShardedEngine::plan_passes(const Request& request) const {
   const MemoryPlan& memory = context_.memory;
   const int64_t most_batches =
-      step_ ? memory.micro_batches_per_training_pass : memory.micro_batches_per_eval_pass;
-  const int64_t most_tokens = step_ ? memory.tokens_per_training_pass : std::numeric_limits<int64_t>::max();
+      is_within_step_ ? memory.micro_batches_per_training_pass : memory.micro_batches_per_eval_pass;
+  const int64_t most_tokens =
+      is_within_step_ ? memory.tokens_per_training_pass : std::numeric_limits<int64_t>::max();
+  const int ranks = model_.everyone().size();
+  const int64_t batch_tokens = std::min(memory.micro_batch_tokens, most_tokens);
+  const int64_t span = attention_span(context_.model.spec);
   std::vector<MicroBatches> by_rank =
-      assign_to_ranks(request.dataset, request.examples, model_.everyone().size(),
-                      std::min(memory.micro_batch_tokens, most_tokens), attention_span(context_.model.spec));
+      request.groups.empty() ? assign_to_ranks(request.dataset, request.examples, ranks, batch_tokens, span)
+                             : assign_groups_to_ranks(request.dataset, request.examples, request.groups,
+                                                      ranks, batch_tokens, span);
   std::vector<std::vector<int64_t>> tokens(by_rank.size());
   for (size_t rank = 0; rank < by_rank.size(); ++rank) {
     for (const Slots& slots : by_rank[rank]) {
@@ -75,23 +81,25 @@ class ShardedEngine::Lanes {
   Lanes(ShardedEngine& engine, const Work& work, const MicroBatches& slots, std::vector<Lane>& lanes)
       : engine_(engine),
         work_(work),
-        policy_(labels_, spec().logit_cap, engine.step_.has_value(), engine.context_.compute) {
+        policy_(labels_, spec().logit_cap, work.request.temperature, engine.step_.has_value(),
+                engine.context_.compute) {
     const Request& request = work.request;
     const std::optional<TrainingStep>& step = engine.step_;
-    const bool shares_prompts =
-        request.dataset[0].is_pair() && can_share_prompts(spec(), engine.router_weight());
+    const bool shares_prompts = (request.dataset[0].is_pair() || !request.groups.empty()) &&
+                                can_share_prompts(spec(), engine.router_weight());
     Lane lane{.model = &engine.model_.policy(), .head = &policy_};
     for (const Slots& own : slots) {
       PackedBatch& batch =
           batches_.emplace_back(pack(request.dataset, request.examples, own, step ? step->dropout_key : 0));
-      if (shares_prompts) share_prompts(batch);
+      if (shares_prompts) share_prompts(batch, request.groups);
       lane.batches.push_back(to_device(batch, lane.model->decoder, engine.device()));
       labels_.emplace_back(batch.label_ids, engine.device());
     }
     lanes.push_back(lane);
     if (step) make_trainable(lanes.back(), *step);
     if (!request.with_reference) return;
-    reference_.emplace(labels_, spec().logit_cap, /*with_gradient=*/false, engine.context_.compute);
+    reference_.emplace(labels_, spec().logit_cap, request.temperature, /*with_gradient=*/false,
+                       engine.context_.compute);
     lanes.push_back({engine.model_.reference(), std::move(lane.batches), &*reference_});
   }
 
@@ -137,6 +145,16 @@ void ShardedEngine::run(const Request& request, const LossFunction& loss) {
   run_together(std::array{std::pair(this, Work{request, loss})});
 }
 
+void ShardedEngine::run_forward(const Request& request, const LossFunction& read) {
+  ShardedEngine forward(model_);
+  forward.is_within_step_ = is_within_step_;
+  forward.run(request, read);
+}
+
+std::vector<SampledAnswer> ShardedEngine::sample(const SampleRequest& request) {
+  return sample_answers(request, model_.policy(), context_, model_.everyone());
+}
+
 void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>> all) {
   std::vector<std::vector<MicroBatches>> passes;  // By engine.
   size_t most_passes = 0;
@@ -148,7 +166,7 @@ void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>
   }
   const ShardedEngine& first = *all.front().first;
   std::optional<Meter> meter;
-  if (!first.step_) meter.emplace();
+  if (!first.is_within_step_) meter.emplace();
   for (size_t i = 0; i < most_passes; ++i) {
     if (meter)
       meter->update(
@@ -166,7 +184,7 @@ void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>
   for (const auto& [engine, work] : all) {
     if (engine->router_weight() == 0) continue;
     engine->all_reduce(engine->router_sum_);
-    engine->router_aux_loss_ = engine->router_sum_.item<double>() / engine->tokens_;
+    engine->router_aux_loss_ = engine->router_sum_.item<double>() / std::max(1.0, engine->tokens_);
   }
 }
 

@@ -11,8 +11,8 @@ namespace peftrun {
 // assign_to_ranks().
 int64_t attention_span(const ModelSpec& spec);
 
-// Whether a pair's prompt is computed once. `router_weight` is the coefficient of the routers' auxiliary
-// loss.
+// Whether a pair's or a group's prompt is computed once. `router_weight` is the coefficient of the routers'
+// auxiliary loss.
 bool can_share_prompts(const ModelSpec& spec, double router_weight);
 
 struct TrainingStep {
@@ -21,6 +21,7 @@ struct TrainingStep {
   double loss_scale = 1;
   double router_weight = 0;
   double neftune_alpha = 0;
+  int64_t number = 0;  // From 0.
 };
 
 // Assigns examples to the ranks, packs them into micro-batches, and runs as many passes as the busiest rank
@@ -34,9 +35,13 @@ class ShardedEngine final : public Engine {
   static void run_together(std::span<const std::pair<ShardedEngine*, Work>> all);
 
   void run(const Request& request, const LossFunction& loss) override;
+  void run_forward(const Request& request, const LossFunction& read) override;
+  std::vector<SampledAnswer> sample(const SampleRequest& request) override;
   void all_reduce(const Tensor& values) override { model_.everyone().all_reduce(values).wait(); }
   at::Device device() const override { return context_.compute.device; }
   bool has_reference() const override { return model_.reference() != nullptr; }
+  std::optional<int64_t> step() const override { return step_ ? std::optional(step_->number) : std::nullopt; }
+  bool adds_own_loss() const override { return router_weight() > 0; }
 
   // Of the last run, before its coefficient. Unset where that is 0.
   std::optional<double> router_aux_loss() const { return router_aux_loss_; }
@@ -51,8 +56,9 @@ class ShardedEngine final : public Engine {
   ShardedModel& model_;
   PassContext context_;
   std::optional<TrainingStep> step_;
-  Tensor router_sum_;  // The routers' loss, summed over
-  double tokens_ = 0;  // so many tokens of the whole request.
+  bool is_within_step_ = step_.has_value();  // If so, its passes are the size of training's.
+  Tensor router_sum_;                        // The routers' loss, summed over
+  double tokens_ = 0;                        // so many tokens of the whole request.
   std::optional<double> router_aux_loss_;
 };
 

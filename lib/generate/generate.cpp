@@ -9,8 +9,8 @@
 
 #include "core/random.hpp"
 #include "core/units.hpp"
-#include "generate/cache_layout.hpp"
-#include "generate/next_logits.hpp"
+#include "engine/decoding/cache_layout.hpp"
+#include "engine/decoding/next_logits.hpp"
 #include "generate/request.hpp"
 #include "generate/streamed_text.hpp"
 #include "kernels/cpu/parallel.hpp"
@@ -83,10 +83,11 @@ class Generator {
       if (spec.ropes.empty()) most_ids = std::min(most_ids, spec.max_positions + 1);
       bytes += layout_.bytes(most_ids);
       if (!batch.empty() && bytes > kBatchCacheBytes) break;
-      // An answer is a text of its own, so a space that its first token carries is not part of it.
-      const auto before = std::span(prompt.ids).first(prompt.is_chat ? 0 : prompt.ids.size());
-      StreamedText text(task_.tokenizer, before, prompt.is_chat ? task_.answer_markers : std::set<int32_t>());
-      batch.push_back({taken_, prompt.ids, most_ids, std::move(text), {}});
+      batch.push_back({taken_,
+                       prompt.ids,
+                       most_ids,
+                       StreamedText::of_answer(task_.tokenizer, prompt, task_.answer_markers),
+                       {}});
     }
     return batch;
   }
@@ -113,7 +114,9 @@ class Generator {
   std::string choose_tokens(Batch& batch) const {
     std::vector<CachedSequence> sequences;
     for (Sequence& sequence : batch) sequences.push_back({sequence.ids, &sequence.cache});
-    const Tensor logits = next_logits(context_, model_, sequences);
+    Tensor logits = next_logits(context_, model_, sequences).to(at::kFloat);
+    if (const float cap = context_.model.spec.logit_cap; cap > 0) logits.div_(cap).tanh_().mul_(cap);
+    logits = logits.cpu();
     const uint64_t seed = derive_key(task_.seed, "generate");
     const int64_t vocabulary = logits.size(1);
     std::vector<int32_t> ids(batch.size());

@@ -19,7 +19,12 @@ constexpr std::array kUnappliedKeys{
     "stop_strings",    "penalty_alpha"};
 constexpr std::array kUnappliedSamplingKeys{"min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"};
 
-std::set<int32_t> read_stop_tokens(const JsonFields& fields) {
+fs::path generation_file(const fs::path& model_folder) {
+  const fs::path own = model_folder / "generation_config.json";
+  return fs::exists(own) ? own : model_folder / "config.json";
+}
+
+std::set<int32_t> stop_tokens_in(const JsonFields& fields) {
   const std::string key = "eos_token_id";
   if (!fields.has(key)) return {};
   const std::vector<double> ids =
@@ -63,11 +68,14 @@ void warn_of_unapplied(const fs::path& file, const JsonFields& fields, bool samp
 }  // namespace
 
 GenerationConfig GenerationConfig::read(const fs::path& model_folder, const SamplingRequest& request) {
-  fs::path file = model_folder / "generation_config.json";
-  if (!fs::exists(file)) file = model_folder / "config.json";
+  const fs::path file = generation_file(model_folder);
   const JsonFields fields = JsonFields::read(file);
   warn_of_unapplied(file, fields, request.temperature > 0);
-  return {read_sampling(fields, request), read_stop_tokens(fields)};
+  return {read_sampling(fields, request), stop_tokens_in(fields)};
+}
+
+std::set<int32_t> GenerationConfig::read_stop_tokens(const fs::path& model_folder) {
+  return stop_tokens_in(JsonFields::read(generation_file(model_folder)));
 }
 
 }  // namespace peftrun

@@ -13,6 +13,12 @@ StreamedText::StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> 
       context_size_(std::ssize(context)),
       shown_(std::move(shown)) {}
 
+// A chat's answer is a text of its own, so a space that its first token carries is not part of it.
+StreamedText StreamedText::of_answer(const Tokenizer& tokenizer, const Prompt& prompt,
+                                     const std::set<int32_t>& markers) {
+  return prompt.is_chat ? StreamedText(tokenizer, {}, markers) : StreamedText(tokenizer, prompt.ids);
+}
+
 std::string StreamedText::add(int32_t id) {
   ids_.push_back(id);
   std::string text = rest();

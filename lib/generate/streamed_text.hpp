@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/prompts.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace peftrun {
@@ -15,6 +16,9 @@ class StreamedText {
  public:
   // The text goes on from that of `context`. The tokenizer must outlive it.
   StreamedText(const Tokenizer& tokenizer, std::span<const int32_t> context, std::set<int32_t> shown = {});
+  // Of what follows a prompt. `markers` are shown in a chat's answer.
+  static StreamedText of_answer(const Tokenizer& tokenizer, const Prompt& prompt,
+                                const std::set<int32_t>& markers);
 
   // The whole characters that this token completes. Special tokens give none, unless they are `shown`.
   std::string add(int32_t id);

@@ -2,6 +2,7 @@
 
 #include "comm/placement/cores.hpp"
 #include "comm/placement/placement.hpp"
+#include "config/sections/data.hpp"
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/tokenizer.hpp"
@@ -107,6 +108,10 @@ void find_spare_memory(Job& job, const JobCheck& check, World& world) {
 }
 
 }  // namespace
+
+BatchPlan batch_plan(const Config& config, const Dataset& train) {
+  return {train, *config.train, config.data->shuffle, needs_of(config).steps_per_batch};
+}
 
 Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
   const int threads = claim_cores(world);

@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "config/config.hpp"
+#include "data/batching/batch_plan.hpp"
 #include "data/load.hpp"
 #include "engine/model_setup.hpp"
 #include "job/job_inputs.hpp"
@@ -36,7 +38,13 @@ struct Job {
   JobShape shape;
   JobInputs inputs;
   std::shared_ptr<const GenerationTask> generation;  // For data.questions, if there are any.
+  // The first is set where the objective samples answers, and the second where it has them judged.
+  std::set<int32_t> stop_tokens;
+  std::function<std::string(const Prompt&, std::span<const int32_t>)> text_of_answer;
 };
+
+// The data set must outlive it.
+BatchPlan batch_plan(const Config& config, const Dataset& train);
 
 // Whether the job is fitted to this machine's memory, or refused, before its weights are downloaded.
 enum class MemoryCheck { kNow, kSkip };

@@ -18,6 +18,7 @@
 #include "data/cache/token_cache.hpp"
 #include "data/chat_setup.hpp"
 #include "generate/generate.hpp"
+#include "generate/streamed_text.hpp"
 #include "job/chat_checks.hpp"
 #include "job/model_settings.hpp"
 #include "job/prompt_checks.hpp"
@@ -35,6 +36,22 @@ DataShape full_length_shape(const Config& config, const Needs& needs, int64_t le
   return DataShape::of_full_examples(
       lengths, train.batch_tokens ? *train.batch_tokens / lengths.tokens() : train.batch_size,
       config.data->eval.is_set());
+}
+
+double bytes_of(const Question& question) {
+  constexpr size_t kAllocationBytes = 256;
+  return static_cast<double>(2 * sizeof(Question) + kAllocationBytes + question.row.capacity() +
+                             question.text.capacity() + question.answer.capacity() +
+                             sizeof(int32_t) * question.prompt.ids.capacity());
+}
+
+// The rows' other fields reach the rewards, and so change the result.
+std::string fingerprint_of(const Dataset& dataset, const PromptRows* rows) {
+  if (rows == nullptr) return dataset.fingerprint();
+  Sha256 hash;
+  hash.add(dataset.fingerprint());
+  for (const Question& question : rows->questions) hash.add(question.row);
+  return hash.finish();
 }
 
 // Without the data, `questions` is null.
@@ -77,14 +94,12 @@ AdapterSpec take_low_rank(AdapterSpec& adapter, const FrozenModel& below, at::Sc
 }  // namespace
 
 JobCheck::JobCheck(Job& job, const JobFiles& files, Purpose purpose)
-    : job_(&job),
-      files_(files),
-      trains_(purpose == Purpose::kTrain),
-      objective_(objective_kind(job.config.train->objective)) {}
+    : job_(&job), files_(files), trains_(purpose == Purpose::kTrain), needs_(needs_of(job.config)) {}
 
 JobCheck JobCheck::for_trial(Job& trial) const {
   JobCheck check = *this;
   check.job_ = &trial;
+  check.needs_ = needs_of(trial.config);
   trial.model.seed = trial.config.train->seed;
   check.check_adapter();
   return check;
@@ -111,7 +126,7 @@ void JobCheck::read_configs() {
   for (const fs::path& folder : files_.base_adapters()) adapters_.read(folder, /*is_top=*/false, resized_);
   if (files_.adapter()) adapters_.read(*files_.adapter(), /*is_top=*/true, resized_);
   for (const InputAdapter& adapter : adapters_.all()) job_->inputs.folders.push_back(adapter.folder);
-  templates_pairs_ = objective_.needs().examples == ExampleKind::kPair && builds_on_chat();
+  prefers_chat_ = needs_.examples != ExampleKind::kSequence && builds_on_chat();
   job_->inputs.included_adapters = adapters_.drop_included();
   for (const InputAdapter& adapter : adapters_.all()) job_->inputs.adapter_files.add(adapter.weights_file);
   check_adapter();
@@ -176,7 +191,7 @@ JobShape JobCheck::shape(bool has_data) const {
   JobShape shape{.frozen = FrozenModel(outline_weights(files_.model_config(), spec_)),
                  .new_tokens = std::ssize(new_ids_),
                  .trains = trains_,
-                 .needs = objective_.needs()};
+                 .needs = needs_};
   for (const InputAdapter& adapter : adapters_.frozen())
     shape.frozen.add(bind_to_model(adapter, shape.frozen).changes);
   if (files_.adapter()) {
@@ -197,6 +212,11 @@ JobShape JobCheck::shape(bool has_data) const {
                    ? DataShape::of(job_->data, *job_->config.train, job_->config.data->shuffle)
                    : full_length_shape(job_->config, shape.needs, is_uncut ? spec_.max_positions : length);
   add_questions(*job_->config.eval, has_data ? job_->data.questions.get() : nullptr, shape.data);
+  if (needs_.samples()) shape.data.add_answers(needs_);
+  for (const auto& rows : {job_->data.train_rows, job_->data.eval_rows}) {
+    for (size_t i = 0; rows && i < rows->questions.size(); ++i)
+      shape.data.held_bytes += bytes_of(rows->questions[i]);
+  }
   return shape;
 }
 
@@ -227,18 +247,20 @@ void JobCheck::assemble() {
   if (trains_ && !files_.adapter())
     job_->model.adapter = plan_new_adapter(adapter_request(job_->config), job_->model.frozen);
   add_token_rows(job_->model.adapter, new_ids_, job_->model.frozen, job_->config.origins);
-  if (objective_.disables_dropout && std::exchange(job_->model.adapter.dropout, 0) > 0 && trains_) {
+  if (needs_.no_dropout && std::exchange(job_->model.adapter.dropout, 0) > 0 && trains_) {
     log::warn("{} is off under {}, whose loss its noise would distort",
-              describe_key(job_->config.origins, "adapter.dropout"), objective_.info->title);
+              describe_key(job_->config.origins, "adapter.dropout"),
+              objective_info(job_->config.train->objective).title);
   }
-  if (objective_.needs_reference) prepare_reference();
+  if (needs_.reference) prepare_reference();
   job_->model.units = ModelUnits::divide(job_->model.frozen.frozen_weights());
   if (job_->data.questions) prepare_generation();
+  if (needs_.samples()) prepare_sampling();
   if (trains_) announce_result();
   if (trains_ && edited_) warn_of_untrained_end(job_->model, job_->data.train, edited_->tokenizer, chat_);
   job_->inputs.fingerprints = {{"base", job_->model.frozen.base().fingerprint},
-                               {"data", job_->data.train.fingerprint()},
-                               {"eval_data", job_->data.eval.fingerprint()},
+                               {"data", fingerprint_of(job_->data.train, job_->data.train_rows.get())},
+                               {"eval_data", fingerprint_of(job_->data.eval, job_->data.eval_rows.get())},
                                {"adapter", adapters_.weights_fingerprint()},
                                {"base_config", config_fingerprint()},
                                {"adapter_config", adapters_.scales_fingerprint()},
@@ -246,7 +268,7 @@ void JobCheck::assemble() {
 }
 
 TextTools JobCheck::text_tools() const {
-  return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr, templates_pairs_ && chat_};
+  return {edited_ ? &edited_->tokenizer : nullptr, chat_ ? &*chat_ : nullptr, prefers_chat_ && chat_};
 }
 
 // Whether what the config builds on, an adapter or a merged base, was trained in the chat template. An
@@ -297,6 +319,28 @@ void JobCheck::prepare_generation() {
   job_->generation =
       std::make_shared<GenerationTask>(edited_->tokenizer, std::move(prompts), std::move(generation),
                                        max_tokens, /*seed=*/0, std::move(answers.inner));
+}
+
+void JobCheck::prepare_sampling() {
+  const Datasets& data = job_->data;
+  check_room_for_answers({&data.train, &data.eval}, spec_, needs_.answer_tokens);
+  bool is_chat = job_->inputs.rows.chat_template.value_or(false);
+  for (const auto& rows : {data.train_rows, data.eval_rows})
+    is_chat = is_chat || (rows && std::ranges::any_of(rows->questions, [](const Question& row) {
+                            return row.prompt.is_chat;
+                          }));
+  job_->stop_tokens = GenerationConfig::read_stop_tokens(job_->inputs.weights_folder);
+  if (!edited_) return;
+  const AnswerTokens answers = answer_tokens_for({{.is_chat = is_chat && chat_}}, text_tools());
+  job_->stop_tokens.insert(answers.ends.begin(), answers.ends.end());
+  if (needs_.rewards.empty()) return;
+  job_->text_of_answer = [tokenizer = std::make_shared<const Tokenizer>(edited_->tokenizer),
+                          markers = answers.inner](const Prompt& prompt, std::span<const int32_t> ids) {
+    StreamedText stream = StreamedText::of_answer(*tokenizer, prompt, markers);
+    std::string text;
+    for (const int32_t id : ids) text += stream.add(id);
+    return text + stream.rest();
+  };
 }
 
 // Also finds out now, not after training, whether the result can be saved.

@@ -39,14 +39,15 @@ class JobCheck {
   void check_adapter() const;
   void prepare_reference();
   void prepare_generation();
+  void prepare_sampling();
   void announce_result() const;
   std::string config_fingerprint() const;
 
   Job* job_;
   const JobFiles& files_;
   bool trains_;
-  const ObjectiveKind& objective_;
-  bool templates_pairs_ = false;
+  Needs needs_;
+  bool prefers_chat_ = false;
   bool fuses_newest_ = false;
   ModelSpec spec_;
   ModelSpec resized_;  // With the vocabulary that the adapters and new tokens give it.

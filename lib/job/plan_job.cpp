@@ -3,7 +3,6 @@
 #include <ATen/Parallel.h>
 
 #include "comm/placement/placement.hpp"
-#include "config/sections/data.hpp"
 #include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/train.hpp"
@@ -79,10 +78,9 @@ std::optional<JobPlan> plan_job(const JobRequest& request, const MachineOptions&
 
   const MemorySettings settings = memory_settings(job.config);
   const MemoryChoice choice = MemoryChoice::make(job.shapes, settings, machine);
-  const TrainConfig train =
-      *(job.config.sweep->trials() > 0 ? trial_config(job.config, 0) : job.config).train;
+  const Config first = job.config.sweep->trials() > 0 ? trial_config(job.config, 0) : job.config;
   const std::optional<int64_t> steps =
-      job.data_problem ? train.max_steps : BatchPlan(job.data.train, train, job.config.data->shuffle).steps();
+      job.data_problem ? first.train->max_steps : batch_plan(first, job.data.train).steps();
   std::vector<std::string> advice;
   if (!choice.fits()) advice = ways_to_fit(job.shapes, settings, machine);
   if (!choice.fits() && advice.empty()) advice = {kGeneralAdvice};

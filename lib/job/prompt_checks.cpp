@@ -22,6 +22,28 @@ void check_prompt_lengths(const std::vector<Prompt>& prompts, const ModelSpec& s
             spec.ropes.empty() ? "the text is cut off" : "the text may stop making sense");
 }
 
+void check_room_for_answers(std::initializer_list<const Dataset*> datasets, const ModelSpec& spec,
+                            int64_t max_tokens) {
+  int64_t longest = 0;
+  for (const Dataset* dataset : datasets) {
+    for (int64_t i = 0; i < dataset->size(); ++i) {
+      const Example example = (*dataset)[i];
+      const auto [begin, end] = last_labelled_run(example.labels);
+      longest = std::max(longest, end == 0 ? example.tokens() : static_cast<int64_t>(begin));
+    }
+  }
+  if (spec.ropes.empty() && longest >= spec.max_positions) {
+    throw InputError(
+        "the longest prompt has {} tokens, which leaves none of the model's {} positions for an answer; "
+        "lower data.max_length",
+        longest, spec.max_positions);
+  }
+  if (longest + max_tokens <= spec.max_positions) return;
+  log::warn("the longest prompt's {} tokens and {} more would pass the model's {} positions, where {}",
+            longest, max_tokens, spec.max_positions,
+            spec.ropes.empty() ? "an answer is cut off" : "the text may stop making sense");
+}
+
 AnswerTokens answer_tokens_for(const std::vector<Prompt>& prompts, const TextTools& text) {
   AnswerTokens answers;
   if (std::ranges::any_of(prompts, &Prompt::is_chat))

@@ -11,6 +11,9 @@ namespace peftrun {
 
 // Throws InputError for a prompt that the model has no positions for, and warns if an answer may pass them.
 void check_prompt_lengths(const std::vector<Prompt>& prompts, const ModelSpec& spec, int64_t max_tokens);
+// The same for answers that are trained on.
+void check_room_for_answers(std::initializer_list<const Dataset*> datasets, const ModelSpec& spec,
+                            int64_t max_tokens);
 
 // The chat template's, if a prompt went through it, and the tokenizer's EOS.
 AnswerTokens answer_tokens_for(const std::vector<Prompt>& prompts, const TextTools& text);

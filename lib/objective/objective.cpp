@@ -12,6 +12,11 @@ Scores Objective::compute(Engine& engine, std::span<const int64_t> examples) {
   return finish();
 }
 
+const char* ObjectiveKind::examples_noun() const {
+  if (info->needs.examples == ExampleKind::kPrompt) return "prompts";
+  return info->needs.examples == ExampleKind::kPair ? "pairs" : "examples";
+}
+
 const ObjectiveKind& objective_kind(std::string_view name) {
   static const std::map<std::string_view, ObjectiveKind> table = [] {
     std::map<std::string_view, ObjectiveKind> all;

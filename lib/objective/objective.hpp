@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 
@@ -38,30 +39,35 @@ class Objective {
   virtual NamedTensors state() const { return {}; }
 };
 
-// What the check phase and the planner must know of an objective.
-struct Needs {
-  ExampleKind examples = ExampleKind::kSequence;
-  bool reference = false;  // A frozen copy of the model at the run's start.
-  bool no_dropout = false;
+// Has Needs::rewards judge the answers to some examples, of which each has equally many. All ranks must call
+// it, and get the same: each answer's text, and its scores.
+using RewardFunction = std::function<std::vector<SampleAnswer>(std::span<const int64_t> examples,
+                                                               std::span<const SampledAnswer> answers)>;
+
+// What an objective is made from.
+struct ObjectiveInputs {
+  const ObjectiveSections& sections;
+  const Dataset& dataset;  // It must outlive the objective.
+  uint64_t seed = 0;
+  int64_t batch_size = 0;
+  // These two are set where its Needs ask for them.
+  std::set<int32_t> stop_tokens;
+  RewardFunction rewards;
 };
 
 // objectives/NAME.cpp returns it from NAME(), beside config/objectives/NAME.cpp; docs/extending.md shows how.
 struct ObjectiveKind {
   const ObjectiveInfo* info = nullptr;  // Found by that name.
-  bool needs_reference = false;
-  bool disables_dropout = false;
-  double initial_loss_scale = 16384;  // In float16.
+  double initial_loss_scale = 16384;    // In float16.
 
-  // The data set must outlive the result.
-  std::unique_ptr<Objective> (*make)(const ObjectiveSections& sections, const Dataset& dataset) = nullptr;
+  std::unique_ptr<Objective> (*make)(const ObjectiveInputs& inputs) = nullptr;
   // What people judge a result by beside its loss, the most telling first. There is at least one.
   std::vector<Figure> (*figures)(const Scores& scores) = nullptr;
   // Its metrics under TRL's names, for TensorBoard. Null if it has none.
   Metrics (*tracked)(const Scores& scores) = nullptr;
 
-  Needs needs() const { return {info->examples, needs_reference, disables_dropout}; }
-  // "pairs" or "examples".
-  const char* examples_noun() const { return info->examples == ExampleKind::kPair ? "pairs" : "examples"; }
+  // "pairs", "prompts" or "examples".
+  const char* examples_noun() const;
 };
 
 // `name` is a valid train.objective.

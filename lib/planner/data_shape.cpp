@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "config/sections/train.hpp"
 #include "data/batching/batch_plan.hpp"
@@ -13,6 +14,7 @@ namespace {
 // In examples. These keep planning quick on any data.
 constexpr int64_t kMostKept = int64_t{1} << 14;
 constexpr int64_t kMostWeighed = int64_t{1} << 17;  // Or the first epoch, if that is more.
+constexpr size_t kMostSampledSteps = 4;
 constexpr int64_t kMostAssumed = int64_t{1} << 16;
 
 ExampleShape shape_of(const Example& example) {
@@ -21,7 +23,12 @@ ExampleShape shape_of(const Example& example) {
 
 Workload totals_of(const Dataset& data) {
   Workload work{.tokens = data.total_tokens()};
-  for (int64_t i = 0; i < data.size(); ++i) work.longest = std::max(work.longest, data[i].tokens());
+  for (int64_t i = 0; i < data.size(); ++i) {
+    work.longest = std::max(work.longest, data[i].tokens());
+    const int64_t unlabelled = data[i].tokens() - data[i].trained_tokens();
+    work.shortest = i == 0 ? unlabelled : std::min(work.shortest, unlabelled);
+  }
+  work.examples = data.size();
   return work;
 }
 
@@ -100,6 +107,20 @@ Workload evaluation_of(const Dataset& data) {
   return work;
 }
 
+// No prompt counts as shared, and every token as a label, so shorter answers packed otherwise need no more.
+void add_answers_to(Workload& work, int64_t answers, int64_t answer_tokens) {
+  for (std::vector<ExampleShape>& step : work.steps) {
+    work.sampled_answers = std::max(work.sampled_answers, answers * std::ssize(step));
+    for (const ExampleShape& prompt : std::exchange(step, {})) {
+      const int64_t tokens = prompt.lengths.tokens() + answer_tokens;
+      step.insert(step.end(), answers, {{tokens}, 0, tokens});
+    }
+  }
+  work.tokens = answers * (work.tokens + work.examples * answer_tokens);
+  work.longest += work.examples > 0 ? answer_tokens : 0;
+  work.is_whole = work.examples == 0;
+}
+
 void cut(Workload& work, int64_t length, int64_t sides) {
   for (std::vector<ExampleShape>& step : work.steps) {
     for (auto& [lengths, shared, labels] : step) {
@@ -128,8 +149,29 @@ DataShape DataShape::of_full_examples(SequenceLengths lengths, int64_t examples,
   const int64_t count = std::clamp<int64_t>(examples, 1, kMostAssumed);
   const Workload step{.steps = {std::vector(count, ExampleShape{lengths, 0, lengths.tokens()})},
                       .longest = lengths.tokens(),
-                      .tokens = count * lengths.tokens()};
+                      .tokens = count * lengths.tokens(),
+                      .examples = count};
   return {.train = step, .eval = has_eval ? step : Workload()};
+}
+
+void DataShape::add_answers(const Needs& needs) {
+  // Steps differ only in their prompts, so the largest few stand for all.
+  const auto tokens_of = [&](const std::vector<ExampleShape>& step) {
+    int64_t tokens = 0;
+    for (const ExampleShape& example : step) tokens += example.lengths.tokens() + needs.answer_tokens;
+    return tokens;
+  };
+  std::ranges::sort(train.steps, std::greater(), tokens_of);
+  train.steps.resize(std::min<size_t>(train.steps.size(), kMostSampledSteps));
+  add_answers_to(train, needs.answers, needs.answer_tokens);
+  eval.steps.clear();
+  add_answers_to(eval, needs.eval_answers, needs.answer_tokens);
+  eval.sampled_answers = needs.eval_answers * eval.examples;
+  // The ids as they are sampled and as examples, the texts, and what later steps on a batch keep.
+  constexpr double kBytesPerToken = 48;
+  for (const Workload* work : {&train, &eval})
+    held_bytes +=
+        kBytesPerToken * static_cast<double>(work->sampled_answers) * static_cast<double>(work->longest);
 }
 
 DataShape DataShape::cut_to(int64_t length, int64_t sides) const {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "config/objectives.hpp"
 #include "data/batching/packing.hpp"
 #include "data/load.hpp"
 
@@ -20,8 +21,12 @@ struct Workload {
   // If not, there were too many to keep. Training's `steps` are then the largest by each kind of token, and
   // alone the example with the greatest share of each. Evaluation has none.
   bool is_whole = true;
-  int64_t longest = 0;  // These two are over the whole data set, in tokens.
+  int64_t longest = 0;  // These four are over the whole data set.
   int64_t tokens = 0;
+  int64_t examples = 0;
+  int64_t shortest = 0;  // Without its labels.
+  // Where the model writes the answers, the most of a step. The lengths above are then bounds.
+  int64_t sampled_answers = 0;
 };
 
 // What an evaluation generates answers to.
@@ -41,6 +46,8 @@ struct DataShape {
   static DataShape of(const Datasets& data, const TrainConfig& config, bool shuffle);
   // Without the data: a step has `examples` of these lengths, all tokens are labels, and no prompt is shared.
   static DataShape of_full_examples(SequenceLengths lengths, int64_t examples, bool has_eval);
+  // Turns each example into its answers, at their longest, behind it.
+  void add_answers(const Needs& needs);
   // With no sequence longer than `length`. An example has `sides` sequences.
   DataShape cut_to(int64_t length, int64_t sides) const;
 };

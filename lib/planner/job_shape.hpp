@@ -4,8 +4,8 @@
 
 #include "adapter/adapter_spec.hpp"
 #include "adapter/frozen_model.hpp"
+#include "config/objectives.hpp"
 #include "model/weights/model_units.hpp"
-#include "objective/objective.hpp"
 #include "planner/data_shape.hpp"
 
 namespace peftrun {

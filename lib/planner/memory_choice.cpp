@@ -26,6 +26,8 @@ constexpr int64_t kFewestTokens = 128;
 constexpr int64_t kMostTokens = 16384;  // Beyond it, a micro-batch's fixed costs are under 1%.
 constexpr int64_t kTokenStep = 2048;
 constexpr int64_t kMostMicroBatches = 4096;
+constexpr int64_t kMostSampledOnCpu = 64;  // Beyond these, reading the weights is a small part of a pass.
+constexpr int64_t kMostSampledOnGpu = 512;
 constexpr size_t kMostTrialsAtOnce = 32;    // Each has open files, and trackers.
 constexpr int64_t kEvalPassTokens = 65536;  // Enough to hide any gather.
 
@@ -147,8 +149,8 @@ MemoryPlan with_fewer_fixed_costs(MemoryPlan plan, const MemorySettings& setting
   return plan;
 }
 
-// Work that is otherwise done again and again: gathering the base for each token that an evaluation
-// generates, and dequantizing a block for each trial.
+// Work that is otherwise done again and again: gathering the base for each token that is
+// generated, and dequantizing a block for each trial.
 MemoryPlan with_shared_weights(MemoryPlan plan, const TrialsMemory& model, const SpareMemory& spare,
                                bool generates) {
   const auto take_if_affordable = [&](bool MemoryPlan::* keeps) {
@@ -159,6 +161,25 @@ MemoryPlan with_shared_weights(MemoryPlan plan, const TrialsMemory& model, const
     take_if_affordable(&MemoryPlan::keeps_base);
   if (model.size() > 1 && model.machine().has_gpus && !plan.keeps_weights)
     take_if_affordable(&MemoryPlan::keeps_block);
+  return plan;
+}
+
+// Answers that are sampled together share each pass over the weights. What fits in a step's room is free.
+MemoryPlan with_more_answers_at_once(MemoryPlan plan, std::span<const JobShape> trials,
+                                     const TrialsMemory& model, const SpareMemory& spare) {
+  int64_t answers = 1;
+  for (const JobShape& trial : trials)
+    answers = std::max({answers, trial.data.train.sampled_answers, trial.data.eval.sampled_answers});
+  const int64_t most = std::min(ceil_div(answers, model.machine().ranks),
+                                model.machine().has_gpus ? kMostSampledOnGpu : kMostSampledOnCpu);
+  const double before = model.footprint(plan).total();
+  const auto counts = std::views::iota(int64_t{2}, std::max<int64_t>(2, most + 1));
+  const auto too_many = std::ranges::partition_point(counts, [&](int64_t tried) {
+    plan.sampled_sequences = tried;
+    const Footprint need = model.footprint(plan);
+    return spare.holds(need) || need.total() <= before;
+  });
+  plan.sampled_sequences = 1 + static_cast<int64_t>(too_many - counts.begin());
   return plan;
 }
 
@@ -195,7 +216,9 @@ MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySe
   if (may_grow && !settings.gradient_checkpointing) fast = without_recomputation(plans, model, spare);
   MemoryPlan plan = fast ? *fast : with_wide_passes(lean, model, spare);
   if (may_grow && machine.has_gpus) plan = with_fewer_fixed_costs(plan, settings, model, spare);
-  plan = with_shared_weights(plan, model, spare, trials.front().data.questions.count > 0);
+  plan = with_shared_weights(plan, model, spare,
+                             trials.front().data.questions.count > 0 || trials.front().needs.samples());
+  plan = with_more_answers_at_once(plan, trials, model, spare);
   plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
 
   std::vector<Wave> waves = fill_waves(plan, model, spare);
@@ -259,7 +282,11 @@ std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const Mem
     const Edit cut = [&](JobShape& other, MemorySettings&, Machine&) {
       other.data = other.data.cut_to(length, sides);
     };
-    if (helps(fmt::format("set data.max_length={}", length), cut)) break;
+    const std::string way =
+        job.needs.samples()
+            ? fmt::format("keep data.max_length and an answer's max_tokens to {} together", length)
+            : fmt::format("set data.max_length={}", length);
+    if (helps(way, cut)) break;
   }
 
   constexpr int kMostTimes = 16;

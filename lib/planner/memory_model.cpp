@@ -8,10 +8,12 @@
 #include "core/units.hpp"
 #include "device/gpu.hpp"
 #include "device/host_arena.hpp"
+#include "engine/decoding/cache_layout.hpp"
+#include "engine/decoding/sampler.hpp"
 #include "engine/sharded_engine.hpp"
-#include "generate/cache_layout.hpp"
 #include "generate/request.hpp"
 #include "kernels/cpu/matmul.hpp"
+#include "ops/sampling.hpp"
 #include "shard/unit_layout.hpp"
 
 namespace peftrun {
@@ -57,7 +59,8 @@ bool changes_rope_within(const ModelSpec& spec) {
 }
 
 bool shares_prompts(const JobShape& job, double router_weight) {
-  return job.needs.examples == ExampleKind::kPair && can_share_prompts(job.model.spec, router_weight);
+  return (job.needs.examples == ExampleKind::kPair || job.needs.answers > 1) &&
+         can_share_prompts(job.model.spec, router_weight);
 }
 
 }  // namespace
@@ -82,7 +85,9 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
       merges_(job.trains && settings.merges),
       descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
                     job.data.held_bytes + adapters_.embeddings +
-                    (job.data.questions.count > 0 ? kTokenizerGrowth * real(job.tokenizer_bytes) : 0) +
+                    (job.data.questions.count > 0 || !job.needs.rewards.empty()
+                         ? kTokenizerGrowth * real(job.tokenizer_bytes)
+                         : 0) +
                     (machine.has_parquet_reader ? kParquetReader : 0)) {
   training_.costs = TokenCosts::of(job, settings, machine, training_.shares_prompts);
   eval_.costs = eval_.shares_prompts == training_.shares_prompts
@@ -159,6 +164,10 @@ MemoryModel::Load MemoryModel::training_load(const MemoryPlan& plan) const {
           {.tokens = places * size.tokens / size.places, .labels = places * size.labels / size.places});
     }
   }
+  for (BatchSize* size : {&most.batch, &most.pass}) {  // Short answers make many sequences.
+    size->cover({.sequences = std::min(real(training_.work.sampled_answers),
+                                       size->places / real(training_.work.shortest + 1))});
+  }
   most.pass.cover(most.batch);
   return most;
 }
@@ -217,26 +226,55 @@ MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
           .waiting = head_inputs};
 }
 
-// The first pass of a batch takes all its prompts. Trials take turns.
-MemoryModel::Held MemoryModel::generating(const MemoryPlan& plan) const {
-  const auto& [count, longest_prompt, answer_tokens] = job_.data.questions;
-  if (count == 0) return {};
+// So many sequences have `caches` bytes. A pass prefills `prefilled` of them, of up to `longest` tokens.
+// Trials take turns.
+MemoryModel::Held MemoryModel::decoding(const MemoryPlan& plan, double sequences, double caches,
+                                        double prefilled, double longest) const {
   const ModelSpec& spec = job_.model.spec;
   const CacheLayout layout(spec, {.dtype = machine_.dtype});
-  const double sequences = real(std::min(count, kBatchPrompts));
-  const double one_cache = real(layout.bytes(longest_prompt + answer_tokens));
-  const double caches = std::min(sequences * one_cache, std::max(one_cache, real(kBatchCacheBytes)));
   // Attention may copy and widen a block's keys and values, and a recurrence its states.
   const double copies = 4 * caches / real(spec.layers) + sequences * real(layout.bytes(0));
-  const double longest = real(longest_prompt + (changes_rope_within(spec) ? answer_tokens : 0));
   const auto size = [&](double tokens) { return BatchSize{tokens, tokens, sequences, sequences}; };
-  const BatchSize pass = size(sequences * longest);
+  const BatchSize pass = size(prefilled * longest + (sequences - prefilled));
   const BatchSize batch = size(std::min(pass.tokens, std::max(longest, real(plan.micro_batch_tokens))));
   const TokenCosts& costs = eval_.costs;
   const double logits = 3 * kFloat * sequences * real(spec.vocabulary);
   return {.kept = caches + logits + (costs.hidden + costs.context).at(pass) +
                   (plan.keeps_base ? shards_ * machine_.shard_ranks : 0),
           .working = copies + std::max(costs.forward.at(batch), costs.scoring_head.at(batch))};
+}
+
+// The first pass of a batch takes all its prompts.
+MemoryModel::Held MemoryModel::generating(const MemoryPlan& plan) const {
+  const auto& [count, longest_prompt, answer_tokens] = job_.data.questions;
+  if (count == 0) return {};
+  const ModelSpec& spec = job_.model.spec;
+  const double sequences = real(std::min(count, kBatchPrompts));
+  const double one_cache =
+      real(CacheLayout(spec, {.dtype = machine_.dtype}).bytes(longest_prompt + answer_tokens));
+  const double caches = std::min(sequences * one_cache, std::max(one_cache, real(kBatchCacheBytes)));
+  return decoding(plan, sequences, caches, sequences,
+                  real(longest_prompt + (changes_rope_within(spec) ? answer_tokens : 0)));
+}
+
+// A pass prefills a prompt for each group that starts, and a rank's share may begin and end within one.
+MemoryModel::Held MemoryModel::sampling(const MemoryPlan& plan) const {
+  const Needs& needs = job_.needs;
+  if (!needs.samples()) return {};
+  const ModelSpec& spec = job_.model.spec;
+  const int64_t longest = std::max(training_.work.longest, eval_.work.longest);
+  const double sequences = real(plan.sampled_sequences);
+  const double caches = sequences * real(CacheLayout(spec, {.dtype = machine_.dtype}).bytes(longest));
+  const double groups =
+      std::min(sequences, sequences / real(std::min(needs.answers, needs.eval_answers)) + 2);
+  Held held = changes_rope_within(spec) ? decoding(plan, sequences, caches, sequences, real(longest))
+                                        : decoding(plan, sequences, caches, groups,
+                                                   real(std::max<int64_t>(1, longest - needs.answer_tokens)));
+  constexpr double kBytesPerSortedLogit =
+      48;  // With its index, in the sort's two buffers, and its probability.
+  held.working = std::max({held.working, kBytesPerSortedLogit * real(kRowsPerSort * spec.vocabulary),
+                           kFloat * real(kExchangedFloats + needs.answer_tokens)});
+  return held;
 }
 
 // Among more than two CPU ranks, Open MPI reduces through buffers of its own, of up to twice the operand.
@@ -287,7 +325,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
   const double trains = job_.trains ? 1 : 0;
   const bool offloads_base = plan.offload_weights && on_gpu;
   const AdapterCosts& adapters = adapters_;
-  const Held peak = std::ranges::max({step, evaluation, generating(plan)}, {},
+  const Held peak = std::ranges::max({step, evaluation, generating(plan), sampling(plan)}, {},
                                      [](const Held& held) { return held.kept + held.working; });
   const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights
                               : plan.keeps_block ? training_.costs.kept_block

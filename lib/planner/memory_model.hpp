@@ -95,6 +95,9 @@ class MemoryModel {
   Held training(const MemoryPlan& plan, const Load& load) const;
   Held scoring(const MemoryPlan& plan) const;
   Held generating(const MemoryPlan& plan) const;
+  Held sampling(const MemoryPlan& plan) const;
+  Held decoding(const MemoryPlan& plan, double sequences, double caches, double prefilled,
+                double longest) const;
   double mpi_buffers() const;
   double adapter_bytes() const;
   double optimizer_bytes() const;

@@ -37,8 +37,8 @@ std::string describe_answers(const EvalMetrics& evaluation) {
 
 std::string describe_sample(const std::vector<std::pair<std::string, const SampleAnswer*>>& by_label) {
   const SampleAnswer& first = *by_label.front().second;
-  std::string text =
-      fmt::format("  Prompt:  {}\n  Right:   {}", on_one_line(first.prompt), on_one_line(first.answer));
+  std::string text = "  Prompt:  " + on_one_line(first.prompt);
+  if (!first.answer.empty()) text += "\n  Right:   " + on_one_line(first.answer);
   for (const auto& [label, sample] : by_label) {
     text += fmt::format("\n  {:<9}{}  ({})", label + ":", on_one_line(sample->completion),
                         describe_scores(sample->scores));

@@ -28,8 +28,19 @@ std::optional<double> optional_number(const Json& line, const char* name) {
 
 // Every field that is not one of these is the objective's.
 constexpr std::array kCommonFields{
-    "step",    "loss",           "learning_rate",   "grad_norm",  "tokens", "target_tokens",
-    "seconds", "gathered_bytes", "router_aux_loss", "loss_scale", "skipped"};
+    "step",    "loss",           "learning_rate",   "grad_norm",  "tokens",  "target_tokens",
+    "seconds", "gathered_bytes", "router_aux_loss", "loss_scale", "skipped", "samples"};
+
+std::vector<SampleAnswer> read_samples(const OrderedJson& line) {
+  std::vector<SampleAnswer> samples;
+  for (const OrderedJson& stored : line.value("samples", OrderedJson::array())) {
+    SampleAnswer& sample =
+        samples.emplace_back(stored.at("prompt"), stored.at("completion"), stored.at("answer"));
+    for (const auto& [name, value] : stored.at("scores").items())
+      sample.scores.emplace_back(name, number(value));
+  }
+  return samples;
+}
 
 Scores read_scores(const Json& line, const std::string& prefix) {
   Scores scores{number(line.at(prefix + "loss"))};
@@ -50,12 +61,6 @@ EvalMetrics read_evaluation(Json line) {
   }
   evaluation.cut_off = line.value("cut_off", 0);
   evaluation.scores = read_scores(line, "eval_");
-  for (const Json& stored : line.value("samples", Json::array())) {
-    SampleAnswer& sample =
-        evaluation.samples.emplace_back(stored.at("prompt"), stored.at("completion"), stored.at("answer"));
-    for (const auto& [name, mean] : evaluation.answer_scores)
-      sample.scores.emplace_back(name, number(stored.at("scores").at(name)));
-  }
   return evaluation;
 }
 
@@ -92,8 +97,11 @@ History History::parse(std::string text) {
   std::istringstream stream(text);
   for (std::string row; std::getline(stream, row);) {
     const Json line = parse_json(row, kMetricsFile);
+    const auto samples =
+        read_samples(line.contains("samples") ? OrderedJson::parse(row) : OrderedJson::object());
     if (line.contains("eval_loss")) {
       history.evaluations.push_back(read_evaluation(line));
+      history.evaluations.back().samples = samples;
       continue;
     }
     history.steps.push_back({.step = line.at("step"),
@@ -107,6 +115,7 @@ History History::parse(std::string text) {
                              .gathered_bytes = line.at("gathered_bytes"),
                              .loss_scale = optional_number(line, "loss_scale"),
                              .skipped = line.value("skipped", false)});
+    history.steps.back().scores.samples = samples;
   }
   history.lines = std::move(text);
   return history;
@@ -171,6 +180,7 @@ void MetricsLog::add(const StepMetrics& metrics) {
   add_metrics(line, "", metrics.scores);
   if (metrics.router_aux_loss) line["router_aux_loss"] = *metrics.router_aux_loss;
   if (metrics.loss_scale) line.update({{"loss_scale", *metrics.loss_scale}, {"skipped", metrics.skipped}});
+  if (!metrics.scores.samples.empty()) line["samples"] = samples_json(metrics.scores.samples);
   append(line.dump());
   history_.steps.push_back(metrics);
 }

@@ -25,14 +25,6 @@ struct StepMetrics {
   bool skipped = false;              // Its gradient overflowed float16.
 };
 
-// A generated answer that is shown and logged.
-struct SampleAnswer {
-  std::string prompt;
-  std::string completion;
-  std::string answer;  // The right one.
-  Metrics scores;      // By scorer.
-};
-
 struct EvalMetrics {
   int64_t step = 0;
   Scores scores;

@@ -61,9 +61,10 @@ std::string results(const RunInfo& info, const Datasets& data, const RunResult& 
   const auto& [history, planned_steps, final_step] = result;
   const bool is_last = final_step == std::ssize(history.steps);
   std::string text = fmt::format(
-      "\n## Results\n\n![The loss over the steps]({})\n\n| | At the start | {} |\n|---|---:|---:|\n"
+      "\n## Results\n\n![The {} over the steps]({})\n\n| | At the start | {} |\n|---|---:|---:|\n"
       "| Training loss, of one step | {:.4f} | {:.4f} |\n",
-      kLossChartFile, is_last ? "At the end" : fmt::format("This adapter, of step {}", final_step),
+      objective_of(info).info->progress_name(), kLossChartFile,
+      is_last ? "At the end" : fmt::format("This adapter, of step {}", final_step),
       history.steps.front().scores.loss, history.steps.at(final_step - 1).scores.loss);
   if (history.evaluation_at(final_step) == nullptr) return text;
   const EvalMetrics& before = history.evaluations.front();
@@ -75,7 +76,8 @@ std::string results(const RunInfo& info, const Datasets& data, const RunResult& 
   for (const auto& [name, value] : after.answer_scores)
     text += fmt::format("| Held-out {} | {:.3f} | {:.3f} |\n", markdown_text(name), before["eval_" + name],
                         value);
-  if (const EvalMetrics* best = history.best("eval_loss"); best != nullptr && best != &after)
+  if (const EvalMetrics* best = history.best("eval_loss");
+      best != nullptr && best != &after && objective_of(info).info->loss_shows_progress())
     text += fmt::format("\nThe held-out loss was lowest after step {}.\n", best->step);
   return text + fmt::format("\nHeld-out {}: {}.\n", objective_of(info).examples_noun(), data.eval.size());
 }

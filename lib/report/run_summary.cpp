@@ -46,9 +46,12 @@ std::string way_to(const RunInfo& info, int64_t step, const std::string& metric)
 std::string held_out_summary(const RunInfo& info, const History& history, const EvalMetrics& after) {
   const EvalMetrics& before = history.evaluations.front();
   const auto figures = objective_kind(info.config.train->objective).figures;
-  std::string text =
-      fmt::format("Held-out loss: {:.4f} -> {:.4f} ({} -> {}).\n", before.scores.loss, after.scores.loss,
-                  format_figure(figures(before.scores).front()), format_value(figures(after.scores).front()));
+  const Figure first = figures(before.scores).front();
+  const std::string last = format_value(figures(after.scores).front());
+  std::string text = objective_info(info.config.train->objective).loss_shows_progress()
+                         ? fmt::format("Held-out loss: {:.4f} -> {:.4f} ({} -> {}).\n", before.scores.loss,
+                                       after.scores.loss, format_figure(first), last)
+                         : fmt::format("Held-out {}: {} -> {}.\n", first.name, format_value(first), last);
   for (const auto& [name, value] : after.answer_scores) {
     const double start = before["eval_" + name];
     text += fmt::format("Held-out {}: {}{:.3f}.\n", name,
@@ -63,7 +66,8 @@ std::string advice_on_steps(const RunInfo& info, const History& history, const E
   constexpr double kClearRise = 1.02;
   const std::string& metric = info.config.train->best_metric;
   const EvalMetrics* const best = history.best(metric);
-  const EvalMetrics* const lowest = history.best("eval_loss");
+  const bool goes_by_loss = objective_info(info.config.train->objective).loss_shows_progress();
+  const EvalMetrics* const lowest = goes_by_loss ? history.best("eval_loss") : nullptr;
   std::string text;
   if (best != nullptr && metric != "eval_loss" && is_better(metric, (*best)[metric], saved[metric])) {
     text = fmt::format("Step {} was best, with {} {:.4f}. {}\n", best->step, metric, (*best)[metric],
@@ -76,7 +80,7 @@ std::string advice_on_steps(const RunInfo& info, const History& history, const E
   const auto ties = [&](const EvalMetrics& other) { return other[metric] == saved[metric]; };
   if (metric != "eval_loss" && std::ranges::all_of(history.evaluations, ties))
     text += fmt::format("{} never changed, so it tells no step from another; look at the answers.\n", metric);
-  if (saved.scores.loss > kClearRise * history.evaluations.front().scores.loss)
+  if (goes_by_loss && saved.scores.loss > kClearRise * history.evaluations.front().scores.loss)
     text +=
         "The held-out loss is higher than before training; try a lower train.learning_rate, or fewer "
         "epochs.\n";
@@ -91,8 +95,12 @@ std::string run_summary(const RunInfo& info, const RunResult& result, at::Device
       history.steps.size(), history.steps.size() == 1 ? "" : "s", history.tokens(),
       format_duration(history.seconds()), static_cast<double>(history.tokens()) / history.seconds(),
       format_bytes(peak_memory(device)));
-  text += fmt::format("Training loss: {:.4f} -> {:.4f}.\n", history.steps.front().scores.loss,
-                      history.steps.back().scores.loss);
+  const ObjectiveInfo& objective = objective_info(train.objective);
+  const auto progress = [&](const StepMetrics& step) {
+    return objective.loss_shows_progress() ? step.scores.loss : step.scores[objective.progress_name()];
+  };
+  text += fmt::format("Training {}: {:.4f} -> {:.4f}.\n", objective.progress_name(),
+                      progress(history.steps.front()), progress(history.steps.back()));
   if (std::ssize(history.steps) < planned_steps) {
     text += fmt::format("Stopped early, at step {} of {}: {} did not improve in {} evaluation{}.\n",
                         history.steps.size(), planned_steps, train.best_metric,

@@ -64,9 +64,10 @@ std::string CommandScorer::ask(const Question& question, const std::string& requ
   return ask(question, request);
 }
 
-double CommandScorer::score(const Question& question, const std::string& completion) {
+double CommandScorer::score(const Question& question, const Completion& completion) {
   OrderedJson request = OrderedJson::parse(question.row);
-  request["completion"] = completion;
+  request["completion"] = completion.text;
+  request["completion_ids"] = std::vector(completion.ids.begin(), completion.ids.end());
   const std::string line = ask(question, request.dump(-1, ' ', /*ensure_ascii=*/true) + "\n");
   has_answered_ = true;
   char* end = nullptr;

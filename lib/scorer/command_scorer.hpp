@@ -13,7 +13,7 @@ class CommandScorer final : public Scorer {
  public:
   explicit CommandScorer(ScorerConfig config);
 
-  double score(const Question& question, const std::string& completion) override;
+  double score(const Question& question, const Completion& completion) override;
 
  private:
   void start();

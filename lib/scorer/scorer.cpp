@@ -37,9 +37,15 @@ class Comparison final : public Scorer {
     const auto refuse = [&](const char* problem) {
       throw InputError(
           "{}: the scorer {} cannot judge this row, whose right answer {}; correct the row, or "
-          "choose other eval.scorers",
+          "choose another scorer",
           question.prompt.place, config_.name, problem);
     };
+    if (!question.has_answer) {
+      throw InputError(
+          "{}: the scorer {} needs the row's right answer; name its field with data.columns: {{answer: "
+          "FIELD}}",
+          question.prompt.place, config_.name);
+    }
     const std::string right = final_text(question.answer);
     if (config_.kind == Kind::kJson) {
       if (as_json(right).is_discarded()) refuse("is not JSON");
@@ -50,8 +56,8 @@ class Comparison final : public Scorer {
     if (config_.kind == Kind::kContains && right.empty()) refuse("is empty");
   }
 
-  double score(const Question& question, const std::string& completion) override {
-    return agrees(final_text(completion), final_text(question.answer)) ? 1 : 0;
+  double score(const Question& question, const Completion& completion) override {
+    return agrees(final_text(completion.text), final_text(question.answer)) ? 1 : 0;
   }
 
  private:
@@ -79,9 +85,9 @@ class RegexScorer final : public Scorer {
                      config.regex, explain(status), offset + 1);
   }
 
-  double score(const Question& question, const std::string& completion) override {
-    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(completion.data()),
-                                   completion.size(), 0, 0, match_.get(), nullptr);
+  double score(const Question& question, const Completion& completion) override {
+    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(completion.text.data()),
+                                   completion.text.size(), 0, 0, match_.get(), nullptr);
     if (status >= 0 || status == PCRE2_ERROR_NOMATCH) return status >= 0 ? 1 : 0;
     throw RunError("the scorer '{}' cannot be run on the answer to {}: {}; simplify its regex", name_,
                    question.prompt.place, explain(status));

@@ -29,6 +29,7 @@ class GatherWindow final : private WeightSource {
   // While on, each unit is gathered once, into a buffer of its own; turning it off frees those. All ranks of
   // the group must do the same, between routes.
   void keep_units(bool keeps);
+  bool gathers_each_pass() const { return !in_place_ && kept_.empty(); }
   int64_t whole_bytes() const { return base_.whole_bytes(); }
 
   // Base bytes received from other ranks so far.

@@ -1,5 +1,6 @@
 #include "train/active_run.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "config/sections/output.hpp"
@@ -27,23 +28,25 @@ std::optional<Interval> evaluation_interval(const Config& config, int64_t steps)
 
 }  // namespace
 
-ActiveRun::ActiveRun(const Job& job, ShardedModel& model, OutputFolder* output, World& world)
+ActiveRun::ActiveRun(const Job& job, ShardedModel& model, AnswerJudge& judge, OutputFolder* output,
+                     World& world)
     : job_(job),
       config_(*job.config.train),
-      objective_(objective_kind(config_.objective)),
       model_(model),
+      judge_(judge),
       output_(output),
       world_(world),
-      trainer_(job.config, job.data.train, model),
-      eval_objective_(objective_.make(job.config.objectives, job.data.eval)),
+      trainer_(job.config, job.data.train, model, judge.make_objective(job, Purpose::kTrain)),
+      eval_objective_(judge.make_objective(job, Purpose::kEvaluate)),
       evaluation_(evaluation_interval(job.config, planned_steps()), steps_per_epoch()),
       saving_(job.config.output->save_every, steps_per_epoch()),
       save_seconds_(static_cast<double>(OutputSizes::of(RunInfo::of(job)).checkpoint) /
                     kCautiousBytesPerSecond) {}
 
-std::unique_ptr<ActiveRun> ActiveRun::open(const Job& job, ShardedModel& model, OutputFolder* output,
-                                           World& world) {
-  auto run = world.phase("train", [&] { return std::make_unique<ActiveRun>(job, model, output, world); });
+std::unique_ptr<ActiveRun> ActiveRun::open(const Job& job, ShardedModel& model, AnswerJudge& judge,
+                                           OutputFolder* output, World& world) {
+  auto run =
+      world.phase("train", [&] { return std::make_unique<ActiveRun>(job, model, judge, output, world); });
   const std::optional<fs::path> folder = output != nullptr ? output->checkpoint_to_resume() : std::nullopt;
   std::optional<History> earlier = run->restore(folder);
   if (earlier) run->saved_step_ = run->first_step_ = run->step();
@@ -165,13 +168,11 @@ void ActiveRun::conclude() {
 // A step's loss is from before its update. So without an evaluation, nothing has run the final weights yet.
 void ActiveRun::try_last_update() {
   if (!job_.data.eval.empty()) return;
-  Dataset sample;
-  sample.add(job_.data.train[trainer_.plan().examples(planned_steps() - 1).front()]);
+  const std::array sample{trainer_.plan().examples(planned_steps() - 1).front()};
   world_.lockstep(fmt::format("evaluation after step {}", step()), [&] {
     ShardedEngine engine(model_);
-    diverge_unless_finite(
-        objective_.make(job_.config.objectives, sample)->compute(engine, every_example(sample)).loss,
-        "on a training example");
+    diverge_unless_finite(judge_.make_objective(job_, Purpose::kTrain)->compute(engine, sample).loss,
+                          "on a training example");
   });
 }
 

@@ -4,6 +4,7 @@
 #include "report/trackers/trackers.hpp"
 #include "run/output_folder.hpp"
 #include "train/interval_timer.hpp"
+#include "train/scoring/answer_judge.hpp"
 #include "train/trainer.hpp"
 
 namespace peftrun {
@@ -14,9 +15,9 @@ class ActiveRun {
  public:
   // Starts from the output folder's checkpoint, if it has one. Only the root has an `output`. All must
   // outlive it.
-  static std::unique_ptr<ActiveRun> open(const Job& job, ShardedModel& model, OutputFolder* output,
-                                         World& world);
-  ActiveRun(const Job& job, ShardedModel& model, OutputFolder* output, World& world);
+  static std::unique_ptr<ActiveRun> open(const Job& job, ShardedModel& model, AnswerJudge& judge,
+                                         OutputFolder* output, World& world);
+  ActiveRun(const Job& job, ShardedModel& model, AnswerJudge& judge, OutputFolder* output, World& world);
 
   const Job& job() const { return job_; }
   ShardedModel& model() { return model_; }
@@ -61,8 +62,8 @@ class ActiveRun {
 
   const Job& job_;
   const TrainConfig& config_;
-  const ObjectiveKind& objective_;
   ShardedModel& model_;
+  AnswerJudge& judge_;
   OutputFolder* output_;
   World& world_;
   Trainer trainer_;

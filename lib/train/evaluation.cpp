@@ -6,7 +6,7 @@
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "engine/sharded_engine.hpp"
-#include "train/answer_judge.hpp"
+#include "train/scoring/answer_judge.hpp"
 
 namespace peftrun {
 namespace {
@@ -50,7 +50,9 @@ Evaluation evaluate_adapter(JobRequest training, const std::optional<std::string
   const Dataset& data = job.data.eval;
   const std::vector<int64_t> examples = every_example(data);
   const ObjectiveKind& kind = objective_kind(job.config.train->objective);
-  const std::unique_ptr<Objective> objective = kind.make(job.config.objectives, data);
+  const std::unique_ptr<Objective> objective = judge.make_objective(job, Purpose::kEvaluate);
+  if (job.shape.needs.samples() && std::exchange(job.model.reference, std::nullopt))
+    log::info("the reference model is not run on the sampled answers, so the loss has no term for it");
   // A saved adapter holds the ones that it was trained on top of, so it and its reference model may need
   // different frozen weights. They are loaded one after the other.
   if (std::exchange(job.model.reference, std::nullopt)) {
@@ -76,7 +78,9 @@ Evaluation evaluate_adapter(JobRequest training, const std::optional<std::string
     }
     judge.judge(job, model, metrics);
   });
-  return {kind, metrics, data.size(), data.total_labels(), job.shape.data.questions.count};
+  return {kind, metrics, data.size(),
+          metrics.scores.counts ? metrics.scores.counts->labels : data.total_labels(),
+          job.shape.data.questions.count};
 }
 
 }  // namespace peftrun

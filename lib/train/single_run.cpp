@@ -15,7 +15,7 @@ TrainOutcome train_alone(TrainingRun& run, StopRule& stop, World& world) {
   model.load();
   run.attach(model);
   const StopSignals signals(world);
-  std::unique_ptr<ActiveRun> active = run.begin(model);
+  std::unique_ptr<ActiveRun> active = run.begin(model, judge);
   const std::string stopped_by = train_together({active.get()}, RunRole::kAlone, judge, stop, world);
   if (!active->divergence().empty()) throw AgreedFailure(ExitCode::kFailed, active->divergence());
   const std::optional<RunResult> result = active->result();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/answer_judge.hpp"
+#include "train/scoring/answer_judge.hpp"
 #include "train/stop_rule.hpp"
 #include "train/training_run.hpp"
 

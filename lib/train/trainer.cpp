@@ -3,27 +3,32 @@
 #include <cmath>
 
 #include "config/config.hpp"
-#include "config/sections/data.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "device/memory.hpp"
 #include "engine/sharded_engine.hpp"
+#include "job/job.hpp"
 #include "optim/schedule.hpp"
 #include "train/joint_tasks.hpp"
 
 namespace peftrun {
 
-Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model)
+Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model,
+                 std::unique_ptr<Objective> objective)
     : config_(*config.train),
       data_(data),
       dtype_(model.placement().compute.dtype),
       model_(model),
-      plan_(data, config_, config.data->shuffle),
+      plan_(batch_plan(config, data)),
       optimizer_(model.policy().adapter.blocks(), config_, model.everyone()),
-      objective_(objective_kind(config_.objective).make(config.objectives, data)),
+      objective_(std::move(objective)),
       loss_scale_(dtype_ == at::kHalf, objective_kind(config_.objective).initial_loss_scale) {}
+
+Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model)
+    : Trainer(config, data, model,
+              objective_kind(config.train->objective).make({config.objectives, data, config.train->seed})) {}
 
 std::vector<Trainer::StepResult> Trainer::take_steps(std::span<Trainer* const> trainers) {
   const Stopwatch stopwatch;
@@ -54,14 +59,14 @@ StepMetrics Trainer::take_step() {
 
 TrainingStep Trainer::next_step() {
   const uint64_t dropout_key = derive_key(derive_key(config_.seed, "dropout"), step_);
-  return {optimizer_.gradients(), dropout_key, loss_scale_.value(), config_.router_aux_loss,
-          config_.neftune_alpha};
+  return {optimizer_.gradients(),  dropout_key,           loss_scale_.value(),
+          config_.router_aux_loss, config_.neftune_alpha, step_};
 }
 
 Trainer::StepResult Trainer::apply(const Scores& scores, const ShardedEngine& engine,
                                    std::span<const int64_t> examples) {
   const int64_t step = step_++;
-  const TokenCounts counts = count_tokens(data_, examples);
+  const TokenCounts counts = scores.counts ? *scores.counts : count_tokens(data_, examples);
   const double scale = loss_scale_.value();
   StepMetrics metrics{.step = step + 1,
                       .scores = scores,

@@ -12,7 +12,10 @@ namespace peftrun {
 // Takes the plan's optimizer steps, one after the other. All ranks must make the same calls, in lockstep.
 class Trainer {
  public:
-  // All three must outlive it.
+  // The first three must outlive it.
+  Trainer(const Config& config, const Dataset& data, ShardedModel& model,
+          std::unique_ptr<Objective> objective);
+  // For an objective that samples no answers.
   Trainer(const Config& config, const Dataset& data, ShardedModel& model);
 
   const BatchPlan& plan() const { return plan_; }

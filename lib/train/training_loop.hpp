@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/active_run.hpp"
-#include "train/answer_judge.hpp"
+#include "train/scoring/answer_judge.hpp"
 #include "train/stop_rule.hpp"
 
 namespace peftrun {

@@ -2,7 +2,6 @@
 
 #include <ATen/Parallel.h>
 
-#include "config/sections/data.hpp"
 #include "config/sections/output.hpp"
 #include "config/sections/train.hpp"
 #include "engine/init/initialize.hpp"
@@ -22,8 +21,7 @@ void check_trackers(const Config& config, World& world) {
 TrainingRun::TrainingRun(Job job, bool overwrite, World& world) : world_(world), job_(std::move(job)) {
   world_.phase("check", [&] {
     if (world_.is_root())
-      output_.emplace(RunInfo::of(job_),
-                      BatchPlan(job_.data.train, *job_.config.train, job_.config.data->shuffle), overwrite);
+      output_.emplace(RunInfo::of(job_), batch_plan(job_.config, job_.data.train), overwrite);
   });
   is_finished_ = world_.root_says(output_ && output_->holds_finished_run());
 }
@@ -65,18 +63,19 @@ void TrainingRun::attach(ShardedModel& model) {
   });
 }
 
-std::unique_ptr<ActiveRun> TrainingRun::begin(ShardedModel& model) {
+std::unique_ptr<ActiveRun> TrainingRun::begin(ShardedModel& model, AnswerJudge& judge) {
   world_.phase("attach", [&] {
     if (output_) output_->begin(EventLog::new_name());
   });
-  return ActiveRun::open(job_, model, output_ ? &*output_ : nullptr, world_);
+  return ActiveRun::open(job_, model, judge, output_ ? &*output_ : nullptr, world_);
 }
 
 void TrainingRun::save(ShardedModel& model, const RunResult& result) {
   const AdapterSpec adapter = model.combined_adapter();
   world_.phase("save", [&] {
     if (output_)
-      output_->save(adapter, result.final_step, loss_chart(result.history),
+      output_->save(adapter, result.final_step,
+                    loss_chart(result.history, objective_info(job_.config.train->objective)),
                     model_card(RunInfo::of(job_), job_.data, adapter, result));
   });
 }

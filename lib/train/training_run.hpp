@@ -29,7 +29,7 @@ class TrainingRun {
   // Attaches the adapter to the loaded model, and initializes it unless the run resumes.
   void attach(ShardedModel& model);
   // Claims the folder, once that is done.
-  std::unique_ptr<ActiveRun> begin(ShardedModel& model);
+  std::unique_ptr<ActiveRun> begin(ShardedModel& model, AnswerJudge& judge);
   // Writes the adapter and its card.
   void save(ShardedModel& model, const RunResult& result);
 

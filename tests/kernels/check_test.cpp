@@ -17,6 +17,7 @@
 #include "kernels/api/packed_matmul.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
+#include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
 #include "kernels/check/compare.hpp"
@@ -166,6 +167,10 @@ Backend faulty_backend() {
     cpu.run(call);
     if (call.in.tokens > 2 * kDeltaChunk) call.log_decay_grad[kDeltaChunk] *= 1.001F;
   });
+  faulty.add<SampleTokens>([&cpu](SampleTokens call) {
+    call.least = nullptr;
+    cpu.run(call);
+  });
   faulty.add<SoftmaxSlice>([&cpu](const SoftmaxSlice& call) { cpu.run(call); });
   return faulty;
 }
@@ -197,6 +202,7 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"convolve_backward", "x_grad: element 0"},
       {"delta_rule", "states): output: element"},
       {"delta_rule_backward", "log_decay_grad: element 64"},
+      {"sample_tokens", "(least, capped): tokens: element"},
       {"softmax_slice", "cases"},
   };
   HostMemory memory;

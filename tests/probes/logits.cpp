@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "adapter/setup/fit.hpp"
+#include "engine/decoding/next_logits.hpp"
 #include "engine/sharded_model.hpp"
 #include "formats/safetensors.hpp"
-#include "generate/next_logits.hpp"
 #include "run_probe.hpp"
 
 namespace peftrun {

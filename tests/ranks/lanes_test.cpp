@@ -80,7 +80,7 @@ PassResult train_lanes(ShardedModel& model, const std::vector<PeftModel*>& adapt
   std::deque<GradientShards> gradients;
   std::vector<Lane> lanes;
   for (PeftModel* adapter : adapters) {
-    LabelLogProbs& head = heads.emplace_back(labels, 0, true, context.compute);
+    LabelLogProbs& head = heads.emplace_back(labels, 0, 1, true, context.compute);
     lanes.push_back(
         {adapter,
          {},

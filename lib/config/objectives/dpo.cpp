@@ -2,7 +2,6 @@
 
 #include "config/errors.hpp"
 #include "config/objectives.hpp"
-#include "config/sections/data.hpp"
 #include "config/sections/sections.hpp"
 #include "core/error.hpp"
 
@@ -35,11 +34,6 @@ void check_dpo(const Config& config, Errors& errors) {
     throw InputError("{}: only the sigmoid loss is smoothed; remove it, or set dpo.loss to sigmoid",
                      describe_key(config.origins, "dpo.label_smoothing"));
   });
-  errors.check({"data.train_on"}, [&] {
-    if (!learns_prompts(config.data->train_on)) return;
-    throw InputError("{}: DPO scores only the last answer of each side; remove the setting",
-                     describe_key(config.origins, "data.train_on"));
-  });
 }
 
 }  // namespace
@@ -47,9 +41,10 @@ void check_dpo(const Config& config, Errors& errors) {
 ObjectiveInfo dpo() {
   return {.title = "DPO",
           .description = "direct preference optimization on pairs",
-          .examples = ExampleKind::kPair,
+          .needs = {.examples = ExampleKind::kPair, .reference = true, .no_dropout = true},
           .learning_rate = "5e-6",
           .best_metrics = {"reward_accuracy", "reward_chosen", "logp_chosen"},
+          .other_metrics = {"reward_rejected", "logp_rejected"},
           .settings = dpo_settings,
           .check = check_dpo};
 }

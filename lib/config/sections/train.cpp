@@ -61,7 +61,8 @@ std::vector<Setting> train_settings() {
       {"train.objective", "sft", in(&S::objective, objective()),
        for_each_objective(&ObjectiveInfo::description) + "."},
       {"train.batch_size", "16", in(&S::batch_size, integer(1)),
-       "The global batch size: examples in an optimizer step, over all GPUs. Gradient accumulation makes up "
+       "The global batch size: examples in an optimizer step, over all GPUs; under GRPO, prompts. Gradient "
+       "accumulation makes up "
        "what does not fit at once."},
       {"train.batch_tokens", "", in(&S::batch_tokens, or_unset(integer(1))),
        "The global batch size in tokens, in place of `batch_size`."},
@@ -111,10 +112,11 @@ std::vector<Setting> train_settings() {
        "The patience: the run ends after so many evaluations in a row that do not improve `best_metric`."},
       {"train.best_metric", "eval_loss", in(&S::best_metric, metric_name()),
        "What the best step and a sweep's best trial go by: the lowest `eval_loss`, or the highest of any "
-       "other. It is fixed only under `early_stopping` or `output.final: best`.",
+       "other. Under GRPO the default is `eval_reward`. It is fixed only under `early_stopping` or "
+       "`output.final: best`.",
        Effect::kKeepsResult},
       {"train.seed", "42", in(&S::seed, seed()),
-       "The random seed of initialization, dropout, shuffling and the validation split."},
+       "The random seed of initialization, dropout, shuffling, sampling and the validation split."},
   };
 }
 

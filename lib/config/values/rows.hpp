@@ -7,9 +7,9 @@
 
 namespace peftrun {
 
-// What an objective trains on: one sequence, or a chosen and a rejected one.
-enum class ExampleKind { kSequence, kPair };
-enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference };
+// What an objective trains on: one sequence, a chosen and a rejected one, or a prompt that the model answers.
+enum class ExampleKind { kSequence, kPair, kPrompt };
+enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference, kPrompt };
 enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions, kMessages };
 enum class TooLong { kAuto, kTruncate, kDrop, kSplit };
 enum class Reasoning { kKeep, kDrop };

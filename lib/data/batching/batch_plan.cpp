@@ -22,18 +22,20 @@ int64_t round_up_steps(double steps) { return static_cast<int64_t>(std::ceil(ste
 
 }  // namespace
 
-BatchPlan::BatchPlan(const Dataset& dataset, const TrainConfig& config, bool shuffle)
+BatchPlan::BatchPlan(const Dataset& dataset, const TrainConfig& config, bool shuffle, int64_t steps_per_batch)
     : dataset_(&dataset),
       counts_tokens_(config.batch_tokens.has_value()),
       batch_limit_(config.batch_tokens.value_or(config.batch_size)),
       seed_(config.seed),
       shuffle_(shuffle),
       current_(make_epoch(0, 0)),
+      steps_per_batch_(steps_per_batch),
       steps_per_epoch_(current_.steps()),
-      steps_(config.max_steps ? *config.max_steps : steps_in(config.epochs)) {}
+      steps_(config.max_steps ? *config.max_steps : steps_in(config.epochs) * steps_per_batch) {}
 
 std::vector<int64_t> BatchPlan::examples(int64_t step) const {
   ensure(step >= 0 && step < steps_, "a step lies within the plan");
+  step /= steps_per_batch_;
   if (step < current_.first_step || step >= current_.first_step + current_.steps()) current_ = epoch_at(step);
   const int64_t k = step - current_.first_step;
   return {current_.order.begin() + current_.starts[k], current_.order.begin() + current_.starts[k + 1]};

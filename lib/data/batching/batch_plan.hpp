@@ -12,13 +12,14 @@ namespace peftrun {
 // alone, so every rank and every restart derives the same plan. The data set must outlive the plan.
 class BatchPlan {
  public:
-  BatchPlan(const Dataset& dataset, const TrainConfig& config, bool shuffle);
+  // So many steps in a row take the same examples.
+  BatchPlan(const Dataset& dataset, const TrainConfig& config, bool shuffle, int64_t steps_per_batch = 1);
 
   int64_t steps() const { return steps_; }
 
   // Of the first epoch. Under batch_tokens a later epoch, with its new order, can take slightly more or
   // fewer.
-  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  int64_t steps_per_epoch() const { return steps_per_epoch_ * steps_per_batch_; }
 
   // Indices into the data set, for a step from 0. Cheapest when the steps are asked for in order. It keeps
   // the current epoch's order, so one thread at a time may call it.
@@ -47,7 +48,8 @@ class BatchPlan {
   bool shuffle_;
   mutable Epoch current_;
   mutable std::vector<int64_t> first_steps_{0};  // By epoch, as far as they were needed.
-  int64_t steps_per_epoch_;
+  int64_t steps_per_batch_;
+  int64_t steps_per_epoch_;  // Here and in Epoch, a batch counts as one step.
   int64_t steps_;
 };
 

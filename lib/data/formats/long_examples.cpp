@@ -57,7 +57,7 @@ void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer)
 
 void fit(EncodedExample encoded, const LengthLimit& limit, RecordWriter& writer) {
   const Example whole = encoded.example();
-  if (!whole.is_scorable()) return writer.write(Fate::kNoLabel);
+  if (limit.is_prompt ? whole.tokens() == 0 : !whole.is_scorable()) return writer.write(Fate::kNoLabel);
   if (whole.longest_sequence() <= limit.max_length) return writer.keep(Fate::kKept, whole);
   if (limit.too_long == TooLong::kDrop) return writer.write(Fate::kTooLong);
   if (limit.too_long == TooLong::kSplit) {

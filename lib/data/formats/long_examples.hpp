@@ -13,6 +13,7 @@ struct LengthLimit {
   TooLong too_long{};    // Never kAuto, nor kSplit for a pair that is too long.
   bool is_auto = false;  // The user did not choose it.
   std::optional<int32_t> bos;
+  bool is_prompt = false;  // It has no labels, and is never cut.
 };
 
 // The serialized records of a row: one for each sequence that is packed in it, and for each piece that these

@@ -7,6 +7,7 @@
 #include "data/formats/chat/row_dialogues.hpp"
 #include "data/formats/field_kinds.hpp"
 #include "data/formats/field_names.hpp"
+#include "data/formats/prompt_rows.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/text_pool.hpp"
 #include "text/chat/chat_template.hpp"
@@ -107,6 +108,7 @@ void put_before_question(Row& row, const std::vector<std::string>& fields, const
 
 std::string prompt_field(const Row& row, const FormatSpec& format) {
   if (format.format == RowFormat::kTokens || format.format == RowFormat::kText) return "";
+  if (format.format == RowFormat::kPrompt) return field_to_answer(row);
   if (format.format != RowFormat::kPreference) return format.fields.front();
   return first_meant(row, {"prompt", "instruction", "question", "conversations", "messages", "input"});
 }

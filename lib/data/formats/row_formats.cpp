@@ -8,6 +8,7 @@
 #include "data/formats/chat/row_dialogues.hpp"
 #include "data/formats/chat/row_messages.hpp"
 #include "data/formats/field_names.hpp"
+#include "data/formats/prompt_rows.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
 #include "data/formats/row_tokens.hpp"
@@ -61,7 +62,7 @@ std::span<const FormatSpec> formats() {
 std::string objectives_for_pairs() {
   std::vector<std::string> names;
   for (const ObjectiveInfo& objective : all_objectives()) {
-    if (objective.examples == ExampleKind::kPair) names.emplace_back(objective.name);
+    if (objective.needs.examples == ExampleKind::kPair) names.emplace_back(objective.name);
   }
   return join(names, " or ");
 }
@@ -116,10 +117,12 @@ bool FormatSpec::reads(const std::string& field) const {
 }
 
 bool FormatSpec::may_use_template() const {
-  return format == RowFormat::kChat || format == RowFormat::kAlpaca || format == RowFormat::kPreference;
+  return format == RowFormat::kChat || format == RowFormat::kAlpaca || format == RowFormat::kPreference ||
+         format == RowFormat::kPrompt;
 }
 
 const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row) {
+  if (rules.examples == ExampleKind::kPrompt) return prompt_format(wanted);
   const bool needs_pairs = rules.examples == ExampleKind::kPair;
   if (needs_pairs && wanted == RowFormat::kChat) return formats().back();
   const FormatSpec* spec =

@@ -19,10 +19,10 @@ constexpr const char* kAnswerField = "answer";
 
 // A row's last answer, and what leads up to it.
 struct LastExchange {
-  std::vector<int32_t> prompt_ids;  // As `generate` would tokenize that.
-  std::string messages;             // Of a conversation: those before the answer, as JSON.
-  std::string question;             // The last of them, or the plain prompt.
-  std::string answer;
+  std::vector<int32_t> prompt_ids;    // As `generate` would tokenize that.
+  std::string messages;               // Of a conversation: those before the answer, as JSON.
+  std::string question;               // The last of them, or the plain prompt.
+  std::optional<std::string> answer;  // A row that is read as a prompt may have none.
 };
 
 struct EncodedExample {
@@ -70,7 +70,8 @@ struct FormatSpec {
 };
 
 // The format of a file whose first row is `row`: the `wanted` one, or for kAuto the first whose fields are
-// there. Preference rows are for the objectives that train on pairs, which read no others.
+// there. Preference rows are for the objectives that train on pairs, which read no others. Where the model
+// answers, any row is read as a prompt.
 const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row);
 
 // The row's columns. If they give it no format, Dolly's and OpenOrca's names for Alpaca's fields are added.

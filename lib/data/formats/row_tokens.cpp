@@ -107,12 +107,12 @@ std::optional<LastExchange> last_exchange_of(const Row& row, const EncodingRules
   LastExchange exchange{.question = content_of(last - 1), .answer = content_of(last)};
   if (messages[last].contains("tool_calls")) {  // Only the template knows how the model writes those.
     const RenderedChat rendered = render(row, rules.chat_template, conversation, std::array{last});
-    exchange.answer.clear();
+    std::string text;
     for (const Span span : rendered.turns[last].spans)
-      exchange.answer += rendered.text.substr(span.begin, span.end - span.begin);
+      text += rendered.text.substr(span.begin, span.end - span.begin);
     const Tokenizer& tokenizer = *rules.tokenizer;
     const AnswerTokens markers = answer_tokens(*rules.chat_template, tokenizer);
-    std::vector<int32_t> ids = tokenizer.encode(exchange.answer, /*add_special_tokens=*/false).ids;
+    std::vector<int32_t> ids = tokenizer.encode(text, /*add_special_tokens=*/false).ids;
     ids.erase(std::ranges::find_first_of(ids, markers.ends), ids.end());
     std::erase_if(ids, [&](int32_t id) { return tokenizer.is_special(id) && !markers.inner.contains(id); });
     exchange.answer = tokenizer.decode(ids, /*skip_special_tokens=*/false);

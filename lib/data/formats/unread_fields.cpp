@@ -66,6 +66,7 @@ class FieldCheck {
     if (kind == FieldKind::kMedia)
       refuse("holds an image, a sound or a video, and only text can be trained on",
              "to train on the text alone");
+    if (format_.format == RowFormat::kPrompt && kind == FieldKind::kBadAnswer) return;
     if (kind == FieldKind::kBadAnswer && !is_the_answer(value)) {
       refuse(fmt::format("is {}, which marks the answer as bad, but SFT would teach the model to give it",
                          value.dump()),
@@ -84,6 +85,8 @@ class FieldCheck {
         (kind == FieldKind::kReasoning && rules_.reasoning == Reasoning::kDrop))
       return false;
     const std::string loose = loose_name(name);
+    // Beside a prompt, the other fields are answers, or are for the rewards.
+    if (format_.format == RowFormat::kPrompt) return loose == "input" && !is_repeated(value);
     // A number that says where the loss starts adds nothing to labels.
     if (format_.format == RowFormat::kTokens) return value.is_array() || !row_.has("labels");
     if (is_moot(loose)) return false;

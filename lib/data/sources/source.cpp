@@ -140,7 +140,8 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
   const LengthLimit limit{.max_length = rules_.max_length,
                           .too_long = rules_.too_long == TooLong::kAuto ? format.too_long : rules_.too_long,
                           .is_auto = rules_.too_long == TooLong::kAuto,
-                          .bos = rules.tokenizer != nullptr ? rules.tokenizer->bos_id() : std::nullopt};
+                          .bos = rules.tokenizer != nullptr ? rules.tokenizer->bos_id() : std::nullopt,
+                          .is_prompt = format.format == RowFormat::kPrompt};
   if (const Example pair = encoded.example();
       pair.is_pair() && limit.too_long == TooLong::kSplit && pair.longest_sequence() > limit.max_length) {
     row.fail(fmt::format(

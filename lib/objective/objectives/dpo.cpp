@@ -1,5 +1,4 @@
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/log_sigmoid.h>
 #include <ATen/ops/stack.h>
@@ -9,6 +8,7 @@
 
 #include "config/objectives/dpo.hpp"
 #include "objective/objective.hpp"
+#include "objective/sequence_sums.hpp"
 
 namespace peftrun::objectives {
 namespace {
@@ -21,11 +21,9 @@ constexpr std::array kDpoMetrics{"reward_chosen", "reward_rejected", "reward_acc
 Tensor chosen(const Tensor& pairs) { return pairs.select(1, 0); }
 Tensor rejected(const Tensor& pairs) { return pairs.select(1, 1); }
 
-// From a value for each label, and int64 [sequences] counts of them, to float64 [pairs, 2]. Unlike a scatter,
-// a running sum needs no atomic additions.
+// Float64 [pairs, 2].
 Tensor sum_by_side(const Tensor& values, const Tensor& counts) {
-  const Tensor ends = values.cumsum(0, at::kDouble).index_select(0, counts.cumsum(0) - 1);
-  return at::constant_pad_nd(ends, {1, 0}).diff().view({-1, 2});
+  return sum_by_sequence(values, counts).view({-1, 2});
 }
 
 // Writes the micro-batch's pairs into their rows of `scores`, float64 [examples, 2].
@@ -148,13 +146,10 @@ Metrics dpo_tracked(const Scores& scores) {
 }  // namespace
 
 ObjectiveKind dpo() {
-  return {.needs_reference = true,
-          .disables_dropout = true,  // It would set the policy apart from the reference model.
-                                     // DPO sums over an answer's tokens where SFT averages, so its gradients
-                                     // start that much larger.
-          .initial_loss_scale = 1024,
-          .make = [](const ObjectiveSections& sections, const Dataset& pairs) -> std::unique_ptr<Objective> {
-            return std::make_unique<Dpo>(sections.get<DpoConfig>(), pairs);
+  // DPO sums over an answer's tokens where SFT averages, so its gradients start that much larger.
+  return {.initial_loss_scale = 1024,
+          .make = [](const ObjectiveInputs& inputs) -> std::unique_ptr<Objective> {
+            return std::make_unique<Dpo>(inputs.sections.get<DpoConfig>(), inputs.dataset);
           },
           .figures = dpo_figures,
           .tracked = dpo_tracked};

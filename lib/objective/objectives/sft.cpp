@@ -34,8 +34,8 @@ class Sft final : public Objective {
 
 ObjectiveKind sft() {
   return {
-      .make = [](const ObjectiveSections&, const Dataset& dataset) -> std::unique_ptr<Objective> {
-        return std::make_unique<Sft>(dataset);
+      .make = [](const ObjectiveInputs& inputs) -> std::unique_ptr<Objective> {
+        return std::make_unique<Sft>(inputs.dataset);
       },
       .figures =
           [](const Scores& scores) { return std::vector<Figure>{{"perplexity", std::exp(scores.loss), 2}}; }};

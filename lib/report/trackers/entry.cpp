@@ -50,7 +50,7 @@ TrackedEntry EntryMaker::make(const StepMetrics& metrics, double time) {
                   {"train/tokens_per_second", static_cast<double>(metrics.tokens) / metrics.seconds}});
   if (metrics.router_aux_loss) scalars.emplace_back("train/aux_loss", *metrics.router_aux_loss);
   if (metrics.loss_scale) scalars.emplace_back("train/loss_scale", *metrics.loss_scale);
-  return {metrics.step, /*is_evaluation=*/false, time, std::move(scalars)};
+  return {metrics.step, /*is_evaluation=*/false, time, std::move(scalars), metrics.scores.samples};
 }
 
 }  // namespace peftrun

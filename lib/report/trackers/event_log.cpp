@@ -12,7 +12,8 @@ namespace {
 std::string events_of(const TrackedEntry& entry) {
   std::string bytes = scalar_event(entry.time, entry.step, entry.scalars);
   if (!entry.samples.empty())
-    bytes += text_event(entry.time, entry.step, "eval/answers", answers_markdown(entry.samples));
+    bytes += text_event(entry.time, entry.step, entry.is_evaluation ? "eval/answers" : "train/answers",
+                        answers_markdown(entry.samples));
   return bytes;
 }
 

@@ -187,7 +187,7 @@ class MlflowRun final : public RemoteRun {
   void send_answers(std::span<const TrackedEntry> entries) {
     const TrackedEntry* newest = nullptr;
     for (const TrackedEntry& entry : entries) {
-      if (entry.samples.empty()) continue;
+      if (!entry.is_evaluation || entry.samples.empty()) continue;
       newest = &entry;
       if (entry.step <= last_answered_step_) continue;
       add_answer_rows(answers_, entry.step, entry.samples);

@@ -38,7 +38,8 @@ Json wandb_options(const RunDescription& run) {
 Json wandb_entry(const TrackedEntry& entry) {
   Json row{{"step", entry.step}, {"is_evaluation", entry.is_evaluation}, {"time", entry.time}};
   for (const auto& [tag, value] : entry.scalars) row["scalars"][tag] = value;
-  if (!entry.samples.empty()) add_answer_rows(row["answers"], entry.step, entry.samples);
+  if (entry.is_evaluation && !entry.samples.empty())
+    add_answer_rows(row["answers"], entry.step, entry.samples);
   return row;
 }
 

@@ -204,7 +204,7 @@ std::string Sweep::train_wave(const std::vector<size_t>& indices, const ShardedM
   std::vector<ActiveRun*> runs;
   runs.reserve(members.size());
   // Only now, since the memory plan counts the optimizers and attaching apart.
-  for (auto& [run, model, active] : members) runs.push_back((active = run->begin(*model)).get());
+  for (auto& [run, model, active] : members) runs.push_back((active = run->begin(*model, *judge_)).get());
   for (const size_t index : indices) to_replace_.erase(trials_[index].name());
   save_report();
   std::string stopped_by = train_together(runs, RunRole::kTrial, *judge_, stop, world_);

@@ -12,7 +12,7 @@ double scored(const ScorerConfig& config, const std::string& completion, const s
   const std::unique_ptr<Scorer> scorer = Scorer::make(config);
   const Question question{.prompt = {"rows.jsonl:1"}, .answer = right, .row = "{}"};
   scorer->check(question);
-  return scorer->score(question, completion);
+  return scorer->score(question, {completion});
 }
 
 TEST_CASE("the built-in scorers") {

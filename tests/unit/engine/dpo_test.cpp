@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 
 #include "config/objectives/dpo.hpp"
+#include "fake_engine.hpp"
 #include "objective/objective.hpp"
 
 namespace peftrun {
@@ -12,13 +13,13 @@ using Catch::Matchers::WithinAbs;
 
 // One pair, with answers of 2 and 5 labels, whose log-probabilities under the reference model are -10 and
 // -20.
-struct OnePair final : Engine {
+struct OnePair final : FakeEngine {
   OnePair(const DpoConfig& config, double chosen, double rejected) : policy(by_label(chosen, rejected)) {
     const std::vector<int32_t> ids(9);
     pairs.add({ids, ids, 3});
     ObjectiveSections sections;
     sections.get<DpoConfig>() = config;
-    objective = objective_kind("dpo").make(sections, pairs);
+    objective = objective_kind("dpo").make({sections, pairs});
     loss = compute();
   }
 
@@ -32,9 +33,6 @@ struct OnePair final : Engine {
     derivatives = function({pack(pairs, request.examples, Slots{0}, 0), policy,
                             request.with_reference ? by_label(-10, -20) : Tensor()});
   }
-  void all_reduce(const Tensor& /*values*/) override {}
-  at::Device device() const override { return at::kCPU; }
-  bool has_reference() const override { return true; }
 
   Tensor policy;
   Dataset pairs;

@@ -1,9 +1,10 @@
-#include "generate/cache_layout.hpp"
+#include "engine/decoding/cache_layout.hpp"
 
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "core/units.hpp"
 #include "kernels/api/cached_attention.hpp"
@@ -54,6 +55,22 @@ std::vector<BlockPages> CacheLayout::reserve(const std::vector<SequenceCache*>& 
   std::vector<BlockPages> blocks(layers_);
   for (const Place& place : places_) blocks[place.layer] = {tables[place.pool], place.offset};
   return blocks;
+}
+
+SequenceCache CacheLayout::fork(const SequenceCache& cache, int64_t most_tokens) const {
+  SequenceCache forked = cache;
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    const bool wraps = pools_[pool].pages(most_tokens) * kernels::kPageTokens < most_tokens;
+    std::vector<Tensor>& pages = forked.pages[pool];
+    for (int64_t i = wraps ? 0 : cache.tokens / kernels::kPageTokens; i < std::ssize(pages); ++i)
+      pages[i] = pages[i].clone();
+  }
+  for (auto& [windows, states, row] : forked.recurrent) {
+    if (!states.defined()) continue;
+    windows = windows.narrow(0, row, 1).clone();
+    states = states.narrow(0, std::exchange(row, 0), 1).clone();
+  }
+  return forked;
 }
 
 }  // namespace peftrun

@@ -16,8 +16,8 @@ struct CachedSequence {
 // sequence is prefilled again.
 bool changes_rope(const ModelSpec& spec, int64_t length);
 
-// One pass, which brings the caches up to date. Returns the logits of each sequence's next token: float32
-// [sequences, vocabulary], on the host. All ranks of the shard group must call it, also with no sequence.
+// One pass, which brings the caches up to date. Returns the logits of each sequence's next token, before any
+// soft cap: [sequences, vocabulary]. All ranks of the shard group must call it, also with no sequence.
 Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const CachedSequence> sequences);
 
 }  // namespace peftrun

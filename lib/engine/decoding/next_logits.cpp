@@ -1,4 +1,4 @@
-#include "generate/next_logits.hpp"
+#include "engine/decoding/next_logits.hpp"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "generate/cache_layout.hpp"
+#include "engine/decoding/cache_layout.hpp"
 #include "ops/linear/block_matmul.hpp"
 #include "ops/matmul.hpp"
 
@@ -26,9 +26,7 @@ struct NewTokens {
 class AllLogits final : public HeadConsumer {
  public:
   AllLogits(int64_t positions, const ModelSpec& spec, const Compute& compute)
-      : compute_(compute),
-        cap_(spec.logit_cap),
-        logits_(at::empty({positions, spec.vocabulary}, compute.options())) {}
+      : compute_(compute), logits_(at::empty({positions, spec.vocabulary}, compute.options())) {}
 
   void add_input(Tensor hidden) override {
     hidden_ = hidden_.defined() ? at::cat({hidden_, hidden}) : hidden;
@@ -44,15 +42,10 @@ class AllLogits final : public HeadConsumer {
     return true;
   }
 
-  Tensor on_host() && {
-    const Tensor wide = logits_.to(at::kFloat);
-    if (cap_ > 0) wide.div_(cap_).tanh_().mul_(cap_);
-    return wide.cpu();
-  }
+  Tensor take() && { return std::move(logits_); }
 
  private:
   Compute compute_;
-  float cap_;
   Tensor hidden_;
   Tensor logits_;
 };
@@ -107,7 +100,7 @@ Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const
     lane.batches.back().context.is_decoding = !batch.is_prefill;
   }
   Pass(context, {std::move(lane)}).forward();
-  return std::move(head).on_host();
+  return std::move(head).take();
 }
 
 }  // namespace peftrun

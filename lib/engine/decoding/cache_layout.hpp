@@ -18,6 +18,10 @@ class CacheLayout {
   // Gives each cache the pages that its tokens need, and returns where they are, by layer.
   std::vector<BlockPages> reserve(const std::vector<SequenceCache*>& caches) const;
 
+  // A cache that goes on from `cache`, to at most `most_tokens`. The two share the pages that neither will
+  // write.
+  SequenceCache fork(const SequenceCache& cache, int64_t most_tokens) const;
+
  private:
   struct Pool {
     int64_t window = 0;

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace peftrun {
+
+struct OrpoConfig {
+  double beta{};
+};
+
+}  // namespace peftrun

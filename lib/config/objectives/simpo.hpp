@@ -1,0 +1,12 @@
+#pragma once
+
+namespace peftrun {
+
+struct SimpoConfig {
+  double beta{};
+  double gamma{};
+  double label_smoothing{};
+  double sft_weight{};
+};
+
+}  // namespace peftrun
