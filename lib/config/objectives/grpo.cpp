@@ -70,7 +70,7 @@ std::vector<Setting> grpo_settings() {
        "Optimizer steps on each batch of answers. Clipping acts from the second on."},
       {"grpo.importance_sampling", "token",
        field(&S::importance_sampling,
-             choice<RatioLevel>({{"token", RatioLevel::kToken}, {"sequence", RatioLevel::kSequence}})),
+             choice<RatioLevel>({{"token", RatioLevel::kEachToken}, {"sequence", RatioLevel::kSequence}})),
        "`sequence` gives an answer one ratio (GSPO)."},
       {"grpo.epsilon", "0.2", field(&S::epsilon, non_negative()), "The ratio is clipped at 1 less this,"},
       {"grpo.epsilon_high", "", field(&S::epsilon_high, or_unset(non_negative())),

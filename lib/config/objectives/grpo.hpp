@@ -10,7 +10,7 @@ namespace peftrun {
 
 enum class GrpoLoss { kDapo, kGrpo, kBnpo, kDrGrpo, kCispo, kSapo, kLuspo, kVespo };
 enum class RewardScaling { kGroup, kBatch, kNone };
-enum class RatioLevel { kToken, kSequence };
+enum class RatioLevel { kEachToken, kSequence };
 
 struct GrpoConfig {
   std::vector<ScorerConfig> rewards;

@@ -64,7 +64,7 @@ PolicyTerms vespo_terms(const Tensor& log_ratios, const PolicyTokens& tokens, co
 PolicyTerms surrogate_terms(const Tensor& log_ratios, const PolicyTokens& tokens, const GrpoConfig& config) {
   if (config.loss == GrpoLoss::kVespo) return vespo_terms(log_ratios, tokens, config);
   const Tensor ratios =
-      config.importance_sampling == RatioLevel::kToken
+      config.importance_sampling == RatioLevel::kEachToken
           ? log_ratios.exp()
           : spread_to_labels((sum_by_sequence(log_ratios, tokens.counts) / tokens.counts).exp(),
                              tokens.counts, log_ratios.numel());

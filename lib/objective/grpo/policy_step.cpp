@@ -69,13 +69,15 @@ Tensor PolicyStep::derivatives(const MicroBatchOutput& output) {
   const Tensor old = old_log_probs_.defined()
                          ? old_log_probs_.view(-1).index_select(0, upload(places, device))
                          : output.log_probs;
+  const Tensor counts = upload(output.batch.label_counts, device);
   const PolicyTerms terms =
-      policy_terms({upload(output.batch.label_counts, device), upload(advantages, device),
-                    output.log_probs.to(at::kDouble), old.to(at::kDouble),
+      policy_terms({counts, upload(advantages, device), output.log_probs.to(at::kDouble), old.to(at::kDouble),
                     with_reference_ ? output.reference_log_probs.to(at::kDouble) : Tensor()},
                    config_);
   const Tensor scale = upload(weights, device);
-  sums_ += at::stack({terms.losses * scale, terms.kl, terms.is_clipped}).sum(1);
+  const Tensor clipped =
+      has_one_ratio() ? terms.is_clipped / spread_to_labels(counts, counts, old.numel()) : terms.is_clipped;
+  sums_ += at::stack({terms.losses * scale, terms.kl, clipped}).sum(1);
   return (terms.derivatives * scale).to(output.log_probs.scalar_type());
 }
 
@@ -102,7 +104,8 @@ Scores PolicyStep::finish() {
                                                {"cut_off_share", cut_off / answers},
                                                {"entropy", entropy / tokens}});
   if (with_reference_) scores.metrics.emplace_back("kl", sums[1] / tokens);
-  if (config_.iterations > 1) scores.metrics.emplace_back("clipped_share", sums[2] / tokens);
+  if (config_.iterations > 1)
+    scores.metrics.emplace_back("clipped_share", sums[2] / (has_one_ratio() ? answers : tokens));
   return scores;
 }
 

@@ -24,6 +24,9 @@ class PolicyStep {
 
  private:
   bool is_masked(const SampledAnswer& answer) const { return config_.mask_cut_off && !answer.stopped; }
+  bool has_one_ratio() const {
+    return config_.importance_sampling == RatioLevel::kSequence;
+  }  // For an answer.
   Tensor derivatives(const MicroBatchOutput& output);
 
   Engine& engine_;
@@ -43,7 +46,7 @@ class PolicyStep {
   // On the device.
   Tensor old_log_probs_;
   Tensor new_log_probs_;  // Defined if later steps need them.
-  Tensor sums_;           // The loss, and over the tokens the KL estimate and those that are clipped.
+  Tensor sums_;           // Of the losses, the KL estimates, and the ratios that are clipped.
 };
 
 }  // namespace peftrun
