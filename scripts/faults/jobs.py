@@ -16,6 +16,11 @@ SETTINGS = [f"train.max_steps={STEPS}", "output.save_every=2", "output.merged=tr
 # Shared memory alone starts faster, and keeps the job off the network.
 ONE_HOST = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", "UCX_MEM_EVENTS": "no"}
 HANG_SECONDS = 60
+OWN_SETTINGS = {
+    "distill": ["distill.teacher=model", "distill.max_tokens=4"],
+    # Some checkpoints then lie between two steps on one batch.
+    "grpo": ["grpo.rewards=[{regex: '[a-f]'}]", "grpo.max_tokens=6", "grpo.beta=0.1", "grpo.iterations=3"],
+}
 
 
 class Violation(Exception):
@@ -93,8 +98,8 @@ class Launch:
         )
 
 
-def write_pairs(folder: Path) -> list[str]:
-    """Returns the settings of a DPO job that trains an earlier adapter further, so that it saves a reference too."""
+def write_pairs(folder: Path, objective: str) -> list[str]:
+    """Returns the settings of a job that trains an earlier adapter further, so that it saves any reference too."""
     letters = "abcdefghijklmnopqrstuv."
     model = {"type": "BPE", "vocab": {letter: i for i, letter in enumerate(letters)}, "merges": []}
     (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
@@ -104,7 +109,7 @@ def write_pairs(folder: Path) -> list[str]:
     ]
     (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
     data = [f"data.train={folder / 'pairs.jsonl'}", f"tokenizer.path={folder}"]
-    return ["train.objective=dpo", "adapter.init_from=finished", *data]
+    return [f"train.objective={objective}", "adapter.init_from=finished", *data, *OWN_SETTINGS.get(objective, [])]
 
 
 def digest(path: Path) -> str:
@@ -149,7 +154,7 @@ class Bench:
     def __init__(self, scratch: Path, ranks: int, objective: str):
         scratch.mkdir()
         self.scratch, self.ranks = scratch, ranks
-        self.settings = write_pairs(scratch) if objective == "dpo" else []
+        self.settings = [] if objective == "sft" else write_pairs(scratch, objective)
         self.runs = 0
         self.start_afresh()
         began = time.monotonic()

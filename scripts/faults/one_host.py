@@ -20,7 +20,7 @@ SAVE_OPERATIONS = 80  # About two checkpoints', with the removal of an old one.
 MERGE_OPERATIONS = 16
 SHARE_RECOVERED = 0.1  # Of the kills. After the others, the next start is killed too.
 KEPT = 2  # The default of output.keep.
-OBJECTIVES = ["sft", "dpo"]
+OBJECTIVES = ["sft", "dpo", "kto", "orpo", "simpo", "distill", "grpo"]
 # In the order in which a job enters them.
 PHASES = [
     *["check", "load", "attach", "train", "resume", "evaluation after step 0", "step 3", "checkpoint after step 4"],

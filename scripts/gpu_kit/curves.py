@@ -1,7 +1,8 @@
-"""Loss curves against PEFT, in float32 and bfloat16."""
+"""Loss curves against PEFT, in float32 and bfloat16, and each objective's against the CPU."""
 
 from gpu_kit.stage import Stage
 
 
 def run(stage: Stage) -> None:
     stage.check_tests("test_curves.py")
+    stage.check_tests("test_objectives.py")

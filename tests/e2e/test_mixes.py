@@ -10,9 +10,8 @@ import re
 
 import families
 import pytest
-import python_stack as stack
 from harness import DEVICE, GPUS, Float32Job
-from preferences import text_pairs
+from objectives import OBJECTIVES, rows_for, settings_for
 from safetensors import safe_open
 
 TOLERANCE = 1e-4
@@ -83,10 +82,14 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
     draw = random.Random(mix)
     family = families.FAMILIES[mix % len(families.FAMILIES)]
     model = model_of(family)
-    objective = draw.choice(["sft", "dpo"])
-    rows = text_pairs(11) if objective == "dpo" else stack.token_rows(11, seed=mix)
+    objective = OBJECTIVES[(mix + mix // len(families.FAMILIES)) % len(OBJECTIVES)]
+    rows = rows_for(objective, 11, seed=mix)
     quantization = draw.choice(["nf4", "nf4", "fp4", "int8", "none"])
-    settings = {**TRAINING, "train.objective": objective, "model.quantization": quantization}
+    settings = {
+        **TRAINING,
+        **settings_for(objective, model_of("phi3" if family == "llama" else "llama")),
+        "model.quantization": quantization,
+    }
     if families.has_experts(family):
         settings["train.router_aux_loss"] = draw.choice([0, 0.5])
     job = Float32Job(tmp_path, model, rows, settings)
