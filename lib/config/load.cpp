@@ -6,6 +6,7 @@
 
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/other_tools.hpp"
+#include "config/dialects/reward_functions.hpp"
 #include "config/errors.hpp"
 #include "config/evaluation_rules.hpp"
 #include "config/objectives.hpp"
@@ -192,6 +193,7 @@ void read_foreign(Node root, const fs::path& file, std::span<const std::string> 
     errors.doubt_all();  // Any setting may be missing from the translation.
   }
   for (const std::string& assignment : ours) add_override(assignment, translation.settings, errors);
+  settle_rewards(translation, errors);
   // Two defaults go with others: the cap with the default warmup, and the targets with a new adapter.
   if (translation.settings.contains("adapter.init_from")) translation.defaults.erase("adapter.targets");
   if (translation.settings.contains("train.warmup")) translation.defaults.erase("train.max_warmup_steps");

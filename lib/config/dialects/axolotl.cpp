@@ -1,5 +1,6 @@
-// axolotl's files. Their data sets are in axolotl_data.cpp.
+// axolotl's files. Their data sets are in axolotl_data.cpp, and their objectives in axolotl_objectives.cpp.
 #include "config/dialects/axolotl_data.hpp"
+#include "config/dialects/axolotl_objectives.hpp"
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/lora_targets.hpp"
 #include "config/dialects/tracker_keys.hpp"
@@ -47,7 +48,7 @@ constexpr std::string_view kUnusedByAxolotl =
     "lisa_step_interval lisa_layers_attribute eaft_* pose_* lr_div_factor "
     "adam_beta3 adam_epsilon2 dion_* qgalore_* trl vllm ebft simpo_gamma cpo_alpha kto_* "
     "center_rewards_coefficient pretraining_sample_concatenation freeze_mm_modules processor_kwargs image_* "
-    "role_boundaries processor_config mixlora_* nvfp4_merge_aware_start_step "
+    "kd_* role_boundaries processor_config mixlora_* nvfp4_merge_aware_start_step "
     // One of its examples has this, and it never reads it.
     "test_value "
     // axolotl has dropped these.
@@ -72,29 +73,6 @@ constexpr Lacking kSequenceGroups{"context_parallel", "give its size as context_
 constexpr std::string_view kUnusedPlugins =
     "liger.* cut_cross_entropy.* kernels.* fla_sm120_shim.* expert_parallel.* context_parallel.* lm_eval.* "
     "swanlab.*";
-
-Trainer read_objective(Keys& keys, Translation& out) {
-  const Entry method = keys.take("rl");
-  if (!method || is_off(method->node())) {
-    keys.pass_over("rl_beta dpo_beta dpo_loss_type dpo_label_smoothing");
-    keys.pass_over("dataloader_drop_last");  // It is on by default, and docs/switching.md says what differs.
-    out.notices.emplace_back(
-        "all targets of a step weigh the same, where axolotl averages its micro-batches' losses");
-    return Trainer::kSft;
-  }
-  if (!is_listed(method->text(), "dpo ipo")) refuse(*method, "give dpo or ipo, or remove it for SFT");
-  out.set("train.objective", "dpo", *method);
-  if (method->text() == "ipo") out.copy("dpo.loss", method);
-  translate_dpo_loss(keys.take("dpo_loss_type"), out);
-  out.copy("dpo.beta", keys.take("rl_beta dpo_beta"));
-  pass_over_smoothing(keys, "dpo_label_smoothing", out);
-  if (const Entry given = keys.take("trl")) {
-    Keys trl = keys.inside(*given);
-    out.copy("dpo.beta", trl.take("beta"));
-    trl.pass_over("*");  // The others are GRPO's.
-  }
-  return Trainer::kDpo;
-}
 
 void read_model(Keys& keys, Translation& out) {
   const Value model = keys.require("base_model");
@@ -227,15 +205,17 @@ void read_initialization(Keys& keys, Translation& out) {
 }
 
 void read_adapter(Keys& keys, Trainer objective, Translation& out) {
-  if (objective == Trainer::kSft) out.copy("adapter.dropout", keys.take("lora_dropout"));
+  // The trainers for preferences switch it off. Under GRPO, the run says that it does so too.
+  if (objective == Trainer::kSft || objective == Trainer::kGrpo)
+    out.copy("adapter.dropout", keys.take("lora_dropout"));
   out.copy("train.loraplus_ratio", keys.take("loraplus_lr_ratio"));
   out.copy("output.merged", keys.take("merge_lora"));
   if (const Entry earlier = keys.take("lora_model_dir")) {
     out.copy("adapter.init_from", earlier);  // It brings its own shape.
-    if (objective == Trainer::kDpo) {
-      out.notices.emplace_back(
-          "DPO trains lora_model_dir further, where axolotl 0.19 leaves it unread and starts a new "
-          "adapter");
+    if (objective == Trainer::kDpo || objective == Trainer::kKto) {
+      out.notices.push_back(fmt::format(
+          "{} trains lora_model_dir further, where axolotl 0.19 leaves it unread and starts a new adapter",
+          title_of(objective)));
     }
   } else {
     out.copy("adapter.rank", keys.take("lora_r"));
@@ -342,7 +322,7 @@ void translate_axolotl(const Node& root, Translation& out) {
   for (const auto& [key, value] : defaults.items()) out.set_default(key, value);
 
   Keys keys(root, out.unused, out.errors);
-  const Trainer objective = read_objective(keys, out);
+  const Trainer objective = axolotl_trainer(keys);
   const Entry adapter = keys.take("adapter");
   if (!adapter) {
     throw InputError(
@@ -358,6 +338,7 @@ void translate_axolotl(const Node& root, Translation& out) {
   read_precision(keys, out);
   read_adapter(keys, objective, out);
   read_training(keys, translate_axolotl_data(keys, objective, out), out);
+  translate_axolotl_objective(keys, objective, out);
   pass_over_trainer_keys(keys, out);
   keys.pass_over(kUnusedByAxolotl);
   keys.finish({kAxolotlLacking, kMergedShards, kSequenceGroups, kTrainerLacking});

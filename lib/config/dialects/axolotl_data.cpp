@@ -79,15 +79,15 @@ OrderedJson read_datasets(Keys& keys, const Value& list, Trainer objective, Axol
   OrderedJson sources = OrderedJson::array();
   for (const Value& item : items_of(list)) {
     Keys entry = keys.inside(item);
-    templates.read_entry(entry);
-    OrderedJson rows = objective == Trainer::kDpo ? axolotl_dpo_rows(entry) : axolotl_sft_rows(entry);
+    if (objective != Trainer::kOrpo) templates.read_entry(entry);  // That one's type has the file's.
+    OrderedJson rows = axolotl_rows(entry, objective);
     read_shard(entry, objective, rows);
     // Our own default for evaluation would prefer `validation`.
     if (list.key() == "test_datasets" && objective == Trainer::kSft && !entry.peek("split train_on_split") &&
         has_splits(entry))
       rows["split"] = "test";
     for (const OrderedJson& source : dataset_sources(entry, rows)) sources.push_back(source);
-    entry.pass_over("ds_type trust_remote_code strict temperature");
+    entry.pass_over("chat_template chat_template_jinja ds_type trust_remote_code strict temperature");
     entry.finish({kEntryLacking});
   }
   return sources;
@@ -116,13 +116,13 @@ void translate_long_rows(Keys& keys, const OrderedJson& sources, Translation& ou
     out.notices.emplace_back("long tokenized rows are split as the texts are, where axolotl drops them");
 }
 
-// Its DPO always shuffles, and several data sets are shuffled together before they are read in order.
+// Only its SFT can keep the order, and several data sets are shuffled together before they are read in order.
 void translate_order(Keys& keys, Trainer objective, const Entry& train, Translation& out) {
   const Entry in_order = keys.take_if_on("curriculum_sampling");
   if (!in_order) return;
   const bool is_merged = train && items_of(*train).size() > 1 && !keys.peek_null("shuffle_merged_datasets") &&
                          keys.flag("shuffle_merged_datasets", true);
-  if (objective == Trainer::kDpo || is_merged) return keys.pass_over(in_order);
+  if (objective != Trainer::kSft || is_merged) return keys.pass_over(in_order);
   out.set("data.shuffle", false, *in_order);
 }
 
@@ -152,10 +152,15 @@ bool translate_axolotl_data(Keys& keys, Trainer objective, Translation& out) {
     if (keys.peek("test_datasets"))
       out.notices.emplace_back("rows that are also in test_datasets are not trained on, unlike in axolotl");
   }
-  translate_long_rows(keys, sources, out);
+  if (objective == Trainer::kGrpo) {
+    out.set_default("data.max_length", "none");  // It neither drops nor cuts a prompt.
+    keys.pass_over("sequence_len excess_length_strategy");
+  } else {
+    translate_long_rows(keys, sources, out);
+  }
   // A type reads its own fields and no others. data.ignore spares those that `columns` or `compose` names.
   out.set_default("data.ignore",
-                  objective == Trainer::kDpo
+                  objective != Trainer::kSft
                       ? OrderedJson::array({"*", "system"})
                       : OrderedJson::array({"*", "documents", "functions", "chat_template_kwargs"}));
 

@@ -97,6 +97,13 @@ OrderedJson user_defined_rows(Keys type) {
   return composed("completion", {{"prompt", prompt}, {"completion", completion}});
 }
 
+// The question in a markup, after any `system` field.
+std::string marked_up_question(const Style& style, const std::string& question, bool reads_system = true) {
+  const Fields fields{{"system", "system"}, {"instruction", question}};
+  return (reads_system ? if_else("system", from_python_format(style.system, fields)) : "") +
+         from_python_format(style.without_input, fields);
+}
+
 // "chatml.intel" and its kin: a fixed markup around one data set's fields.
 OrderedJson marked_up_pairs(const Value& type) {
   const std::string& name = type.text();
@@ -112,10 +119,7 @@ OrderedJson marked_up_pairs(const Value& type) {
   if (!is_listed(markup, "chatml llama3") || !questions.contains(kind))
     refuse(type, "give chat_template.default, user_defined.default, or one of the chatml and llama3 types");
   const Style& style = markup == "chatml" ? kChatMl : kLlama3;
-  const Fields fields{{"system", "system"}, {"instruction", questions.at(kind)}};
-  Fields templates{{"prompt", from_python_format(style.without_input, fields)}};
-  if (kind != ".argilla_chat")
-    templates["prompt"].insert(0, if_else("system", from_python_format(style.system, fields)));
+  Fields templates{{"prompt", marked_up_question(style, questions.at(kind), kind != ".argilla_chat")}};
   for (const std::string side : {"chosen", "rejected"}) {
     std::string answer = side;
     if (is_listed(kind, ".argilla_chat .ultra")) answer += "[1].content";
@@ -125,19 +129,53 @@ OrderedJson marked_up_pairs(const Value& type) {
   return composed("preference", templates);
 }
 
-OrderedJson user_defined_pairs(Keys& keys) {
+// The same for KTO.
+OrderedJson marked_up_answers(const Value& type) {
+  const std::string& name = type.text();
+  const std::string markup = name.substr(0, name.find('.'));
+  const std::string kind = name.substr(markup.size());
+  const Fields questions{
+      {".argilla", "instruction"}, {".intel", "question"}, {".prompt_pairs", "prompt"}, {".ultra", "prompt"}};
+  if (!is_listed(markup, "chatml llama3") || !(questions.contains(kind) || kind == ".argilla_chat"))
+    refuse(type,
+           "give a map with field_prompt, field_completion and field_label, or one of the chatml and llama3 "
+           "types");
+  const bool is_chatml = markup == "chatml";
+  const std::string end = is_chatml ? "<|im_end|>" : "<|eot_id|>";
+  Fields templates{{"label", printed("label")}};
+  if (questions.contains(kind)) {
+    templates["prompt"] = marked_up_question(is_chatml ? kChatMl : kLlama3, questions.at(kind));
+    templates["completion"] = printed("completion") + end;
+  } else {
+    const auto header = [&](const std::string& role) {
+      return from_python_format(
+          is_chatml ? "<|im_start|>{role}\n" : "<|start_header_id|>{role}<|end_header_id|>\n\n",
+          {{"role", role}});
+    };
+    templates["prompt"] = "{% for turn in completion[:-1] %}" + header("turn.role") +
+                          printed("turn.content") + printed(quoted_text(end + (is_chatml ? "\n" : ""))) +
+                          "{% endfor %}" + header("'assistant'");
+    templates["completion"] = printed("completion[-1].content") + end;
+  }
+  return composed("completion", templates);
+}
+
+// `parts` are the fields that may each have a format string.
+Fields user_defined_parts(Keys& keys, std::initializer_list<const char*> parts) {
   Fields templates;
-  for (const std::string part : {"prompt", "chosen", "rejected"}) {
+  for (const std::string part : parts) {
     const std::string name = keys.text_or("field_" + part, part);
     Fields fields{{part, row_field(name)}, {name, row_field(name)}};
     if (part == "prompt")
       fields["system"] = row_field(keys.text_or("field_system", "system")) + " | default('')";
     templates[part] = take_format(keys, (part + "_format").c_str(), "{" + part + "}", fields);
   }
-  return composed("preference", templates);
+  return templates;
 }
 
-}  // namespace
+OrderedJson user_defined_pairs(Keys& keys) {
+  return composed("preference", user_defined_parts(keys, {"prompt", "chosen", "rejected"}));
+}
 
 OrderedJson axolotl_sft_rows(Keys& entry) {
   const Entry type = entry.take("type");
@@ -164,6 +202,54 @@ OrderedJson axolotl_dpo_rows(Keys& entry) {
   if (!is_listed(name, "chat_template chat_template.default chat_template.argilla_chat"))
     return marked_up_pairs(*type);
   return axolotl_chat_pairs(entry, /*has_prompt=*/!name.ends_with("argilla_chat"));
+}
+
+OrderedJson axolotl_kto_rows(Keys& entry) {
+  const Entry type = entry.take("type");
+  if (!type) return {{"format", "auto"}};
+  if (!type->node().is_map()) return marked_up_answers(*type);
+  Keys keys = entry.inside(*type);
+  Fields templates = user_defined_parts(keys, {"prompt", "completion"});
+  templates["label"] = printed(row_field(keys.text_or("field_label", "label")));
+  keys.finish();
+  return composed("completion", templates);
+}
+
+OrderedJson axolotl_orpo_rows(Keys& entry) {
+  const Entry type = entry.take("type");
+  if (!type) return {{"format", "preference"}};
+  if (type->node().text != "chat_template.argilla")
+    refuse(*type, "give chat_template.argilla, or remove it for rows with prompt, chosen and rejected");
+  return axolotl_argilla_pairs(entry);
+}
+
+// It goes by DPO's types, and keeps only their prompts.
+OrderedJson axolotl_grpo_rows(Keys& entry) {
+  const Entry type = entry.peek("type");
+  if (type && !type->node().is_map() &&
+      !is_listed(type->text(), "passthrough.default user_defined.default chat_template* chatml.* llama3.*")) {
+    refuse(*type,
+           "it runs no Python, so remove it; for rows without a `prompt`, give a map such as {field_prompt: "
+           "question}, or pass data.train.columns.prompt=FIELD data.train.format=chat to make a user's "
+           "message of one");
+  }
+  OrderedJson rows = axolotl_dpo_rows(entry);
+  if (rows["format"] == "preference") rows["format"] = "completion";
+  if (rows.contains("compose")) {
+    rows["compose"] = OrderedJson{{"prompt", rows["compose"]["prompt"]}};
+  } else {
+    rows["columns"] = {{"prompt", "prompt"}};
+  }
+  return rows;
+}
+
+}  // namespace
+
+OrderedJson axolotl_rows(Keys& entry, Trainer trainer) {
+  if (trainer == Trainer::kSft) return axolotl_sft_rows(entry);
+  if (trainer == Trainer::kKto) return axolotl_kto_rows(entry);
+  if (trainer == Trainer::kOrpo) return axolotl_orpo_rows(entry);
+  return trainer == Trainer::kGrpo ? axolotl_grpo_rows(entry) : axolotl_dpo_rows(entry);
 }
 
 }  // namespace peftrun::config

@@ -21,7 +21,7 @@ Translation translate(const Node& root, const std::filesystem::path& file,
     if (root.find("base_model") != nullptr) return translate_axolotl(root, out);
     if (is_llamafactory(root)) return translate_llamafactory(root, out);
     if (!objective) return translate_trl(root, file, std::nullopt, out);
-    translate_trl(root, file, objective == "dpo" ? Trainer::kDpo : Trainer::kSft, out);
+    translate_trl(root, file, trainer_for(*objective).value_or(Trainer::kSft), out);
   });
   return out;
 }

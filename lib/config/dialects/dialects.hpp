@@ -12,7 +12,7 @@ namespace peftrun::config {
 // file's top map.
 bool is_foreign(const Node& root, std::span<const std::string> overrides);
 
-// TRL leaves the choice between SFT and DPO to the script that is run. So without an `objective` the file's
+// TRL leaves the choice of the trainer to the script that is run. So without an `objective` the file's
 // keys decide, or else its name.
 Translation translate(const Node& root, const std::filesystem::path& file,
                       const std::optional<std::string>& objective);

@@ -70,6 +70,11 @@ bool is_off(const Node& node) {
          is_listed(node.text, "none None");
 }
 
+bool is_number(const Node& node, double number) {
+  if (!node.is_list()) return parse_number(node.text) == number;
+  return std::ranges::all_of(node.children, [&](const Node& item) { return is_number(item, number); });
+}
+
 std::vector<Value> items_of(const Value& value) {
   if (!value.node().is_list()) return {value};
   std::vector<Value> items;

@@ -27,6 +27,9 @@ T read_as(const Type<T>& type, const Value& value) {
   return type.read({value.node(), value.key(), type.allowed});
 }
 
+// Whether it is this number, or a list of nothing else.
+bool is_number(const Node& node, double number);
+
 // A list's items. Any other value is a list of one.
 std::vector<Value> items_of(const Value& value);
 std::vector<std::string> texts_of(const Entry& entry);

@@ -177,21 +177,6 @@ int64_t batch_factor(Keys& keys, std::string_view spellings, int64_t fallback) {
   return keys.number_or(spellings, integer(1, kLargest), fallback);
 }
 
-void translate_dpo_loss(const Entry& loss, Translation& out) {
-  if (!loss) return;
-  const std::vector<std::string> names = texts_of(loss);
-  if (names.size() != 1 || !is_listed(names.front(), "sigmoid ipo")) refuse(*loss, "give sigmoid or ipo");
-  out.set("dpo.loss", names.front(), *loss);
-}
-
-void pass_over_smoothing(Keys& keys, std::string_view name, Translation& out) {
-  const Entry smoothing = keys.take(name);
-  if (!smoothing || is_off(smoothing->node())) return;
-  keys.pass_over(smoothing);
-  out.notices.push_back(fmt::format(
-      "TRL's trainer ignores {} for this loss; to apply it, pass it as dpo.label_smoothing", name));
-}
-
 void pass_over_trainer_keys(Keys& keys, Translation& out) {
   // "offload" and its kin recompute too.
   for (const char* name : {"gradient_checkpointing", "activation_checkpointing"}) {

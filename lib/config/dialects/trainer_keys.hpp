@@ -34,11 +34,6 @@ std::string strategy_of(const Value& value);
 
 int64_t batch_factor(Keys& keys, std::string_view spellings, int64_t fallback);
 
-void translate_dpo_loss(const Entry& loss, Translation& out);
-
-// TRL's DPO trainer, which axolotl runs too, takes this key and smooths neither of our losses with it.
-void pass_over_smoothing(Keys& keys, std::string_view name, Translation& out);
-
 // Answers for the Trainer's keys that are left, apart from those in kTrainerLacking.
 void pass_over_trainer_keys(Keys& keys, Translation& out);
 

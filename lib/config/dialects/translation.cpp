@@ -1,14 +1,32 @@
 #include "config/dialects/translation.hpp"
 
+#include <array>
+
+#include "config/objectives.hpp"
 #include "core/console/log.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun::config {
 namespace {
 
+constexpr std::array<std::string_view, 7> kTrainerNames{"sft",   "dpo",     "kto", "orpo",
+                                                        "simpo", "distill", "grpo"};
+
 std::string place_of(const Value& value) { return fmt::format("{} ({})", value.node().place, value.key()); }
 
 }  // namespace
+
+std::string_view objective_of(Trainer trainer) { return kTrainerNames.at(static_cast<size_t>(trainer)); }
+
+std::optional<Trainer> trainer_for(std::string_view objective) {
+  const auto* const found = std::ranges::find(kTrainerNames, objective);
+  if (found == kTrainerNames.end()) return std::nullopt;
+  return static_cast<Trainer>(found - kTrainerNames.begin());
+}
+
+std::string_view title_of(Trainer trainer) {
+  return trainer == Trainer::kSft ? "SFT" : objective_info(objective_of(trainer)).title;
+}
 
 void Translation::copy(const std::string& key, const Entry& entry) {
   if (!entry) return;

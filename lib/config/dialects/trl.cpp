@@ -1,22 +1,16 @@
 // The files of TRL's command line and scripts, and the alignment handbook's recipes, which extend them.
-#include <cctype>
-
 #include "config/dialects/dialects.hpp"
+#include "config/dialects/grpo_keys.hpp"
 #include "config/dialects/lora_targets.hpp"
 #include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
 #include "config/dialects/trl_data.hpp"
+#include "config/dialects/trl_objectives.hpp"
+#include "config/dialects/trl_trainer.hpp"
 #include "core/error.hpp"
 
 namespace peftrun::config {
 namespace {
-
-constexpr std::string_view kDpoKeys =
-    "beta label_smoothing max_prompt_length max_completion_length max_target_length loss_weights "
-    "precompute_ref_* ref_model_* sync_ref_model f_divergence_type disable_dropout reference_free "
-    "use_weighting rpo_alpha ld_alpha";
-constexpr std::string_view kSftKeys =
-    "packing* dataset_text_field text_column max_seq_length completion_only_loss assistant_only_loss";
 
 constexpr std::string_view kUnusedByTrl =
     "env config use_flash_attention_2 model_code_revision bnb_4bit_quant_storage padding_value "
@@ -31,80 +25,52 @@ constexpr std::string_view kUnusedByTrl =
 constexpr Lacking kTrlLacking{
     "lora_task_type=CAUSAL_LM base_model_revision=main truncation_mode=keep_start truncation_side=right "
     "packing packing_strategy=bfd|ffd loss_weights=1 f_divergence_type=reverse_kl ld_alpha=1 rpo_alpha "
-    "use_weighting sync_ref_model reference_free disable_dropout=true is_encoder_decoder tools "
-    "system_prompt"};
+    "use_weighting sync_ref_model reference_free disable_dropout=true is_encoder_decoder system_prompt "
+    "min_p"};
 
 constexpr int kKeepAll = 1000000;
 constexpr int kLoggingSteps = 10;
 
-// The words of the file's name, and its folder's name.
-std::string words_of(const std::filesystem::path& file) {
-  std::string words = file.stem();
-  for (char& letter : words) {
-    const auto byte = static_cast<unsigned char>(letter);
-    letter = std::isalpha(byte) != 0 ? static_cast<char>(std::tolower(byte)) : ' ';
-  }
-  return words + " " + file.parent_path().filename().string();
-}
-
-struct Choice {
-  Trainer objective{};
-  std::string reason;
-};
-
-Choice choose_objective(const Keys& keys, const std::filesystem::path& file) {
-  const std::string words = words_of(file);
-  const auto because_of = [](const Value& key) { return "it has " + key.key(); };
-  if (const Entry key = keys.peek(kSftKeys); key && !keys.peek(kDpoKeys))
-    return {Trainer::kSft, because_of(*key)};
-  // These trainers' files can have exactly the keys of DPO's or SFT's.
-  for (const char* other : {"orpo", "kto", "cpo", "simpo", "grpo", "reward"}) {
-    if (!is_listed(other, words) || is_listed("dpo", words) || is_listed("sft", words)) continue;
-    throw InputError(
-        "{}: by its name it is for {} training, which peftrun lacks; if it is not, pass train.objective=sft "
-        "or train.objective=dpo",
-        file.string(), other);
-  }
-  if (const Entry loss = keys.peek("loss_type"))
-    return {is_listed(loss->node().text, "nll chunked_nll dft") ? Trainer::kSft : Trainer::kDpo,
-            "of its loss_type"};
-  if (const Entry key = keys.peek(kDpoKeys)) return {Trainer::kDpo, because_of(*key)};
-  if (is_listed("dpo", words)) return {Trainer::kDpo, "of its name"};
-  return {Trainer::kSft, "it has no key of DPO's"};
-}
-
 class TrlFile {
+  using enum Trainer;
+
  public:
-  TrlFile(Keys& keys, Trainer objective, Translation& out)
-      : keys_(keys), out_(out), is_dpo_(objective == Trainer::kDpo), has_mixer_(keys.peek("dataset_mixer")) {}
+  TrlFile(Keys& keys, Trainer trainer, bool is_gkd, Translation& out)
+      : keys_(keys), out_(out), trainer_(trainer), is_gkd_(is_gkd), has_mixer_(keys.peek("dataset_mixer")) {}
 
   void translate() {
     set_defaults();
     read_model();
     read_adapter();
     read_tokenizer();
-    read_length();
-    is_dpo_ ? read_dpo() : read_sft();
+    if (!reads_prompts()) read_length();
+    out_.batch.examples = batch_factor(keys_, "per_device_train_batch_size per_gpu_train_batch_size", 8) *
+                          batch_factor(keys_, "gradient_accumulation_steps", 1);
+    read_objective();
     read_training();
     pass_over_trainer_keys(keys_, out_);
     keys_.pass_over(kUnusedByTrl);
-    keys_.finish({kTrlLacking, kTrainerLacking});
+    keys_.finish({kTrlLacking, kSamplingLacking, kGrpoLacking, kTrainerLacking});
   }
 
  private:
+  bool reads_prompts() const { return trainer_ == kGrpo || (trainer_ == kDistill && !is_gkd_); }
+  bool is_orpo_or_cpo() const { return trainer_ == kOrpo || trainer_ == kSimpo; }
+
   void set_defaults() {
+    const double rate = trainer_ == kSft || is_gkd_ ? 2e-5 : 1e-6;
+    const bool balances_experts = !has_mixer_ && !is_orpo_or_cpo() && trainer_ != kDistill;
     const OrderedJson defaults{{"model.quantization", "none"},
                                {"model.double_quant", false},
-                               {"adapter.dropout", is_dpo_ ? 0 : 0.05},
                                {"adapter.targets", fmt::format(R"(.*\.({}))", kPeftTargets)},
                                {"data.train_on", "completions"},
                                {"data.max_length", 1024},
                                {"data.too_long", "truncate"},
-                               {"train.objective", is_dpo_ ? "dpo" : "sft"},
-                               {"train.learning_rate", has_mixer_ ? 5e-5 : (is_dpo_ ? 1e-6 : 2e-5)},
+                               {"train.objective", objective_of(trainer_)},
+                               {"train.learning_rate", has_mixer_ ? 5e-5 : rate},
                                {"train.schedule", "linear"},
                                {"train.warmup", 0},
-                               {"train.router_aux_loss", has_mixer_ ? "0" : "auto"},
+                               {"train.router_aux_loss", balances_experts ? "auto" : "0"},
                                {"output.dir", "trainer_output"},
                                {"output.save_every", 500},
                                {"output.keep", kKeepAll}};
@@ -162,7 +128,16 @@ class TrlFile {
     translate_targets(keys_.take("lora_target_modules"), out_);
     out_.copy("adapter.target_parameters", keys_.take("lora_target_parameters"));
     if (const Entry dora = keys_.take_if_on("use_dora")) out_.set("adapter.type", "dora", *dora);
-    if (!is_dpo_) out_.copy("adapter.dropout", keys_.take("lora_dropout"));
+    read_dropout();
+  }
+
+  // The trainers for preferences switch it off. Under GRPO, the run says that it does so too.
+  void read_dropout() {
+    const bool may_drop = trainer_ == kGrpo || trainer_ == kDistill;
+    if (trainer_ == kSft || (may_drop && !keys_.flag("disable_dropout", is_gkd_))) {
+      if (trainer_ != kGrpo) out_.set_default("adapter.dropout", 0.05);
+      out_.copy("adapter.dropout", keys_.take("lora_dropout"));
+    }
     keys_.pass_over("lora_dropout");
   }
 
@@ -187,7 +162,7 @@ class TrlFile {
   // The earlier scripts, and the earlier spelling, took null for their default.
   void read_length() {
     if (const Entry uncut = keys_.peek_null("max_length"); uncut && !has_mixer_)
-      out_.set("data.max_length", "none", *uncut);
+      out_.set("data.max_length", is_orpo_or_cpo() ? "512" : "none", *uncut);
     out_.copy("data.max_length", keys_.take("max_length max_seq_length"));
   }
 
@@ -231,18 +206,38 @@ class TrlFile {
     read_packing();
   }
 
-  void read_dpo() {
-    out_.set_default("data.format", "preference");  // Text pairs stay text, whatever the model.
-    keys_.pass_over("dataset_kwargs");
-    out_.copy("dpo.beta", keys_.take("beta"));
-    translate_dpo_loss(keys_.take("loss_type"), out_);
-    if (!has_mixer_) return pass_over_smoothing(keys_, "label_smoothing", out_);
-    out_.copy("dpo.label_smoothing", keys_.take("label_smoothing"));
-    if (!keys_.peek("optim")) {
+  void read_objective() {
+    if (has_mixer_ && trainer_ == kDpo && !keys_.peek("optim")) {
       keys_.peek("dataset_mixer")
           ->fail(
               "recipes of this form run DPO with RMSprop by default, which peftrun lacks; add `optim: "
               "adamw_torch`");
+    }
+    switch (trainer_) {
+      case kSft:
+        return read_sft();
+      case kDpo:
+        return translate_trl_dpo(keys_, /*smooths_sigmoid=*/has_mixer_, out_);
+      case kKto:
+        return translate_trl_kto(keys_, out_);
+      case kOrpo:
+        return translate_trl_orpo(keys_, out_);
+      case kSimpo:
+        return translate_trl_cpo(keys_, out_);
+      case kDistill:
+        return is_gkd_ ? translate_trl_gkd(keys_, out_) : translate_trl_distillation(keys_, out_);
+      case kGrpo:
+        return translate_trl_grpo(keys_, out_);
+    }
+  }
+
+  // KTO shuffles its rows itself, and the trainers that read prompts go by shuffle_dataset.
+  void read_order() {
+    if (trainer_ == kKto || reads_prompts()) return keys_.pass_over("train_sampling_strategy");
+    if (const Entry order = keys_.take("train_sampling_strategy"); order && order->text() == "sequential") {
+      out_.set("data.shuffle", keys_.flag("shuffle_dataset"), *order);
+    } else if (order && order->text() != "random") {
+      keys_.pass_over(order);
     }
   }
 
@@ -255,13 +250,7 @@ class TrlFile {
     const RunLength length(keys_, "num_train_epochs", 3, out_);
     translate_saving(keys_, length, out_);
     translate_logging(keys_, length, out_);
-    out_.batch.examples = batch_factor(keys_, "per_device_train_batch_size per_gpu_train_batch_size", 8) *
-                          batch_factor(keys_, "gradient_accumulation_steps", 1);
-    if (const Entry order = keys_.take("train_sampling_strategy"); order && order->text() == "sequential") {
-      out_.set("data.shuffle", keys_.flag("shuffle_dataset"), *order);
-    } else if (order && order->text() != "random") {
-      keys_.pass_over(order);
-    }
+    read_order();
     const bool evaluates = read_evaluation(length);
     translate_trl_data(keys_, (has_mixer_ && keys_.flag("do_eval")) || evaluates, out_);
     keys_.pass_over("do_eval eval_steps");
@@ -280,7 +269,8 @@ class TrlFile {
 
   Keys& keys_;
   Translation& out_;
-  bool is_dpo_;
+  Trainer trainer_;
+  bool is_gkd_;
   bool has_mixer_;  // The handbook's earlier form, whose scripts had defaults of their own.
 };
 
@@ -289,17 +279,19 @@ class TrlFile {
 void translate_trl(const Node& root, const std::filesystem::path& file, std::optional<Trainer> objective,
                    Translation& out) {
   Keys keys(root, out.unused, out.errors);
-  const Choice choice = objective ? Choice{*objective, "of train.objective"} : choose_objective(keys, file);
+  const TrainerChoice choice =
+      objective ? TrainerChoice{*objective, "of train.objective"} : choose_trainer(keys, file);
+  const bool by_gkd = choice.trainer == Trainer::kDistill && is_gkd(keys, file);
   out.title = fmt::format(
       "{} for {}, because {}",
       keys.peek("dataset_mixer dataset_mixture") ? "an alignment-handbook recipe" : "a TRL config",
-      choice.objective == Trainer::kDpo ? "DPO" : "SFT", choice.reason);
+      by_gkd ? "GKD" : title_of(choice.trainer), choice.reason);
   if (!keys.flag("use_peft")) {
     throw InputError(
         "{}: without `use_peft: true` it asks to train every weight, and peftrun trains adapters; add that",
         file.string());
   }
-  TrlFile(keys, choice.objective, out).translate();
+  TrlFile(keys, choice.trainer, by_gkd, out).translate();
 }
 
 }  // namespace peftrun::config

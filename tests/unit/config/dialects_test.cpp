@@ -12,58 +12,10 @@
 #include "core/files/scratch_folder.hpp"
 #include "core/strings.hpp"
 #include "tests/refusal.hpp"
+#include "tests/unit/config/foreign_files.hpp"
 
 namespace peftrun {
 namespace {
-
-using Strings = std::vector<std::string>;
-
-constexpr const char* kTrl = "model_name_or_path: m\nuse_peft: true\ndataset_name: d\n";
-constexpr const char* kMixer =
-    "model_name_or_path: m\nuse_peft: true\ndataset_mixer: {a/b: 1.0, c/d: 0.25}\n";
-constexpr const char* kAxolotl = "base_model: m\nadapter: lora\ndatasets: [{path: d}]\n";
-
-Config load_foreign(const std::string& text, const Strings& overrides = {},
-                    const std::string& name = "job.yaml") {
-  const ScratchFolder folder;
-  return load_config(folder.write(name, text), overrides);
-}
-
-// Lines to add to a file, overrides, and either the settings that follow, as JSON members, or part of the
-// error.
-struct Translated {
-  std::string lines;
-  std::string expected;
-  Strings overrides;
-};
-
-void check_settings(const std::string& start, std::initializer_list<Translated> cases) {
-  for (const auto& [lines, expected, overrides] : cases) {
-    INFO(lines << " " << join(overrides));
-    const Config config = load_foreign(start + lines, overrides);
-    const Json settings = to_json(config);
-    const Json members = Json::parse("{" + expected + "}");
-    for (const auto& [key, value] : members.items()) {
-      INFO(key);
-      const size_t dot = key.find('.');
-      const Json& found = settings.at(key.substr(0, dot)).at(key.substr(dot + 1));
-      CHECK(found.dump() == (found == value ? found : value).dump());
-    }
-    CHECK(result_differences(settings, load_foreign(to_yaml(config))).empty());
-  }
-}
-
-void check_errors(const std::string& start, std::initializer_list<Translated> cases,
-                  const std::string& name = "job.yaml") {
-  for (const auto& [lines, expected, overrides] : cases) {
-    const std::string message = refusal_of([&] { load_foreign(start + lines, overrides, name); });
-    CHECK_THAT(message, Catch::Matchers::ContainsSubstring(expected));
-  }
-}
-
-config::Translation translated(const std::string& text) {
-  return config::translate(config::parse_yaml_file(text, "job.yaml"), "job.yaml", std::nullopt);
-}
 
 TEST_CASE("TRL's keys become ours, in old and new spellings") {
   check_settings(
@@ -133,9 +85,8 @@ TEST_CASE("a TRL file's objective follows an override, its keys, or its name") {
   CHECK(load_foreign(kTrl, {}, "my_dpo.yaml").train->objective == "dpo");
   CHECK(load_foreign(std::string(kTrl) + "packing: true", {}, "before_dpo.yaml").train->objective == "sft");
   CHECK(load_foreign(kTrl, {"train.objective=dpo"}).train->learning_rate == 1e-6);
-  check_errors(kTrl,
-               {{"beta: 0.1", "it is for orpo training"}, {"beta: 0.1", "no error", {"train.objective=dpo"}}},
-               "orpo.yaml");
+  check_errors(kTrl, {{"", "it is for reward training"}, {"", "no error", {"train.objective=sft"}}},
+               "reward.yaml");
 }
 
 TEST_CASE("the handbook's earlier recipes keep their scripts' defaults") {
@@ -468,7 +419,7 @@ TEST_CASE("a key that would change the result is an error, with its line") {
        {"lr_scheduler_type: polynomial", "give linear, cosine"},
        {"lr_scheduler_type: cosine\nlr_scheduler_kwargs: {num_cycles: 2}", "lr_scheduler_kwargs.num_cycles"},
        {"loss_type: dft", "give nll"},
-       {"loss_type: [sigmoid, sft]", "give sigmoid or ipo"},
+       {"loss_type: [sigmoid, kto_pair]", "job.yaml:4 (loss_type): dpo.loss"},
        {"packing: true\npacking_strategy: wrapped", "packing_strategy: 'wrapped' would"},
        {"load_best_model_at_end: true\ngreater_is_better: true", "the lowest loss is best"},
        {"resume_from_checkpoint: out/checkpoint-5", "adapter.init_from"},
@@ -482,7 +433,7 @@ TEST_CASE("a key that would change the result is an error, with its line") {
        {"", "use_peft: true", {"use_peft=false"}}});
   check_errors(
       kAxolotl,
-      {{"rl: kto", "give dpo or ipo"},
+      {{"rl: ebft", "give dpo, ipo, kto"},
        {"relora_steps: 100", "relora_steps: '100' would change"},
        {"optimizer: adopt_adamw", "would change"},
        {"plugins: [axolotl.integrations.spectrum.SpectrumPlugin]", "SpectrumPlugin' would"},

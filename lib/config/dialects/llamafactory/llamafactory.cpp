@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "config/dialects/dataset_entry.hpp"
 #include "config/dialects/llamafactory/comma_list.hpp"
 #include "config/dialects/llamafactory/dataset_info.hpp"
 #include "config/dialects/llamafactory/named_templates.hpp"
+#include "config/dialects/llamafactory/preference_keys.hpp"
 #include "config/dialects/lora_targets.hpp"
 #include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
@@ -43,14 +43,12 @@ constexpr std::string_view kFactoryMachinery =
     "freeze_trainable_* freeze_extra_modules oft_* module_dropout galore_* apollo_* badam_* pissa_iter "
     "pissa_convert asft_alpha eaft_alpha loraplus_lr_embedding fp8_* kt_lora_* kto_* ppo_* reward_model* "
     "simpo_gamma";
-constexpr std::string_view kFactoryPreferenceKeys = "pref_* dpo_label_smoothing ld_alpha ref_model*";
 
 constexpr Lacking kFactoryLacking{
     "use_llama_pro use_galore use_apollo use_badam use_adam_mini use_muon use_dft_loss "
     "use_asft_loss use_eaft_loss fp8 rope_scaling shift_attn mixture_of_depths train_from_scratch "
     "freeze_language_model split_special_tokens new_special_tokens_config init_special_tokens=noise_init "
-    "adapter_folder kt_use_lora_experts ignore_pad_token_for_loss=true pref_ftx "
-    "pref_bco_weight ld_alpha ref_model ref_model_adapters ref_model_quantization_bit"};
+    "adapter_folder kt_use_lora_experts ignore_pad_token_for_loss=true"};
 constexpr Lacking kFactoryMixing{"mix_strategy=concat interleave_probs",
                                  "remove it to train on all rows of each data set, shuffled together"};
 constexpr Lacking kFactoryPrediction{"predict_with_generate", "remove it, and set eval.scorers"};
@@ -58,19 +56,21 @@ constexpr Lacking kFactoryPrediction{"predict_with_generate", "remove it, and se
 Stage read_stage(Keys& keys) {
   const Entry stage = keys.take("stage");
   if (!stage || stage->text() == "sft") return Stage::kSft;
-  if (!is_listed(stage->text(), "pt dpo")) refuse(*stage, "give sft, pt or dpo");
-  return stage->text() == "pt" ? Stage::kPretraining : Stage::kDpo;
+  if (!is_listed(stage->text(), "pt dpo kto")) refuse(*stage, "give sft, pt, dpo or kto");
+  if (stage->text() == "pt") return Stage::kPretraining;
+  return stage->text() == "dpo" ? Stage::kDpo : Stage::kKto;
 }
 
 class FactoryFile {
  public:
-  FactoryFile(Keys& keys, Translation& out) : keys_(keys), out_(out), stage_(read_stage(keys)) {}
+  FactoryFile(Keys& keys, Translation& out)
+      : keys_(keys), out_(out), stage_(read_stage(keys)), trainer_(factory_trainer(keys, stage_)) {}
 
   void translate() {
     if (const Entry method = keys_.take("finetuning_type"); method && method->text() != "lora")
       refuse(*method, "peftrun trains adapters, so give lora");
-    constexpr std::array kTitles{"pretraining", "SFT", "DPO"};
-    out_.title = fmt::format("a LlamaFactory config for {}", kTitles.at(static_cast<size_t>(stage_)));
+    out_.title = fmt::format("a LlamaFactory config for {}",
+                             stage_ == Stage::kPretraining ? "pretraining" : title_of(trainer_));
     set_defaults();
     read_model();
     read_new_tokens();
@@ -81,7 +81,8 @@ class FactoryFile {
     read_training();
     pass_over_trainer_keys(keys_, out_);
     keys_.pass_over(kFactoryMachinery);
-    keys_.finish({kFactoryLacking, kFactoryMixing, kFactoryPrediction, kTrainerLacking});
+    keys_.finish({kFactoryLacking, kFactoryPreferenceLacking, kFactoryLengthWeight, kFactoryMixing,
+                  kFactoryPrediction, kTrainerLacking});
   }
 
  private:
@@ -90,7 +91,7 @@ class FactoryFile {
                                {"data.ignore", OrderedJson::array({"*"})},
                                {"data.max_length", 2048},
                                {"data.too_long", "truncate"},
-                               {"train.objective", stage_ == Stage::kDpo ? "dpo" : "sft"},
+                               {"train.objective", objective_of(trainer_)},
                                {"train.learning_rate", 5e-5},
                                {"train.schedule", "linear"},
                                {"train.warmup", 0},
@@ -148,7 +149,7 @@ class FactoryFile {
       frozen.pop_back();
     }
     if (!frozen.empty()) out_.set("model.base_adapters", frozen, *given);
-    if (continues && stage_ == Stage::kDpo) {
+    if (continues && (trainer_ == Trainer::kDpo || trainer_ == Trainer::kKto)) {
       out_.notices.emplace_back(
           "the reference model includes the adapter that is trained further, where LlamaFactory's lacks it");
     }
@@ -157,7 +158,7 @@ class FactoryFile {
 
   void read_adapter() {
     if (!read_earlier_adapters()) read_new_adapter();
-    if (stage_ != Stage::kDpo) out_.copy("adapter.dropout", keys_.take("lora_dropout"));
+    if (trainer_ == Trainer::kSft) out_.copy("adapter.dropout", keys_.take("lora_dropout"));
     out_.copy("train.loraplus_ratio", keys_.take("loraplus_lr_ratio"));
     keys_.pass_over(
         "create_new_adapter lora_rank lora_alpha lora_dropout lora_target additional_target use_rslora "
@@ -191,13 +192,7 @@ class FactoryFile {
   }
 
   void read_objective() {
-    if (stage_ == Stage::kDpo) {
-      out_.copy("dpo.beta", keys_.take("pref_beta"));
-      out_.copy("dpo.label_smoothing", keys_.take("dpo_label_smoothing"));
-      translate_dpo_loss(keys_.take("pref_loss"), out_);
-    } else {
-      keys_.pass_over(kFactoryPreferenceKeys);
-    }
+    translate_factory_preferences(keys_, trainer_, out_);
     if (stage_ == Stage::kSft) {
       const Entry all = keys_.take_if_on("train_on_prompt");
       const Entry last = keys_.take_if_on("mask_history");
@@ -228,7 +223,7 @@ class FactoryFile {
   void read_packing() {
     const bool is_text = stage_ == Stage::kPretraining;
     const bool is_neat = stage_ == Stage::kSft && keys_.flag("neat_packing");
-    out_.batch.packs = stage_ != Stage::kDpo && (keys_.flag("packing", is_text) || is_neat);
+    out_.batch.packs = trainer_ == Trainer::kSft && (keys_.flag("packing", is_text) || is_neat);
     if (out_.batch.packs && is_text) out_.set_default("data.too_long", "split");
     if (out_.batch.packs && !is_neat)
       out_.notices.emplace_back("packed examples do not attend to each other, unlike in LlamaFactory");
@@ -262,6 +257,7 @@ class FactoryFile {
   Keys& keys_;
   Translation& out_;
   Stage stage_;
+  Trainer trainer_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 // LlamaFactory's training configs, as its version 0.9.5 reads them.
 namespace peftrun::config {
 
-enum class Stage { kPretraining, kSft, kDpo };
+enum class Stage { kPretraining, kSft, kDpo, kKto };
 
 // Whether a file that names its model as TRL does is LlamaFactory's instead. `root` is its top map.
 bool is_llamafactory(const Node& root);

@@ -139,7 +139,8 @@ const NamedTemplate* find_named_template(std::string_view name) {
 ThoughtRules read_thought_rules(Keys& keys, Stage stage, Translation& out) {
   const Entry thinks = keys.take("enable_thinking");
   const bool preserves = keys.flag("preserve_thinking");
-  const bool is_last_only = stage == Stage::kDpo || (keys.flag("mask_history") && !preserves);
+  const bool is_last_only =
+      stage == Stage::kDpo || stage == Stage::kKto || (keys.flag("mask_history") && !preserves);
   const bool is_dropped = thinks && !read_as(boolean(), *thinks);
   if (is_dropped) out.set("data.reasoning", "drop", *thinks);
   // Null leaves the choice to each answer.

@@ -118,7 +118,8 @@ OrderedJson factory_row_layout(Keys& entry, const Value& whole, Stage stage) {
   NameMap tags(entry, "tags", whole);
   if (const Entry media = columns.peek("images videos audios"))
     refuse(*media, "peftrun trains on text alone, so leave this data set out");
-  if (const Entry label = columns.peek("kto_tag")) refuse(*label, "leave this data set out");
+  if (const Entry label = columns.peek("kto_tag"); label && stage != Stage::kKto)
+    refuse(*label, "set `stage: kto`, or leave this data set out");
 
   const bool is_ranking = entry.flag("ranking");
   if (is_ranking != (stage == Stage::kDpo)) {
@@ -134,6 +135,7 @@ OrderedJson factory_row_layout(Keys& entry, const Value& whole, Stage stage) {
   }
   OrderedJson layout =
       stage == Stage::kPretraining ? text_layout(columns) : chat_layout(columns, tags, is_alpaca, is_ranking);
+  if (stage == Stage::kKto) layout["compose"]["label"] = printed(row_field(columns.require("kto_tag")));
   columns.finish();
   tags.finish();
   return layout;

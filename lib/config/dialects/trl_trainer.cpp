@@ -1,0 +1,96 @@
+#include "config/dialects/trl_trainer.hpp"
+
+#include <array>
+#include <cctype>
+
+#include "core/error.hpp"
+
+namespace peftrun::config {
+namespace {
+
+constexpr std::string_view kDpoKeys =
+    "beta label_smoothing max_prompt_length max_completion_length max_target_length loss_weights "
+    "precompute_ref_* ref_model_* sync_ref_model f_divergence_type disable_dropout reference_free "
+    "use_weighting rpo_alpha ld_alpha";
+constexpr std::string_view kSftKeys =
+    "packing* dataset_text_field text_column max_seq_length completion_only_loss assistant_only_loss";
+
+// What gives away one of the other trainers. The first that fits is taken.
+struct TrainerMarks {
+  Trainer trainer;
+  std::string_view word;  // In the file's name. "distill" is none, since many an SFT data set has it.
+  std::string_view keys;
+  std::string_view losses;
+};
+
+constexpr auto kTrainerMarks = std::to_array<TrainerMarks>({
+    {Trainer::kDistill, "gkd", "teacher_model_* lmbda seq_kd", ""},
+    {Trainer::kGrpo, "grpo",
+     "reward_funcs reward_weights num_generations num_iterations generation_batch_size steps_per_generation "
+     "scale_rewards epsilon epsilon_high mask_truncated_completions importance_sampling_level",
+     "dapo grpo bnpo dr_grpo cispo sapo luspo vespo"},
+    {Trainer::kKto, "kto", "desirable_weight undesirable_weight", "kto apo_zero_unpaired"},
+    {Trainer::kSimpo, "simpo", "simpo_gamma cpo_alpha", "simpo alphapo"},
+    {Trainer::kOrpo, "orpo", "", ""},
+});
+
+// The words of the file's name, and its folder's name.
+std::string words_of(const std::filesystem::path& file) {
+  std::string words = file.stem();
+  for (char& letter : words) {
+    const auto byte = static_cast<unsigned char>(letter);
+    letter = std::isalpha(byte) != 0 ? static_cast<char>(std::tolower(byte)) : ' ';
+  }
+  return words + " " + file.parent_path().filename().string();
+}
+
+TrainerChoice by_key(Trainer trainer, const Value& key) { return {trainer, "it has " + key.key()}; }
+
+TrainerChoice guess_trainer(const Keys& keys, const std::filesystem::path& file) {
+  const std::string words = words_of(file);
+  const bool is_named_plainly = is_listed("dpo", words) || is_listed("sft", words);
+  const Entry sft_key = keys.peek(kDpoKeys) ? std::nullopt : keys.peek(kSftKeys);
+  // A file for RLOO can have exactly GRPO's keys, and one for a reward model SFT's.
+  const char* const other = keys.peek("reward_funcs num_generations") ? "rloo" : "reward";
+  if (is_listed(other, words) && !is_named_plainly && !is_listed("grpo", words) && !sft_key) {
+    throw InputError(
+        "{}: by its name it is for {} training, which peftrun lacks; if it is not, pass train.objective=NAME",
+        file.string(), other);
+  }
+  const Entry loss = keys.peek("loss_type");
+  for (const TrainerMarks& marks : kTrainerMarks) {
+    if (const Entry key = keys.peek(marks.keys)) return by_key(marks.trainer, *key);
+    if (loss && is_listed(loss->node().text, marks.losses)) return {marks.trainer, "of its loss_type"};
+  }
+  if (sft_key) return by_key(Trainer::kSft, *sft_key);
+  for (const TrainerMarks& marks : kTrainerMarks) {
+    const bool is_named = is_listed(marks.word, words) || (marks.word == "simpo" && is_listed("cpo", words));
+    if (is_named && !is_named_plainly) return {marks.trainer, "of its name"};
+  }
+  if (loss)
+    return {is_listed(loss->node().text, "nll chunked_nll dft") ? Trainer::kSft : Trainer::kDpo,
+            "of its loss_type"};
+  if (const Entry key = keys.peek(kDpoKeys)) return by_key(Trainer::kDpo, *key);
+  if (is_listed("dpo", words)) return {Trainer::kDpo, "of its name"};
+  return {Trainer::kSft, "it has no key of another trainer's"};
+}
+
+}  // namespace
+
+TrainerChoice choose_trainer(const Keys& keys, const std::filesystem::path& file) {
+  TrainerChoice choice = guess_trainer(keys, file);
+  if (choice.trainer == Trainer::kSimpo && !keys.peek("loss_type")) {
+    throw InputError(
+        "{}: it is for TRL's CPO trainer, because {}, and peftrun lacks that one's default loss; for SimPO, "
+        "add "
+        "`loss_type: simpo`",
+        file.string(), choice.reason);
+  }
+  return choice;
+}
+
+bool is_gkd(const Keys& keys, const std::filesystem::path& file) {
+  return keys.peek("lmbda seq_kd max_new_tokens") || is_listed("gkd", words_of(file));
+}
+
+}  // namespace peftrun::config
