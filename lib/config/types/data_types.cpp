@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::array kFields{"prompt",   "completion", "text",          "input_ids", "labels", "chosen",
                              "rejected", "messages",   "conversations", "system",    "tools",  "instruction",
-                             "input",    "output",     "history",       "answer"};
+                             "input",    "output",     "history",       "answer",    "label"};
 constexpr std::array kSourceKeys{"path",    "subset",  "split",    "files", "revision", "format",
                                  "columns", "compose", "fraction", "shard", "sample_by"};
 constexpr double kLargestFraction = 1000;
