@@ -50,7 +50,8 @@ void Dataset::add(Example example) {
   copy->insert(copy->end(), example.labels.begin(), example.labels.end());
   keep_alive(copy);
   const std::span values(*copy);
-  add_view({values.first(example.tokens()), values.subspan(example.tokens()), example.rejected_start});
+  add_view({values.first(example.tokens()), values.subspan(example.tokens()), example.rejected_start,
+            example.feedback});
 }
 
 void Dataset::add_view(Example example) {
@@ -58,8 +59,11 @@ void Dataset::add_view(Example example) {
   ensure(example.input_ids.size() == example.labels.size() && example.labels.data() == ids + example.tokens(),
          "an example's ids are followed by a label for each");
   ensure(empty() || example.is_pair() == (*this)[0].is_pair(), "pairs are not mixed with other examples");
+  if (example.feedback != Feedback::kNone) feedback_.push_back(example.feedback);
+  if (example.is_bad()) ++bad_examples_;
   entries_.push_back(
       {ids, static_cast<int32_t>(example.tokens()), static_cast<int32_t>(example.rejected_start)});
+  ensure(!has_feedback() || feedback_.size() == entries_.size(), "all examples have feedback, or none");
   total_tokens_ += example.tokens();
   total_labels_ += example.trained_tokens();
 }
@@ -68,11 +72,11 @@ Example Dataset::operator[](int64_t index) const {
   ensure(index >= 0 && index < size(), "an example's index lies within the data set");
   const Entry& entry = entries_[index];
   return {std::span(entry.input_ids, entry.tokens), std::span(entry.input_ids + entry.tokens, entry.tokens),
-          entry.rejected_start};
+          entry.rejected_start, has_feedback() ? feedback_[index] : Feedback::kNone};
 }
 
 // Output folders record it, so its bytes are fixed: where each example starts and the last ends, all the ids,
-// all the labels, and where each pair divides.
+// all the labels, where each pair divides, and any feedback.
 std::string Dataset::fingerprint() const {
   Sha256 hash;
   const auto add_number = [&](int64_t number) { hash.add(bytes_of<int64_t>({&number, 1})); };
@@ -85,6 +89,7 @@ std::string Dataset::fingerprint() const {
   for (const Entry& entry : entries_) {
     if (entry.rejected_start > 0) add_number(entry.rejected_start);
   }
+  if (has_feedback()) hash.add(bytes_of<Feedback>(feedback_));
   return hash.finish();
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kNoRow = -1;
 
-// A row's examples: one, unless it was split or packed.
+// A row's examples: one, unless it was split, packed or unpaired.
 struct RowExamples {
   const Corpus* corpus;
   int64_t begin;
@@ -27,8 +27,10 @@ struct RowExamples {
   bool operator==(const RowExamples& other) const {
     if (end - begin != other.end - other.begin) return false;
     for (int64_t i = 0; i < end - begin; ++i) {
-      if (bytes(i) != other.bytes(i) ||
-          corpus->example(begin + i).rejected_start != other.corpus->example(other.begin + i).rejected_start)
+      const Example mine = corpus->example(begin + i);
+      const Example theirs = other.corpus->example(other.begin + i);
+      if (bytes(i) != other.bytes(i) || mine.rejected_start != theirs.rejected_start ||
+          mine.feedback != theirs.feedback)
         return false;
     }
     return true;

@@ -168,6 +168,19 @@ std::shared_ptr<const PromptRows> read_prompt_rows(const Part& part, const Corpu
                                       std::move(of_example));
 }
 
+// A bad answer is no right one to compare the model's with.
+std::vector<int64_t> rows_to_ask(const Corpus& corpus, const Dataset& held_out, const DataRequest& request) {
+  const std::vector<int64_t> all = corpus.rows_of(held_out);
+  std::vector<int64_t> rows;
+  for (int64_t i = 0; i < held_out.size(); ++i) {
+    if (!held_out[i].is_bad()) rows.push_back(all[i]);
+  }
+  if (!rows.empty()) return each_once(std::move(rows));
+  throw InputError(
+      "{}: every held-out row is labelled bad, so none has a right answer; hold out good ones too",
+      describe_key(request.origins, "eval.scorers"));
+}
+
 void warn_of_long_examples(const Datasets& datasets, const ModelLimits& limits) {
   int64_t longest = 0;
   for (const Dataset* dataset : {&datasets.train, &datasets.eval}) {
@@ -186,7 +199,9 @@ void report(std::string_view name, const Dataset& dataset) {
   if (dataset.total_labels() == 0)
     return log::info("{}: {}, {}", name, counted(dataset.size(), "prompt"),
                      counted(dataset.total_tokens(), "token"));
-  log::info("{}: {}, {}, {}", name, counted(dataset.size(), "example"),
+  const int64_t bad = dataset.bad_examples();
+  log::info("{}: {}{}, {}, {}", name, counted(dataset.size(), "example"),
+            dataset.has_feedback() ? fmt::format(" ({} good, {} bad)", dataset.size() - bad, bad) : "",
             counted(dataset.total_tokens(), "token"), counted(dataset.total_labels(), "trained token"));
 }
 
@@ -245,13 +260,14 @@ Datasets load_datasets(const DataRequest& request, const TextTools& text, const 
   datasets.is_cached = train_part.is_cached() && eval_part.is_cached();
   datasets.is_chat = train_part.is_chat();
   datasets.row_format = train_part.row_format();
+  datasets.max_length = is_uncut && limits.max_positions > 0 ? limits.max_positions : source_rules.max_length;
   if (is_uncut) warn_of_long_examples(datasets, limits);
   const Part& held_part = eval.size() > 0 ? eval_part : train_part;
   const Corpus& held = eval.size() > 0 ? eval : train;
   if (request.has_scorers && request.most_questions != 0 && !datasets.eval.empty()) {
     workers.together([&] {
       datasets.questions = std::make_shared<std::vector<Question>>(read_questions(
-          held_part.sources(), each_once(held.rows_of(datasets.eval)), request.most_questions));
+          held_part.sources(), rows_to_ask(held, datasets.eval, request), request.most_questions));
     });
   }
   if (request.has_rewards) {

@@ -53,6 +53,8 @@ struct Datasets {
   RowCounts train_counts;  // Over all the rows of data.train, held-out ones included.
   RowCounts eval_counts;   // Over those of data.eval's own files.
   int64_t overlap = 0;     // Held-out rows that equal a row which is trained on.
+  // The most tokens of a sequence: data.max_length, or where that is `none`, any limit of the model's.
+  int64_t max_length = kNoMaxLength;
   bool is_cached = true;   // Whether a later job will find all the tokens.
   bool is_chat = false;    // Whether data.train's first row went through the chat template.
   std::string row_format;  // The format's name for data.train's first file; empty if that was not read.

@@ -73,24 +73,36 @@ std::string marked_text(const Example& sequence, const Tokenizer* tokenizer, boo
   return text.ends_with('\n') ? text : text + '\n';
 }
 
+const char* feedback_note(const Example& example) {
+  if (example.feedback == Feedback::kNone) return "";
+  return example.is_bad() ? ", bad" : ", good";
+}
+
 std::string summary(std::string_view name, const Dataset& dataset, const RowCounts& counts) {
-  return fmt::format("{}: {} example{}, {} tokens, {} trained; {} truncated, {} dropped, {} split.\n", name,
-                     dataset.size(), dataset.size() == 1 ? "" : "s", dataset.total_tokens(),
-                     dataset.total_labels(), counts.truncated, counts.dropped, counts.split);
+  const int64_t bad = dataset.bad_examples();
+  return fmt::format(
+      "{}: {} example{}{}, {} tokens, {} trained; {} truncated, {} dropped, {} split.\n", name,
+      dataset.size(), dataset.size() == 1 ? "" : "s",
+      dataset.has_feedback() ? fmt::format(" ({} good, {} bad)", dataset.size() - bad, bad) : "",
+      dataset.total_tokens(), dataset.total_labels(), counts.truncated, counts.dropped, counts.split);
 }
 
 OrderedJson sequence_json(const Example& sequence, const Tokenizer* tokenizer) {
   OrderedJson shown{{"input_ids", std::vector(sequence.input_ids.begin(), sequence.input_ids.end())},
                     {"labels", std::vector(sequence.labels.begin(), sequence.labels.end())}};
   if (tokenizer != nullptr) shown["text"] = tokenizer->decode(sequence.input_ids, false);
+  if (sequence.feedback != Feedback::kNone) shown["label"] = !sequence.is_bad();
   return shown;
 }
 
 OrderedJson figures_json(const Dataset& dataset, const RowCounts& counts) {
-  return {{"examples", dataset.size()},       {"truncated", counts.truncated},
-          {"dropped", counts.dropped},        {"split", counts.split},
-          {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_labels()},
-          {"duplicates", counts.duplicates}};
+  OrderedJson figures{{"examples", dataset.size()},       {"truncated", counts.truncated},
+                      {"dropped", counts.dropped},        {"split", counts.split},
+                      {"tokens", dataset.total_tokens()}, {"target_tokens", dataset.total_labels()},
+                      {"duplicates", counts.duplicates}};
+  if (dataset.has_feedback())
+    figures.update({{"good", dataset.size() - dataset.bad_examples()}, {"bad", dataset.bad_examples()}});
+  return figures;
 }
 
 }  // namespace
@@ -100,7 +112,8 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
   for (int64_t i = 0; i < std::min(count, data.train.size()); ++i) {
     const std::vector<Example> sequences = data.train[i].sequences();
     for (size_t side = 0; side < sequences.size(); ++side) {
-      const char* name = sequences.size() == 1 ? "" : (side == 0 ? ", chosen" : ", rejected");
+      const char* name =
+          sequences.size() == 1 ? feedback_note(sequences[0]) : (side == 0 ? ", chosen" : ", rejected");
       text +=
           fmt::format("Example {}{}: {} tokens, {} trained\n{}\n", i + 1, name, sequences[side].tokens(),
                       sequences[side].trained_tokens(), marked_text(sequences[side], tokenizer, in_color));
@@ -111,7 +124,9 @@ std::string preview_text(const Datasets& data, const Tokenizer* tokenizer, int64
                         row.has_answer ? escape_controls(row.answer) : "none is given");
   }
   if (count > 0) {
-    text += data.train.total_labels() == 0
+    text += data.train.has_feedback() ? "What stands between ⟦ and ⟧ becomes likelier in a good example, and "
+                                        "less likely in a bad one.\n\n"
+            : data.train.total_labels() == 0
                 ? "These are prompts: the model writes the rest, and learns from that.\n\n"
                 : "The model learns to predict what stands between ⟦ and ⟧.\n\n";
   }

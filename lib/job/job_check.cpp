@@ -20,6 +20,7 @@
 #include "generate/generate.hpp"
 #include "generate/streamed_text.hpp"
 #include "job/chat_checks.hpp"
+#include "job/label_checks.hpp"
 #include "job/model_settings.hpp"
 #include "job/prompt_checks.hpp"
 #include "job/rendered_rows.hpp"
@@ -102,6 +103,7 @@ JobCheck JobCheck::for_trial(Job& trial) const {
   check.needs_ = needs_of(trial.config);
   trial.model.seed = trial.config.train->seed;
   check.check_adapter();
+  check_room_for_mismatches(trial.config);
   return check;
 }
 
@@ -113,6 +115,7 @@ void JobCheck::read_configs() {
         "{}: without data.eval there are no held-out rows to answer; set data.eval, such as to 5%",
         describe_key(config.origins, "eval.scorers"));
   }
+  if (trains_) check_room_for_mismatches(config);
   spec_ = resized_ = read_model_spec(files_.model_config());
   adopt_router_loss(config, spec_, files_.model_config());
   fit_config_to_model(config, spec_, trains_);
@@ -166,6 +169,8 @@ void JobCheck::read_data(World& world, int threads) {
   job_->data = load_datasets(
       DataRequest::of(job_->config), text_tools(), {resized_.vocabulary, spec_.max_positions},
       trains_ ? Purpose::kTrain : Purpose::kEvaluate, {threads, &workers, default_cache_folder()});
+  if (job_->data.train.has_feedback())
+    workers.together([&] { check_label_balance(job_->config, job_->data.train); });
   // Token ids go through no template, so one that is set for them can only be meant for later prompts.
   const bool is_meant = job_->data.row_format == "tokens" && job_->config.tokenizer->chat_template;
   job_->inputs.rows = {
@@ -213,6 +218,8 @@ JobShape JobCheck::shape(bool has_data) const {
                    : full_length_shape(job_->config, shape.needs, is_uncut ? spec_.max_positions : length);
   add_questions(*job_->config.eval, has_data ? job_->data.questions.get() : nullptr, shape.data);
   if (needs_.samples()) shape.data.add_answers(needs_);
+  if (needs_.mismatches && has_data)
+    shape.data.add_mismatches(job_->data, *job_->config.train, job_->config.data->shuffle);
   for (const auto& rows : {job_->data.train_rows, job_->data.eval_rows}) {
     for (size_t i = 0; rows && i < rows->questions.size(); ++i)
       shape.data.held_bytes += bytes_of(rows->questions[i]);

@@ -53,6 +53,7 @@ struct ObjectiveInputs {
   // These two are set where its Needs ask for them.
   std::set<int32_t> stop_tokens;
   RewardFunction rewards;
+  int64_t max_length = kNoMaxLength;  // Of a sequence that it puts together itself.
 };
 
 // objectives/NAME.cpp returns it from NAME(), beside config/objectives/NAME.cpp; docs/extending.md shows how.

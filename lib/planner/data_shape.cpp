@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "config/sections/train.hpp"
 #include "data/batching/batch_plan.hpp"
+#include "data/batching/mismatches.hpp"
 #include "data/batching/shared_prompts.hpp"
 
 namespace peftrun {
@@ -121,6 +123,37 @@ void add_answers_to(Workload& work, int64_t answers, int64_t answer_tokens) {
   work.is_whole = work.examples == 0;
 }
 
+ExampleShape shape_of(const PromptAndAnswer& parts, int64_t max_length) {
+  const int64_t tokens = parts.tokens_within(max_length);
+  return {{tokens}, 0, tokens - parts.prompt};
+}
+
+void add_mismatched_step(Workload& work, const Dataset& data, std::span<const int64_t> examples,
+                         int64_t max_length) {
+  const std::vector<int64_t> donors = answer_donors(data, examples);
+  std::vector<ExampleShape>& step = work.steps.emplace_back(examples.size());
+  for (size_t i = 0; i < examples.size(); ++i) {
+    step[i] =
+        shape_of({PromptAndAnswer::of(data[examples[i]]).prompt, PromptAndAnswer::of(data[donors[i]]).answer},
+                 max_length);
+    work.longest = std::max(work.longest, step[i].lengths.tokens());
+  }
+}
+
+// Where the steps are not all known, any prompt may meet the longest answer. Returns the sequence with the
+// greatest share of labels.
+ExampleShape allow_any_mismatch(Workload& work, const Dataset& data, int64_t max_length) {
+  PromptAndAnswer longest;
+  int64_t shortest_prompt = work.longest;
+  for (int64_t i = 0; i < data.size(); ++i) {
+    const auto [prompt, answer] = PromptAndAnswer::of(data[i]);
+    longest = {std::max(longest.prompt, prompt), std::max(longest.answer, answer)};
+    shortest_prompt = std::min(shortest_prompt, prompt);
+  }
+  work.longest = std::max(work.longest, longest.tokens_within(max_length));
+  return shape_of({shortest_prompt, longest.answer}, max_length);
+}
+
 void cut(Workload& work, int64_t length, int64_t sides) {
   for (std::vector<ExampleShape>& step : work.steps) {
     for (auto& [lengths, shared, labels] : step) {
@@ -172,6 +205,33 @@ void DataShape::add_answers(const Needs& needs) {
   for (const Workload* work : {&train, &eval})
     held_bytes +=
         kBytesPerToken * static_cast<double>(work->sampled_answers) * static_cast<double>(work->longest);
+}
+
+// They are planned as if they had a gradient, which takes more.
+void DataShape::add_mismatches(const Datasets& data, const TrainConfig& config, bool shuffle) {
+  // Their copies: each token's id and label, and an example's allocations and indices.
+  const auto hold = [&](int64_t tokens, int64_t examples) {
+    held_bytes += static_cast<double>(8 * tokens + 192 * examples);
+  };
+  int64_t most_examples = 0;
+  for (const std::vector<ExampleShape>& step : train.steps)
+    most_examples = std::max(most_examples, std::ssize(step));
+  if (!train.is_whole) {
+    train.steps.push_back({allow_any_mismatch(train, data.train, data.max_length)});
+  } else if (!data.train.empty()) {
+    const BatchPlan plan(data.train, config, shuffle);
+    for (int64_t step = 0; step < plan.steps(); ++step)
+      add_mismatched_step(train, data.train, plan.examples(step), data.max_length);
+  }
+  hold(most_examples * train.longest, most_examples);
+  if (!eval.is_whole) {
+    allow_any_mismatch(eval, data.eval, data.max_length);
+  } else if (!data.eval.empty()) {
+    std::vector<int64_t> all(data.eval.size());
+    std::iota(all.begin(), all.end(), int64_t{0});
+    add_mismatched_step(eval, data.eval, all, data.max_length);
+  }
+  hold(eval.tokens, eval.examples);
 }
 
 DataShape DataShape::cut_to(int64_t length, int64_t sides) const {

@@ -107,6 +107,12 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
   const auto head = job.adapter.changes.find(kHeadPath);
   const bool trains_head = head != job.adapter.changes.end() && !head->second.has_only(Role::kRows);
   for (const VocabularySlice& slice : model.head) route_ += shards[slice.unit] * (trains_head ? 2 : 1);
+  if (job.needs.mismatches) {  // They take a way forward of their own.
+    route_ += std::reduce(shards.begin(), shards.begin() + model.spec.layers);
+    for (const auto* slices : {&model.embedding, &model.head}) {
+      for (const VocabularySlice& slice : *slices) route_ += shards[slice.unit];
+    }
+  }
 }
 
 MemoryModel::Load MemoryModel::load(const Phase& phase, int64_t micro_batch_tokens,

@@ -7,8 +7,9 @@
 
 namespace peftrun {
 
-// What an objective trains on: one sequence, a chosen and a rejected one, or a prompt that the model answers.
-enum class ExampleKind { kSequence, kPair, kPrompt };
+// What an objective trains on: one sequence, a chosen and a rejected one, a prompt that the model answers, or
+// an answer that is labelled good or bad.
+enum class ExampleKind { kSequence, kPair, kPrompt, kLabelled };
 enum class RowFormat { kAuto, kTokens, kChat, kAlpaca, kCompletion, kText, kPreference, kPrompt };
 enum class TrainOn { kResponses, kLastResponse, kAll, kCompletions, kMessages };
 enum class TooLong { kAuto, kTruncate, kDrop, kSplit };

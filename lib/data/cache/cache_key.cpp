@@ -16,7 +16,7 @@ namespace {
 
 // Raise it with any change to the records that a file gives: in the readers, the row formats, the tokenizer
 // or the records' layout.
-constexpr int kCacheVersion = 4;
+constexpr int kCacheVersion = 5;
 
 // Each value goes in with its length, so no two lists of them give the same bytes.
 class Key {

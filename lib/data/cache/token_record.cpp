@@ -19,7 +19,8 @@ struct Head {
   int32_t tokens;
   int32_t rejected_start;
   Fate fate;
-  uint8_t is_same_row;
+  uint8_t is_same_row : 1;
+  uint8_t feedback : 7;
   uint16_t note_bytes;
 
   size_t ids_offset() const { return sizeof(Head) + round_up(note_bytes, sizeof(int32_t)); }
@@ -51,6 +52,7 @@ std::string TokenRecord::serialize() const {
                   static_cast<int32_t>(example.rejected_start),
                   fate,
                   static_cast<uint8_t>(is_same_row),
+                  static_cast<uint8_t>(example.feedback),
                   static_cast<uint16_t>(note.size())};
   std::string bytes;
   bytes.reserve(head.size());
@@ -81,7 +83,10 @@ TokenRecord TokenRecord::at(std::string_view bytes) {
           head.is_same_row != 0,
           caution,
           note.substr(std::min(caution.size() + 1, note.size())),
-          {ids, {ids.data() + ids.size(), ids.size()}, head.rejected_start}};
+          {ids,
+           {ids.data() + ids.size(), ids.size()},
+           head.rejected_start,
+           static_cast<Feedback>(head.feedback)}};
 }
 
 }  // namespace peftrun

@@ -38,7 +38,7 @@ class RecordWriter {
 // A sequence's first token is never trained, so each piece starts with the last token of the one before. If
 // the example has a BOS, so has each piece: many models need it to attend to.
 void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer) {
-  const auto [ids, labels, rejected_start] = whole;
+  const auto [ids, labels] = std::pair(whole.input_ids, whole.labels);
   if (whole.trained_tokens() < whole.tokens() - 1)
     writer.add_caution("split so that later trained tokens do not see the start of their prompt");
   const bool has_bos = ids.front() == limit.bos && limit.max_length > 2;
@@ -55,10 +55,19 @@ void split(const Example& whole, const LengthLimit& limit, RecordWriter& writer)
   }
 }
 
+void keep(Fate fate, const Example& example, const LengthLimit& limit, RecordWriter& writer) {
+  if (!limit.unpairs || !example.is_pair()) return writer.keep(fate, example);
+  std::vector<Example> sides = example.sequences();
+  sides[0].feedback = Feedback::kChosen;
+  sides[1].feedback = Feedback::kRejected;
+  writer.keep(fate, sides[0]);
+  writer.keep(Fate::kKept, sides[1]);  // The row's fate counts once.
+}
+
 void fit(EncodedExample encoded, const LengthLimit& limit, RecordWriter& writer) {
   const Example whole = encoded.example();
   if (limit.is_prompt ? whole.tokens() == 0 : !whole.is_scorable()) return writer.write(Fate::kNoLabel);
-  if (whole.longest_sequence() <= limit.max_length) return writer.keep(Fate::kKept, whole);
+  if (whole.longest_sequence() <= limit.max_length) return keep(Fate::kKept, whole, limit, writer);
   if (limit.too_long == TooLong::kDrop) return writer.write(Fate::kTooLong);
   if (limit.too_long == TooLong::kSplit) {
     // Where the prompt alone fills a piece, no trained token would see its start. That takes the user's own
@@ -69,7 +78,7 @@ void fit(EncodedExample encoded, const LengthLimit& limit, RecordWriter& writer)
   }
   encoded.truncate(limit.max_length);
   if (!encoded.example().is_scorable()) return writer.write(Fate::kNoLabelLeft);
-  writer.keep(Fate::kTruncated, encoded.example());
+  keep(Fate::kTruncated, encoded.example(), limit, writer);
 }
 
 }  // namespace

@@ -10,10 +10,11 @@ namespace peftrun {
 
 struct LengthLimit {
   int64_t max_length = 0;
-  TooLong too_long{};    // Never kAuto, nor kSplit for a pair that is too long.
+  TooLong too_long{};    // Never kAuto, nor kSplit for a pair or a labelled answer that is too long.
   bool is_auto = false;  // The user did not choose it.
   std::optional<int32_t> bos;
   bool is_prompt = false;  // It has no labels, and is never cut.
+  bool unpairs = false;    // A pair that is kept becomes two examples.
 };
 
 // The serialized records of a row: one for each sequence that is packed in it, and for each piece that these

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "data/formats/chat/row_dialogues.hpp"
+#include "data/formats/labelled_rows.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
 #include "data/formats/row_tokens.hpp"
@@ -114,6 +115,7 @@ EncodedExample encode_prompt_row(const Row& row, const EncodingRules& rules) {
                               ? exchange_of_turns(row, rules, field)
                               : exchange_of_text(row, rules, field);
   if (!exchange.answer) exchange.answer = answer_beside(row, rules);
+  if (is_labelled_bad(row)) exchange.answer.reset();
   EncodedExample encoded{exchange.prompt_ids, std::vector(exchange.prompt_ids.size(), kIgnoreLabel)};
   if (rules.finds_last_exchange) encoded.last_exchange = std::move(exchange);
   return encoded;

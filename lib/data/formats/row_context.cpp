@@ -139,8 +139,8 @@ bool is_bare_prompt(const Row& row, const std::string& field, const EncodingRule
     return !prompt.empty() && text_of(row, side).size() > prompt.size() &&
            text_of(row, side).starts_with(prompt);
   };
-  if (rules.examples == ExampleKind::kPair && starts_answer("chosen") && starts_answer("rejected"))
-    return false;
+  const bool reads_pairs = rules.examples == ExampleKind::kPair || rules.examples == ExampleKind::kLabelled;
+  if (reads_pairs && starts_answer("chosen") && starts_answer("rejected")) return false;
   if (rules.tokenizer != nullptr) {
     const auto bos = rules.tokenizer->special_tokens().find("bos_token");
     if (bos != rules.tokenizer->special_tokens().end() && !bos->second.empty() &&

@@ -8,6 +8,7 @@
 #include "data/formats/chat/row_dialogues.hpp"
 #include "data/formats/chat/row_messages.hpp"
 #include "data/formats/field_names.hpp"
+#include "data/formats/labelled_rows.hpp"
 #include "data/formats/prompt_rows.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
@@ -62,7 +63,9 @@ std::span<const FormatSpec> formats() {
 std::string objectives_for_pairs() {
   std::vector<std::string> names;
   for (const ObjectiveInfo& objective : all_objectives()) {
-    if (objective.needs.examples == ExampleKind::kPair) names.emplace_back(objective.name);
+    const ExampleKind examples = objective.needs.examples;
+    if (examples == ExampleKind::kPair || examples == ExampleKind::kLabelled)
+      names.emplace_back(objective.name);
   }
   return join(names, " or ");
 }
@@ -123,10 +126,20 @@ bool FormatSpec::may_use_template() const {
 
 const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row) {
   if (rules.examples == ExampleKind::kPrompt) return prompt_format(wanted);
-  const bool needs_pairs = rules.examples == ExampleKind::kPair;
+  const bool is_labelled = rules.examples == ExampleKind::kLabelled;
+  const bool may_be_pair = wanted == RowFormat::kAuto || wanted == RowFormat::kChat;
+  const bool needs_pairs =
+      rules.examples == ExampleKind::kPair ||
+      (is_labelled && (may_be_pair ? is_meant_as_pair(row) : wanted == RowFormat::kPreference));
   if (needs_pairs && wanted == RowFormat::kChat) return formats().back();
   const FormatSpec* spec =
       detect(needs_pairs && wanted == RowFormat::kAuto ? RowFormat::kPreference : wanted, row, rules.ignore);
+  if (is_labelled && (spec == nullptr || spec->format == RowFormat::kText)) {
+    row.fail(fmt::format(
+        "KTO needs a prompt and an answer apart, but the row has {}; name its fields with data.columns: "
+        "{{prompt: FIELD, completion: FIELD, label: FIELD}}, or {{messages: FIELD, label: FIELD}}",
+        row.describe_fields()));
+  }
   if (spec == nullptr) {
     row.fail(
         fmt::format("the row has {}, but no text, messages, instruction and output, prompt and completion, "
@@ -134,7 +147,7 @@ const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, co
                     "{{messages: FIELD}} or {{text: FIELD}}",
                     row.describe_fields()));
   }
-  if (needs_pairs == (spec->format == RowFormat::kPreference)) return *spec;
+  if (is_labelled || needs_pairs == (spec->format == RowFormat::kPreference)) return *spec;
   row.fail(
       needs_pairs
           ? fmt::format("this train.objective needs preference rows, not the {} format; remove data.format",
@@ -150,11 +163,15 @@ Columns with_usual_names(RowFormat wanted, const EncodingRules& rules, const Row
   const auto is_whole = [&](const FormatSpec& spec) { return std::ranges::all_of(spec.fields, is_there); };
   const bool has_format = wanted == RowFormat::kAuto ? std::ranges::any_of(formats(), is_whole)
                                                      : wanted != RowFormat::kAlpaca || row.has("output");
-  if (has_format || !columns.empty() || rules.examples != ExampleKind::kSequence ||
+  const bool has_one_answer =
+      rules.examples == ExampleKind::kSequence || rules.examples == ExampleKind::kLabelled;
+  if (has_format || columns.size() > columns.count(kLabelField) || !has_one_answer ||
       ignores_others(rules.ignore))
     return columns;
-  if (wanted == RowFormat::kAuto && holds_messages(row, "conversation"))
-    return {{"messages", "conversation"}};
+  if (wanted == RowFormat::kAuto && holds_messages(row, "conversation")) {
+    columns["messages"] = "conversation";
+    return columns;
+  }
   const std::string question = row.has("instruction") ? "instruction" : "question";
   if (!row.has(question) || !row.has("response")) return columns;
   if (question != "instruction") columns["instruction"] = question;

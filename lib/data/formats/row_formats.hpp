@@ -32,10 +32,11 @@ struct EncodedExample {
   std::string_view caution;       // What is doubtful about it, if anything. It follows "3 rows" in a warning.
   std::vector<int64_t> restarts;  // In a packed row, where each sequence but the first starts.
   std::optional<LastExchange> last_exchange;  // If it was asked for and there is one; of a pair, the chosen.
+  Feedback feedback{};
 
   static EncodedExample pair(EncodedExample chosen, const EncodedExample& rejected);
 
-  Example example() const { return {input_ids, labels, rejected_start}; }
+  Example example() const { return {input_ids, labels, rejected_start, feedback}; }
   // Keeps the first `limit` tokens of each sequence.
   void truncate(int64_t limit);
 };
@@ -70,8 +71,8 @@ struct FormatSpec {
 };
 
 // The format of a file whose first row is `row`: the `wanted` one, or for kAuto the first whose fields are
-// there. Preference rows are for the objectives that train on pairs, which read no others. Where the model
-// answers, any row is read as a prompt.
+// there. Preference rows are for the objectives that train on pairs, which read no others, and for those
+// that train on labelled answers. Where the model answers, any row is read as a prompt.
 const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, const Row& row);
 
 // The row's columns. If they give it no format, Dolly's and OpenOrca's names for Alpaca's fields are added.

@@ -66,14 +66,19 @@ class FieldCheck {
     if (kind == FieldKind::kMedia)
       refuse("holds an image, a sound or a video, and only text can be trained on",
              "to train on the text alone");
-    if (format_.format == RowFormat::kPrompt && kind == FieldKind::kBadAnswer) return;
+    const bool is_labelled = rules_.examples == ExampleKind::kLabelled;
+    if ((is_labelled || format_.format == RowFormat::kPrompt) && kind == FieldKind::kBadAnswer) return;
     if (kind == FieldKind::kBadAnswer && !is_the_answer(value)) {
-      refuse(fmt::format("is {}, which marks the answer as bad, but SFT would teach the model to give it",
-                         value.dump()),
-             "remove such rows, or make preference pairs of them. If it means something else");
+      refuse(
+          fmt::format("is {}, which marks the answer as bad, but SFT would teach the model to give it",
+                      value.dump()),
+          fmt::format(
+              "remove such rows, or learn from them with train.objective: kto{}. If it means something else",
+              is_word_of("label ktotag", loose_name(name)) ? ""
+                                                           : " and this field as data.columns' `label`"));
     }
     if (kind == FieldKind::kWeight &&
-        (rules_.examples != ExampleKind::kPair || !ignores_others(rules_.ignore))) {
+        !((is_labelled || rules_.examples == ExampleKind::kPair) && ignores_others(rules_.ignore))) {
       refuse(fmt::format("is {}, but rows cannot be weighted", value.dump()),
              "remove or repeat such rows, or give their file a `fraction`. To train on all alike");
     }

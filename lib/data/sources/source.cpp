@@ -7,6 +7,7 @@
 #include "core/console/log.hpp"
 #include "core/error.hpp"
 #include "core/sha256.hpp"
+#include "data/formats/labelled_rows.hpp"
 #include "data/formats/long_examples.hpp"
 #include "data/formats/row.hpp"
 #include "data/formats/row_context.hpp"
@@ -29,6 +30,30 @@ bool uses_template(const FormatSpec& format, const Row& row, EncodingRules rules
   } catch (const InputError&) {
     return true;
   }
+}
+
+bool has_label(const FormatSpec& format, const EncodingRules& rules) {
+  return rules.examples == ExampleKind::kLabelled && format.format != RowFormat::kPreference;
+}
+
+// What a table's header is known by, beside the usual fields.
+Columns header_names(Columns columns, const EncodingRules& rules) {
+  if (rules.examples != ExampleKind::kLabelled) return columns;
+  for (const char* field : {kLabelField, kKtoTagField}) columns.try_emplace(field, field);
+  return columns;
+}
+
+// For an example whose answer is scored whole.
+void check_stays_whole(const Row& row, const EncodedExample& encoded, const LengthLimit& limit) {
+  if (!encoded.restarts.empty())
+    row.fail("the row packs several sequences, but has one label; give each a row of its own");
+  const Example example = encoded.example();
+  if (limit.too_long != TooLong::kSplit || example.longest_sequence() <= limit.max_length) return;
+  row.fail(fmt::format(
+      "{} has {} tokens, above data.max_length, {}, and an answer is scored whole, so it cannot be split; "
+      "raise data.max_length, or set data.too_long: drop",
+      example.is_pair() ? "a side of the pair" : "the example", example.longest_sequence(),
+      limit.max_length));
 }
 
 }  // namespace
@@ -58,7 +83,10 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
   if (!empty.empty()) log::warn("{}: there are no rows in {}", name_, list_some(empty));
   const auto is_read = [&](const std::string& field) {
     return (field == kAnswerField && field_rules_.reads_answer) ||
-           std::ranges::any_of(files_, [&](const File& file) { return file.format->reads(field); });
+           std::ranges::any_of(files_, [&](const File& file) {
+             return file.format->reads(field) ||
+                    (field == kLabelField && has_label(*file.format, field_rules_));
+           });
   };
   const std::string_view format = files_.front().format->name;
   for (const auto& [field, column] : columns_) {
@@ -74,7 +102,7 @@ Source::Source(const DataSource& entry, const SourceFiles& paths, const DataConf
 
 // False if it has no rows.
 bool Source::add_file(const std::string& path, RowFormat wanted, const ReadOptions& options) {
-  File file{.data = DataFile(path, columns_, wanted, options),
+  File file{.data = DataFile(path, header_names(columns_, field_rules_), wanted, options),
             .bytes = static_cast<int64_t>(fs::file_size(path)),
             .modified = fs::last_write_time(path)};
   const std::optional<RawRow> first = file.data.open()->next();
@@ -133,22 +161,20 @@ std::string Source::encode(size_t file, const RawRow& raw, FieldReport& fields) 
   fields.unread = erase_ignored(row, format, rules.ignore);
   fields.in_prompt = add_context(row, format, rules);
   EncodedExample encoded = format.encode(row, rules_.encoding);
+  if (has_label(format, rules)) encoded.feedback = read_feedback(row, rules);
   if (rules.reads_answer && row.has(kAnswerField)) row.json(kAnswerField);  // That marks it as read.
   check_unread_fields(row, format, rules_.encoding, fields);
 
   const std::string news = fields.serialize_beyond(files_[file].first_fields);
+  const bool is_labelled = rules.examples == ExampleKind::kLabelled;
+  const TooLong by_default = is_labelled ? TooLong::kDrop : format.too_long;
   const LengthLimit limit{.max_length = rules_.max_length,
-                          .too_long = rules_.too_long == TooLong::kAuto ? format.too_long : rules_.too_long,
+                          .too_long = rules_.too_long == TooLong::kAuto ? by_default : rules_.too_long,
                           .is_auto = rules_.too_long == TooLong::kAuto,
                           .bos = rules.tokenizer != nullptr ? rules.tokenizer->bos_id() : std::nullopt,
-                          .is_prompt = format.format == RowFormat::kPrompt};
-  if (const Example pair = encoded.example();
-      pair.is_pair() && limit.too_long == TooLong::kSplit && pair.longest_sequence() > limit.max_length) {
-    row.fail(fmt::format(
-        "a side of the pair has {} tokens, above data.max_length, {}, and an answer is scored whole, so it "
-        "cannot be split; raise data.max_length, or set data.too_long: drop",
-        pair.longest_sequence(), limit.max_length));
-  }
+                          .is_prompt = format.format == RowFormat::kPrompt,
+                          .unpairs = is_labelled};
+  if (is_labelled || encoded.example().is_pair()) check_stays_whole(row, encoded, limit);
   return make_records(
       std::move(encoded), limit,
       {.file = static_cast<int32_t>(file), .line = raw.line, .item = raw.item, .fields = news});

@@ -101,10 +101,11 @@ std::unique_ptr<Objective> AnswerJudge::make_objective(const Job& job, Purpose p
   const TrainConfig& train = *job.config.train;
   const PromptRows* const rows = (trains ? job.data.train_rows : job.data.eval_rows).get();
   return objective_kind(train.objective)
-      .make({job.config.objectives, trains ? job.data.train : job.data.eval, train.seed, train.batch_size,
-             job.stop_tokens, [this, &job, rows](auto examples, auto answers) {
-               return reward(job, *rows, examples, answers);
-             }});
+      .make(
+          {job.config.objectives, trains ? job.data.train : job.data.eval, train.seed, train.batch_size,
+           job.stop_tokens,
+           [this, &job, rows](auto examples, auto answers) { return reward(job, *rows, examples, answers); },
+           job.data.max_length});
 }
 
 }  // namespace peftrun

@@ -185,9 +185,25 @@ Messages context_of(const Conversation& conversation) {
   return messages;
 }
 
-// What a row trains on that is one conversation, not a prompt and a completion.
-TrainOn without_completion(TrainOn train_on) {
-  return train_on == TrainOn::kCompletions ? TrainOn::kAll : train_on;
+EncodedExample tokenize_last_answer(const Row& row, const EncodingRules& rules,
+                                    const Conversation& conversation, size_t first_answer) {
+  const size_t last = context_of(conversation).size();
+  if (conversation.is_answer(last) && conversation.losses[last].is_trained == false) {
+    row.fail(fmt::format(
+        "message {} is flagged as not trained, but {} last answer; remove the row, or name the flag in "
+        "data.ignore",
+        last + 1,
+        rules.examples == ExampleKind::kPair ? "a pair is scored by each side's" : "KTO scores the"));
+  }
+  return tokenize_chat(row, rules, conversation, TrainOn::kLastResponse, first_answer);
+}
+
+// For a row that is one conversation, not a prompt and a completion. A label speaks of its last answer.
+EncodedExample tokenize_whole_chat(const Row& row, const EncodingRules& rules,
+                                   const Conversation& conversation) {
+  if (rules.examples == ExampleKind::kLabelled) return tokenize_last_answer(row, rules, conversation, 0);
+  return tokenize_chat(row, rules, conversation,
+                       rules.train_on == TrainOn::kCompletions ? TrainOn::kAll : rules.train_on);
 }
 
 std::string prompt_field_of(const Row& row) {
@@ -202,14 +218,17 @@ EncodedExample encode_chat(const Row& row, const EncodingRules& rules) {
   // As test sets have it: the question, and its answer apart.
   if (rules.reads_answer && row.has(kAnswerField) && messages.back()["role"] == "user")
     messages.push_back(make_message("assistant", row.text(kAnswerField)));
-  const Conversation conversation = make_conversation(row, rules, std::move(messages));
-  return tokenize_chat(row, rules, conversation, without_completion(rules.train_on));
+  return tokenize_whole_chat(row, rules, make_conversation(row, rules, std::move(messages)));
 }
 
 EncodedExample encode_exchange(const Row& row, const EncodingRules& rules) {
   const bool has_prompt = is_meant(row, "prompt") || !holds_messages(row, "completion");
   const auto [conversation, first_answer] =
       read_exchange(row, rules, has_prompt ? "prompt" : "", "completion");
+  const bool has_own_question =
+      first_answer < conversation.messages.size() && !conversation.is_answer(first_answer);
+  if (rules.examples == ExampleKind::kLabelled && has_own_question)
+    return tokenize_last_answer(row, rules, conversation, first_answer);
   return tokenize_chat(row, rules, conversation, rules.train_on, first_answer);
 }
 
@@ -224,8 +243,7 @@ EncodedExample encode_alpaca(const Row& row, const EncodingRules& rules) {
   }
   Messages turns = alpaca_turns(row);
   turns.push_back(make_message("assistant", row.text("output")));
-  return tokenize_chat(row, rules, make_conversation(row, rules, std::move(turns)),
-                       without_completion(rules.train_on));
+  return tokenize_whole_chat(row, rules, make_conversation(row, rules, std::move(turns)));
 }
 
 EncodedExample encode_preference(const Row& row, const EncodingRules& rules) {
@@ -255,14 +273,7 @@ EncodedExample encode_chat_preference(const Row& row, const EncodingRules& rules
       context.size() <= chosen.first_answer)
     fail_for_prompt(row);
   const auto encode = [&](const Exchange& side) {
-    const size_t last = context_of(side.conversation).size();
-    if (side.conversation.is_answer(last) && side.conversation.losses[last].is_trained == false) {
-      row.fail(fmt::format(
-          "message {} is flagged as not trained, but a pair is scored by each side's last answer; remove "
-          "the row, or name the flag in data.ignore",
-          last + 1));
-    }
-    return tokenize_chat(row, rules, side.conversation, TrainOn::kLastResponse, side.first_answer);
+    return tokenize_last_answer(row, rules, side.conversation, side.first_answer);
   };
   EncodedExample first = encode(chosen);
   EncodedExample pair = EncodedExample::pair(std::move(first), encode(rejected));
