@@ -45,7 +45,7 @@ DpoTerms dpo_terms(const DpoConfig& config, const Tensor& policy, const Tensor& 
   const Tensor rewards = log_ratios * config.beta;
   Tensor losses;
   Tensor derivatives;
-  if (config.loss == DpoLoss::kIpo) {
+  if (config.has(DpoLoss::kIpo)) {
     // (m - 1 / (2 beta))², where m is the margin between the log-ratios per token.
     const Tensor per_token = log_ratios / lengths;
     const Tensor miss = chosen(per_token) - rejected(per_token) - 1 / (2 * config.beta);

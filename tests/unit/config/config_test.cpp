@@ -369,7 +369,7 @@ TEST_CASE("one mistake is one error") {
       {minimal("output: {keep_best: true}"), "data.eval=-3"},
       {minimal("output: {keep_best: true}"), "data.evl=5%"},
       {minimal("train: {batch_tokens: 9}"), "train.batch_size=none"},
-      {minimal("train: {objective: dpo}\ndpo: {label_smoothing: 0.1}"), "dpo.loss=hinge"},
+      {minimal("train: {objective: dpo}\ndpo: {label_smoothing: 0.1}"), "dpo.loss=kto_pair"},
   }));
   const std::string message = error_of(text, {assignment});
   CHECK_THAT(message,

@@ -57,13 +57,13 @@ TEST_CASE("DPO's losses have their known values") {
   CHECK_THAT(loss_at({.beta = 0.1}, -9, -21), WithinAbs(0.598139, 1e-6));
   CHECK_THAT(loss_at({.beta = 0.1, .label_smoothing = 0.1}, -9, -21), WithinAbs(0.618139, 1e-6));
   CHECK_THAT(loss_at({.beta = 0.1}, -100'010, -20), WithinAbs(10'000, 1e-6));
-  CHECK_THAT(loss_at({.beta = 0.1, .loss = DpoLoss::kIpo}, -10, -20), WithinAbs(25, 1e-9));
-  CHECK_THAT(loss_at({.beta = 0.1, .loss = DpoLoss::kIpo}, -8, -25), WithinAbs(9, 1e-9));
+  CHECK_THAT(loss_at({.beta = 0.1, .losses = {DpoLoss::kIpo}}, -10, -20), WithinAbs(25, 1e-9));
+  CHECK_THAT(loss_at({.beta = 0.1, .losses = {DpoLoss::kIpo}}, -8, -25), WithinAbs(9, 1e-9));
 }
 
 TEST_CASE("DPO's derivatives are those of its loss") {
   const DpoConfig config = GENERATE(DpoConfig{.beta = 0.3}, DpoConfig{.beta = 0.3, .label_smoothing = 0.2},
-                                    DpoConfig{.beta = 0.3, .loss = DpoLoss::kIpo});
+                                    DpoConfig{.beta = 0.3, .losses = {DpoLoss::kIpo}});
   constexpr double kStep = 1e-4;
   const Tensor derivatives = OnePair(config, -7, -22).derivatives;
   const auto difference_quotient = [&](double chosen, double rejected) {
