@@ -18,7 +18,7 @@ GUIDE = Path(__file__).parents[2] / "docs/switching.md"
 REWARDS = """
 def short(prompts, completions, completion_ids, limit, **others):
     print("judging", prompts[0][0]["content"])
-    return [float(len(ids) <= most) + len(set(turns[0]["content"])) for turns, ids, most in zip(completions, completion_ids, limit)]
+    return [1 + float(len(completion_ids[0]) <= limit[0]) + len(set(completions[0][0]["content"]))]
 
 async def silent(completions, **others):
     return [None for _ in completions]
@@ -79,9 +79,9 @@ def test_the_override_that_the_refusal_prints_trains_on_python_rewards(chat_mode
     override = shlex.split(refusal.split("and pass ")[1])[0].replace("[python,", f"[{sys.executable},")
     run = train(config, tmp_path / "out", override)
     assert run.result.stderr.count("judging Q") == 8  # TRL's batch, which is two groups.
-    step = run.steps[0]
-    assert step["short"] > 1 and step["silent"] == 0
-    assert step["reward"] == pytest.approx(0.5 * step["short"])
+    [short] = run.column("short")
+    assert short >= 2 and run.column("silent") == [0]
+    assert run.column("reward") == pytest.approx([0.5 * short])
 
 
 def test_the_served_function_gets_a_text_prompts_answer_as_text(tmp_path):
@@ -119,6 +119,10 @@ def axolotl_rows(model, folder, method, entries, **keys):
     )
 
 
+def chatml(**turns):
+    return "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns.items())
+
+
 def test_axolotls_types_for_kto(chat_model, tmp_path):
     own = {"field_prompt": "q", "field_completion": "a", "field_label": "ok", "prompt_format": "[{prompt}] "}
     turns = [user("Q"), answer("A"), user("R"), answer("B")]
@@ -131,7 +135,14 @@ def test_axolotls_types_for_kto(chat_model, tmp_path):
     ]
     rows = axolotl_rows(chat_model, tmp_path, "kto", entries)
     assert [row["label"] for row in rows] == [True, False, False, True, False]
-    assert [marked(row) for row in rows] == []
+    assert [marked(row) for row in rows] == [
+        chatml(system="S", user="Q") + "<|im_start|>assistant\n|A<|im_end|></s>|",
+        chatml(user="Q", assistant="A") + chatml(user="R") + "<|im_start|>assistant\n|B<|im_end|></s>|",
+        "<|start_header_id|>user<|end_header_id|>\n\nQ<|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n|A<|eot_id|></s>|",
+        "[Q] |A</s>|",
+        "Q|A</s>|",
+    ]
 
 
 def test_axolotls_type_for_orpo(chat_model, tmp_path):
@@ -141,7 +152,10 @@ def test_axolotls_type_for_orpo(chat_model, tmp_path):
         {"prompt": "Q", "chosen": [*start, answer("B")], "rejected": [*start, answer("C")]},
     ]
     rows = axolotl_rows(chat_model, tmp_path, "orpo", [("chat_template.argilla", row) for row in entries])
-    assert [marked(row["rejected"]) for row in rows] == []
+    assert [marked(row["rejected"]) for row in rows] == [
+        "<system>\nS</s>\n<user>\nP</s>\n<assistant>\n|B</s>|\n",
+        "<user>\nQ</s>\n<assistant>\nA</s>\n<user>\nR</s>\n<assistant>\n|C</s>|\n",
+    ]
 
 
 def test_axolotls_types_give_grpo_their_prompts(chat_model, tmp_path):
@@ -152,4 +166,5 @@ def test_axolotls_types_give_grpo_their_prompts(chat_model, tmp_path):
         ("chat_template", {"messages": [user("Q")]}),
     ]
     rows = axolotl_rows(chat_model, tmp_path, "grpo", entries, trl={"reward_funcs": ["think_format_reward"]})
-    assert [marked(row) for row in rows] == []
+    asked = "<user>\nQ</s>\n<assistant>\n"
+    assert [marked(row) for row in rows] == ["P", asked, "Q?", asked]

@@ -67,6 +67,14 @@ DATA = {
             "bad": said("gpt", THOUGHT + "Z"),
         },
     ),
+    "liked": ({"columns": {"prompt": "q", "response": "a", "kto_tag": "ok"}}, {"q": "Q", "a": "A", "ok": True}),
+    "disliked": (
+        {"formatting": "sharegpt", "columns": {"messages": "conversations", "kto_tag": "ok"}},
+        {
+            "conversations": [said("human", "P"), said("gpt", THOUGHT + "B"), said("human", "Q"), said("gpt", "A")],
+            "ok": False,
+        },
+    ),
     "text": ({"columns": {"prompt": "body"}}, {"body": "Once", "title": "unread"}),
 }
 
@@ -134,6 +142,13 @@ def test_a_pair_keeps_only_its_last_reasoning(model, tmp_path):
     prompt = headed("user", "P") + headed("assistant", "B") + headed("user", "Q")
     assert shown(model, pair["chosen"]) == prompt + replied(EMPTY + "A")
     assert shown(model, pair["rejected"]) == prompt + replied(THOUGHT + "Z")
+
+
+def test_kto_scores_the_last_answer_by_its_tag(model, tmp_path):
+    rows = preview(write_config(tmp_path, model, template="qwen3", dataset="liked, disliked", stage="kto"))
+    last = headed("user", "Q") + replied(EMPTY + "A")
+    assert [shown(model, row) for row in rows] == [last, headed("user", "P") + headed("assistant", "B") + last]
+    assert [row["label"] for row in rows] == [True, False]
 
 
 def test_tools_are_in_qwens_form_or_refused(model, tmp_path):

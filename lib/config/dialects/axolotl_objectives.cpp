@@ -78,11 +78,11 @@ void translate_axolotl_objective(Keys& keys, Trainer trainer, Translation& out) 
   const Node no_keys{.kind = Node::Kind::kMap};
   Keys trl = keys.inside(keys.take("trl").value_or(Value(no_keys, "trl", "a map")));
 
-  // From the weakest key to the strongest.
+  // From the strongest key to the weakest.
   const std::string beta = fmt::format("{}.beta", objective_of(trainer));
-  if (trainer == Trainer::kOrpo) out.copy(beta, keys.take("orpo_alpha"));
-  out.copy(beta, keys.take("rl_beta dpo_beta"));
-  out.copy(beta, trl.take("beta"));
+  for (const Entry& given : {trl.take("beta"), keys.take("rl_beta dpo_beta"),
+                             trainer == Trainer::kOrpo ? keys.take("orpo_alpha") : std::nullopt})
+    out.settings.contains(beta) ? keys.pass_over(given) : out.copy(beta, given);
 
   if (trainer == Trainer::kDpo) {
     if (method.text() == "ipo") out.copy("dpo.loss", method);
