@@ -29,6 +29,7 @@ TRL_NAMES = {
     "logp_chosen": "logps/chosen",
     "logp_rejected": "logps/rejected",
 }
+pytestmark = pytest.mark.filterwarnings("ignore:`gradient_checkpointing` is deprecated")
 wider = pytest.mark.skipif("PEFTRUN_TEST_ALL_LOSSES" not in os.environ, reason="set PEFTRUN_TEST_ALL_LOSSES=1")
 
 
@@ -88,7 +89,7 @@ def test_the_curve_is_trls(tiny_model, tmp_path, loss, rank_counts):
     numbers = {"beta": 0.2, "desirable_weight": 0.7, "undesirable_weight": 1.9}
     # It cuts examples, and mismatched sequences of shorter ones.
     theirs = train_with_trl(tiny_model, adapter, tmp_path / "trl", ROWS, loss_type=loss, max_length=16, **numbers)
-    assert loss != "kto" or min(theirs[-1]["eval_kl"], theirs[-3]["kl"]) > 0.1
+    assert loss != "kto" or (theirs[4]["kl"] == 0 and theirs[5]["kl"] > 0.1)  # Both sides of the clamp.
     settings = {f"kto.{name}": value for name, value in {"loss": loss, **numbers}.items()}
     settings |= {"data.max_length": 16, "data.too_long": "truncate"}
     job = job_like_trls(tmp_path, tiny_model, adapter, ROWS, settings)

@@ -9,6 +9,7 @@
 #include "data/formats/row_tokens.hpp"
 #include "text/chat/conversation.hpp"
 #include "text/tokenizer/tokenizer.hpp"
+#include "text/unicode.hpp"
 
 namespace peftrun {
 namespace {
@@ -20,7 +21,7 @@ std::string text_of_message(const OrderedJson& message) {
 
 std::optional<std::string> answer_beside(const Row& row, const EncodingRules& rules) {
   const std::string field = first_meant(row, {"completion", "output", "chosen"});
-  if (field.empty() || !rules.reads_answer) return std::nullopt;
+  if (field.empty() || !rules.reads_answer || is_empty_text(row.json(field))) return std::nullopt;
   return holds_messages(row, field) ? text_of_message(read_messages(row, field, rules).back())
                                     : row.text(field);
 }
@@ -117,6 +118,8 @@ EncodedExample encode_prompt_row(const Row& row, const EncodingRules& rules) {
   if (!exchange.answer) exchange.answer = answer_beside(row, rules);
   if (is_labelled_bad(row)) exchange.answer.reset();
   EncodedExample encoded{exchange.prompt_ids, std::vector(exchange.prompt_ids.size(), kIgnoreLabel)};
+  if (field != "input_ids" && text::skip_white_space(exchange.question, 0) == exchange.question.size())
+    encoded.caution = "with a blank question";
   if (rules.finds_last_exchange) encoded.last_exchange = std::move(exchange);
   return encoded;
 }

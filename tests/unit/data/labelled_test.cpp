@@ -119,6 +119,13 @@ TEST_CASE_METHOD(Labelled, "a bad answer is never taken for the right one") {
   CHECK((!(*prompts.train_rows)[0].has_answer && (*prompts.train_rows)[1].has_answer));
 }
 
+TEST_CASE_METHOD(Labelled, "a prompt row's blank answer is none, and its blank question is reported") {
+  const Datasets prompts = load(json("{'question': 'Q', 'output': ''}\n{'question': ' ', 'output': 'A'}"),
+                                {"train.objective=grpo", "grpo.rewards=[exact_match]"});
+  CHECK(!(*prompts.train_rows)[0].has_answer);
+  CHECK_THAT(log(), ContainsSubstring("1 row with a blank question (first at line 2)"));
+}
+
 TEST_CASE_METHOD(Labelled, "a prompt meets the answer before it, but not its own pair's") {
   const Dataset data = read(
                            "{'prompt': 'Q', 'chosen': 'A', 'rejected': 'B'}\n{'prompt': 'Long', 'chosen': "

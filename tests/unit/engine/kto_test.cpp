@@ -1,10 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include <cmath>
 #include <map>
 #include <numeric>
 
-#include "config/config.hpp"
 #include "config/objectives/kto.hpp"
 #include "config/sections/train.hpp"
 #include "fake_engine.hpp"
@@ -106,8 +106,7 @@ TEST_CASE("a mismatched sequence is planned for, though it is longer than any ex
     data.train.add({labels, labels, 0, Feedback::kGood});
   }
   data.eval = data.train;
-  TrainConfig config = *Config().train;
-  config.epochs = GENERATE(1, 1e6);
+  const TrainConfig config{.batch_size = 2, .epochs = GENERATE(1.0, 1e6)};
   DataShape shape = DataShape::of(data, config, /*shuffle=*/true);
   CHECK(shape.train.longest == 100);
   shape.add_mismatches(data, config, /*shuffle=*/true);
