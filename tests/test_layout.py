@@ -87,7 +87,12 @@ def test_a_folder_holds_one_subject():
     [
         pytest.param(
             r"(?i)dpo(?!int)",
-            ("lib/objective/objectives/dpo.", "lib/config/objectives/dpo.", "lib/config/dialects/"),
+            (
+                "lib/objective/objectives/dpo.",
+                "lib/objective/pairs/dpo_losses.",
+                "lib/config/objectives/dpo.",
+                "lib/config/dialects/",
+            ),
             id="an objective",
         ),
         pytest.param(r"codecs::k(?!Dense)|importers::", ("lib/quant/",), id="a stored format"),

@@ -22,6 +22,8 @@ struct Needs {
   ExampleKind examples = ExampleKind::kSequence;
   bool reference = false;   // A frozen copy of the model at the run's start.
   bool no_dropout = false;  // Its noise would distort the loss.
+  // A pair's prompt is scored too, on the chosen side.
+  bool scores_prompts = false;
   // For each example, the model itself writes so many answers, of up to `answer_tokens`.
   int64_t answers = 0;
   int64_t eval_answers = 0;

@@ -211,6 +211,7 @@ JobShape JobCheck::shape(bool has_data) const {
   shape.data = has_data
                    ? DataShape::of(job_->data, *job_->config.train, job_->config.data->shuffle)
                    : full_length_shape(job_->config, shape.needs, is_uncut ? spec_.max_positions : length);
+  if (needs_.scores_prompts) shape.data.label_prompts();
   add_questions(*job_->config.eval, has_data ? job_->data.questions.get() : nullptr, shape.data);
   if (needs_.samples()) shape.data.add_answers(needs_);
   for (const auto& rows : {job_->data.train_rows, job_->data.eval_rows}) {

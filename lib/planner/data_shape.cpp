@@ -174,6 +174,18 @@ void DataShape::add_answers(const Needs& needs) {
         kBytesPerToken * static_cast<double>(work->sampled_answers) * static_cast<double>(work->longest);
 }
 
+void DataShape::label_prompts() {
+  for (Workload* work : {&train, &eval}) {
+    for (std::vector<ExampleShape>& step : work->steps) {
+      for (ExampleShape& pair : step) pair.labels = pair.lengths.tokens() - pair.shared;
+    }
+  }
+  // An evaluation copies all its pairs, to give them those labels.
+  constexpr int64_t kCopiedTokenBytes = 12;
+  constexpr int64_t kCopiedPairBytes = 160;
+  held_bytes += static_cast<double>(kCopiedTokenBytes * eval.tokens + kCopiedPairBytes * eval.examples);
+}
+
 DataShape DataShape::cut_to(int64_t length, int64_t sides) const {
   DataShape shorter = *this;
   cut(shorter.train, length, sides);

@@ -48,6 +48,8 @@ struct DataShape {
   static DataShape of_full_examples(SequenceLengths lengths, int64_t examples, bool has_eval);
   // Turns each example into its answers, at their longest, behind it.
   void add_answers(const Needs& needs);
+  // For Needs::scores_prompts.
+  void label_prompts();
   // With no sequence longer than `length`. An example has `sides` sequences.
   DataShape cut_to(int64_t length, int64_t sides) const;
 };

@@ -1,7 +1,7 @@
 """Trains with transformers + PEFT + bitsandbytes, in processes of its own, and prints each step as JSON.
 
-The rows are taken in their order. Rows of token ids get a plain loop, which under mpirun runs on gloo ranks. Preference
-pairs get TRL.
+The rows are taken in their order. Rows of token ids get a plain loop, which under mpirun runs on gloo ranks. The other
+objectives get TRL.
 """
 
 import argparse
@@ -128,9 +128,23 @@ def train_sft(model: Any, rows: list[Any], options: argparse.Namespace) -> None:
         torch.distributed.destroy_process_group()
 
 
-def train_dpo(model: Any, pairs: list[Any], options: argparse.Namespace) -> None:
-    import datasets
+def trl_trainer(objective: str) -> tuple[Any, Any, dict[str, Any]]:
+    """Its class, its config's class, and the settings that make it peftrun's default."""
     import trl
+
+    if objective == "dpo":
+        return trl.DPOTrainer, trl.DPOConfig, {"learning_rate": 5e-6}
+    if objective == "kto":
+        return trl.KTOTrainer, trl.KTOConfig, {}
+    from trl.experimental import cpo, orpo
+
+    if objective == "orpo":
+        return orpo.ORPOTrainer, orpo.ORPOConfig, {}
+    return cpo.CPOTrainer, cpo.CPOConfig, {"loss_type": "simpo", "beta": 2.0, "cpo_alpha": 0.0}
+
+
+def train_with_trl(model: Any, rows: list[Any], options: argparse.Namespace) -> None:
+    import datasets
 
     class Clock(transformers.TrainerCallback):  # type: ignore[misc]
         def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -138,15 +152,18 @@ def train_dpo(model: Any, pairs: list[Any], options: argparse.Namespace) -> None
 
         def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
             if "loss" in logs:
-                report(self.started, loss=logs["loss"], logp_chosen=logs["logps/chosen"])
+                chosen = {"logp_chosen": logs["logps/chosen"]} if "logps/chosen" in logs else {}
+                report(self.started, loss=logs["loss"], **chosen)
 
-    settings = trl.DPOConfig(
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    tokenizer.bos_token = None  # ORPO and CPO would add it, although this tokenizer does not.
+    trainer_type, config_type, own_settings = trl_trainer(options.objective)
+    settings = config_type(
         output_dir=options.rows.with_name("trl"),
         per_device_train_batch_size=options.batch_size,
         train_sampling_strategy="sequential",
         num_train_epochs=1,
-        max_length=None,
-        learning_rate=5e-6,
+        max_length=model.config.max_position_embeddings,
         optim="adamw_torch_fused",
         use_cpu=True,
         bf16=False,
@@ -155,12 +172,13 @@ def train_dpo(model: Any, pairs: list[Any], options: argparse.Namespace) -> None
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
+        **own_settings,
     )
-    trainer = trl.DPOTrainer(
+    trainer = trainer_type(
         model,
         args=settings,
-        train_dataset=datasets.Dataset.from_list(pairs),
-        processing_class=transformers.AutoTokenizer.from_pretrained(options.model),
+        train_dataset=datasets.Dataset.from_list(rows),
+        processing_class=tokenizer,
         callbacks=[Clock()],
     )
     trainer.remove_callback(transformers.PrinterCallback)
@@ -172,6 +190,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("rows", type=Path)
     parser.add_argument("--batch-size", type=int, required=True, help="rows a step, over all ranks")
+    parser.add_argument("--objective", choices=["sft", "dpo", "kto", "orpo", "simpo"], default="sft")
     parser.add_argument("--micro-batches", type=int, default=1, help="of each rank's step")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is for one rank and SFT")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
@@ -199,7 +218,7 @@ def main() -> None:
         base.gradient_checkpointing_enable({"use_reentrant": False})
     config = peft.LoraConfig(r=16, lora_alpha=32, use_dora=options.dora, **all_linear(base))
     rows = read_jsonl(options.rows)
-    train = train_dpo if "chosen" in rows[0] else train_sft
+    train = train_sft if options.objective == "sft" else train_with_trl
     model = peft.get_peft_model(base, config).train()
     if options.compile:
         for block in base.model.layers:

@@ -1,10 +1,11 @@
 """Runs peftrun and the Python stack in turn on the same CPU work, and prints ratios.
 
 The work: SmolLM2-135M's shape with random weights, NF4, rank 16 on all linear layers, float32, all cores. A step is
-2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions. The row qwen3.5 has its own work:
-2,048 random tokens with recomputation, as most of axolotl's Qwen3.5 examples have it, on a sixth of Qwen3.5-0.8B, which
-is four of its blocks and that share of its vocabulary. The row experts has four blocks of 128 small experts, 8 to a
-token, with LoRA on each through `target_parameters`.
+2 x 512 random tokens, 8 of GSM8K's rows, or 4 pairs of its model-written solutions, for KTO 8 such solutions.
+
+The row qwen3.5 has its own work: 2,048 random tokens with recomputation, as most of axolotl's Qwen3.5 examples have it,
+on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary. The row experts has four
+blocks of 128 small experts, 8 to a token, with LoRA on each through `target_parameters`.
 
 The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
 """
@@ -142,14 +143,20 @@ class Bench:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True, ranks=2)
         self.compare("QDoRA on two ranks, recomputation, against FSDP2", work)
 
-    def dpo(self, recompute: bool = False) -> None:
-        pairs = gsm8k.read_pairs(self.options.data / "example_model_solutions.jsonl")
-        sides = [
-            self.encode([pair["prompt"] + pair[side] + END_TOKEN for pair in pairs]) for side in ("chosen", "rejected")
-        ]
-        steps = self.sorted_steps(pairs, [list(map(len, pair)) for pair in zip(*sides, strict=True)], 4)
-        title = f"DPO, {'' if recompute else 'no '}recomputation, against TRL"
-        self.compare(title, Work(self.text_model, steps, recompute=recompute, dpo=True))
+    def preferences(self, name: str, recompute: bool = False) -> None:
+        rows: list[Any] = gsm8k.read_pairs(self.options.data / "example_model_solutions.jsonl")
+        sides = ["chosen", "rejected"]
+        if name == "KTO":
+            rows = [
+                {"prompt": pair["prompt"], "completion": pair[side], "label": side == "chosen"}
+                for pair in rows
+                for side in sides
+            ]
+            sides = ["completion"]
+        ids = [self.encode([row["prompt"] + row[side] + END_TOKEN for row in rows]) for side in sides]
+        steps = self.sorted_steps(rows, [list(map(len, row)) for row in zip(*ids, strict=True)], 8 // len(sides))
+        title = f"{name}, {'' if recompute else 'no '}recomputation, against TRL"
+        self.compare(title, Work(self.text_model, steps, recompute=recompute, objective=name.lower()))
 
     @functools.cached_property
     def qwen_model(self) -> Path:
@@ -196,13 +203,16 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "experts": Bench.experts,
     "gsm8k": Bench.gsm8k,
     "two-ranks": Bench.two_ranks,
-    "dpo": Bench.dpo,
-    "dpo-recompute": functools.partial(Bench.dpo, recompute=True),
+    "dpo": functools.partial(Bench.preferences, name="DPO"),
+    "dpo-recompute": functools.partial(Bench.preferences, name="DPO", recompute=True),
+    "kto": functools.partial(Bench.preferences, name="KTO"),
+    "orpo": functools.partial(Bench.preferences, name="ORPO"),
+    "simpo": functools.partial(Bench.preferences, name="SimPO"),
     "qwen3.5": Bench.qwen3_5,
     "qwen3.5-gsm8k": Bench.qwen3_5_gsm8k,
     "start": Bench.start,
 }
-NEED_DATA = {"gsm8k", "qwen3.5-gsm8k", "dpo", "dpo-recompute"}
+NEED_DATA = {"gsm8k", "qwen3.5-gsm8k", "dpo", "dpo-recompute", "kto", "orpo", "simpo"}
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ class Work:
     steps: Steps
     dora: bool = False
     recompute: bool = False
-    dpo: bool = False
+    objective: str = "sft"
     fused_experts: bool = False
     ranks: int = 1
     sharded: bool = True
@@ -56,7 +56,7 @@ class Work:
             "adapter.type": "dora" if self.dora else "lora",
             "data.train": self.steps.rows,
             "data.shuffle": False,
-            "train.objective": "dpo" if self.dpo else "sft",
+            "train.objective": self.objective,
             "train.batch_size": self.steps.batch_size,
             "train.gradient_checkpointing": self.recompute,
             "train.micro_batch_tokens": micro_batch_tokens if self.micro_batches > 1 else "auto",
@@ -77,6 +77,7 @@ class Work:
         meeting.unlink(missing_ok=True)
         command = ["env", allocator, sys.executable, Path(__file__).with_name("peer.py"), self.model, self.steps.rows]
         flags = ["--batch-size", self.steps.batch_size, "--micro-batches", self.micro_batches, *peer_flags]
+        flags += ["--objective", self.objective]
         flags += ["--dora"] * self.dora + ["--recompute"] * self.recompute + ["--unsharded"] * (not self.sharded)
         one_host = ["mpirun", "--oversubscribe", "--bind-to", "none", "-x", "GLOO_SOCKET_IFNAME=lo"]
         launcher = self.dividing_the_cores(self.launcher or [*one_host, "-n", str(self.ranks)])
@@ -108,7 +109,7 @@ def take_turns(sides: Sequence[Callable[[], Turn]], steps: Steps, rounds: int) -
             result.rates += [tokens / line["seconds"] for tokens, line in zip(steps.tokens, lines, strict=True)][1:]
             result.peak_bytes = max(result.peak_bytes, finished.peak_bytes)
             result.first_step = lines[0]
-    for name in {"loss", "logp_chosen"} & results[0].first_step.keys():
+    for name in {"loss", "logp_chosen"}.intersection(*(result.first_step for result in results)):
         values = [result.first_step[name] for result in results]
         if not all(abs(value - values[0]) < 2e-4 * abs(values[0]) for value in values):
             sys.exit(f"the sides did different work: at the first step, {name} is {values}")

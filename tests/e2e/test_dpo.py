@@ -1,4 +1,4 @@
-"""DPO against TRL and plain PyTorch, and its reference under every kind of adapter."""
+"""DPO against plain PyTorch, and its reference under every kind of adapter."""
 
 import families
 import pytest
@@ -10,55 +10,6 @@ from preferences import DPO, START_LOSS, answer_log_probabilities, reference_log
 
 PAIRS = text_pairs(10)
 FIGURES = ["loss", "reward_chosen", "reward_rejected", "reward_accuracy", "logp_chosen", "logp_rejected"]
-
-
-def train_with_trl(model, adapter, folder, loss):
-    import datasets
-    import trl
-
-    class InOrder(trl.DPOTrainer):
-        def _get_train_sampler(self, *_):
-            return torch.utils.data.SequentialSampler(self.train_dataset)
-
-    settings = trl.DPOConfig(
-        output_dir=folder,
-        loss_type=loss,
-        per_device_train_batch_size=4,
-        num_train_epochs=2,
-        learning_rate=DPO["train.learning_rate"],
-        lr_scheduler_type="cosine",
-        logging_steps=1,
-        use_cpu=True,
-        bf16=False,
-        gradient_checkpointing=False,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-    )
-    trainer = InOrder(
-        stack.load_adapter(stack.load_base(model), adapter),
-        args=settings,
-        train_dataset=datasets.Dataset.from_list(PAIRS),
-        processing_class=stack.byte_tokenizer(),
-    )
-    trainer.train()
-    return [line for line in trainer.state.log_history if "loss" in line]
-
-
-@pytest.mark.filterwarnings("ignore:`gradient_checkpointing` is deprecated")
-@pytest.mark.parametrize(("loss", "use_dora", "rank_counts"), [("sigmoid", True, [1, 2, 3]), ("ipo", False, [2])])
-def test_the_curve_is_trls(tiny_model, tmp_path, loss, use_dora, rank_counts):
-    adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "sft", use_dora=use_dora)
-    theirs = train_with_trl(tiny_model, adapter, tmp_path / "trl", loss)
-    assert theirs[-1]["loss"] < 0.9 * theirs[0]["loss"]
-    settings = {"adapter.init_from": adapter, "dpo.loss": loss, "train.epochs": 2, "data.shuffle": False}
-    job = Float32Job(tmp_path, tiny_model, PAIRS, {**DPO, **settings, "train.micro_batch_tokens": 40})
-    names = ["loss", "rewards/chosen", "rewards/rejected", "rewards/accuracies", "logps/chosen", "logps/rejected"]
-    for ranks in rank_counts:
-        run = job.train(ranks=ranks)
-        for ours, name in zip(FIGURES, names, strict=True):
-            assert run.column(ours) == pytest.approx([line[name] for line in theirs], abs=2e-3), name
-        assert run.column("grad_norm") == pytest.approx([line["grad_norm"] for line in theirs], rel=1e-3)
 
 
 def test_the_smoothed_loss_reaches_trained_embeddings_as_in_pytorch(tiny_model, tmp_path):

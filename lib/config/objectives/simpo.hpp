@@ -7,6 +7,7 @@ struct SimpoConfig {
   double gamma{};
   double label_smoothing{};
   double sft_weight{};
+  double alpha{};
 };
 
 }  // namespace peftrun

@@ -25,13 +25,12 @@ std::vector<Value> picked(const std::vector<Value>& values, const std::vector<in
 
 int64_t shared_tokens(const Example& example) {
   const auto [chosen, rejected] = SequenceLengths::of(example);
-  const auto predicts_label = [&](int64_t start, int64_t length, int64_t position) {
-    return position + 1 < length && example.labels[start + position + 1] != kIgnoreLabel;
+  const auto is_scored_when_rejected = [&](int64_t position) {
+    return position + 1 < rejected && example.labels[chosen + position + 1] != kIgnoreLabel;
   };
   int64_t shared = 0;
   while (shared < std::min(chosen, rejected) &&
-         example.input_ids[shared] == example.input_ids[chosen + shared] &&
-         !predicts_label(0, chosen, shared) && !predicts_label(chosen, rejected, shared))
+         example.input_ids[shared] == example.input_ids[chosen + shared] && !is_scored_when_rejected(shared))
     ++shared;
   return shared;
 }
@@ -42,8 +41,7 @@ void share_prompts(PackedBatch& batch, std::span<const int64_t> groups) {
     const bool follows =
         groups.empty() ? i % 2 == 1 : i > 0 && groups[batch.slots[i]] == groups[batch.slots[i - 1]];
     const int64_t before = follows ? batch.boundaries[i - 1] : 0;
-    const int64_t most =
-        follows ? std::min(tokens_before_first_label(batch, i - 1), tokens_before_first_label(batch, i)) : 0;
+    const int64_t most = follows ? std::min(start - before, tokens_before_first_label(batch, i)) : 0;
     int64_t shared = 0;
     for (; shared < most && batch.input_ids[before + shared] == batch.input_ids[start + shared]; ++shared)
       batch.token_at_place.push_back(batch.token_at_place[before + shared]);

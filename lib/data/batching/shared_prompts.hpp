@@ -4,9 +4,9 @@
 
 namespace peftrun {
 
-// Drops from a sequence the opening tokens that the one before has too, up to the first whose output either
-// scores. Their hidden states would be the same. `groups` is by slot, and says which sequences have one
-// prompt. If it is empty, the sequences are pairs.
+// Drops from a sequence the opening tokens that the one before has too, up to the first whose output it
+// scores itself. Their hidden states would be the same. `groups` is by slot, and says which sequences have
+// one prompt. If it is empty, the sequences are pairs.
 void share_prompts(PackedBatch& batch, std::span<const int64_t> groups = {});
 
 // As assign_to_ranks(), but it keeps a group's examples together while they fit in a micro-batch and leave

@@ -387,6 +387,24 @@ TEST_CASE("DPO has its own learning rate, and refuses settings that it cannot ho
   CHECK_THAT(error_of(minimal(), {dpo, "data.train_on=all"}), ContainsSubstring("only the last answer"));
 }
 
+TEST_CASE("the options of the losses on pairs must fit together") {
+  const auto [assignment, cause] = GENERATE(values<Case>({
+      {"dpo.loss=[]", "or a list of them"},
+      {"dpo.loss=sigmoid,sft", "write [sigmoid,sft]"},
+      {"dpo.loss=exo_pair", "set dpo.label_smoothing"},
+      {"dpo.loss_weights=[1, 2]", "one weight for each loss"},
+      {"dpo.loss_weights=[0]", "a weight above 0"},
+      {"dpo.f_alpha=0.3", "no effect"},
+      {"dpo.discopop_tau=0.3", "no effect"},
+  }));
+  const std::string dpo = "train.objective=dpo";
+  CHECK_THAT(error_of(minimal(), {dpo, assignment}), ContainsSubstring(cause));
+  CHECK_THAT(error_of(minimal(), {dpo, "dpo.loss=[sft, aot]", "dpo.f_divergence=js_divergence"}),
+             ContainsSubstring("only for reverse_kl"));
+  CHECK_THAT(error_of(minimal(), {"train.objective=simpo", "simpo.label_smoothing=0.5"}),
+             ContainsSubstring("less than 0.5"));
+}
+
 TEST_CASE("keep_best needs evaluation data") {
   CHECK_THAT(error_of(minimal(), {"output.keep_best=true"}), ContainsSubstring("set data.eval"));
   CHECK(with({"output.keep_best=true", "data.eval=5%"}).output->keep_best);

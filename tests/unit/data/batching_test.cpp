@@ -184,6 +184,15 @@ TEST_CASE("a pair's sides share their opening tokens, until they differ or one i
   CHECK(batch.token_keys.size() == batch.input_ids.size());
 }
 
+TEST_CASE("a prompt is shared although the chosen side scores it") {
+  Dataset dataset;
+  dataset.add({Ids{1, 2, 3, 4, 1, 2, 3, 5}, Ids{1, 2, 3, 4, kNo, kNo, kNo, 5}, 4});
+  PackedBatch batch = pack(dataset, range(1), range(1), 99);
+  share_prompts(batch);
+  CHECK(batch.input_ids == Indices{1, 2, 3, 4, 3, 5});
+  CHECK(batch.label_positions == Indices{0, 1, 2, 4});
+}
+
 TEST_CASE("the fingerprint sees boundaries and labels") {
   CHECK(of_lengths({2, 3}).fingerprint() == of_lengths({2, 3}).fingerprint());
   CHECK(of_lengths({2, 3}).fingerprint() != of_lengths({3, 2}).fingerprint());
