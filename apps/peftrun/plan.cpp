@@ -79,6 +79,10 @@ void print_plan_json(const JobPlan& report) {
         {"offload_bytes", whole_bytes(choice.traffic.offload)}}},
       {"advice", advice},
       {"data_problem", or_null(job.data_problem)}};
+  if (shape.teacher) {
+    result["teacher"] = {{"parameters", shape.teacher->model.parameters()},
+                         {"shares_base", shape.teacher->shares_base}};
+  }
   if (job.config.sweep->trials() > 0) {
     result["sweep"] = {
         {"trials", job.shapes.size()}, {"at_once", most_at_once(choice)}, {"waves", choice.waves.size()}};
@@ -102,6 +106,16 @@ void print_plan_text(const JobPlan& report) {
                             stored ? stored->describe() : name_of(job.config.model->quantization)));
   line("Adapter", fmt::format("{}: {:.2f}M trainable parameters", shape.adapter.describe(),
                               millions(count_parameters(shape.adapter))));
+  if (shape.teacher) {
+    const std::optional<StoredFormat>& format = shape.teacher->model.spec.quantized;
+    const Quantization quantization =
+        shape.needs.teacher->quantization.value_or(job.config.model->quantization);
+    line("Teacher", shape.teacher->shares_base
+                        ? "on the student's base, with no second copy"
+                        : fmt::format("{:.1f}M parameters, {}, counted in the parts below",
+                                      millions(shape.teacher->model.parameters()),
+                                      format ? format->describe() : name_of(quantization)));
+  }
   if (job.config.sweep->trials() > 0) {
     line("Sweep",
          fmt::format("{} trials, of which that is the first; {} at once, in {} wave{}", job.shapes.size(),

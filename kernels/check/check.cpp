@@ -19,6 +19,7 @@ void column_dots(const Backend& backend, const Case& c, Trial& trial);
 void norm(const Backend& backend, const Case& c, Trial& trial);
 void norm_backward(const Backend& backend, const Case& c, Trial& trial);
 void sample_tokens(const Backend& backend, const Case& c, Trial& trial);
+void divergence_slice(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
 void attention_weights(const Backend& backend, const Case& c, Trial& trial);
 void fill_caches(const Backend& backend, const Case& c, Trial& trial);
@@ -138,6 +139,9 @@ std::vector<Kernel> all_kernels() {
       {"scale_columns", check::scale_columns, {"copy, bit patterns", "padded", "copy, odd stride"}},
       {"scale_columns_backward", check::scale_columns_backward, {"plain", "padded", "odd stride"}},
       {"sample_tokens", check::sample_tokens, {"plain", "least, capped", "extreme"}},
+      {"divergence_slice",
+       check::divergence_slice,
+       {"forward, later, capped", "reverse, extreme", "reverse, later", "mixture, later, capped"}},
       {"softmax_slice", check::softmax_slice, {"first", "later", "first, extreme", "later, capped"}},
       {"attention_weights",
        check::attention_weights,

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
+#include "kernels/api/divergence.hpp"
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/softmax.hpp"
 #include "kernels/check/references.hpp"
@@ -51,7 +53,125 @@ std::vector<double> random_logits(const Case& c, Trial& trial) {
   return logits;
 }
 
+Expected operator+(const Expected& a, const Expected& b) {
+  return {a.value + b.value, a.slack + b.slack + 2 * kRoundoff * std::abs(a.value + b.value)};
+}
+
+Expected operator*(const Expected& a, const Expected& b) {
+  return {a.value * b.value, a.slack * (std::abs(b.value) + b.slack) + b.slack * std::abs(a.value) +
+                                 2 * kRoundoff * std::abs(a.value * b.value) + 0x1p-125};
+}
+
+// The fields of DivergenceSums.
+enum SumField {
+  kStudentMax,
+  kTeacherMax,
+  kStudentTotal,
+  kTeacherTotal,
+  kStudentLogs,
+  kStudentGaps,
+  kTeacherGaps,
+  kStudentRescale,
+  kTeacherRescale,
+  kGapShift,
+  kSumFields
+};
+
+// A mixture's maxima are above every logit.
+std::vector<double> earlier_sums(const Case& c, Trial& trial) {
+  std::vector<double> sums(c.rows * kSumFields);
+  for (size_t i = 0; i < sums.size() && c.has("later"); ++i) {
+    const double draw = trial.uniform();
+    const size_t field = i % kSumFields;
+    sums[i] = field <= kTeacherMax ? (c.has("mixture") ? 3 + draw : 12 * draw - 2)
+                                   : (field <= kTeacherTotal ? 1 + 20 * draw : 20 * draw - 15);
+  }
+  return sums;
+}
+
 }  // namespace
+
+void divergence_slice(const Backend& backend, const Case& c, Trial& trial) {
+  if (c.width == 0) return;
+  constexpr float kInverseTemperature = 1.25F;
+  const float beta = c.has("mixture") ? 0.25F : (c.has("reverse") ? 1.0F : 0.0F);
+  std::array caps{Cap(c), Cap(c)};
+  caps[1].size *= 0.75F;
+  const auto logits_of = [&](const char* name, int64_t nan_row) {
+    std::vector<double> values = trial.random(c.rows * c.width, c.has("extreme") ? 40 : 3);
+    for (double& value : values) value -= c.has("extreme") ? 200 : 0;
+    for (int64_t row = nan_row; row < c.rows && c.has("extreme"); row += 8)
+      values[row * c.width + row % c.width] = std::numeric_limits<double>::quiet_NaN();
+    return &trial.array(name, values);
+  };
+  const std::array logits{logits_of("student", 2), logits_of("teacher", 5)};
+  Array& sums = trial.array("sums", earlier_sums(c, trial), Format::kFloat32);
+  backend.run(DivergenceSlice{c.type, logits[0]->data(), logits[1]->data(), c.rows, c.width, beta,
+                              kInverseTemperature, caps[0].size, caps[1].size, sums.data<DivergenceSums>()});
+
+  const auto exponent = [&](double value, double max) {
+    const double x = (value - max) * kInverseTemperature;
+    return Expected{x, 4 * kRoundoff * std::abs(x) + 4 * caps[0].error()};
+  };
+  const auto exp_of = [](const Expected& x) { return exponential(x.value, x.slack); };
+  const Expected minus{-1};
+  for (int64_t row = 0; row < c.rows; ++row) {
+    const int64_t start = row * c.width;
+    const auto earlier = [&](int field) { return Expected{sums[row * kSumFields + field]}; };
+    std::array<Expected, kSumFields> all;
+    std::array<Expected, 2> drops;
+    for (const int model : {0, 1}) {
+      double max = c.has("later") ? earlier(model).value : -kInfinity;
+      for (int64_t j = 0; j < c.width && !is_mixture(beta); ++j)
+        max = std::max(max, caps[model].of((*logits[model])[start + j]));
+      all[kStudentMax + model] = {max, caps[model].error()};
+      if (c.has("later")) drops[model] = exponent(earlier(model).value, max);
+      all[kStudentRescale + model] = exp_of(drops[model]);
+    }
+    all[kGapShift] = drops[0] + minus * drops[1];
+    std::array<double, kSumFields> magnitudes{};
+    const auto add = [&](int field, const Expected& term) {
+      all[field] = {all[field].value + term.value, all[field].slack + term.slack};
+      magnitudes[field] += std::abs(term.value);
+    };
+    for (const int field : {kStudentTotal, kStudentLogs, kStudentGaps})
+      add(field, all[kStudentRescale] * earlier(field));
+    for (const int field : {kTeacherTotal, kTeacherGaps}) add(field, all[kTeacherRescale] * earlier(field));
+    add(kStudentLogs, all[kStudentRescale] * drops[0] * earlier(kStudentTotal));
+    add(kStudentGaps, all[kStudentRescale] * all[kGapShift] * earlier(kStudentTotal));
+    add(kTeacherGaps, minus * all[kTeacherRescale] * all[kGapShift] * earlier(kTeacherTotal));
+
+    std::vector<std::array<Expected, 2>> replacements;
+    for (int64_t j = start; j < start + c.width; ++j) {
+      const Expected s = exponent(caps[0].of((*logits[0])[j]), all[kStudentMax].value);
+      const Expected t = exponent(caps[1].of((*logits[1])[j]), all[kTeacherMax].value);
+      const Expected m{std::log((1 - beta) * std::exp(s.value) + beta * std::exp(t.value)),
+                       s.slack + t.slack + 16 * kRoundoff};
+      const Expected weighted_gap = exp_of(s) * (s + minus * (is_mixture(beta) ? m : t));
+      const double bend = caps[0].derivative((*logits[0])[j]);
+      const Expected derivative{bend, 4 * bend * caps[0].error()};
+      replacements.push_back({exp_of(s) * derivative, (beta == 0 ? exp_of(t) : weighted_gap) * derivative});
+      add(kStudentTotal, exp_of(s));
+      add(kTeacherTotal, exp_of(t));
+      add(kStudentLogs, exp_of(s) * s);
+      add(kStudentGaps, weighted_gap);
+      add(kTeacherGaps, exp_of(t) * (t + minus * (is_mixture(beta) ? m : s)));
+    }
+    // Of a row with NaN, the contract says only where the NaN shows.
+    const bool has_nan = std::isnan(all[kStudentTotal].value + all[kTeacherTotal].value);
+    const Expected anything{.rule = Expected::Rule::kAnything};
+    for (int64_t j = 0; j < c.width; ++j) {
+      for (const int model : {0, 1})
+        logits[model]->expect(start + j, has_nan ? anything : replacements[j][model]);
+    }
+    for (int field = 0; field < kSumFields; ++field) {
+      const bool shows_nan =
+          (field == kStudentTotal || field == kTeacherTotal) && std::isnan(all[field].value);
+      all[field].slack += magnitudes[field] * sum_error(c.width);
+      sums.expect(row * kSumFields + field, has_nan && !shows_nan ? anything : all[field]);
+    }
+  }
+}
 
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial) {
   if (c.width == 0) return;

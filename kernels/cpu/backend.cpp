@@ -15,6 +15,7 @@
 #include "kernels/cpu/convolution-inl.hpp"
 #include "kernels/cpu/delta_rule-inl.hpp"
 #include "kernels/cpu/delta_rule_backward-inl.hpp"
+#include "kernels/cpu/divergence-inl.hpp"
 #include "kernels/cpu/elementwise-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
@@ -70,6 +71,7 @@ Backend make_backend() {
   });
   add_by_rows<SoftmaxSlice>(backend);
   add_by_rows<SampleTokens>(backend);
+  add_by_rows<DivergenceSlice>(backend);
   add_by_rows<AttentionWeights>(backend);
   backend.add<FillCaches>([](const FillCaches& call) {
     run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);

@@ -2,6 +2,7 @@
 #include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
@@ -38,6 +39,7 @@ void enqueue(const Queue& queue, const ScaleColumns& call);
 void enqueue(const Queue& queue, const ScaleColumnsBackward& call);
 void enqueue(const Queue& queue, const SoftmaxSlice& call);
 void enqueue(const Queue& queue, const SampleTokens& call);
+void enqueue(const Queue& queue, const DivergenceSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
@@ -108,6 +110,7 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<ScaleColumnsBackward>(backend, queue);
   add_queued<SoftmaxSlice>(backend, queue);
   add_queued<SampleTokens>(backend, queue);
+  add_queued<DivergenceSlice>(backend, queue);
   add_queued<AttentionWeights>(backend, queue);
   add_queued<FillCaches>(backend, queue);
   add_queued<AttendCached>(backend, queue);

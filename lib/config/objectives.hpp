@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "config/fwd.hpp"
 #include "config/values/rows.hpp"
 #include "config/values/scorers.hpp"
+#include "config/values/teacher.hpp"
 
 namespace peftrun {
 
@@ -24,10 +26,11 @@ struct Needs {
   bool no_dropout = false;  // Its noise would distort the loss.
   // For each example, the model itself writes so many answers, of up to `answer_tokens`.
   int64_t answers = 0;
-  int64_t eval_answers = 0;
+  int64_t eval_answers = 0;  // At 0, an evaluation takes the examples as they are.
   int64_t answer_tokens = 0;
   std::vector<ScorerConfig> rewards;  // They judge those.
   int64_t steps_per_batch = 1;
+  std::optional<TeacherConfig> teacher;
 
   bool samples() const { return answers > 0; }
 };

@@ -21,6 +21,13 @@ struct MicroBatchOutput {
 // Every rank must make the same calls.
 class Engine {
  public:
+  // A loss in place of a LossFunction: each label's divergence from the teacher, as DivergenceRule defines
+  // it.
+  struct Divergence {
+    double beta = 1;
+    Tensor sums;  // Float64 [2]. This rank's divergences are added to it, and the student's entropies.
+  };
+
   struct Request {
     const Dataset& dataset;
     std::span<const int64_t> examples;
@@ -30,6 +37,7 @@ class Engine {
     // Empty, or a number for each of `examples`. Neighbours with the same one have the same prompt, which is
     // then computed once where they meet in a micro-batch.
     std::span<const int64_t> groups;
+    std::optional<Divergence> divergence;
   };
 
   // Called for each of this rank's micro-batches. Returns the derivative of the summed loss by each of

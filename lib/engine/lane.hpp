@@ -28,6 +28,15 @@ class HeadConsumer {
   virtual void add_slice(const Tensor& weight, int64_t first_token) = 0;
   // Offers a slice that no adapter changes, as it is stored. If this returns false, add_slice() follows.
   virtual bool add_stored_slice(const PackedWeight& /*weight*/, int64_t /*first_token*/) { return false; }
+
+  // How often it is shown the slices. All ranks must agree.
+  virtual int visits() const { return 1; }
+  virtual void end_visit() {}
+
+  // If so, each slice that it is shown, also on the way back, comes between two calls of set_teacher_slice():
+  // with the teacher's slice that starts at the same token, if there is one, and with an undefined tensor.
+  virtual bool needs_teacher() const { return false; }
+  virtual void set_teacher_slice(const Tensor& /*weight*/) {}
 };
 
 // The way back through a HeadConsumer.

@@ -10,6 +10,15 @@
 
 namespace peftrun {
 
+// A frozen model that the policy is compared with, token by token.
+struct TeacherSetup {
+  FrozenModel frozen;
+  AdapterSpec adapter;  // The newest one on it; it may be empty.
+  ModelUnits units;     // Its lm_head is cut at the same tokens as the student's.
+  Storage storage;
+  bool shares_base = false;  // Its units hold the same bytes as the student's, and so are not loaded.
+};
+
 // What to load.
 struct ModelSetup {
   FrozenModel frozen;  // The base, with model.base_adapters on it.
@@ -20,6 +29,7 @@ struct ModelSetup {
   // start.
   std::optional<AdapterSpec> reference;
   uint64_t seed = 0;
+  std::optional<TeacherSetup> teacher;
 };
 
 // Where and how it runs.

@@ -4,13 +4,20 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <set>
 
 namespace peftrun {
 namespace {
 
-bool changes_slice(const Lane& lane, const VocabularySlice& slice) {
-  const std::optional<AdaptedHead>& head = lane.model->adapter.head();
+bool changes_slice(const PeftModel& model, const VocabularySlice& slice) {
+  const std::optional<AdaptedHead>& head = model.adapter.head();
   return head && head->touches(slice.first_token, slice.tokens);
+}
+
+// Null past the end of its vocabulary.
+const VocabularySlice* slice_of(const Teacher& teacher, int64_t first_token) {
+  const auto found = std::ranges::find(teacher.units.head, first_token, &VocabularySlice::first_token);
+  return found == teacher.units.head.end() ? nullptr : &*found;
 }
 
 }  // namespace
@@ -19,6 +26,7 @@ Pass::Pass(const PassContext& context, std::vector<Lane> lanes)
     : context_(context), layers_(static_cast<int>(context.model.spec.layers)), lanes_(std::move(lanes)) {
   for (Lane& lane : lanes_) {
     if (lane.training) training_lanes_.push_back(&lane);
+    if (lane.head->needs_teacher()) student_lanes_.push_back(&lane);
     for (MicroBatch& batch : lane.batches) in_flight_.push_back({&lane, &batch});
   }
   if (context.memory.offload_inputs) offload_inputs();
@@ -27,11 +35,18 @@ Pass::Pass(const PassContext& context, std::vector<Lane> lanes)
 void Pass::forward() {
   const at::NoGradGuard no_grad;
   context_.window.plan(route());
+  plan_teacher_route();
   embed();
   if (const std::optional<Module> table = Module::layer_embedding(context_.model.spec))
     look_up(context_.model.layer_embedding, table->out);
   for (int layer = 0; layer < layers_; ++layer) forward_block(layer);
-  forward_head();
+  forward_head_inputs();
+  for (int visit = 0; visit < head_visits(); ++visit) {
+    for (const VocabularySlice& slice : context_.model.head) forward_head_slice(slice, visit);
+    for (const Lane& lane : lanes_) {
+      if (visit < lane.head->visits()) lane.head->end_visit();
+    }
+  }
 }
 
 void Pass::backward() {
@@ -76,8 +91,21 @@ std::vector<VocabularySlice> Pass::trained_head_slices() const {
   std::vector<VocabularySlice> slices = context_.model.head;
   std::erase_if(slices, [&](const VocabularySlice& slice) {
     return std::ranges::none_of(training_lanes_,
-                                [&](const Lane* lane) { return changes_slice(*lane, slice); });
+                                [&](const Lane* lane) { return changes_slice(*lane->model, slice); });
   });
+  return slices;
+}
+
+int Pass::head_visits() const {
+  int visits = 0;
+  for (const Lane& lane : lanes_) visits = std::max(visits, lane.head->visits());
+  return visits;
+}
+
+std::vector<VocabularySlice> Pass::head_route() const {
+  std::vector<VocabularySlice> slices = trained_head_slices();
+  for (int visit = 0; visit < head_visits(); ++visit)
+    slices.insert(slices.begin(), context_.model.head.begin(), context_.model.head.end());
   return slices;
 }
 
@@ -87,11 +115,37 @@ std::vector<int> Pass::route() const {
   for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
   for (const VocabularySlice& slice : context_.model.layer_embedding) units.push_back(slice.unit);
   for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
-  for (const VocabularySlice& slice : context_.model.head) units.push_back(slice.unit);
+  for (const VocabularySlice& slice : head_route()) units.push_back(slice.unit);
   if (training_lanes_.empty()) return units;
-  for (const VocabularySlice& slice : trained_head_slices()) units.push_back(slice.unit);
   for (int layer = layers_ - 1; layer >= 0; --layer) units.push_back(layer);
   return units;
+}
+
+void Pass::plan_teacher_route() const {
+  if (student_lanes_.empty() || context_.teacher->window == nullptr) return;
+  for (const VocabularySlice& slice : head_route()) {
+    if (const VocabularySlice* own = slice_of(*context_.teacher, slice.first_token))
+      context_.teacher->window->plan({own->unit});
+  }
+}
+
+void Pass::with_teacher_slice(const VocabularySlice& slice, const Lease& lease,
+                              const std::function<void()>& work) {
+  const VocabularySlice* own =
+      student_lanes_.empty() ? nullptr : slice_of(*context_.teacher, slice.first_token);
+  if (own == nullptr) return work();
+  const Teacher& teacher = *context_.teacher;
+  const auto work_under = [&](const Lease& held) {
+    if (in_flight_.empty()) return;
+    Tensor weight = held.weights().weight(own->weight).dense(context_.compute);
+    if (changes_slice(*teacher.model, *own))
+      weight = teacher.model->adapter.head()->slice(weight, own->first_token);
+    for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice(weight);
+    work();
+    for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice({});
+  };
+  if (teacher.window == nullptr) return work_under(lease);
+  work_under(teacher.window->acquire(own->unit));
 }
 
 void Pass::look_up(const std::vector<VocabularySlice>& slices, int64_t width,
@@ -110,9 +164,11 @@ void Pass::look_up(const std::vector<VocabularySlice>& slices, int64_t width,
 }
 
 void Pass::embed() {
+  std::set<PeftModel*> models;  // A sweep's trials have one teacher.
+  for (const Lane& lane : lanes_) models.insert(lane.model);
   const auto observe = [&](const VocabularySlice& slice, const Lease& lease) {
-    for (const Lane& lane : lanes_) {
-      if (std::optional<AdaptedEmbedding>& adapted = lane.model->adapter.embedding())
+    for (PeftModel* model : models) {
+      if (std::optional<AdaptedEmbedding>& adapted = model->adapter.embedding())
         adapted->observe(lease.weights().weight(slice.weight).stored(), slice.first_token);
     }
   };
@@ -143,7 +199,7 @@ void Pass::forward_block(int layer) {
   }
 }
 
-void Pass::forward_head() {
+void Pass::forward_head_inputs() {
   for (InFlight& item : in_flight_) {
     const MicroBatch& batch = *item.batch;
     Tensor hidden = std::exchange(item.flow, {}).front().index_select(0, batch.head_positions);
@@ -155,33 +211,37 @@ void Pass::forward_head() {
     }
     item.lane->head->add_input(std::move(hidden));
   }
-  for (const VocabularySlice& slice : context_.model.head) {
-    const Lease lease = context_.window.acquire(slice.unit);
-    if (in_flight_.empty()) continue;
+}
+
+void Pass::forward_head_slice(const VocabularySlice& slice, int visit) {
+  const Lease lease = context_.window.acquire(slice.unit);
+  with_teacher_slice(slice, lease, [&] {
     const PackedWeight stored = lease.weights().weight(slice.weight);
     Tensor frozen;
     for (const Lane& lane : lanes_) {
-      const bool is_changed = changes_slice(lane, slice);
-      if (lane.batches.empty() || (!is_changed && lane.head->add_stored_slice(stored, slice.first_token)))
-        continue;
+      if (lane.batches.empty() || visit >= lane.head->visits()) continue;
+      const bool is_changed = changes_slice(*lane.model, slice);
+      if (!is_changed && lane.head->add_stored_slice(stored, slice.first_token)) continue;
       if (!frozen.defined()) frozen = stored.dense(context_.compute);
       lane.head->add_slice(is_changed ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
                            slice.first_token);
     }
-  }
+  });
 }
 
 void Pass::backward_head_slice(const VocabularySlice& slice) {
   const Lease lease = context_.window.acquire(slice.unit);
-  for (const Lane* lane : training_lanes_) {
-    if (lane->batches.empty() || !changes_slice(*lane, slice)) continue;
-    Graph graph(lease.weights().weight(slice.weight).dense(context_.compute), [&](const Tensor& frozen) {
-      return lane->model->adapter.head()->slice(frozen, slice.first_token);
-    });
-    const Tensor weight = graph.output();
-    std::move(graph).backward(
-        lane->training->head->slice_gradient(weight, slice.first_token).to(weight.scalar_type()));
-  }
+  with_teacher_slice(slice, lease, [&] {
+    for (const Lane* lane : training_lanes_) {
+      if (lane->batches.empty() || !changes_slice(*lane->model, slice)) continue;
+      Graph graph(lease.weights().weight(slice.weight).dense(context_.compute), [&](const Tensor& frozen) {
+        return lane->model->adapter.head()->slice(frozen, slice.first_token);
+      });
+      const Tensor weight = graph.output();
+      std::move(graph).backward(
+          lane->training->head->slice_gradient(weight, slice.first_token).to(weight.scalar_type()));
+    }
+  });
 }
 
 void Pass::backward_head_inputs() {

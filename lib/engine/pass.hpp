@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -13,6 +14,13 @@
 
 namespace peftrun {
 
+// A TeacherSetup, once loaded.
+struct Teacher {
+  std::unique_ptr<PeftModel> model;
+  const ModelUnits& units;
+  GatherWindow* window;  // Null where it runs on the student's units.
+};
+
 // What a pass runs on. All must outlive it.
 struct PassContext {
   const ModelUnits& model;
@@ -21,6 +29,7 @@ struct PassContext {
   MemoryPlan memory;
   OffloadArena& offload_arena;
   DenseWeights& dense_weights;
+  const Teacher* teacher = nullptr;
 };
 
 // The one walk over the units: forward, and back if a lane trains. Each unit is leased once each way, and
@@ -55,13 +64,21 @@ class Pass {
 
   void offload_inputs();
   std::vector<VocabularySlice> trained_head_slices() const;
+  int head_visits() const;
+  // Those of lm_head, both ways.
+  std::vector<VocabularySlice> head_route() const;
   std::vector<int> route() const;
+  void plan_teacher_route() const;
+  // Runs `work` while the lanes that need the teacher's slice have it. `lease` is on the student's.
+  void with_teacher_slice(const VocabularySlice& slice, const Lease& lease,
+                          const std::function<void()>& work);
   // Adds the tokens' rows of an embedding to each flow. `visit` sees each slice under its lease.
   void look_up(const std::vector<VocabularySlice>& slices, int64_t width,
                const std::function<void(const VocabularySlice&, const Lease&)>& visit = {});
   void embed();
   void forward_block(int layer);
-  void forward_head();
+  void forward_head_inputs();
+  void forward_head_slice(const VocabularySlice& slice, int visit);
   void backward_head_slice(const VocabularySlice& slice);
   void backward_head_inputs();
   void backward_block(int layer);
@@ -70,7 +87,8 @@ class Pass {
   int layers_;
   std::vector<Lane> lanes_;
   std::vector<Lane*> training_lanes_;
-  std::vector<InFlight> in_flight_;  // Lane after lane.
+  std::vector<Lane*> student_lanes_;  // Those that need the teacher.
+  std::vector<InFlight> in_flight_;   // Lane after lane.
 };
 
 }  // namespace peftrun

@@ -12,6 +12,7 @@
 #include "engine/decoding/sampler.hpp"
 #include "engine/label_log_probs.hpp"
 #include "engine/neftune.hpp"
+#include "engine/teacher_divergence.hpp"
 
 namespace peftrun {
 namespace {
@@ -25,6 +26,20 @@ MicroBatch to_device(const PackedBatch& batch, const Decoder& decoder, at::Devic
     uploaded.context.place_of_token = upload(batch.place_of_token, device);
   }
   return uploaded;
+}
+
+// The teacher's lanes join the others. If it has weights of its own, they go through those now instead, and
+// leave only the inputs of its lm_head.
+std::vector<Lane> with_teacher(std::vector<Lane> lanes, std::vector<Lane> teacher_lanes,
+                               const PassContext& context) {
+  if (!teacher_lanes.empty() && context.teacher->window != nullptr) {
+    Pass({context.teacher->units, *context.teacher->window, context.compute, context.memory,
+          context.offload_arena, context.dense_weights},
+         std::exchange(teacher_lanes, {}))
+        .forward();
+  }
+  lanes.insert(lanes.begin(), teacher_lanes.begin(), teacher_lanes.end());
+  return lanes;
 }
 
 }  // namespace
@@ -74,11 +89,12 @@ std::vector<MicroBatches> ShardedEngine::plan_passes(const Request& request) con
   return passes;
 }
 
-// An engine's part of one pass: the policy's lane, and any reference model's.
+// An engine's part of one pass: the policy's lane, and any reference model's or teacher's.
 class ShardedEngine::Lanes {
  public:
-  // Adds them to `lanes`.
-  Lanes(ShardedEngine& engine, const Work& work, const MicroBatches& slots, std::vector<Lane>& lanes)
+  // Adds them to the two lists.
+  Lanes(ShardedEngine& engine, const Work& work, const MicroBatches& slots, std::vector<Lane>& lanes,
+        std::vector<Lane>& teacher_lanes)
       : engine_(engine),
         work_(work),
         policy_(labels_, spec().logit_cap, work.request.temperature, engine.step_.has_value(),
@@ -93,7 +109,11 @@ class ShardedEngine::Lanes {
           batches_.emplace_back(pack(request.dataset, request.examples, own, step ? step->dropout_key : 0));
       if (shares_prompts) share_prompts(batch, request.groups);
       lane.batches.push_back(to_device(batch, lane.model->decoder, engine.device()));
-      labels_.emplace_back(batch.label_ids, engine.device());
+      if (!request.divergence) labels_.emplace_back(batch.label_ids, engine.device());
+    }
+    if (request.divergence) {
+      teacher_lanes.push_back(make_teacher_lane());
+      lane.head = &*divergence_;
     }
     lanes.push_back(lane);
     if (step) make_trainable(lanes.back(), *step);
@@ -106,7 +126,8 @@ class ShardedEngine::Lanes {
   // Between the ways forward and back.
   void compute_loss() {
     const std::optional<TrainingStep>& step = engine_.step_;
-    for (size_t i = 0; i < batches_.size(); ++i) {
+    if (divergence_) divergence_->add_to(work_.request.divergence->sums);
+    for (size_t i = 0; i < labels_.size(); ++i) {
       const Tensor derivatives =
           work_.loss({batches_[i], policy_.log_probs(i), reference_ ? reference_->log_probs(i) : Tensor()});
       if (step) policy_.add_derivatives(derivatives.mul(step->loss_scale / work_.request.normalizer));
@@ -119,8 +140,27 @@ class ShardedEngine::Lanes {
  private:
   const ModelSpec& spec() const { return engine_.context_.model.spec; }
 
+  Lane make_teacher_lane() {
+    ensure(engine_.context_.teacher != nullptr, "a divergence is asked for only where there is a teacher");
+    const Teacher& teacher = *engine_.context_.teacher;
+    const Request& request = work_.request;
+    const std::optional<TrainingStep>& step = engine_.step_;
+    divergence_.emplace(DivergenceRule{request.divergence->beta, request.temperature, spec().logit_cap,
+                                       teacher.units.spec.logit_cap},
+                        step ? std::optional(step->loss_scale / request.normalizer) : std::nullopt,
+                        engine_.context_.compute);
+    Lane lane{.model = teacher.model.get(), .head = &divergence_->teacher_head()};
+    for (PackedBatch batch : batches_) {
+      // The student can sample a row that only pads its lm_head, and that the teacher's embedding lacks.
+      for (int64_t& id : batch.input_ids) id = std::min(id, teacher.units.spec.vocabulary - 1);
+      lane.batches.push_back(to_device(batch, lane.model->decoder, engine_.device()));
+    }
+    return lane;
+  }
+
   void make_trainable(Lane& lane, const TrainingStep& step) {
     lane.training = {&policy_, &step.gradients};
+    if (divergence_) lane.training->head = &*divergence_;
     for (size_t i = 0; i < batches_.size(); ++i) {
       BatchContext& context = lane.batches[i].context;
       const std::vector<uint64_t>& keys = batches_[i].token_keys;
@@ -138,6 +178,7 @@ class ShardedEngine::Lanes {
   std::vector<TokenList> labels_;
   LabelLogProbs policy_;
   std::optional<LabelLogProbs> reference_;
+  std::optional<TeacherDivergence> divergence_;  // In place of `policy_`, which then has no labels.
   std::vector<std::shared_ptr<RouterBalance>> balances_;
 };
 
@@ -173,10 +214,12 @@ void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>
           [&] { return Reading{"evaluating", static_cast<double>(i) / static_cast<double>(most_passes)}; });
     std::list<Lanes> parts;
     std::vector<Lane> lanes;
+    std::vector<Lane> teacher_lanes;
     for (size_t k = 0; k < all.size(); ++k) {
-      if (i < passes[k].size()) parts.emplace_back(*all[k].first, all[k].second, passes[k][i], lanes);
+      if (i < passes[k].size())
+        parts.emplace_back(*all[k].first, all[k].second, passes[k][i], lanes, teacher_lanes);
     }
-    Pass pass(first.context_, std::move(lanes));
+    Pass pass(first.context_, with_teacher(std::move(lanes), std::move(teacher_lanes), first.context_));
     pass.forward();
     for (Lanes& part : parts) part.compute_loss();
     if (first.step_) pass.backward();

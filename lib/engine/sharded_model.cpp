@@ -16,7 +16,6 @@ void ShardedModel::load(const Connect& connect_group) {
   log::info("{} rank{} on {}, computing in {}{}", world_.size(), world_.size() == 1 ? "" : "s",
             describe_device(compute.device), dtype_name(compute.dtype),
             compute.reference ? " with the reference kernels" : "");
-  const Stopwatch stopwatch;
   shared_ = std::make_shared<Shared>();
   Shared& shared = *shared_;
   world_.lockstep("load", [&] {
@@ -27,27 +26,62 @@ void ShardedModel::load(const Connect& connect_group) {
     shared.shard_group = is_everyone ? shared.everyone
                                      : connect_group(world_, placement_.shard_group, compute.device, timeout);
     release_freed_memory(compute.device);  // The tokenizer's, above all.
-    shared.base = ShardedBase::load(setup_.units, setup_.storage, compute, placement_.memory.offload_weights,
-                                    *shared.shard_group, world_);
-    release_freed_memory(compute.device);
-    shared.window.emplace(*shared.base, *shared.shard_group, compute, [&shared] {
+    const auto load_base = [&](const ModelUnits& units, const Storage& storage, const char* whose) {
+      const Stopwatch stopwatch;
+      ShardedBase base = ShardedBase::load(units, storage, compute, placement_.memory.offload_weights,
+                                           *shared.shard_group, world_);
+      release_freed_memory(compute.device);
+      log::info("loaded {}{:.1f}M parameters as {} in {}; each rank keeps {}{}", whose,
+                static_cast<double>(units.parameters()) / 1e6, format_bytes(base.whole_bytes()),
+                format_duration(stopwatch.seconds()), format_bytes(base.shard_bytes()),
+                placement_.memory.offload_weights ? " in host memory" : "");
+      return base;
+    };
+    shared.base = load_base(setup_.units, setup_.storage, "");
+    if (setup_.teacher && !setup_.teacher->shares_base)
+      shared.teacher_base = load_base(setup_.teacher->units, setup_.teacher->storage, "the teacher's ");
+    const auto mark = [&shared] {
       if (shared.gpu_watchdog) shared.gpu_watchdog->mark();
-    });
+    };
+    shared.window.emplace(*shared.base, *shared.shard_group, compute, mark);
+    if (shared.teacher_base)
+      shared.teacher_window.emplace(*shared.teacher_base, *shared.shard_group, compute, mark);
     shared.dense_weights.emplace(/*lasts=*/placement_.memory.keeps_weights);
   });
-  log::info("loaded {:.1f}M parameters as {} in {}; each rank keeps {}{}",
-            static_cast<double>(setup_.units.parameters()) / 1e6, format_bytes(shared.base->whole_bytes()),
-            format_duration(stopwatch.seconds()), format_bytes(shared.base->shard_bytes()),
-            placement_.memory.offload_weights ? " in host memory" : "");
+  if (setup_.teacher) attach_teacher(*setup_.teacher);
 }
 
-void ShardedModel::for_each_block(const char* phase,
-                                  const std::function<void(int, const WeightSource&)>& visit) {
+void ShardedModel::attach_teacher(const TeacherSetup& setup) {
+  const Compute& compute = placement_.compute;
+  const Teacher& teacher = shared_->teacher.emplace(
+      Teacher{world_.phase("attach",
+                           [&] {
+                             return std::make_unique<PeftModel>(setup.adapter, setup.frozen, setup.units.spec,
+                                                                /*seed=*/0,
+                                                                /*parts=*/1, compute);
+                           }),
+              setup.units, setup.shares_base ? nullptr : &*shared_->teacher_window});
+  if (setup.shares_base) log::info("the teacher runs on the student's base, with no second copy of it");
+  if (!teacher.model->adapter.needs_base()) return;
+  for_each_block("attach", setup.shares_base ? *shared_->window : *teacher.window, setup.units.spec.layers,
+                 [&](int layer, const WeightSource& weights) {
+                   teacher.model->adapter.measure_base(layer, weights, compute);
+                 });
+  release_freed_memory(compute.device);
+}
+
+int64_t ShardedModel::gathered_bytes() const {
+  return shared_->window->gathered_bytes() +
+         (shared_->teacher_window ? shared_->teacher_window->gathered_bytes() : 0);
+}
+
+void ShardedModel::for_each_block(const char* phase, GatherWindow& window, int64_t layers,
+                                  const BlockVisit& visit) {
   world_.lockstep(phase, [&] {
-    std::vector<int> blocks(setup_.units.spec.layers);
+    std::vector<int> blocks(layers);
     std::iota(blocks.begin(), blocks.end(), 0);
-    shared_->window->plan(blocks);
-    for (const int layer : blocks) visit(layer, shared_->window->acquire(layer).weights());
+    window.plan(blocks);
+    for (const int layer : blocks) visit(layer, window.acquire(layer).weights());
   });
 }
 

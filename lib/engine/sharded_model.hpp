@@ -9,8 +9,8 @@
 
 namespace peftrun {
 
-// The sharded base with its adapters, and the communicators under them. Each step is a phase: all ranks
-// must call them in the order of their declaration.
+// The sharded base with its adapters, any teacher, and the communicators under them. Each step is a phase:
+// all ranks must call them in the order of their declaration.
 class ShardedModel {
  public:
   using Connect = std::function<decltype(connect)>;
@@ -32,13 +32,20 @@ class ShardedModel {
 
   Collectives& everyone() { return *shared_->everyone; }
   const GatherWindow& window() const { return *shared_->window; }
+  // Of the base and the teacher, from other ranks so far.
+  int64_t gathered_bytes() const;
   const ModelSpec& spec() const { return setup_.units.spec; }
   const Placement& placement() const { return placement_; }
   PeftModel& policy() { return *policy_; }
   PeftModel* reference() { return reference_.get(); }  // Null unless the setup has one.
   PassContext pass_context() {
-    return {setup_.units,      *shared_->window,       placement_.compute,
-            placement_.memory, shared_->offload_arena, *shared_->dense_weights};
+    return {setup_.units,
+            *shared_->window,
+            placement_.compute,
+            placement_.memory,
+            shared_->offload_arena,
+            *shared_->dense_weights,
+            shared_->teacher ? &*shared_->teacher : nullptr};
   }
 
  private:
@@ -47,12 +54,21 @@ class ShardedModel {
     std::shared_ptr<Collectives> everyone;
     std::shared_ptr<Collectives> shard_group;
     std::optional<ShardedBase> base;
+    std::optional<ShardedBase> teacher_base;
     std::optional<GatherWindow> window;
+    std::optional<GatherWindow> teacher_window;
+    std::optional<Teacher> teacher;
     std::optional<DenseWeights> dense_weights;
     OffloadArena offload_arena;
   };
 
-  void for_each_block(const char* phase, const std::function<void(int layer, const WeightSource&)>& visit);
+  using BlockVisit = std::function<void(int layer, const WeightSource&)>;
+
+  void attach_teacher(const TeacherSetup& setup);
+  void for_each_block(const char* phase, GatherWindow& window, int64_t layers, const BlockVisit& visit);
+  void for_each_block(const char* phase, const BlockVisit& visit) {
+    for_each_block(phase, *shared_->window, spec().layers, visit);
+  }
 
   const ModelSetup& setup_;
   const Placement& placement_;

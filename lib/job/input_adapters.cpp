@@ -3,11 +3,23 @@
 #include <array>
 #include <utility>
 
-#include "adapter/frozen_model.hpp"
+#include "adapter/setup/fit.hpp"
 #include "core/console/log.hpp"
 #include "core/sha256.hpp"
 
 namespace peftrun {
+
+AdapterSpec InputAdapter::bind(const FrozenModel& model, const Codec& codec,
+                               const std::string& model_name) const {
+  if (trained) {
+    trained->warn_if_not(model.base().fingerprint, model_name);
+    if (trained->codec != &codec) {
+      log::warn("{} was trained on a base with {}, but this config has {}", folder.string(),
+                trained->codec->describe(), codec.describe());
+    }
+  }
+  return bind_to_model(*this, model);
+}
 
 void InputAdapters::read(const fs::path& folder, bool is_top, ModelSpec& model) {
   StoredAdapter adapter = StoredAdapter::read(folder);

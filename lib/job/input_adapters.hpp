@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "adapter/frozen_model.hpp"
 #include "adapter/peft/stored_adapter.hpp"
 #include "adapter/peft/trained_base.hpp"
 #include "text/tokenizer/tokenizer.hpp"
@@ -15,6 +16,10 @@ namespace peftrun {
 struct InputAdapter : StoredAdapter {
   std::string fingerprint;
   std::optional<TrainedBase> trained;
+
+  // As bind_to_model(), with a warning if it was trained on other weights, or on another quantization of
+  // them.
+  AdapterSpec bind(const FrozenModel& model, const Codec& codec, const std::string& model_name) const;
 };
 
 // The frozen adapters that a job builds on, and the one on top that it trains further or evaluates.

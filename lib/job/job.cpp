@@ -45,6 +45,9 @@ void check_tokenizer(const Job& job, JobFiles& files, JobCheck& check, const std
   const std::vector<fs::path> folders = files.fetch_tokenizer(*job.config.tokenizer);
   const std::string today = world.from_root(template_date.empty() ? todays_date() : template_date);
   world.phase("check", [&] { check.read_tokenizer(folders, today); });
+  if (files.teacher() == nullptr) return;
+  const std::vector<fs::path> teachers = files.teacher()->fetch_tokenizer({});
+  world.phase("check", [&] { check.check_teacher_tokenizer(teachers); });
 }
 
 void check_text(const Job& job, JobFiles& files, JobCheck& check, const JobRequest& request, int threads,
@@ -56,6 +59,9 @@ void check_text(const Job& job, JobFiles& files, JobCheck& check, const JobReque
 void open_weights(JobFiles& files, JobCheck& check, World& world) {
   const fs::path weights_folder = files.fetch_weights();
   world.phase("check", [&] { check.open_weights(weights_folder); });
+  if (files.teacher() == nullptr) return;
+  const fs::path teachers = files.teacher()->fetch_weights();
+  world.phase("check", [&] { check.open_teacher_weights(teachers); });
 }
 
 void assemble(const Job& job, JobCheck& check, World& world) {
@@ -73,15 +79,17 @@ MemoryChoice choose_memory(const Job& job, std::span<const JobShape> shapes, Wor
   });
 }
 
-// Makes `job`, a copy of the sweep's, into the trial's. The seed chooses among the rows, too.
+// Makes `job`, a copy of the sweep's, into the trial's. The seed chooses among the rows, too, and an
+// objective's settings may say how they are read.
 JobCheck check_trial(Job& job, int64_t trial, const JobCheck& shared, bool has_data, int threads,
                      World& world) {
-  const uint64_t seed = job.config.train->seed;
+  const auto reading = [&] { return std::pair(job.config.train->seed, needs_of(job.config).examples); };
+  const auto shared_reading = reading();
   JobCheck check = world.phase("check", [&] {
     job.config = trial_config(job.config, trial);
     return shared.for_trial(job);
   });
-  if (has_data && job.config.train->seed != seed) check.read_data(world, threads);
+  if (has_data && reading() != shared_reading) check.read_data(world, threads);
   job.shape = world.phase("check", [&] { return check.shape(has_data); });
   return check;
 }
@@ -117,6 +125,7 @@ Job check_job(const JobRequest& request, World& world, MemoryCheck memory) {
   const int threads = claim_cores(world);
   Job job = place_job(request.config, world);
   JobFiles files(job.config, request.adapter, world, request.commit);
+  files.find_teacher(job.config);
   JobCheck check(job, files, request.purpose);
   // The small files come first, so that a mistake shows before a long download.
   world.phase("check", [&] { check.read_configs(); });
@@ -138,6 +147,7 @@ TrialJobs::TrialJobs(const JobRequest& request, World& world, MemoryCheck memory
       shared_(place_job(request.config, world)),
       files_(std::make_unique<JobFiles>(shared_.config, request.adapter, world, request.commit)),
       check_(std::make_unique<JobCheck>(shared_, *files_, request.purpose)) {
+  files_->find_teacher(shared_.config);
   world.phase("check", [&] { check_->read_configs(); });
   check_text(shared_, *files_, *check_, request, threads_, world);
   if (memory == MemoryCheck::kNow) waves();
@@ -204,6 +214,7 @@ JobOutline outline_job(const JobRequest& request, World& world) {
   const int threads = claim_cores(world);
   Job job = job_on_cpu(request.config, world);
   JobFiles files(job.config, request.adapter, world);
+  files.find_teacher(job.config);
   JobCheck check(job, files, request.purpose);
   world.phase("check", [&] { check.read_configs(); });
   std::optional<std::string> problem;

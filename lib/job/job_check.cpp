@@ -1,6 +1,5 @@
 #include "job/job_check.hpp"
 
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "adapter/combine.hpp"
@@ -100,6 +99,7 @@ JobCheck JobCheck::for_trial(Job& trial) const {
   JobCheck check = *this;
   check.job_ = &trial;
   check.needs_ = needs_of(trial.config);
+  check.prefers_chat_ = check.needs_.examples != ExampleKind::kSequence && check.builds_on_chat();
   trial.model.seed = trial.config.train->seed;
   check.check_adapter();
   return check;
@@ -117,6 +117,10 @@ void JobCheck::read_configs() {
   adopt_router_loss(config, spec_, files_.model_config());
   fit_config_to_model(config, spec_, trains_);
   compute.dtype = compute_type_for(config, spec_, compute.dtype);
+  if (files_.teacher() != nullptr) {
+    teacher_.emplace(files_, config);
+    compute.dtype = compute_type_for(config, teacher_->spec(), compute.dtype);
+  }
   const MemorySettings memory = memory_settings(config);
   job_->placement.memory = memory.plan(compute.device.is_cuda());
   job_->model.storage = memory.storage(compute.dtype);
@@ -129,6 +133,7 @@ void JobCheck::read_configs() {
   prefers_chat_ = needs_.examples != ExampleKind::kSequence && builds_on_chat();
   job_->inputs.included_adapters = adapters_.drop_included();
   for (const InputAdapter& adapter : adapters_.all()) job_->inputs.adapter_files.add(adapter.weights_file);
+  if (teacher_ && trains_) teacher_->require_other_than(adapters_);
   check_adapter();
 }
 
@@ -159,6 +164,10 @@ void JobCheck::read_tokenizer(const std::vector<fs::path>& folders, const std::s
                      files_.model_config().string());
   }
   if (!new_ids_.empty()) resized_.vocabulary = std::max(resized_.vocabulary, new_ids_.back() + 1);
+}
+
+void JobCheck::check_teacher_tokenizer(const std::vector<fs::path>& folders) {
+  teacher_->check_tokenizer(folders, text_tools().tokenizer, resized_.vocabulary);
 }
 
 void JobCheck::read_data(World& world, int threads) {
@@ -217,6 +226,10 @@ JobShape JobCheck::shape(bool has_data) const {
     for (size_t i = 0; rows && i < rows->questions.size(); ++i)
       shape.data.held_bytes += bytes_of(rows->questions[i]);
   }
+  if (has_data && trains_ && needs_.samples() && needs_.examples == ExampleKind::kSequence)
+    require_prompts(job_->data.train);
+  if (teacher_ && has_data) teacher_->check_data(job_->data, shape);
+  if (teacher_) shape.teacher = teacher_->shape(shape);
   return shape;
 }
 
@@ -262,9 +275,16 @@ void JobCheck::assemble() {
                                {"data", fingerprint_of(job_->data.train, job_->data.train_rows.get())},
                                {"eval_data", fingerprint_of(job_->data.eval, job_->data.eval_rows.get())},
                                {"adapter", adapters_.weights_fingerprint()},
-                               {"base_config", config_fingerprint()},
+                               {"base_config", config_fingerprint(files_.model_config())},
                                {"adapter_config", adapters_.scales_fingerprint()},
                                {"adapter_files", job_->inputs.adapter_files.fingerprint()}};
+  if (teacher_) prepare_teacher();
+}
+
+void JobCheck::prepare_teacher() {
+  job_->model.teacher = teacher_->assemble(job_->model, adapters_, trains_);
+  job_->inputs.teacher_folders = teacher_->folders();
+  job_->inputs.fingerprints["teacher"] = teacher_->fingerprint();
 }
 
 TextTools JobCheck::text_tools() const {
@@ -282,15 +302,7 @@ bool JobCheck::builds_on_chat() const {
 }
 
 AdapterSpec JobCheck::bind(const InputAdapter& adapter) const {
-  if (const std::optional<TrainedBase>& trained = adapter.trained) {
-    trained->warn_if_not(job_->model.frozen.base().fingerprint, job_->config.model->path);
-    const Codec* now = job_->model.storage.linear_codec;
-    if (trained->codec != now) {
-      log::warn("{} was trained on a base with {}, but this config has {}", adapter.folder.string(),
-                trained->codec->describe(), now->describe());
-    }
-  }
-  return bind_to_model(adapter, job_->model.frozen);
+  return adapter.bind(job_->model.frozen, *job_->model.storage.linear_codec, job_->config.model->path);
 }
 
 void JobCheck::prepare_reference() {
@@ -361,15 +373,6 @@ void JobCheck::announce_result() const {
         "ensure_weight_tying is not kept for low-rank updates: the embedding's and lm_head's train apart "
         "from here on");
   }
-}
-
-// Without the keys that saving a model again changes.
-std::string JobCheck::config_fingerprint() const {
-  Json config = read_json_object(files_.model_config() / "config.json");
-  for (const char* key : {"transformers_version", "_name_or_path", "use_cache"}) config.erase(key);
-  Sha256 hash;
-  hash.add(config.dump());
-  return hash.finish();
 }
 
 }  // namespace peftrun

@@ -3,6 +3,7 @@
 #include "job/input_adapters.hpp"
 #include "job/job.hpp"
 #include "job/job_files.hpp"
+#include "job/teacher/teacher_check.hpp"
 #include "text/chat/chat_template.hpp"
 #include "text/tokenizer/tokenizer_edits.hpp"
 
@@ -18,6 +19,7 @@ class JobCheck {
 
   void read_configs();
   void read_tokenizer(const std::vector<fs::path>& folders, const std::string& today);
+  void check_teacher_tokenizer(const std::vector<fs::path>& folders);
   // All ranks must call it, outside a phase: they share the work.
   void read_data(World& world, int threads);
   // For a job that trains nothing, and so has no embeddings for new tokens.
@@ -28,6 +30,7 @@ class JobCheck {
   // since only that is fused into the base's matmuls.
   void fuse_newest_adapter() { fuses_newest_ = true; }
   void open_weights(const fs::path& weights_folder);
+  void open_teacher_weights(const fs::path& weights_folder) { teacher_->open_weights(weights_folder); }
   void assemble();
 
   std::optional<Tokenizer> take_tokenizer();
@@ -41,7 +44,7 @@ class JobCheck {
   void prepare_generation();
   void prepare_sampling();
   void announce_result() const;
-  std::string config_fingerprint() const;
+  void prepare_teacher();
 
   Job* job_;
   const JobFiles& files_;
@@ -56,6 +59,7 @@ class JobCheck {
   std::optional<ChatTemplate> chat_;
   std::vector<int64_t> new_ids_;
   std::optional<PretrainedWeights> weights_;
+  std::optional<TeacherCheck> teacher_;
 };
 
 }  // namespace peftrun

@@ -6,6 +6,7 @@
 #include "adapter/peft/stored_adapter.hpp"
 #include "adapter/peft/trained_base.hpp"
 #include "config/config.hpp"
+#include "config/objectives.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/tokenizer.hpp"
 #include "core/console/log.hpp"
@@ -64,6 +65,18 @@ JobFiles::JobFiles(Config& config, const std::optional<std::string>& adapter, Wo
     });
     base_adapters_.insert(base_adapters_.begin(), model_config_);
   }
+}
+
+void JobFiles::find_teacher(const Config& config) {
+  const std::optional<TeacherConfig> teacher = needs_of(config).teacher;
+  if (!teacher) return;
+  Config own;
+  own.model->path = teacher->path.value_or(model_.path_or_id);
+  if (teacher->revision || own.model->path == model_.path_or_id) {
+    own.model->revision = teacher->revision.value_or(model_.revision);
+    own.origins["model.revision"] = describe_key(config.origins, "distill.teacher_revision");
+  }
+  teacher_ = std::make_unique<JobFiles>(own, teacher->adapter, world_);
 }
 
 // That of the newest adapter which names this base and a revision of it.

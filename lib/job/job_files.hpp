@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,10 @@ class JobFiles {
   std::vector<fs::path> fetch_tokenizer(const TokenizerConfig& config);
   fs::path fetch_weights();
 
+  // Does for the objective's teacher, if it has one, what the constructor does. `config` went through that.
+  void find_teacher(const Config& config);
+  JobFiles* teacher() const { return teacher_.get(); }
+
  private:
   std::string commit_in_adapters(const std::string& base) const;
   fs::path fetch_on_each_host(const Location& location,
@@ -43,6 +48,7 @@ class JobFiles {
   fs::path model_config_;
   std::vector<fs::path> base_adapters_;
   std::optional<fs::path> adapter_;
+  std::unique_ptr<JobFiles> teacher_;
 };
 
 }  // namespace peftrun

@@ -14,11 +14,13 @@ namespace peftrun {
 struct JobInputs {
   fs::path weights_folder;
   std::vector<fs::path> folders;                       // Of the model, the tokenizer and the adapters.
+  std::vector<fs::path> teacher_folders;               // Of its model and its adapters.
   std::map<std::string, std::string> tokenizer_files;  // Name -> content.
   TrainedRows rows;
   AdapterWatch adapter_files;
   std::set<std::string> included_adapters;  // Fingerprints of the frozen adapters that the result will hold.
-  // Of the "base", the "data", the "eval_data" and any stored "adapter"s. All ranks have the same.
+  // Of the "base", the "data", the "eval_data", any stored "adapter"s and any "teacher". All ranks have the
+  // same.
   std::map<std::string, std::string> fingerprints;
 };
 

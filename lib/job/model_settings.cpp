@@ -1,6 +1,7 @@
 #include "job/model_settings.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "config/config.hpp"
 #include "config/sections/data.hpp"
@@ -9,6 +10,7 @@
 #include "config/values/rows.hpp"
 #include "core/console/log.hpp"
 #include "core/json_fields.hpp"
+#include "core/sha256.hpp"
 
 namespace peftrun {
 namespace {
@@ -74,6 +76,14 @@ at::ScalarType compute_type_for(const Config& config, const ModelSpec& model, at
   log::warn("{}: the published {} models overflow float16; use bfloat16 or float32",
             describe_key(config.origins, "model.dtype"), model.family->model_type);
   return placed;
+}
+
+std::string config_fingerprint(const fs::path& folder) {
+  Json config = read_json_object(folder / "config.json");
+  for (const char* key : {"transformers_version", "_name_or_path", "use_cache"}) config.erase(key);
+  Sha256 hash;
+  hash.add(config.dump());
+  return hash.finish();
 }
 
 }  // namespace peftrun

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "config/fwd.hpp"
 #include "core/files/files.hpp"
 #include "model/model_spec.hpp"
@@ -18,5 +20,8 @@ void fit_config_to_model(Config& config, const ModelSpec& model, bool trains);
 
 // `placed` is the device's fastest type, or the one that the config asks for.
 at::ScalarType compute_type_for(const Config& config, const ModelSpec& model, at::ScalarType placed);
+
+// Of the config.json in `folder`, without the keys that saving a model again changes.
+std::string config_fingerprint(const fs::path& folder);
 
 }  // namespace peftrun

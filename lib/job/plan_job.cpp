@@ -72,6 +72,8 @@ std::optional<JobPlan> plan_job(const JobRequest& request, const MachineOptions&
   JobOutline job = outline_job(request, world);
   if (!world.is_root()) return std::nullopt;
   machine.dtype = compute_type_for(job.config, job.shapes.front().model.spec, machine.dtype);
+  if (const auto& teacher = job.shapes.front().teacher)
+    machine.dtype = compute_type_for(job.config, teacher->model.spec, machine.dtype);
   machine.threads = threads_for(machine.ranks_per_host, world);
   machine.has_parquet_reader = is_parquet_reader_loaded();
   if (job.data_problem) log::warn("planning without the data: {}", *job.data_problem);

@@ -44,6 +44,19 @@ void check_room_for_answers(std::initializer_list<const Dataset*> datasets, cons
             spec.ropes.empty() ? "an answer is cut off" : "the text may stop making sense");
 }
 
+void require_prompts(const Dataset& dataset) {
+  int64_t lacking = 0;
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    if (last_labelled_run(dataset[i].labels).first <= 1) ++lacking;  // The first token is never a label.
+  }
+  if (lacking == 0) return;
+  throw InputError(
+      "data.train: {} of its {} examples are trained on from their start, and so have no prompt for the "
+      "model to "
+      "answer; give prompts with completions, or conversations, or set distill.on_policy: 0",
+      lacking, dataset.size());
+}
+
 AnswerTokens answer_tokens_for(const std::vector<Prompt>& prompts, const TextTools& text) {
   AnswerTokens answers;
   if (std::ranges::any_of(prompts, &Prompt::is_chat))

@@ -164,8 +164,10 @@ void DataShape::add_answers(const Needs& needs) {
   std::ranges::sort(train.steps, std::greater(), tokens_of);
   train.steps.resize(std::min<size_t>(train.steps.size(), kMostSampledSteps));
   add_answers_to(train, needs.answers, needs.answer_tokens);
-  eval.steps.clear();
-  add_answers_to(eval, needs.eval_answers, needs.answer_tokens);
+  if (needs.eval_answers > 0) {
+    eval.steps.clear();
+    add_answers_to(eval, needs.eval_answers, needs.answer_tokens);
+  }
   eval.sampled_answers = needs.eval_answers * eval.examples;
   // The ids as they are sampled and as examples, the texts, and what later steps on a batch keep.
   constexpr double kBytesPerToken = 48;

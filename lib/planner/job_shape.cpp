@@ -31,6 +31,11 @@ const LazyChange& JobShape::change(const Module& module) const {
   return found == adapter.changes.end() ? none : found->second;
 }
 
+bool JobShape::trains_head() const {
+  const auto head = adapter.changes.find(kHeadPath);
+  return head != adapter.changes.end() && !head->second.has_only(Role::kRows);
+}
+
 ModuleTerms ModuleTerms::of(const JobShape& job, const Module& module) {
   const auto rank_of = [](const LazyChange& change) {
     return change.has(Role::kA) ? static_cast<double>(change.at(Role::kA).rows()) : 0;

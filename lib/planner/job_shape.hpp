@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "adapter/adapter_spec.hpp"
@@ -9,6 +10,8 @@
 #include "planner/data_shape.hpp"
 
 namespace peftrun {
+
+struct TeacherShape;
 
 // The sizes that a job's memory follows from. It takes none of the base's weights to know them.
 struct JobShape {
@@ -21,9 +24,17 @@ struct JobShape {
   bool trains = true;
   Needs needs;
   DataShape data;
+  std::shared_ptr<const TeacherShape> teacher;
 
   // What the adapter does to a module, which may be nothing.
   const LazyChange& change(const Module& module) const;
+  // Beyond a few tokens' rows.
+  bool trains_head() const;
+};
+
+// As TeacherSetup. Needs::teacher has its quantization.
+struct TeacherShape : JobShape {
+  bool shares_base = false;
 };
 
 // The weights that config.json describes, with zeros for their values. `folder` holds that file.

@@ -272,6 +272,12 @@ std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const Mem
   if (!job.model.spec.quantized && settings.quantization != Quantization::kNf4)
     try_setting("model.quantization=nf4",
                 [](MemorySettings& other) { other.quantization = Quantization::kNf4; });
+  if (job.teacher && !job.teacher->model.spec.quantized &&
+      job.needs.teacher->quantization.value_or(settings.quantization) != Quantization::kNf4 &&
+      !job.teacher->shares_base)
+    helps("set distill.teacher_quantization=nf4", [](JobShape& other, MemorySettings&, Machine&) {
+      other.needs.teacher->quantization = Quantization::kNf4;
+    });
   if (machine.has_gpus && machine.dtype == at::kFloat)
     helps("set model.dtype=bfloat16",
           [](JobShape&, MemorySettings&, Machine& other) { other.dtype = at::kBFloat16; });

@@ -78,13 +78,14 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
     : job_(job),
       machine_(machine),
       adapters_(AdapterCosts::of(job, settings, machine)),
+      teacher_(TeacherCosts::of(job, settings, machine)),
       training_{job.data.train, shares_prompts(job, settings.router_weight)},
       eval_{job.data.eval, shares_prompts(job, 0)},
       has_reference_(job.trains && job.needs.reference),
       balances_routers_(settings.router_weight > 0),
       merges_(job.trains && settings.merges),
-      descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec))) + real(job.tokenizer_bytes) +
-                    job.data.held_bytes + adapters_.embeddings +
+      descriptions_(kModuleBytes * real(std::ssize(all_modules(job.model.spec)) + teacher_.modules) +
+                    real(job.tokenizer_bytes) + job.data.held_bytes + adapters_.embeddings +
                     (job.data.questions.count > 0 || !job.needs.rewards.empty()
                          ? kTokenizerGrowth * real(job.tokenizer_bytes)
                          : 0) +
@@ -104,9 +105,9 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
   largest_unit_ = std::ranges::max(shards) * machine.shard_ranks;
   route_ = 2 * std::reduce(shards.begin(), shards.begin() + model.spec.layers);
   for (const VocabularySlice& slice : model.embedding) route_ += shards[slice.unit];
-  const auto head = job.adapter.changes.find(kHeadPath);
-  const bool trains_head = head != job.adapter.changes.end() && !head->second.has_only(Role::kRows);
-  for (const VocabularySlice& slice : model.head) route_ += shards[slice.unit] * (trains_head ? 2 : 1);
+  for (const VocabularySlice& slice : model.head)
+    route_ += shards[slice.unit] * (teacher_.head_visits + (job.trains_head() ? 1 : 0));
+  route_ += teacher_.route;
 }
 
 MemoryModel::Load MemoryModel::load(const Phase& phase, int64_t micro_batch_tokens,
@@ -191,17 +192,18 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
     held.kept = 2 * hidden;
   }
   if (plan.offload_inputs) held.kept += costs.hidden.at(machine_.has_gpus ? batch : pass);  // In both places.
-  held.kept += (costs.context + costs.embedding).at(pass);
+  held.kept += (costs.context + costs.embedding + teacher_.kept).at(pass);
   if (balances_routers_) held.kept += kFloat * pass.places * batch.sequences;
 
   // The reference model goes forward beside the policy, and is gone before the way back.
   const double twin = has_reference_ ? 1 : 0;
   const double without_graph = has_reference_ || plan.recompute ? costs.forward.at(batch) : 0;
-  held.working =
-      std::max({(plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
-                twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
-                (costs.trained_head + costs.scored_head * twin).at(pass) + costs.training_head.at(batch)});
-  held.waiting = std::max(twin * hidden, (costs.trained_head + costs.scored_head * twin).at(pass));
+  const double sums = (costs.trained_head + costs.scored_head * twin + teacher_.running_sums).at(pass);
+  held.working = std::max({teacher_.forward.at(batch),
+                           (plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
+                           twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
+                           sums + costs.training_head.at(batch) + teacher_.head.at(batch)});
+  held.waiting = std::max(twin * hidden, sums);
   return held;
 }
 
@@ -220,9 +222,10 @@ MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
   // The head's inputs take the place of the hidden states, a micro-batch at a time.
   const double head_inputs = std::max(0.0, lanes * costs.scored_head.at(most.pass) - hidden);
   const double at_the_head =
-      head_inputs + std::max(costs.hidden.at(most.batch) * 3, costs.scoring_head.at(most.batch));
-  return {.kept = hidden + costs.context.at(most.pass),
-          .working = std::max(costs.forward.at(most.batch), at_the_head),
+      head_inputs + std::max(costs.hidden.at(most.batch) * 3,
+                             costs.scoring_head.at(most.batch) + teacher_.head.at(most.batch));
+  return {.kept = hidden + (costs.context + teacher_.kept).at(most.pass),
+          .working = std::max({costs.forward.at(most.batch), teacher_.forward.at(most.batch), at_the_head}),
           .waiting = head_inputs};
 }
 
@@ -266,7 +269,7 @@ MemoryModel::Held MemoryModel::sampling(const MemoryPlan& plan) const {
   const double sequences = real(plan.sampled_sequences);
   const double caches = sequences * real(CacheLayout(spec, {.dtype = machine_.dtype}).bytes(longest));
   const double groups =
-      std::min(sequences, sequences / real(std::min(needs.answers, needs.eval_answers)) + 2);
+      std::min(sequences, sequences / real(std::clamp<int64_t>(needs.eval_answers, 1, needs.answers)) + 2);
   Held held = changes_rope_within(spec) ? decoding(plan, sequences, caches, sequences, real(longest))
                                         : decoding(plan, sequences, caches, groups,
                                                    real(std::max<int64_t>(1, longest - needs.answer_tokens)));
@@ -290,7 +293,9 @@ double MemoryModel::cpu_runtime(const MemoryPlan& plan) const {
   // four copies of the keys or values, and two bands of scores.
   constexpr double kPanels = kMiB;
   constexpr int64_t kBandQueries = 48;
-  const AttentionShape& attention = training_.costs.widest_attention;
+  const AttentionShape& own = training_.costs.widest_attention;
+  const AttentionShape attention{.heads = std::max(own.heads, teacher_.widest_attention.heads),
+                                 .head_size = std::max(own.head_size, teacher_.widest_attention.head_size)};
   const double length = real(std::max(training_.work.longest, eval_.work.longest));
   const double attending = std::min(machine_.threads * length,
                                     real(attention.heads) * std::max(length, real(plan.micro_batch_tokens)));
@@ -330,18 +335,22 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
   const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights
                               : plan.keeps_block ? training_.costs.kept_block
                                                  : 0;
-  Footprint sum{.base = (offloads_base ? 0 : shards_) + kept_weights,
-                .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights ? 2 * largest_unit_ : 0,
-                .adapter = adapter_bytes() + others.adapter,
+  const double shards = shards_ + teacher_.shards;
+  Footprint sum{.base = (offloads_base ? 0 : shards) + kept_weights,
+                .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights
+                                      ? 2 * (largest_unit_ + teacher_.largest_unit)
+                                      : 0,
+                .adapter = adapter_bytes() + teacher_.adapters + others.adapter,
                 .optimizer = optimizer_bytes() + others.optimizer,
                 .activations = peak.kept};
   const double lasting = sum.base + sum.gather_buffers + sum.adapter + sum.optimizer;
 
   // Each other phase uses the room of a step's activations, and of what does not exist then.
   const double loading = sum.base - kept_weights +
-                         largest_unit_ * (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
-                         adapters.loading - lasting;
-  const double attaching = adapters.attaching - sum.optimizer - kept_weights;
+                         std::max(largest_unit_, teacher_.largest_unit) *
+                             (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
+                         std::max(adapters.loading, teacher_.loading) - lasting;
+  const double attaching = std::max(adapters.attaching, teacher_.attaching) - sum.optimizer - kept_weights;
   const double initializing = adapters.initializing.device - sum.optimizer;
   const double block = trains * std::max(adapters.largest_block, adapters.vocabulary_block);
   // The norm widens a block's gradient to float64, a moment is restored a block at a time through a copy, and
@@ -358,7 +367,8 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
       collected + adapters.combined + std::max(adapters.writing, on_gpu ? 0 : adapters.combining);
   // These two come before the weights load, and after they are gone.
   const double merging = merges_ ? std::min(machine_.threads, kMostMergeThreads) * adapters.merging : 0;
-  const double unloaded = std::max(kTokenizerGrowth * real(job_.tokenizer_bytes), merging);
+  const double unloaded =
+      std::max(kTokenizerGrowth * real(job_.tokenizer_bytes + teacher_.tokenizer_bytes), merging);
 
   if (on_gpu) {
     const double transient = std::max(on_any_rank, adapters.combining);
@@ -367,7 +377,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
     const double holes = (kHolesAmongKept * (transient - peak.working) + kHolesAmongWorking * peak.working) *
                          (machine_.has_expandable_segments ? 1 : kHolesOfPlainSegments);
     sum.runtime = kGpuRuntime + (ranks > 1 ? kNcclRuntime : 0) + kGpuPages + holes;
-    const double pinned = step.offloaded + (offloads_base ? shards_ : 0);
+    const double pinned = step.offloaded + (offloads_base ? shards : 0);
     sum.host = machine_.ranks_per_host *
                    (kGpuHostRuntime + descriptions_ + others.descriptions + adapters.initializing.host) +
                std::max(machine_.ranks_per_host * pinned + saving, machine_.ranks_per_host * unloaded);

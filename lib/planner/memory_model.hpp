@@ -4,6 +4,7 @@
 
 #include "engine/memory_plan.hpp"
 #include "planner/adapter_costs.hpp"
+#include "planner/teacher_costs.hpp"
 #include "planner/token_costs.hpp"
 
 namespace peftrun {
@@ -107,6 +108,7 @@ class MemoryModel {
   const JobShape& job_;
   Machine machine_;
   AdapterCosts adapters_;
+  TeacherCosts teacher_;
   Phase training_;
   Phase eval_;
   bool has_reference_;

@@ -46,15 +46,26 @@ std::string front_matter(const RunInfo& info, const AdapterSpec& saved) {
                      kind_of(saved.type).name, info.config.train->objective);
 }
 
+std::string teacher_sentence(const RunInfo& info) {
+  const std::optional<TeacherConfig> teacher = needs_of(shareable_config(info.config)).teacher;
+  if (!teacher) return {};
+  const Codec* codec = info.model.teacher->storage.linear_codec;
+  return fmt::format(" Its teacher was {} ({}){}.",
+                     teacher->path ? markdown_text(*teacher->path) : "the same base",
+                     codec == &codecs::kDense ? "unquantized" : codec->name,
+                     teacher->adapter ? " with the adapter " + markdown_text(*teacher->adapter) : "");
+}
+
 std::string introduction(const RunInfo& info, const AdapterSpec& saved) {
   const ModelConfig& model = *info.config.model;
   const Codec* codec = info.model.storage.linear_codec;
   const bool is_quantized = codec != &codecs::kDense;
   return fmt::format(
-      "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}\n",
+      "\n# An adapter for {}\n\nIt is {}, trained by {} with peftrun {} on the {} base.{}{}\n",
       markdown_text(abbreviate_home(model.path)), saved.describe(), objective_of(info).info->title, version(),
       is_quantized ? fmt::format("{}-quantized", codec->name) : "unquantized",
-      is_quantized ? " Load the base with the same quantization to get the model that was trained." : "");
+      is_quantized ? " Load the base with the same quantization to get the model that was trained." : "",
+      teacher_sentence(info));
 }
 
 std::string results(const RunInfo& info, const Datasets& data, const RunResult& result) {

@@ -88,9 +88,14 @@ void OutputFolder::refuse_inputs() const {
   }
   std::set<fs::path> written = entries_of(checkpoints_.path());
   written.insert({path_, path_ / kMergedFolder});
-  for (const fs::path& input : info_.inputs.folders) {
-    if (std::ranges::none_of(written, [&](const fs::path& folder) { return reads_from(input, folder); }))
-      continue;
+  const auto is_replaced = [&](const fs::path& input) {
+    return std::ranges::any_of(written, [&](const fs::path& folder) { return reads_from(input, folder); });
+  };
+  if (std::ranges::any_of(info_.inputs.teacher_folders, is_replaced))
+    throw InputError(
+        "{}: the run reads its teacher from there, and would replace it; choose another output.dir",
+        path_.string());
+  if (std::ranges::any_of(info_.inputs.folders, is_replaced)) {
     throw InputError(
         "{}: the run reads its model, tokenizer or first adapter from there, and would replace them; choose "
         "another output.dir",

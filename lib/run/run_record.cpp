@@ -19,9 +19,20 @@ namespace peftrun {
 namespace {
 
 // These only say where the weights and the tokens come from, and the fingerprints say what came.
-constexpr std::array kJudgedByContent{
-    "model.path",  "model.revision", "model.base_adapters", "adapter.init_from", "data.train",   "data.eval",
-    "data.format", "data.columns",   "data.ignore",         "data.reasoning",    "data.too_long"};
+constexpr std::array kJudgedByContent{"model.path",
+                                      "model.revision",
+                                      "model.base_adapters",
+                                      "adapter.init_from",
+                                      "data.train",
+                                      "data.eval",
+                                      "data.format",
+                                      "data.columns",
+                                      "data.ignore",
+                                      "data.reasoning",
+                                      "data.too_long",
+                                      "distill.teacher",
+                                      "distill.teacher_revision",
+                                      "distill.teacher_adapter"};
 
 std::string record_text(const OrderedJson& record) {
   return record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

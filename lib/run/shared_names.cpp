@@ -1,5 +1,6 @@
 #include "run/shared_names.hpp"
 
+#include "config/objectives/distill.hpp"
 #include "config/sections/adapter.hpp"
 #include "config/sections/data.hpp"
 #include "config/sections/eval.hpp"
@@ -15,7 +16,9 @@ Config shareable_config(Config config) {
   abbreviate(config.model->path);
   abbreviate(config.output->dir);
   for (std::string& path : config.model->base_adapters) abbreviate(path);
-  for (auto* path : {&config.tokenizer->path, &config.tokenizer->chat_template, &config.adapter->init_from}) {
+  auto& distill = config.objectives.get<DistillConfig>();
+  for (auto* path : {&config.tokenizer->path, &config.tokenizer->chat_template, &config.adapter->init_from,
+                     &distill.teacher, &distill.teacher_adapter}) {
     if (*path) abbreviate(**path);
   }
   // An argument may be a key. One that names a file is not.

@@ -32,8 +32,8 @@ Trainer::Trainer(const Config& config, const Dataset& data, ShardedModel& model)
 
 std::vector<Trainer::StepResult> Trainer::take_steps(std::span<Trainer* const> trainers) {
   const Stopwatch stopwatch;
-  const GatherWindow& window = trainers.front()->model_.window();
-  const int64_t gathered_before = window.gathered_bytes();
+  const ShardedModel& model = trainers.front()->model_;
+  const int64_t gathered_before = model.gathered_bytes();
   JointTasks tasks;
   for (Trainer* trainer : trainers)
     tasks.add(*trainer->objective_, trainer->model_, trainer->plan_.examples(trainer->step_),
@@ -45,7 +45,7 @@ std::vector<Trainer::StepResult> Trainer::take_steps(std::span<Trainer* const> t
   synchronize(tasks.engine(0).device());
   const double seconds = stopwatch.seconds();
   for (StepResult& result : results) {
-    result.metrics.gathered_bytes = window.gathered_bytes() - gathered_before;
+    result.metrics.gathered_bytes = model.gathered_bytes() - gathered_before;
     result.metrics.seconds = seconds;
   }
   return results;

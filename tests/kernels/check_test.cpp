@@ -10,6 +10,7 @@
 #include "kernels/api/cached_attention.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
 #include "kernels/api/mix_rows.hpp"
@@ -171,6 +172,10 @@ Backend faulty_backend() {
     call.least = nullptr;
     cpu.run(call);
   });
+  faulty.add<DivergenceSlice>([&cpu](DivergenceSlice call) {
+    if (is_mixture(call.beta)) call.beta = 1 - call.beta;
+    cpu.run(call);
+  });
   faulty.add<SoftmaxSlice>([&cpu](const SoftmaxSlice& call) { cpu.run(call); });
   return faulty;
 }
@@ -203,6 +208,7 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"delta_rule", "states): output: element"},
       {"delta_rule_backward", "log_decay_grad: element 64"},
       {"sample_tokens", "(least, capped): tokens: element"},
+      {"divergence_slice", "(mixture, later, capped): teacher: element"},
       {"softmax_slice", "cases"},
   };
   HostMemory memory;

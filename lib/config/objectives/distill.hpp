@@ -4,12 +4,15 @@
 #include <optional>
 #include <string>
 
+#include "config/values/quantization.hpp"
+
 namespace peftrun {
 
 struct DistillConfig {
   std::optional<std::string> teacher;
   std::optional<std::string> teacher_revision;
   std::optional<std::string> teacher_adapter;
+  std::optional<Quantization> teacher_quantization;
   double temperature{};
   double beta{};
   double on_policy{};

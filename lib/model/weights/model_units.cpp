@@ -17,10 +17,11 @@ int64_t slice_rows(const ModelSpec& spec, int64_t width) {
   return round_up(std::max(like_a_block, ceil_div(spec.vocabulary, kMostSlices)), kRowMultiple);
 }
 
-std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& name,
-                                        const LazyTensor& matrix) {
+std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& name, const LazyTensor& matrix,
+                                        const ModelUnits* partner = nullptr) {
   std::vector<VocabularySlice> slices;
-  const int64_t rows = slice_rows(model.spec, matrix.columns());
+  const int64_t rows =
+      partner != nullptr ? partner->head.front().tokens : slice_rows(model.spec, matrix.columns());
   for (int64_t first = 0; first < matrix.rows(); first += rows) {
     const int64_t count = std::min(rows, matrix.rows() - first);
     slices.push_back({static_cast<int>(model.units.size()), name, first, count});
@@ -31,7 +32,7 @@ std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& na
 
 }  // namespace
 
-ModelUnits ModelUnits::divide(const PretrainedWeights& weights) {
+ModelUnits ModelUnits::divide(const PretrainedWeights& weights, const ModelUnits* partner) {
   ModelUnits model{.spec = weights.spec, .units = std::vector<Unit>(weights.spec.layers)};
   for (const Module& module : all_modules(model.spec)) {
     for (const std::string& name : {module.weight(), module.bias()}) {
@@ -39,7 +40,8 @@ ModelUnits ModelUnits::divide(const PretrainedWeights& weights) {
       if (found == weights.tensors.end()) continue;
       const LazyTensor& tensor = found->second;
       if (module.spans_vocabulary()) {
-        (module.kind == Module::Kind::kHead ? model.head : model.embedding) = add_slices(model, name, tensor);
+        (module.kind == Module::Kind::kHead ? model.head : model.embedding) =
+            add_slices(model, name, tensor, partner);
       } else if (module.kind == Module::Kind::kLayerEmbedding) {
         model.layer_embedding = add_slices(model, name, tensor);
       } else {

@@ -39,7 +39,8 @@ struct ModelUnits {
   std::vector<VocabularySlice> head;             // The embedding's own slices, if tied.
   std::vector<VocabularySlice> layer_embedding;  // Empty for most models.
 
-  static ModelUnits divide(const PretrainedWeights& weights);
+  // With a `partner`, the embedding and lm_head are cut at the same tokens as its lm_head.
+  static ModelUnits divide(const PretrainedWeights& weights, const ModelUnits* partner = nullptr);
   int64_t parameters() const;
 };
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "planner/adapter_costs.hpp"
+#include "planner/token_costs.hpp"
+
+namespace peftrun {
+
+// The bytes that a teacher adds to a job. All are zero without one.
+struct TeacherCosts {
+  // Where it has weights of its own:
+  double shards = 0;
+  double largest_unit = 0;
+  double route = 0;  // This rank's shards of the units on a training pass's route.
+
+  double adapters = 0;  // Lasting.
+  double loading = 0;   // These two are as in AdapterCosts.
+  double attaching = 0;
+  int64_t modules = 0;
+  int64_t tokenizer_bytes = 0;
+  int head_visits = 1;  // To both lm_heads, on the way forward.
+  AttentionShape widest_attention;
+
+  // For each micro-batch of a pass:
+  Cost kept;          // Its hidden states and context, and the input of its lm_head.
+  Cost running_sums;  // What a SlicedDivergence with a gradient holds beyond a SlicedHead.
+
+  // For the micro-batch that is computing:
+  Peak forward;  // Its embedding, or a block.
+  Peak head;     // Beside the student's slice and logits.
+
+  static TeacherCosts of(const JobShape& student, MemorySettings settings, const Machine& machine);
+};
+
+}  // namespace peftrun
