@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import python_stack as stack
 import yaml
 from dialect_jobs import answer, marked, preview, train, user, write_job
 from harness import only_error, peftrun
@@ -107,6 +108,18 @@ def test_our_regex_for_think_format_reward_agrees_with_it(tmp_path):
     ]
     theirs = think_format_reward([[answer(text)] for text in texts])
     assert [float(bool(re.search(scorer["regex"], text))) for text in texts] == theirs == [1, 1, 0, 0, 0]
+
+
+def test_gkds_temperature_acts_on_sampling_alone(chat_model, tmp_path):
+    stack.make_model(tmp_path / "teacher", num_hidden_layers=1)
+    keys = {"model_name_or_path": chat_model, "dataset_name": tmp_path / "rows", "use_peft": True, "bf16": False}
+    keys |= {"teacher_model_name_or_path": tmp_path / "teacher", "max_new_tokens": 6, "max_steps": 1}
+    rows = [{"messages": [user(f"Q{i}"), answer("A")]} for i in range(8)]
+    config = write_job(tmp_path, keys, train=rows)
+    cold = train(config, tmp_path / "cold", "temperature=1e-6")
+    greedy = train(config, tmp_path / "greedy", "temperature=1", "distill.top_k=1")
+    assert 0 < cold.column("sampled_share")[0] < 1
+    assert cold.losses == pytest.approx(greedy.losses) and cold.losses[0] > 0
 
 
 def axolotl_rows(model, folder, method, entries, **keys):

@@ -29,6 +29,8 @@ std::vector<Setting> distill_settings() {
        "How the teacher's linear layers are stored; unset, as `model.quantization`."},
       {"distill.temperature", "1.0", field(&S::temperature, positive()),
        "Of both distributions, and of sampling."},
+      {"distill.sampling_temperature", "", field(&S::sampling_temperature, or_unset(positive())),
+       "Of sampling alone, as in GKD; unset, as `temperature`."},
       {"distill.beta", "1.0", field(&S::beta, between(0, 1)),
        "0 is the forward KL divergence, 1 the reverse one, and between lies the generalized Jensen-Shannon "
        "divergence."},

@@ -14,6 +14,7 @@ struct DistillConfig {
   std::optional<std::string> teacher_adapter;
   std::optional<Quantization> teacher_quantization;
   double temperature{};
+  std::optional<double> sampling_temperature;
   double beta{};
   double on_policy{};
   int64_t max_tokens{};

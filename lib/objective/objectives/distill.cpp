@@ -71,9 +71,10 @@ class Distill final : public Objective {
  private:
   DistillBatch with_answers(Engine& engine, std::span<const int64_t> examples) const {
     DistillBatch batch;
-    SampleRequest request{.max_tokens = config_.max_tokens,
-                          .rule = {config_.temperature, config_.top_k, config_.top_p},
-                          .stop_tokens = stop_tokens_};
+    SampleRequest request{
+        .max_tokens = config_.max_tokens,
+        .rule = {config_.sampling_temperature.value_or(config_.temperature), config_.top_k, config_.top_p},
+        .stop_tokens = stop_tokens_};
     for (int64_t slot = 0; slot < std::ssize(examples); ++slot) {
       const Example example = dataset_[examples[slot]];
       const uint64_t key = sampling_key(seed_, engine.step(), slot);
