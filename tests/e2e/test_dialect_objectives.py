@@ -79,9 +79,10 @@ def test_the_override_that_the_refusal_prints_trains_on_python_rewards(chat_mode
     refusal = only_error(peftrun("show-config", config, code=2))
     override = shlex.split(refusal.split("and pass ")[1])[0].replace("[python,", f"[{sys.executable},")
     run = train(config, tmp_path / "out", override)
-    assert run.result.stderr.count("judging Q") == 8  # TRL's batch, which is two groups.
-    [short] = run.column("short")
-    assert short >= 2 and run.column("silent") == [0]
+    assert "judging Q" in run.result.stderr
+    assert run.column("target_tokens") == [8 * run.column("answer_tokens")[0]]  # TRL's batch, which is two groups.
+    [short] = run.column("reward/short")
+    assert short >= 2 and run.column("reward/silent") == [0]
     assert run.column("reward") == pytest.approx([0.5 * short])
 
 
@@ -146,7 +147,7 @@ def test_axolotls_types_for_kto(chat_model, tmp_path):
         (own, {"q": "Q", "a": "A", "ok": True}),
         (None, {"prompt": "Q", "completion": "A", "label": False, "system": "unread"}),
     ]
-    rows = axolotl_rows(chat_model, tmp_path, "kto", entries)
+    rows = axolotl_rows(chat_model, tmp_path, "kto", entries, micro_batch_size=2)
     assert [row["label"] for row in rows] == [True, False, False, True, False]
     assert [marked(row) for row in rows] == [
         chatml(system="S", user="Q") + "<|im_start|>assistant\n|A<|im_end|></s>|",

@@ -419,7 +419,7 @@ TEST_CASE("a key that would change the result is an error, with its line") {
        {"lr_scheduler_type: polynomial", "give linear, cosine"},
        {"lr_scheduler_type: cosine\nlr_scheduler_kwargs: {num_cycles: 2}", "lr_scheduler_kwargs.num_cycles"},
        {"loss_type: dft", "give nll"},
-       {"loss_type: [sigmoid, kto_pair]", "job.yaml:4 (loss_type): dpo.loss"},
+       {"loss_type: [sigmoid, kto_pair]", "job.yaml:4: dpo.loss: 'kto_pair' is not allowed"},
        {"packing: true\npacking_strategy: wrapped", "packing_strategy: 'wrapped' would"},
        {"load_best_model_at_end: true\ngreater_is_better: true", "the lowest loss is best"},
        {"resume_from_checkpoint: out/checkpoint-5", "adapter.init_from"},

@@ -1,4 +1,4 @@
-#include "config/dialects/axolotl_chats.hpp"
+#include "config/dialects/axolotl/axolotl_chats.hpp"
 
 #include <fmt/format.h>
 
@@ -133,10 +133,10 @@ OrderedJson axolotl_chat_pairs(Keys& entry, bool has_prompt) {
 
 OrderedJson axolotl_argilla_pairs(Keys& entry) {
   const MessageSpelling spelling(entry);
-  constexpr std::string_view kQuestion =
-      "[dict(role='user', content=prompt)] if turns | length == 2 and prompt is string else turns[:-1]";
-  OrderedJson compose{{"system", if_else("system", printed("system"))},
-                      {"prompt", spelling.respelled("chosen", kQuestion, /*keeps_other_properties=*/false)}};
+  constexpr std::string_view kTurns =
+      "([dict(role='system', content=system)] if system else []) + "
+      "([dict(role='user', content=prompt)] if turns | length == 2 and prompt is string else turns[:-1])";
+  OrderedJson compose{{"prompt", spelling.respelled("chosen", kTurns, /*keeps_other_properties=*/false)}};
   for (const char* side : {"chosen", "rejected"})
     compose[side] = spelling.respelled(side, "turns[-1:]", /*keeps_other_properties=*/true);
   return {{"format", "chat"}, {"compose", compose}};

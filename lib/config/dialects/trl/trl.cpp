@@ -4,9 +4,9 @@
 #include "config/dialects/lora_targets.hpp"
 #include "config/dialects/tracker_keys.hpp"
 #include "config/dialects/trainer_keys.hpp"
-#include "config/dialects/trl_data.hpp"
-#include "config/dialects/trl_objectives.hpp"
-#include "config/dialects/trl_trainer.hpp"
+#include "config/dialects/trl/trl_data.hpp"
+#include "config/dialects/trl/trl_objectives.hpp"
+#include "config/dialects/trl/trl_trainer.hpp"
 #include "core/error.hpp"
 
 namespace peftrun::config {

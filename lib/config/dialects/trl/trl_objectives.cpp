@@ -1,4 +1,4 @@
-#include "config/dialects/trl_objectives.hpp"
+#include "config/dialects/trl/trl_objectives.hpp"
 
 #include <algorithm>
 #include <array>

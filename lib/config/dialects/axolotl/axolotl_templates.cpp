@@ -1,4 +1,4 @@
-#include "config/dialects/axolotl_templates.hpp"
+#include "config/dialects/axolotl/axolotl_templates.hpp"
 
 #include <fmt/format.h>
 

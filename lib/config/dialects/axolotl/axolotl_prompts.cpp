@@ -1,6 +1,6 @@
-#include "config/dialects/axolotl_prompts.hpp"
+#include "config/dialects/axolotl/axolotl_prompts.hpp"
 
-#include "config/dialects/axolotl_chats.hpp"
+#include "config/dialects/axolotl/axolotl_chats.hpp"
 #include "config/dialects/compose_text.hpp"
 #include "core/error.hpp"
 

@@ -1,4 +1,4 @@
-#include "config/dialects/trl_data.hpp"
+#include "config/dialects/trl/trl_data.hpp"
 
 #include <fmt/format.h>
 

@@ -1,9 +1,9 @@
-#include "config/dialects/axolotl_data.hpp"
+#include "config/dialects/axolotl/axolotl_data.hpp"
 
 #include <filesystem>
 
-#include "config/dialects/axolotl_prompts.hpp"
-#include "config/dialects/axolotl_templates.hpp"
+#include "config/dialects/axolotl/axolotl_prompts.hpp"
+#include "config/dialects/axolotl/axolotl_templates.hpp"
 #include "config/dialects/dataset_entry.hpp"
 #include "core/strings.hpp"
 

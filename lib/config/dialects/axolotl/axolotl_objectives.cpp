@@ -1,4 +1,4 @@
-#include "config/dialects/axolotl_objectives.hpp"
+#include "config/dialects/axolotl/axolotl_objectives.hpp"
 
 #include <fmt/format.h>
 

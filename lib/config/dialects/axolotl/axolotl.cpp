@@ -1,6 +1,6 @@
 // axolotl's files. Their data sets are in axolotl_data.cpp, and their objectives in axolotl_objectives.cpp.
-#include "config/dialects/axolotl_data.hpp"
-#include "config/dialects/axolotl_objectives.hpp"
+#include "config/dialects/axolotl/axolotl_data.hpp"
+#include "config/dialects/axolotl/axolotl_objectives.hpp"
 #include "config/dialects/dialects.hpp"
 #include "config/dialects/lora_targets.hpp"
 #include "config/dialects/tracker_keys.hpp"

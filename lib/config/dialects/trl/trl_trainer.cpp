@@ -1,4 +1,4 @@
-#include "config/dialects/trl_trainer.hpp"
+#include "config/dialects/trl/trl_trainer.hpp"
 
 #include <array>
 #include <cctype>
