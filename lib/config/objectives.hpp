@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "config/fwd.hpp"
 #include "config/values/rows.hpp"
 #include "config/values/scorers.hpp"
+#include "config/values/teacher.hpp"
 
 namespace peftrun {
 
@@ -22,12 +24,16 @@ struct Needs {
   ExampleKind examples = ExampleKind::kSequence;
   bool reference = false;   // A frozen copy of the model at the run's start.
   bool no_dropout = false;  // Its noise would distort the loss.
+  bool mismatches = false;  // It also scores each prompt with another example's answer, without a gradient.
+  // A pair's prompt is scored too, on the chosen side.
+  bool scores_prompts = false;
   // For each example, the model itself writes so many answers, of up to `answer_tokens`.
   int64_t answers = 0;
-  int64_t eval_answers = 0;
+  int64_t eval_answers = 0;  // At 0, an evaluation takes the examples as they are.
   int64_t answer_tokens = 0;
   std::vector<ScorerConfig> rewards;  // They judge those.
   int64_t steps_per_batch = 1;
+  std::optional<TeacherConfig> teacher;
 
   bool samples() const { return answers > 0; }
 };
