@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import peft
 import torch
@@ -174,13 +175,15 @@ def train_with_trl(model: Any, rows: list[Any], options: argparse.Namespace) -> 
         disable_tqdm=True,
         **own_settings,
     )
-    trainer = trainer_type(
-        model,
-        args=settings,
-        train_dataset=datasets.Dataset.from_list(rows),
-        processing_class=tokenizer,
-        callbacks=[Clock()],
-    )
+    # KTOTrainer would shuffle the rows, whatever its sampler.
+    with mock.patch.object(datasets.Dataset, "shuffle", lambda dataset, **_: dataset):
+        trainer = trainer_type(
+            model,
+            args=settings,
+            train_dataset=datasets.Dataset.from_list(rows),
+            processing_class=tokenizer,
+            callbacks=[Clock()],
+        )
     trainer.remove_callback(transformers.PrinterCallback)
     trainer.train()
 
