@@ -185,6 +185,7 @@ TEST_CASE("a pair's sides share their opening tokens, until they differ or one i
 }
 
 TEST_CASE("a prompt is shared although the chosen side scores it") {
+  constexpr int32_t kNo = kIgnoreLabel;
   Dataset dataset;
   dataset.add({Ids{1, 2, 3, 4, 1, 2, 3, 5}, Ids{1, 2, 3, 4, kNo, kNo, kNo, 5}, 4});
   PackedBatch batch = pack(dataset, range(1), range(1), 99);
