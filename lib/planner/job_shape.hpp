@@ -35,6 +35,7 @@ struct JobShape {
 // As TeacherSetup. Needs::teacher has its quantization.
 struct TeacherShape : JobShape {
   bool shares_base = false;
+  bool runs_first = false;  // It is sure not to, and so goes through its blocks before the student starts.
 };
 
 // The weights that config.json describes, with zeros for their values. `folder` holds that file.

@@ -192,14 +192,20 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
     held.kept = 2 * hidden;
   }
   if (plan.offload_inputs) held.kept += costs.hidden.at(machine_.has_gpus ? batch : pass);  // In both places.
-  held.kept += (costs.context + costs.embedding + teacher_.kept).at(pass);
+  const bool is_teacher_first = job_.teacher && job_.teacher->runs_first;
+  held.kept +=
+      (costs.context + costs.embedding + (is_teacher_first ? teacher_.head_input : teacher_.kept)).at(pass);
+  if (is_teacher_first) {
+    held.teacher_kept = (costs.context + teacher_.kept).at(pass);
+    held.teacher_working = teacher_.forward.at(batch);
+  }
   if (balances_routers_) held.kept += kFloat * pass.places * batch.sequences;
 
   // The reference model goes forward beside the policy, and is gone before the way back.
   const double twin = has_reference_ ? 1 : 0;
   const double without_graph = has_reference_ || plan.recompute ? costs.forward.at(batch) : 0;
   const double sums = (costs.trained_head + costs.scored_head * twin + teacher_.running_sums).at(pass);
-  held.working = std::max({teacher_.forward.at(batch),
+  held.working = std::max({is_teacher_first ? 0 : teacher_.forward.at(batch),
                            (plan.recompute ? costs.recomputed : costs.beyond_graph).at(batch),
                            twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
                            sums + costs.training_head.at(batch) + teacher_.head.at(batch)});
@@ -322,6 +328,7 @@ double MemoryModel::optimizer_bytes() const {
 
 Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTrials& others) const {
   step.kept += others.in_step;
+  const Held teaching{step.teacher_kept + others.in_step, step.teacher_working};
   step.offloaded += others.offloaded;
   Held evaluation = scoring(plan);
   evaluation.kept += others.in_evaluation;
@@ -330,7 +337,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
   const double trains = job_.trains ? 1 : 0;
   const bool offloads_base = plan.offload_weights && on_gpu;
   const AdapterCosts& adapters = adapters_;
-  const Held peak = std::ranges::max({step, evaluation, generating(plan), sampling(plan)}, {},
+  const Held peak = std::ranges::max({step, teaching, evaluation, generating(plan), sampling(plan)}, {},
                                      [](const Held& held) { return held.kept + held.working; });
   const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights
                               : plan.keeps_block ? training_.costs.kept_block
@@ -401,7 +408,7 @@ WaitingTrials MemoryModel::waiting(const MemoryPlan& plan) const {
   const Held evaluation = scoring(plan);
   return {.adapter = adapter_bytes(),
           .optimizer = optimizer_bytes(),
-          .in_step = step.kept + step.waiting + mpi_buffers(),
+          .in_step = std::max(step.kept + step.waiting, step.teacher_kept) + mpi_buffers(),
           .in_evaluation = evaluation.kept + evaluation.waiting,
           .offloaded = step.offloaded,
           .descriptions = descriptions_};

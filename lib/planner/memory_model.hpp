@@ -88,6 +88,9 @@ class MemoryModel {
     double working = 0;
     double offloaded = 0;
     double waiting = 0;  // The part of `working` that lasts while other lanes compute.
+    // In place of `kept` and `working`, while a teacher runs before the pass.
+    double teacher_kept = 0;
+    double teacher_working = 0;
   };
 
   // Assigns the steps as the engine will.

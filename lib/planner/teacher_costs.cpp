@@ -45,6 +45,7 @@ TeacherCosts TeacherCosts::of(const JobShape& student, MemorySettings settings, 
                      .head_visits = DivergenceRule{student.needs.teacher->beta}.visits(),
                      .widest_attention = tokens.widest_attention,
                      .kept = tokens.hidden + tokens.context + tokens.scored_head,
+                     .head_input = tokens.scored_head,
                      .running_sums = kLabel * kFloat * student_width,
                      .forward = tokens.forward};
   costs.forward.add(tokens.scoring_head, tokens.hidden * 3);

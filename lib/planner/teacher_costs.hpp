@@ -21,7 +21,8 @@ struct TeacherCosts {
   AttentionShape widest_attention;
 
   // For each micro-batch of a pass:
-  Cost kept;          // Its hidden states and context, and the input of its lm_head.
+  Cost kept;          // Its hidden states and context,
+  Cost head_input;    // and what is left of them for its lm_head. The first includes this.
   Cost running_sums;  // What a SlicedDivergence with a gradient holds beyond a SlicedHead.
 
   // For the micro-batch that is computing:

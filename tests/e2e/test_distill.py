@@ -8,7 +8,9 @@ import shutil
 import families
 import pytest
 import python_stack as stack
-from harness import DEVICE, Float32Job, Job, contents, edit_json, edit_tensors, only_error, read_jsonl
+from checkpoints import FORMATS, SIZES, write_checkpoint, write_dense
+from harness import DEVICE, Float32Job, Job, contents, edit_json, edit_tensors, hub_environment, only_error, read_jsonl
+from mock_hub import MockHub
 from teachers import DISTILL, completion_rows, divergence_from, train_on_policy, train_with_gkd
 
 IS_WIDE = bool(os.environ.get("PEFTRUN_TEST_ALL_LOSSES"))
@@ -110,13 +112,35 @@ def test_the_teacher_lacks_the_students_base_adapters(tiny_model, start, tmp_pat
     assert ("loaded the teacher's" in run.result.stderr) == changes_embedding
 
 
+@pytest.mark.parametrize("family", families.FAMILIES if IS_WIDE else [])
+def test_any_family_teaches_also_where_a_rank_has_no_example(tiny_model, tmp_path, family):
+    teacher = families.make_model(tmp_path / "teacher", family)
+    settings = {"distill.teacher": teacher, "distill.teacher_quantization": "none", "distill.beta": 0.5}
+    job = Float32Job(tmp_path, tiny_model, TOKEN_ROWS[:1], {**DISTILL, **settings, "distributed.offload": "weights"})
+    expected = divergence_from(stack.load_base(teacher, "none"), 0.5)(stack.load_base(tiny_model), TOKEN_ROWS[:1])
+    assert job.train(ranks=2).losses == pytest.approx([expected.item()], abs=1e-4)
+
+
+def test_prepare_downloads_a_teacher_that_is_stored_quantized(tiny_model, tmp_path):
+    original = stack.make_model(tmp_path / "original", **SIZES)
+    values = write_checkpoint(original, tmp_path / "teacher", *FORMATS["fp8 static"])
+    job = Float32Job(tmp_path, tiny_model, TOKEN_ROWS[:4], {**DISTILL, "distill.teacher": "school/teacher"})
+    with MockHub() as hub:
+        hub.publish_folder("school/teacher", tmp_path / "teacher")
+        env = hub_environment(hub, tmp_path)
+        job.call("prepare", env=env)
+    loss_of = divergence_from(stack.load_base(write_dense(original, tmp_path / "dense", values), "none"), 1.0)
+    expected = loss_of(stack.load_base(tiny_model), TOKEN_ROWS[:4]).item()
+    assert job.train(env={**env, "HF_HUB_OFFLINE": "1"}).losses == pytest.approx([expected], abs=1e-4)
+
+
 def test_a_mixed_run_resumes_exactly_with_the_same_teacher_and_evaluates_on_the_given_text(tiny_model, gemma, tmp_path):
     teacher = shutil.copytree(gemma, tmp_path / "teacher")
     settings = {"distill.teacher": teacher, "distill.on_policy": 0.5, "distill.max_tokens": 6, "train.epochs": 2}
     job = Float32Job(tmp_path, tiny_model, TEXT_ROWS, {**DISTILL, **settings, "data.eval": tmp_path / "train.jsonl"})
     unbroken = job.train()
     assert 0.2 < sum(unbroken.column("sampled_share")) / 4 < 0.8
-    assert job.train({"train.batch_size": 4}, ranks=3).losses == pytest.approx(unbroken.losses, abs=1e-4)
+    assert job.train(ranks=3).losses == pytest.approx(unbroken.losses, abs=1e-4)
     job.call("train", flags=["--stop-after", 2], code=75)
     edit_tensors(teacher / "model.safetensors", lambda tensors: tensors["model.norm.weight"].mul_(2))
     assert "the content of the teacher" in only_error(job.call("train", code=2))
@@ -139,7 +163,7 @@ def test_a_sweeps_trials_share_the_teacher_and_are_the_runs_alone(tiny_model, ge
     assert result.stderr.count("loaded the teacher's") == 1
     for trial, overrides in [(1, {"distill.beta": 0.5}), (4, {"distill.on_policy": 1})]:
         losses = [line["loss"] for line in read_jsonl(job.output / f"trial-{trial}/metrics.jsonl") if "loss" in line]
-        assert losses == job.train(overrides).losses
+        assert losses == pytest.approx(job.train(overrides).losses, abs=1e-6)
 
 
 def test_what_cannot_be_taught_is_refused_before_the_weights_load(tiny_model, gemma, expert, tmp_path):

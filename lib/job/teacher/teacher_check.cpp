@@ -138,7 +138,7 @@ std::shared_ptr<const TeacherShape> TeacherCheck::shape(const JobShape& student)
                        .trains = false,
                        .data = {.train = {.longest = student.data.train.longest},
                                 .eval = {.longest = student.data.eval.longest}}};
-  return std::make_shared<const TeacherShape>(TeacherShape{shape, teacher.shares_base});
+  return std::make_shared<const TeacherShape>(TeacherShape{shape, teacher.shares_base, !has_students_base_});
 }
 
 void TeacherCheck::open_weights(const fs::path& folder) {
