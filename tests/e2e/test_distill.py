@@ -112,7 +112,7 @@ def test_the_teacher_lacks_the_students_base_adapters(tiny_model, start, tmp_pat
     assert ("loaded the teacher's" in run.result.stderr) == changes_embedding
 
 
-@pytest.mark.parametrize("family", families.FAMILIES if IS_WIDE else [])
+@pytest.mark.parametrize("family", families.FAMILIES if IS_WIDE else ["gpt2"])
 def test_any_family_teaches_also_where_a_rank_has_no_example(tiny_model, tmp_path, family):
     teacher = families.make_model(tmp_path / "teacher", family)
     settings = {"distill.teacher": teacher, "distill.teacher_quantization": "none", "distill.beta": 0.5}
