@@ -86,7 +86,7 @@ def test_a_folder_holds_one_subject():
     ("pattern", "owners"),
     [
         pytest.param(
-            r"(?i)dpo(?!int)",
+            r"(?i)(?<!g)dpo(?!int)",
             (
                 "lib/objective/objectives/dpo.",
                 "lib/objective/pairs/dpo_losses.",

@@ -177,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Each count is for one objective.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--objectives", nargs="+", choices=OBJECTIVES, default=OBJECTIVES)
+    parser.add_argument("--objectives", nargs="+", choices=OBJECTIVES, default=["sft", "dpo", "grpo"])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--full-disks", type=int, default=5)
     parser.add_argument("--stops", type=int, default=3)

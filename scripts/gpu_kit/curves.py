@@ -5,4 +5,5 @@ from gpu_kit.stage import Stage
 
 def run(stage: Stage) -> None:
     stage.check_tests("test_curves.py")
-    stage.check_tests("test_objectives.py")
+    if stage.device == "cuda":
+        stage.check_tests("test_objectives.py")

@@ -27,9 +27,9 @@ std::vector<Setting> distill_settings() {
        field(&S::teacher_quantization,
              or_unset(choice<Quantization>({named(kNf4), named(kFp4), named(kInt8), named(kNone)}))),
        "How the teacher's linear layers are stored; unset, as `model.quantization`."},
-      {"distill.temperature", "1.0", field(&S::temperature, positive()),
+      {"distill.temperature", "1.0", field(&S::temperature, between(0.001, 1000)),
        "Of both distributions, and of sampling."},
-      {"distill.sampling_temperature", "", field(&S::sampling_temperature, or_unset(positive())),
+      {"distill.sampling_temperature", "", field(&S::sampling_temperature, or_unset(between(0.001, 1000))),
        "Of sampling alone, as in GKD; unset, as `temperature`."},
       {"distill.beta", "1.0", field(&S::beta, between(0, 1)),
        "0 is the forward KL divergence, 1 the reverse one, and between lies the generalized Jensen-Shannon "

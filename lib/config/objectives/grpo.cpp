@@ -45,7 +45,7 @@ std::vector<Setting> grpo_settings() {
        "The same for a held-out prompt; unset, as `generations`."},
       {"grpo.max_tokens", "512", field(&S::max_tokens, integer(1, kMostAnswerTokens)),
        "The most tokens of an answer."},
-      {"grpo.temperature", "1.0", field(&S::temperature, positive()),
+      {"grpo.temperature", "1.0", field(&S::temperature, between(0.001, 1000)),
        "Of sampling, and of the log-probabilities in the loss."},
       {"grpo.top_k", "0", field(&S::top_k, integer(0)), "Samples among so many likeliest tokens; 0 for all."},
       {"grpo.top_p", "1.0", field(&S::top_p, positive(1)),
