@@ -143,10 +143,65 @@ train:
   early_stopping:
   best_metric: eval_loss
   seed: 42
+distill:
+  teacher:
+  teacher_revision:
+  teacher_adapter:
+  teacher_quantization:
+  temperature: 1.0
+  sampling_temperature:
+  beta: 1.0
+  on_policy: 1.0
+  max_tokens: 512
+  top_k: 0
+  top_p: 1.0
 dpo:
   beta: 0.1
   loss: sigmoid
+  loss_weights: []
   label_smoothing: 0.0
+  ld_alpha:
+  f_divergence: reverse_kl
+  f_alpha: 0.5
+  discopop_tau: 0.05
+grpo:
+  rewards: []
+  generations: 8
+  eval_generations:
+  max_tokens: 512
+  temperature: 1.0
+  top_k: 0
+  top_p: 1.0
+  min_p: 0.0
+  beta: 0.0
+  kl_correction: true
+  loss: dapo
+  scale_rewards: group
+  normalize_each_reward: false
+  mask_cut_off: false
+  iterations: 1
+  importance_sampling: token
+  epsilon: 0.2
+  epsilon_high:
+  delta:
+  sapo_temperatures: [1.0, 1.05]
+  vespo_k: [2.0, 3.0]
+  vespo_lambda: [3.0, 2.0]
+  show_every: 10
+kto:
+  beta: 0.1
+  desirable_weight: 1.0
+  undesirable_weight: 1.0
+  loss: kto
+orpo:
+  beta: 0.1
+  sft_on: sequence
+simpo:
+  beta: 2.0
+  gamma: 0.5
+  label_smoothing: 0.0
+  sft_weight: 0.0
+  alpha: 0.0
 eval:
   scorers: []
   max_tokens: 256
