@@ -55,9 +55,10 @@ def speed(scratch: Path, options: argparse.Namespace) -> None:
         "train.batch_size": options.prompts,
         "grpo.generations": options.generations,
         "grpo.max_tokens": options.max_tokens,
-        "grpo.rewards": [{"command": [sys.executable, "-S", "-c", DIGITS]}],
+        "grpo.rewards": [{"command": [sys.executable, "-S", scratch / "reward.py"]}],
         "distributed.device": "cpu",
     }
+    (scratch / "reward.py").write_text(DIGITS)
     print(workbench.describe_processor())
     print("| Side | Seconds a step | Tokens an answer | Peak GB | Our time | Our memory |\n" + "|---" * 6 + "|")
     ours = workbench.train(scratch / "speed", settings)
