@@ -70,6 +70,7 @@ void print_plan_json(const JobPlan& report) {
         {"gradient_checkpointing", plan.recompute},
         {"offload", offload_name(plan)},
         {"keeps_dequantized_weights", plan.keeps_weights},
+        {"keeps_gathered_base", plan.keeps_base},
         {"answers_at_once", shape.needs.samples() ? OrderedJson(plan.sampled_sequences) : OrderedJson()},
         {"micro_batches_per_sweep", plan.micro_batches_per_training_pass}}},
       {"per_step",

@@ -193,7 +193,7 @@ void ShardedEngine::run_forward(const Request& request, const LossFunction& read
 }
 
 std::vector<SampledAnswer> ShardedEngine::sample(const SampleRequest& request) {
-  return sample_answers(request, model_.policy(), context_, model_.everyone());
+  return sample_answers(request, model_.policy(), context_, model_.everyone(), between_passes_);
 }
 
 void ShardedEngine::run_together(std::span<const std::pair<ShardedEngine*, Work>> all) {

@@ -43,6 +43,11 @@ class ShardedEngine final : public Engine {
   std::optional<int64_t> step() const override { return step_ ? std::optional(step_->number) : std::nullopt; }
   bool adds_own_loss() const override { return router_weight() > 0; }
 
+  // As for sample_answers().
+  void call_while_sampling(std::function<void()> between_passes) {
+    between_passes_ = std::move(between_passes);
+  }
+
   // Of the last run, before its coefficient. Unset where that is 0.
   std::optional<double> router_aux_loss() const { return router_aux_loss_; }
 
@@ -57,8 +62,9 @@ class ShardedEngine final : public Engine {
   PassContext context_;
   std::optional<TrainingStep> step_;
   bool is_within_step_ = step_.has_value();  // If so, its passes are the size of training's.
-  Tensor router_sum_;                        // The routers' loss, summed over
-  double tokens_ = 0;                        // so many tokens of the whole request.
+  std::function<void()> between_passes_ = [] {};
+  Tensor router_sum_;  // The routers' loss, summed over
+  double tokens_ = 0;  // so many tokens of the whole request.
   std::optional<double> router_aux_loss_;
 };
 

@@ -179,7 +179,10 @@ void JobCheck::read_data(World& world, int threads) {
       DataRequest::of(job_->config), text_tools(), {resized_.vocabulary, spec_.max_positions},
       trains_ ? Purpose::kTrain : Purpose::kEvaluate, {threads, &workers, default_cache_folder()});
   if (job_->data.train.has_feedback())
-    workers.together([&] { check_label_balance(job_->config, job_->data.train); });
+    workers.together([&] {
+      check_labelled_data(job_->config, job_->data.train, job_->data.eval);
+      check_label_balance(job_->config, job_->data.train);
+    });
   // Token ids go through no template, so one that is set for them can only be meant for later prompts.
   const bool is_meant = job_->data.row_format == "tokens" && job_->config.tokenizer->chat_template;
   job_->inputs.rows = {

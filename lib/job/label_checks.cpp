@@ -3,9 +3,11 @@
 #include "config/config.hpp"
 #include "config/objectives.hpp"
 #include "config/objectives/kto.hpp"
+#include "config/sections/data.hpp"
 #include "config/sections/train.hpp"
 #include "core/console/log.hpp"
 #include "core/error.hpp"
+#include "data/batching/batch_plan.hpp"
 
 namespace peftrun {
 
@@ -15,6 +17,26 @@ void check_room_for_mismatches(const Config& config) {
       "{}: KTO's KL term gives each prompt the answer of another example in its step; raise it to 2 or "
       "more, or set kto.loss: apo_zero_unpaired",
       describe_key(config.origins, "train.batch_size"));
+}
+
+void check_labelled_data(const Config& config, const Dataset& train, const Dataset& eval) {
+  if (needs_of(config).mismatches && config.train->batch_tokens &&
+      2 * BatchPlan(train, *config.train, config.data->shuffle).steps_per_epoch() > train.size() + 1) {
+    throw InputError(
+        "{}: it gives a step fewer than two examples, and KTO's KL term gives each prompt the answer of "
+        "another; raise it",
+        describe_key(config.origins, "train.batch_tokens"));
+  }
+  const std::string& metric = config.train->best_metric;
+  const bool lacks_good = eval.bad_examples() == eval.size();
+  const bool is_margin = metric == "eval_reward_margin";
+  if (eval.empty() || !((lacks_good && (is_margin || metric.ends_with("_chosen"))) ||
+                        (is_margin && eval.bad_examples() == 0)))
+    return;
+  throw InputError(
+      "{}: no held-out example is labelled {}, so there is no {}; hold out more rows, or choose another "
+      "metric",
+      describe_key(config.origins, "train.best_metric"), lacks_good ? "good" : "bad", metric);
 }
 
 void check_label_balance(const Config& config, const Dataset& train) {

@@ -164,9 +164,14 @@ MemoryPlan with_shared_weights(MemoryPlan plan, const TrialsMemory& model, const
   return plan;
 }
 
-// Answers that are sampled together share each pass over the weights. What fits in a step's room is free.
-MemoryPlan with_more_answers_at_once(MemoryPlan plan, std::span<const JobShape> trials,
-                                     const TrialsMemory& model, const SpareMemory& spare) {
+// Sampling has the first call on the memory, since it is many times slower without: for the gathered base,
+// and then for more answers to share each pass over the weights. What fits in a step's room is free.
+MemoryPlan with_fast_sampling(MemoryPlan plan, std::span<const JobShape> trials, const TrialsMemory& model,
+                              const SpareMemory& spare) {
+  if (model.machine().shard_ranks > 1 || plan.offload_weights) {
+    plan.keeps_base = true;
+    plan.keeps_base = fullness_of(model.footprint(plan), model.machine()) <= kSafe;
+  }
   int64_t answers = 1;
   for (const JobShape& trial : trials)
     answers = std::max({answers, trial.data.train.sampled_answers, trial.data.eval.sampled_answers});
@@ -207,18 +212,22 @@ MemoryPlan leanest_needed(const std::vector<MemoryPlan>& plans, const TrialsMemo
 MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySettings& settings,
                                 const Machine& machine) {
   const TrialsMemory model(trials, settings, machine);
-  const std::vector<MemoryPlan> plans = lean_plans(settings, machine);
-  const MemoryPlan lean = leanest_needed(plans, model);
+  std::vector<MemoryPlan> plans = lean_plans(settings, machine);
+  MemoryPlan lean = leanest_needed(plans, model);
   const SpareMemory spare(model.footprint(lean), machine);
+  const bool samples = std::ranges::any_of(trials, &Needs::samples, &JobShape::needs);
+  if (samples) lean = with_fast_sampling(lean, trials, model, spare);
+  for (MemoryPlan& other : plans) {
+    other.keeps_base = lean.keeps_base;
+    other.sampled_sequences = lean.sampled_sequences;
+  }
   // The reference kernels also save every dequantized weight.
   const bool may_grow = trials.front().trains && settings.kernels != KernelChoice::kReference;
   std::optional<MemoryPlan> fast;
   if (may_grow && !settings.gradient_checkpointing) fast = without_recomputation(plans, model, spare);
   MemoryPlan plan = fast ? *fast : with_wide_passes(lean, model, spare);
   if (may_grow && machine.has_gpus) plan = with_fewer_fixed_costs(plan, settings, model, spare);
-  plan = with_shared_weights(plan, model, spare,
-                             trials.front().data.questions.count > 0 || trials.front().needs.samples());
-  plan = with_more_answers_at_once(plan, trials, model, spare);
+  plan = with_shared_weights(plan, model, spare, trials.front().data.questions.count > 0 && !samples);
   plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
 
   std::vector<Wave> waves = fill_waves(plan, model, spare);
@@ -329,13 +338,21 @@ void require_fit(const MemoryChoice& choice, std::span<const JobShape> trials, c
                  const Machine& machine) {
   const std::string need = describe_need(choice.footprint, machine);
   if (choice.is_tight()) log::warn("memory is tight: {}", need);
+  if (choice.fits() && trials.front().needs.samples() && !choice.plan.keeps_base &&
+      (machine.shard_ranks > 1 || choice.plan.offload_weights)) {
+    log::warn("a rank has no room for the whole base, so sampling gathers it for every token, which is slow");
+  }
   if (choice.fits() && !choice.is_tight()) log::info("{}", need);
   if (choice.fits()) return;
   const std::vector<std::string> ways = ways_to_fit(trials, settings, machine);
   const bool lacks_host = share_of(choice.footprint.host, machine.host_bytes) >= choice.fullness;
   throw InputError(
-      "the job does not fit: {}; {}. `peftrun plan` shows the parts; to try anyway, set {} to a larger size",
+      "the job does not fit: {}; {}{}. `peftrun plan` shows the parts; to try anyway, set {} to a larger "
+      "size",
       need, ways.empty() ? kGeneralAdvice : join(ways, ", or "),
+      trials.front().needs.samples()
+          ? ", or lower train.batch_size and the number and max_tokens of the answers"
+          : "",
       lacks_host ? "PEFTRUN_HOST_MEMORY" : "PEFTRUN_MEMORY");
 }
 

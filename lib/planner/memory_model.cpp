@@ -436,10 +436,15 @@ Traffic MemoryModel::traffic(const MemoryPlan& plan) const {
   const double passes = real(load.passes);
   const double from_others = 1 - 1 / static_cast<double>(machine_.ranks);
   const double inputs = real(job_.model.spec.layers) * training_.costs.hidden.at(load.step);
-  const double offloaded =
-      (plan.offload_weights ? passes * route_ : 0) + (plan.offload_inputs ? 2 * inputs : 0);
+  // Sampling passes over the base for each token of each lot of answers, unless it keeps it.
+  const int64_t lots =
+      ceil_div(ceil_div(training_.work.sampled_answers, machine_.ranks), plan.sampled_sequences);
+  const double decodings =
+      plan.keeps_base ? std::min(1.0, real(lots)) : real(lots) * real(job_.needs.answer_tokens);
+  const double shards = passes * route_ + decodings * shards_;
+  const double offloaded = (plan.offload_weights ? shards : 0) + (plan.offload_inputs ? 2 * inputs : 0);
   return {.passes = load.passes,
-          .gathered = passes * route_ * (machine_.shard_ranks - 1),
+          .gathered = shards * (machine_.shard_ranks - 1),
           .adapter = (passes + 1) * adapters_.trained * from_others,
           .offload = machine_.has_gpus ? offloaded : 0};
 }

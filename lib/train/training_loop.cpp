@@ -37,6 +37,7 @@ class TrainingLoop {
 
   std::string run() {
     announce();
+    judge_.call_between_held_out_rewards([this] { stop_if_asked(/*is_step=*/false, 0); });
     std::string stopped_by;
     try {
       advance();
@@ -46,6 +47,7 @@ class TrainingLoop {
       stopped_by = stop_.reason(/*is_step=*/false, 0, world_);  // A scheduler's signal ends the scorer too.
       if (stopped_by.empty()) save_and_fail(failure);
     }
+    judge_.call_between_held_out_rewards(nullptr);
     drop_ended();
     for (ActiveRun* run : runs_) run->save();
     return stopped_by;
@@ -122,11 +124,17 @@ class TrainingLoop {
     stop_.count_step();
   }
 
-  // Until one has been timed, a token's forward pass counts as half of its training.
+  // Until one has been timed, a token's forward pass counts as half of its training, or a quarter of
+  // that and its sampling.
   double evaluation_seconds(const std::vector<ActiveRun*>& due) const {
     if (evaluation_seconds_) return *evaluation_seconds_ * static_cast<double>(due.size());
     const History& history = due.front()->history();
     if (history.steps.empty()) return 0;
+    if (const JobShape& shape = due.front()->job().shape;
+        shape.needs.samples()) {  // It heeds a stop meanwhile.
+      return step_seconds_ / 4 * static_cast<double>(shape.data.eval.sampled_answers) /
+             static_cast<double>(shape.data.train.sampled_answers);
+    }
     return step_seconds_ / 2 * static_cast<double>(due.front()->job().data.eval.total_tokens()) /
            static_cast<double>(history.steps.back().tokens);
   }
@@ -134,7 +142,7 @@ class TrainingLoop {
   void evaluate(const std::vector<ActiveRun*>& due) {
     const Stopwatch stopwatch;
     world_.lockstep(fmt::format("evaluation after step {}", step_), [&] {
-      JointTasks tasks;
+      JointTasks tasks([&] { stop_if_asked(/*is_step=*/false, 0); });
       for (ActiveRun* run : due)
         tasks.add(run->eval_objective(), run->model(), every_example(run->job().data.eval));
       const std::vector<Scores> scores = tasks.compute();

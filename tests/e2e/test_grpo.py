@@ -9,8 +9,8 @@ import families
 import pytest
 import python_stack as stack
 import torch
-from harness import contents, only_error, read_jsonl
-from rollouts import STOP_TOKENS, GrpoJob, answer_logits, low_tokens, prompt_rows, stop_often, train_with_trl
+from harness import contents, edit_json, only_error, read_jsonl
+from rollouts import REWARD, STOP_TOKENS, GrpoJob, answer_logits, low_tokens, prompt_rows, stop_often, train_with_trl
 
 ROWS = prompt_rows(9)
 TRL_NAMES = {
@@ -173,3 +173,29 @@ def test_what_grpo_cannot_honour_is_refused_before_the_weights_load(model, tmp_p
     message = job.refusal(wrong)
     assert all(key in message for key in wrong)
     assert "train.jsonl:1: the scorer number needs the row's right answer" in job.refusal({"grpo.rewards": ["number"]})
+
+    (tmp_path / "train.jsonl").write_text(
+        '{"question": "Which is red?", "choices": ["a rose", "the sea"], "answer": "a"}'
+    )
+    assert "field 'choices' would be lost" in job.refusal()
+
+
+def test_more_memory_never_slows_the_sampling(model, tmp_path):
+    large = shutil.copytree(model, tmp_path / "large")
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "head_dim": 128}
+    edit_json(
+        large / "config.json", **sizes, num_attention_heads=32, num_key_value_heads=8, max_position_embeddings=8192
+    )
+    job = GrpoJob(tmp_path, large, prompt_rows(16), {"train.batch_size": 16, "grpo.max_tokens": 512})
+    for size in (12, 20, 22, 24, 26):
+        flags = ["--json", "--ranks", 8, "--memory", f"{size}GiB", "--host-memory", "500GiB"]
+        plan = json.loads(job.call("plan", {"distributed.device": "cuda"}, flags).stdout)["settings"]
+        assert (plan["keeps_gathered_base"], plan["answers_at_once"]) == (True, 8)
+
+
+def test_a_signal_ends_a_sampled_evaluation_with_a_checkpoint(model, tmp_path):
+    job = GrpoJob(tmp_path, model, prompt_rows(40), {"data.eval": 30})
+    once = "    if os.path.getsize(log.name) == len(line):\n        os.kill(os.getppid(), signal.SIGTERM)\n"
+    job.program.write_text("import os, signal" + REWARD + once)
+    job.call("train", code=75)
+    assert len(read_jsonl(job.log)) < 30

@@ -20,7 +20,7 @@ std::string text_of_message(const OrderedJson& message) {
 }
 
 std::optional<std::string> answer_beside(const Row& row, const EncodingRules& rules) {
-  const std::string field = first_meant(row, {"completion", "output", "chosen"});
+  const std::string field = first_meant(row, {"completion", "output", "chosen", "response"});
   if (field.empty() || !rules.reads_answer || is_empty_text(row.json(field))) return std::nullopt;
   return holds_messages(row, field) ? text_of_message(read_messages(row, field, rules).back())
                                     : row.text(field);
@@ -103,11 +103,11 @@ EncodedExample encode_prompt_row(const Row& row, const EncodingRules& rules) {
   std::string field = field_to_answer(row);
   if (field.empty() && kWanted == RowFormat::kCompletion && row.has("text")) field = "text";
   if (field.empty()) {
-    row.fail(
-        fmt::format("the row has {}, but no prompt, messages, instruction, question or input_ids for the "
-                    "model to answer; "
-                    "name its field with data.columns: {{prompt: FIELD}}",
-                    row.describe_fields()));
+    row.fail(fmt::format(
+        "the row has {}, but no prompt, messages, instruction, question or input_ids for the "
+        "model to answer; "
+        "name its field with data.columns: {{prompt: FIELD}}, and for a chat model set data.format: chat",
+        row.describe_fields()));
   }
   const bool has_turns = is_conversation_field(field) || (field != "input_ids" && holds_messages(row, field));
   LastExchange exchange = field == "input_ids" ? exchange_of_ids(row, rules)
@@ -146,8 +146,8 @@ const FormatSpec& prompt_format(RowFormat wanted) {
 // Chat data sets often have a `prompt` beside their messages, which is only the first of them.
 std::string field_to_answer(const Row& row) {
   if (row.has("prompt") && holds_messages(row, "prompt") && row.columns().empty()) return "prompt";
-  return first_meant(
-      row, {"input_ids", "messages", "conversations", "instruction", "prompt", "question", "problem"});
+  return first_meant(row, {"input_ids", "messages", "conversations", "instruction", "prompt", "question",
+                           "problem", "conversation"});
 }
 
 }  // namespace peftrun

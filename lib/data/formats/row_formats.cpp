@@ -131,6 +131,8 @@ const FormatSpec& choose_format(RowFormat wanted, const EncodingRules& rules, co
   const bool needs_pairs =
       rules.examples == ExampleKind::kPair ||
       (is_labelled && (may_be_pair ? is_meant_as_pair(row) : wanted == RowFormat::kPreference));
+  if (needs_pairs && row.has("label") && row.has("completion") && !row.has("chosen"))
+    row.fail("the row is one labelled answer, not a pair; set train.objective: kto");
   if (needs_pairs && wanted == RowFormat::kChat) return formats().back();
   const FormatSpec* spec =
       detect(needs_pairs && wanted == RowFormat::kAuto ? RowFormat::kPreference : wanted, row, rules.ignore);

@@ -90,8 +90,11 @@ class FieldCheck {
         (kind == FieldKind::kReasoning && rules_.reasoning == Reasoning::kDrop))
       return false;
     const std::string loose = loose_name(name);
-    // Beside a prompt, the other fields are answers, or are for the rewards.
-    if (format_.format == RowFormat::kPrompt) return loose == "input" && !is_repeated(value);
+    // The model writes its own answer to a prompt.
+    if (format_.format == RowFormat::kPrompt &&
+        (kind == FieldKind::kReasoning || names_an_answer(name) ||
+         is_word_of("completion completions output response solution chosen rejected text", loose)))
+      return false;
     // A number that says where the loss starts adds nothing to labels.
     if (format_.format == RowFormat::kTokens) return value.is_array() || !row_.has("labels");
     if (is_moot(loose)) return false;

@@ -137,7 +137,8 @@ void exchange(std::vector<SampledAnswer>& answers, at::Device device, Collective
 }  // namespace
 
 std::vector<SampledAnswer> sample_answers(const SampleRequest& request, PeftModel& model,
-                                          const PassContext& context, Collectives& everyone) {
+                                          const PassContext& context, Collectives& everyone,
+                                          const std::function<void()>& between_passes) try {
   const at::Device device = context.compute.device;
   // The memory plan counts sampling and a pass apart. A CPU's arena sees to that itself.
   const auto release = [&] {
@@ -151,6 +152,7 @@ std::vector<SampledAnswer> sample_answers(const SampleRequest& request, PeftMode
   Meter meter;
   for (double left = total; left > 0;) {
     meter.update([&] { return Reading{"sampling", 1 - left / total}; });
+    between_passes();
     // A rank that is done still takes part in the gathers.
     for (int64_t pass = 0; pass < passes && (pass == 0 || sampler.unfinished() > 0); ++pass)
       sampler.advance();
@@ -162,6 +164,9 @@ std::vector<SampledAnswer> sample_answers(const SampleRequest& request, PeftMode
   if (!answers.empty()) exchange(answers, device, everyone);
   release();
   return answers;
+} catch (const AgreedFailure&) {
+  context.window.keep_units(false);
+  throw;
 }
 
 }  // namespace peftrun

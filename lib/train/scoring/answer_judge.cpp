@@ -87,6 +87,7 @@ std::vector<SampleAnswer> AnswerJudge::reward(const Job& job, const PromptRows& 
   for (size_t i = 0; i < answers.size(); ++i) {
     meter.update(
         [&] { return Reading{"scoring", static_cast<double>(i) / static_cast<double>(answers.size())}; });
+    if (between_rewards_ && &rows == job.data.eval_rows.get()) between_rewards_();
     const Question& question = rows[examples[i / (answers.size() / examples.size())]];
     const std::span<const int32_t> ids = answers[i].ids;
     const std::string text =

@@ -26,6 +26,8 @@ class AnswerJudge {
   // The job's objective, over its training data or its held-out data. The job and the judge must outlive it,
   // and it may throw ScorerFailure.
   std::unique_ptr<Objective> make_objective(const Job& job, Purpose purpose);
+  // What all ranks call between two held-out answers that the rewards judge. It may throw AgreedFailure.
+  void call_between_held_out_rewards(std::function<void()> call) { between_rewards_ = std::move(call); }
 
  private:
   Metrics with_sum(Metrics scores) const;
@@ -34,6 +36,7 @@ class AnswerJudge {
 
   ScorerPanel scorers_;
   ScorerPanel rewards_;
+  std::function<void()> between_rewards_;
   bool logs_sum_ = false;
   int64_t samples_;
   World& world_;

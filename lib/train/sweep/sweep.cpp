@@ -40,6 +40,12 @@ void check_sweep_settings(const Config& config) {
     if (section != config.train->objective)
       throw InputError("{}: sweep: {} has no effect, since train.objective is not {}; remove it", place, key,
                        section);
+    if (config.train->best_metric == "eval_reward" && !needs_of(config).rewards.empty() &&
+        is_one_of(key.substr(section.size() + 1), {"temperature", "top_k", "top_p", "min_p", "max_tokens"}))
+      log::warn(
+          "{} changes how the held-out answers are sampled, so eval_reward does not compare the trials; "
+          "rank them by one of eval.scorers",
+          key);
     if (config.train->best_metric == "eval_loss")
       log::warn("{} changes the loss itself, so eval_loss does not compare the trials; set train.best_metric",
                 key);

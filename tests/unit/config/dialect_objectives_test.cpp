@@ -20,12 +20,14 @@ TEST_CASE("a TRL file's trainer follows from the keys that only it has, and then
   CHECK(objective("beta: 0.2", "qwen-KTO.yaml") == "kto");
   CHECK(objective("beta: 0.2", "orpo.yaml") == "orpo");
   CHECK(objective("beta: 0.2", "dpo_not_orpo.yaml") == "dpo");
+  CHECK(objective("beta: 0.2", "orpo_after_sft.yaml") == "orpo");
   CHECK(objective("packing: true", "before_grpo.yaml") == "sft");
   CHECK(objective("", "r1_distill.yaml") == "sft");
   CHECK(objective("loss_type: simpo", "job.yaml") == "simpo");
   CHECK(objective("teacher_model_name_or_path: t\nbeta: 0.2", "job.yaml") == "distill");
   CHECK(objective("reward_funcs: think_format_reward\nbeta: 0.2", "new_reward.yaml") == "grpo");
-  check_errors(kTrl, {{"num_generations: 4", "it is for rloo training"}}, "rloo.yaml");
+  check_errors(kTrl, {{"num_generations: 4", "it is for rloo training"}}, "rloo_after_sft.yaml");
+  check_errors(kTrl, {{"num_generations: 4", "it is for online DPO training"}}, "online_dpo.yaml");
   check_errors(kTrl, {{"", "add `loss_type: simpo`"}, {"", "no error", {"train.objective=simpo"}}},
                "cpo.yaml");
 }

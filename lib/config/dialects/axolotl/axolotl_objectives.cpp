@@ -84,8 +84,10 @@ void translate_axolotl_objective(Keys& keys, Trainer trainer, Translation& out) 
                              trainer == Trainer::kOrpo ? keys.take("orpo_alpha") : std::nullopt})
     out.settings.contains(beta) ? keys.pass_over(given) : out.copy(beta, given);
 
-  if (trainer == Trainer::kDpo) {
-    if (method.text() == "ipo") out.copy("dpo.loss", method);
+  if (method.text() == "ipo") {
+    out.copy("dpo.loss", method);
+    keys.pass_over("dpo_loss_type dpo_loss_weights");
+  } else if (trainer == Trainer::kDpo) {
     translate_dpo_smoothing(keys, "dpo_label_smoothing", translate_dpo_losses(keys, "dpo_", out), out);
   } else if (trainer == Trainer::kKto) {
     for (const std::string name : {"desirable_weight", "undesirable_weight"}) {

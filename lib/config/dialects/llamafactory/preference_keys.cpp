@@ -53,8 +53,6 @@ void translate_factory_preferences(Keys& keys, Trainer trainer, Translation& out
     out.copy("simpo.sft_weight", take_sft_weight(keys, out));
   } else {
     out.set_default("orpo.sft_on", "answer");
-    out.notices.emplace_back(
-        "ORPO's SFT loss is a mean over the step's tokens, where LlamaFactory weighs each pair the same");
   }
 }
 

@@ -1,5 +1,6 @@
 #include "config/dialects/trl/trl_trainer.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 
@@ -34,28 +35,35 @@ constexpr auto kTrainerMarks = std::to_array<TrainerMarks>({
     {Trainer::kOrpo, "orpo", "", ""},
 });
 
-// The words of the file's name, and its folder's name.
+// The words of the file's name, or if none of those names a trainer, its folder's name too.
 std::string words_of(const std::filesystem::path& file) {
   std::string words = file.stem();
   for (char& letter : words) {
     const auto byte = static_cast<unsigned char>(letter);
     letter = std::isalpha(byte) != 0 ? static_cast<char>(std::tolower(byte)) : ' ';
   }
-  return words + " " + file.parent_path().filename().string();
+  const auto is_there = [&](const char* word) { return is_listed(word, words); };
+  const bool names_one =
+      std::ranges::any_of(std::array{"dpo", "kto", "orpo", "simpo", "cpo", "grpo", "rloo", "gkd"}, is_there);
+  return names_one ? words : words + " " + file.parent_path().filename().string();
 }
 
 TrainerChoice by_key(Trainer trainer, const Value& key) { return {trainer, "it has " + key.key()}; }
 
 TrainerChoice guess_trainer(const Keys& keys, const std::filesystem::path& file) {
   const std::string words = words_of(file);
-  const bool is_named_plainly = is_listed("dpo", words) || is_listed("sft", words);
   const Entry sft_key = keys.peek(kDpoKeys) ? std::nullopt : keys.peek(kSftKeys);
-  // A file for RLOO can have exactly GRPO's keys, and one for a reward model SFT's.
-  const char* const other = keys.peek("reward_funcs num_generations") ? "rloo" : "reward";
-  if (is_listed(other, words) && !is_named_plainly && !is_listed("grpo", words) && !sft_key) {
+  // A file for RLOO or Online DPO can have exactly GRPO's keys, and one for a reward model SFT's.
+  const bool samples = keys.peek("reward_funcs num_generations").has_value();
+  const bool names_dpo = is_listed("dpo", words);
+  // Another trainer's file often says that it starts from SFT.
+  const bool names_sft = is_listed("sft", words) && !samples && !keys.peek(kDpoKeys);
+  const char* const other = !samples ? "reward" : (names_dpo ? "dpo" : "rloo");
+  if (is_listed(other, words) && (samples || !(names_dpo || is_listed("sft", words))) &&
+      !is_listed("grpo", words) && !sft_key) {
     throw InputError(
         "{}: by its name it is for {} training, which peftrun lacks; if it is not, pass train.objective=NAME",
-        file.string(), other);
+        file.string(), samples && names_dpo ? "online DPO" : other);
   }
   const Entry loss = keys.peek("loss_type");
   for (const TrainerMarks& marks : kTrainerMarks) {
@@ -65,7 +73,7 @@ TrainerChoice guess_trainer(const Keys& keys, const std::filesystem::path& file)
   if (sft_key) return by_key(Trainer::kSft, *sft_key);
   for (const TrainerMarks& marks : kTrainerMarks) {
     const bool is_named = is_listed(marks.word, words) || (marks.word == "simpo" && is_listed("cpo", words));
-    if (is_named && !is_named_plainly) return {marks.trainer, "of its name"};
+    if (is_named && !names_sft && !names_dpo) return {marks.trainer, "of its name"};
   }
   if (loss)
     return {is_listed(loss->node().text, "nll chunked_nll dft") ? Trainer::kSft : Trainer::kDpo,
@@ -90,7 +98,8 @@ TrainerChoice choose_trainer(const Keys& keys, const std::filesystem::path& file
 }
 
 bool is_gkd(const Keys& keys, const std::filesystem::path& file) {
-  return keys.peek("lmbda seq_kd max_new_tokens") || is_listed("gkd", words_of(file));
+  return keys.peek("lmbda seq_kd max_new_tokens max_length") || keys.peek(kSftKeys) ||
+         is_listed("gkd", words_of(file));
 }
 
 }  // namespace peftrun::config
