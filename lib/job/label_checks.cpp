@@ -30,9 +30,9 @@ void check_labelled_data(const Config& config, const Dataset& train, const Datas
   const std::string& metric = config.train->best_metric;
   const bool lacks_good = eval.bad_examples() == eval.size();
   const bool is_margin = metric == "eval_reward_margin";
-  if (eval.empty() || !((lacks_good && (is_margin || metric.ends_with("_chosen"))) ||
-                        (is_margin && eval.bad_examples() == 0)))
-    return;
+  const bool is_undefined =
+      lacks_good ? is_margin || metric.ends_with("_chosen") : is_margin && eval.bad_examples() == 0;
+  if (eval.empty() || !is_undefined) return;
   throw InputError(
       "{}: no held-out example is labelled {}, so there is no {}; hold out more rows, or choose another "
       "metric",

@@ -117,7 +117,7 @@ def test_gkds_temperature_acts_on_sampling_alone(chat_model, tmp_path):
     keys |= {"teacher_model_name_or_path": tmp_path / "teacher", "max_new_tokens": 6, "max_steps": 1}
     rows = [{"messages": [user(f"Q{i}"), answer("A")]} for i in range(8)]
     config = write_job(tmp_path, keys, train=rows)
-    cold = train(config, tmp_path / "cold", "temperature=1e-6")
+    cold = train(config, tmp_path / "cold", "temperature=0.001")
     greedy = train(config, tmp_path / "greedy", "temperature=1", "distill.top_k=1")
     assert 0 < cold.column("sampled_share")[0] < 1
     assert cold.losses == pytest.approx(greedy.losses) and cold.losses[0] > 0

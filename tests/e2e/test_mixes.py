@@ -43,7 +43,7 @@ def some(draw, names, share):
     return [name for name in names if draw.random() < share]
 
 
-def draw_adapter(draw, family, model):
+def draw_adapter(draw, family, model, may_add_tokens):
     linears, norms, embeddings = module_names(model)
     if family in families.EXPERT_PARAMETERS:
         linears = [name for name in linears if name not in ("gate", "router")]
@@ -61,7 +61,7 @@ def draw_adapter(draw, family, model):
         settings |= {"adapter.rank": draw.choice([1, 3, 8]), "adapter.dropout": draw.choice([0, 0.2])}
     if family in families.EXPERT_PARAMETERS:
         settings["adapter.target_parameters"] = some(draw, families.EXPERT_PARAMETERS[family], 0.6)
-    if not adapted_embeddings and not has_embedding_norm and draw.random() < 0.2:
+    if not adapted_embeddings and not has_embedding_norm and draw.random() < 0.2 and may_add_tokens:
         settings["tokenizer.add_tokens"] = ["ae", "bc"]
     return settings
 
@@ -82,7 +82,7 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
     draw = random.Random(mix)
     family = families.FAMILIES[mix % len(families.FAMILIES)]
     model = model_of(family)
-    objective = OBJECTIVES[(mix + mix // len(families.FAMILIES)) % len(OBJECTIVES)]
+    objective = draw.choice(OBJECTIVES)
     rows = rows_for(objective, 11, seed=mix)
     quantization = draw.choice(["nf4", "nf4", "fp4", "int8", "none"])
     settings = {
@@ -94,16 +94,17 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
         settings["train.router_aux_loss"] = draw.choice([0, 0.5])
     job = Float32Job(tmp_path, model, rows, settings)
 
-    adapter = draw_adapter(draw, family, model)
+    may_add_tokens = objective != "distill"  # The teacher lacks them.
+    adapter = draw_adapter(draw, family, model, may_add_tokens)
     start = draw.choice(["new", "new", "model.base_adapters", "adapter.init_from"])
     if start != "new":
-        earlier = job.train(draw_adapter(draw, family, model)).folder
+        earlier = job.train(draw_adapter(draw, family, model, may_add_tokens)).folder
         adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
     ranks, layout = draw_layout(draw)
     print(family, settings, adapter, ranks, layout, sep="\n")
 
     expected = job.train({**adapter, "distributed.kernels": "reference"})
-    assert len(expected.losses) == 4
+    assert len(expected.losses) == (8 if objective == "kto" else 4)  # It makes two examples of a pair.
     before, after = expected.column("eval_loss")
     assert abs(after - before) > TOLERANCE
     for run in [job.train(adapter), job.train({**adapter, **layout}, ranks=ranks)]:

@@ -64,7 +64,9 @@ def test_a_chat_is_answered_from_before_its_last_answer(chat_model, tmp_path):
     job = Float32Job(tmp_path, chat_model, rows, {**SHORT, "eval.scorers": [command(tmp_path, RECORDER, sent)]})
     assert scored(job)["command"] == 1
     texts = generated(chat_model, job.data, "model.quantization=nf4", "model.dtype=float32")
-    assert read_jsonl(sent) == [
+    requests = read_jsonl(sent)
+    assert all(request.pop("completion_ids") for request in requests)
+    assert requests == [
         {**row, "prompt": row["messages"][:3], "answer": f"d{row['id']}", "completion": text}
         for row, text in zip(rows, texts, strict=True)
     ]

@@ -35,6 +35,10 @@ void write_logits(const std::vector<std::string>& words) {
 
   const auto lists = Json::parse(read_text_file(words.at(2))).get<std::vector<std::vector<int32_t>>>();
   std::map<std::string, Tensor> results;
+  const auto capped = [cap = model.spec().logit_cap](const Tensor& logits) {
+    const Tensor wide = logits.to(at::kFloat).cpu();
+    return cap > 0 ? wide.div(cap).tanh().mul(cap) : wide;
+  };
   for (size_t i = 0; i < lists.size(); ++i) {
     std::deque<SequenceCache> empty;
     SequenceCache growing;
@@ -45,8 +49,9 @@ void write_logits(const std::vector<std::string>& words) {
       decoded.push_back(next_logits(model.pass_context(), model.policy(), {&next, 1}));
       prefixes.push_back({next.ids, &empty.emplace_back()});
     }
-    results[fmt::format("decoded/{}", i)] = at::cat(decoded);
-    results[fmt::format("packed/{}", i)] = next_logits(model.pass_context(), model.policy(), prefixes);
+    results[fmt::format("decoded/{}", i)] = capped(at::cat(decoded));
+    results[fmt::format("packed/{}", i)] =
+        capped(next_logits(model.pass_context(), model.policy(), prefixes));
   }
   stage_safetensors(words.at(3), results).commit();
   model.unload();

@@ -77,8 +77,9 @@ class FieldCheck {
               is_word_of("label ktotag", loose_name(name)) ? ""
                                                            : " and this field as data.columns' `label`"));
     }
-    if (kind == FieldKind::kWeight &&
-        !((is_labelled || rules_.examples == ExampleKind::kPair) && ignores_others(rules_.ignore))) {
+    const bool may_go =
+        (is_labelled || rules_.examples == ExampleKind::kPair) && ignores_others(rules_.ignore);
+    if (kind == FieldKind::kWeight && !may_go) {
       refuse(fmt::format("is {}, but rows cannot be weighted", value.dump()),
              "remove or repeat such rows, or give their file a `fraction`. To train on all alike");
     }
