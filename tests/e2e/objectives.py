@@ -30,6 +30,9 @@ def settings_for(objective, teacher):
             "grpo.beta": 0.5,
             "grpo.temperature": 0.8,
             "grpo.top_k": 100,
+            # At the start, a group of equal rewards has only the KL term's rounding for a gradient. With the usual
+            # epsilon, Adam makes a whole step of that for the embeddings that no other group uses.
+            "train.adam_epsilon": 1e-4,
         },
     }
     return {"train.objective": objective, **own.get(objective, {})}
