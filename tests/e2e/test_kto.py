@@ -150,6 +150,9 @@ def test_one_class_trains_with_a_warning_and_what_cannot_learn_is_refused(tiny_m
     job = Job(tmp_path, tiny_model, [row for row in ROWS if not row["label"]], KTO)
     assert "raise it to 2 or more" in job.refusal({"train.batch_size": 1})
     assert "every training example is labelled bad" in job.refusal({"kto.undesirable_weight": 0})
+    assert "fewer than two examples" in job.refusal({"train.batch_size": None, "train.batch_tokens": 2})
+    assert "no held-out example is labelled good" in job.refusal({"data.eval": 1, "train.best_metric": "reward_margin"})
+    assert "set train.objective: kto" in job.refusal({"train.objective": "dpo"})
     run = job.train({"train.batch_size": 1, "kto.loss": "apo_zero_unpaired"})
     assert "can only make their answers less likely" in run.result.stderr
     assert run.column("reward_chosen") == [None] * 3

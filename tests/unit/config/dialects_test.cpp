@@ -160,7 +160,7 @@ TEST_CASE("axolotl's keys become ours, in old and new spellings") {
         R"("tokenizer.chat_template": "default or chatml")"},
        {"chat_template: jinja\nchat_template_jinja: '{{ x }}'", R"("tokenizer.chat_template": "{{ x }}")"},
        {"rl: dpo\ndpo_beta: 0.2", R"("train.objective": "dpo", "dpo.beta": 0.2)"},
-       {"rl: ipo\nrl_beta: 0.2", R"("dpo.loss": "ipo", "dpo.beta": 0.2)"}});
+       {"rl: ipo\nrl_beta: 0.2\ndpo_loss_type: [sigmoid, sft]", R"("dpo.loss": "ipo", "dpo.beta": 0.2)"}});
 }
 
 TEST_CASE("axolotl's entries mean what they mean there") {
