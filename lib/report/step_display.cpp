@@ -55,6 +55,7 @@ void StepDisplay::show(const StepMetrics& metrics) {
   now.figures.push_back(fmt::format("lr {:.2e}", metrics.learning_rate));
   show(metrics.step, std::move(now));
   std::vector<std::pair<std::string, const SampleAnswer*>> answers;
+  answers.reserve(metrics.scores.samples.size());
   for (const SampleAnswer& sample : metrics.scores.samples)
     answers.emplace_back(answers.empty() ? "Best" : "Worst", &sample);
   if (!answers.empty()) log::info("answers of step {}:\n{}", metrics.step, describe_sample(answers));
