@@ -8,8 +8,8 @@ namespace peftrun::kernels {
 
 constexpr int64_t kConvolutionTaps = 4;  // A shorter filter starts with zeros.
 
-// Causal depthwise convolution: y[t] = silu(the sum over j of weight[j] * x[t - 3 + j]). Rows before the
-// start of t's sequence count as zero.
+// Causal depthwise convolution: y[t] = silu(bias + the sum over j of weight[j] * x[t - 3 + j]). Rows before
+// the start of t's sequence count as zero.
 struct Convolve {
   Type type;
   const void* x;              // [rows, width]
@@ -18,10 +18,12 @@ struct Convolve {
   int64_t sequences;
   int64_t rows;
   int64_t width;
-  void* y;  // [rows, width]
+  void* y;                      // [rows, width]
+  const float* bias = nullptr;  // [width], or null
+  bool activates = true;        // Otherwise there is no SiLU.
 };
 
-// The weight is frozen.
+// The weight and the bias are frozen.
 struct ConvolveBackward {
   Type type;
   const void* y_grad;  // [rows, width]
@@ -32,6 +34,8 @@ struct ConvolveBackward {
   int64_t rows;
   int64_t width;
   void* x_grad;  // [rows, width]
+  const float* bias = nullptr;
+  bool activates = true;
 };
 
 // Finds the positions in their sequences of rising rows, from `first_row` on.

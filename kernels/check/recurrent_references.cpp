@@ -36,12 +36,17 @@ struct Convolution {
   Packing packing;
   const Array& x;
   const Array& weight;
+  const Array& bias;
+  bool activates = !c.has("linear");
 
   Convolution(const Case& of, Trial& trial)
       : c(of),
         packing(c),
         x(trial.array("x", trial.random(c.rows * c.width))),
-        weight(trial.array("weight", trial.random(kConvolutionTaps * c.width), Format::kFloat32)) {}
+        weight(trial.array("weight", trial.random(kConvolutionTaps * c.width), Format::kFloat32)),
+        bias(trial.array("bias", trial.random(c.width), Format::kFloat32)) {}
+
+  const float* bias_data() const { return c.has("bias") ? bias.data<float>() : nullptr; }
 
   // Calls tap(the index of an input, its weight) for each term of an output.
   template <class Tap>
@@ -54,7 +59,8 @@ struct Convolution {
   // Before SiLU. The slack is also SiLU's and its derivative's, which change about as fast as the sum or
   // slower.
   Expected sum_at(int64_t at) const {
-    Expected sum;
+    const double start = c.has("bias") ? bias[at % c.width] : 0;
+    Expected sum{start, std::abs(start) * 12 * kRoundoff};
     for_each_tap(at, [&](int64_t from, double factor) {
       sum = {sum.value + x[from] * factor, sum.slack + std::abs(x[from] * factor) * 12 * kRoundoff};
     });
@@ -269,11 +275,11 @@ void convolve(const Backend& backend, const Case& c, Trial& trial) {
   Array& y = trial.output("y", c.rows * c.width);
   backend.run(Convolve{c.type, convolution.x.data(), convolution.weight.data<float>(),
                        convolution.packing.upload(trial), convolution.packing.sequences(), c.rows, c.width,
-                       y.data()});
+                       y.data(), convolution.bias_data(), convolution.activates});
 
   for (int64_t at = 0; at < c.rows * c.width; ++at) {
     const Expected sum = convolution.sum_at(at);
-    y.expect(at, sum.value * logistic(sum.value), sum.slack);
+    y.expect(at, sum.value * (convolution.activates ? logistic(sum.value) : 1), sum.slack);
   }
 }
 
@@ -283,12 +289,12 @@ void convolve_backward(const Backend& backend, const Case& c, Trial& trial) {
   Array& x_grad = trial.output("x_grad", c.rows * c.width);
   backend.run(ConvolveBackward{c.type, y_grad.data(), convolution.x.data(), convolution.weight.data<float>(),
                                convolution.packing.upload(trial), convolution.packing.sequences(), c.rows,
-                               c.width, x_grad.data()});
+                               c.width, x_grad.data(), convolution.bias_data(), convolution.activates});
 
   std::vector<Expected> grads(c.rows * c.width);
   for (int64_t at = 0; at < c.rows * c.width; ++at) {
     const Expected sum = convolution.sum_at(at);
-    const double p = logistic(sum.value);
+    const double p = convolution.activates ? logistic(sum.value) : 1;
     convolution.for_each_tap(at, [&](int64_t from, double factor) {
       grads[from].value += y_grad[at] * factor * p * (1 + sum.value * (1 - p));
       grads[from].slack += std::abs(y_grad[at] * factor) * (sum.slack + 12 * kRoundoff);

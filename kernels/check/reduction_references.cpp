@@ -44,11 +44,15 @@ RowStatistics statistics_of(const std::vector<double>& row, const Case& c) {
 
 constexpr int64_t kTopK = 3;
 
-// A random order of the rows.
-std::vector<double> random_places(int64_t count, Trial& trial) {
+// Of x, in MixRows.
+int64_t count_mixed_rows(const Case& c) { return c.has("skipping") ? c.rows : c.rows * kTopK; }
+
+// A random order of those rows, among the places that are skipped.
+std::vector<double> random_places(const Case& c, Trial& trial) {
+  const int64_t count = c.rows * kTopK;
   std::vector<double> places(count);
   for (int64_t i = 0; i < count; ++i) {
-    places[i] = static_cast<double>(i);
+    places[i] = i < count_mixed_rows(c) ? static_cast<double>(i) : -1;
     std::swap(places[i], places[static_cast<size_t>(trial.uniform() * static_cast<double>(i + 1))]);
   }
   return places;
@@ -211,8 +215,8 @@ void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial)
 
 void mix_rows(const Backend& backend, const Case& c, Trial& trial) {
   const bool weighted = c.has("weighted");
-  const Array& x = trial.array("x", trial.random(c.rows * kTopK * c.width));
-  const Array& places = trial.array("places", random_places(c.rows * kTopK, trial), Format::kInt64);
+  const Array& x = trial.array("x", trial.random(count_mixed_rows(c) * c.width));
+  const Array& places = trial.array("places", random_places(c, trial), Format::kInt64);
   const Array& weights = trial.array("weights", trial.random(c.rows * kTopK), Format::kFloat32);
   Array& y = trial.output("y", c.rows * c.width);
   backend.run(MixRows{c.type, x.data(), places.data<int64_t>(), weighted ? weights.data<float>() : nullptr,
@@ -221,6 +225,7 @@ void mix_rows(const Backend& backend, const Case& c, Trial& trial) {
   for (int64_t i = 0; i < c.rows * c.width; ++i) {
     Expected sum;
     for (int64_t choice = i / c.width * kTopK; choice < (i / c.width + 1) * kTopK; ++choice) {
+      if (places[choice] < 0) continue;
       const double term =
           x[static_cast<int64_t>(places[choice]) * c.width + i % c.width] * (weighted ? weights[choice] : 1);
       sum = {sum.value + term, sum.slack + std::abs(term) * 4 * kRoundoff};
@@ -232,17 +237,17 @@ void mix_rows(const Backend& backend, const Case& c, Trial& trial) {
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial) {
   const int64_t choices = c.rows * kTopK;
   const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
-  const Array& x = trial.array("x", trial.random(choices * c.width));
-  const Array& places = trial.array("places", random_places(choices, trial), Format::kInt64);
+  const Array& x = trial.array("x", trial.random(count_mixed_rows(c) * c.width));
+  const Array& places = trial.array("places", random_places(c, trial), Format::kInt64);
   const Array& weights = trial.array("weights", trial.random(choices), Format::kFloat32);
-  Array& x_grad = trial.output("x_grad", choices * c.width);
+  Array& x_grad = trial.output("x_grad", count_mixed_rows(c) * c.width);
   Array& weights_grad = trial.output("weights_grad", choices, Format::kFloat32);
   backend.run(MixRowsBackward{c.type, y_grad.data(), x.data(), places.data<int64_t>(), weights.data<float>(),
                               c.rows, kTopK, c.width, x_grad.data(), weights_grad.data<float>()});
 
   for (int64_t choice = 0; choice < choices; ++choice) {
     Expected sum;
-    for (int64_t column = 0; column < c.width; ++column) {
+    for (int64_t column = 0; places[choice] >= 0 && column < c.width; ++column) {
       const int64_t at = static_cast<int64_t>(places[choice]) * c.width + column;
       const double grad = y_grad[choice / kTopK * c.width + column];
       x_grad.expect(at, to_float32(grad * weights[choice]));

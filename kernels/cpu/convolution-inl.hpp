@@ -19,15 +19,18 @@ constexpr int64_t kConvolutionTileRows = 64;
 constexpr int64_t kConvolutionTileColumns = 1024;
 
 // `x` points at a row, which has `position` rows of its sequence before it.
-template <class T, class Place>
-HWY_INLINE Curve convolved(Place at, const T* x, const float* weight, int64_t width, int64_t position) {
+template <class T, class Place, class Call>
+HWY_INLINE Curve convolved(Place at, const T* x, const Call& call, int64_t column, int64_t position) {
+  const float* weight = call.weight + column;
+  const int64_t width = call.width;
   Floats sum = hn::Mul(at.load(x), at.load(weight + kLastTap * width));
+  if (call.bias != nullptr) sum = hn::Add(sum, at.load(call.bias + column));
   HWY_UNROLL(4)
   for (int64_t back = 1; back <= kLastTap; ++back) {
     if (back <= position)
       sum = hn::MulAdd(at.load(x - back * width), at.load(weight + (kLastTap - back) * width), sum);
   }
-  return activated(sum, Activation::kSilu);
+  return call.activates ? activated(sum, Activation::kSilu) : Curve{sum, splat(1)};
 }
 
 template <class T>
@@ -37,9 +40,8 @@ void compute(const Convolve call, int64_t begin, int64_t end) {
     const int64_t position = positions.of(row);
     const T* x = static_cast<const T*>(call.x) + row * call.width;
     T* y = static_cast<T*>(call.y) + row * call.width;
-    for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
-      at.store(convolved(at, x, call.weight, call.width, position).value, y);
-    });
+    for_each_vector(call.width,
+                    [&](auto at) PEFTRUN_INLINE { at.store(convolved(at, x, call, 0, position).value, y); });
   }
 }
 
@@ -64,8 +66,7 @@ void compute(const ConvolveBackward call, int64_t begin, int64_t end) {
         const T* y_grad = static_cast<const T*>(call.y_grad) + row * call.width + column;
         float* sum_grad = ring[row % kConvolutionTaps];
         for_each_vector(columns, [&](auto at) PEFTRUN_INLINE {
-          at.store(hn::Mul(at.load(y_grad), convolved(at, x, weight, call.width, position).derivative),
-                   sum_grad);
+          at.store(hn::Mul(at.load(y_grad), convolved(at, x, call, column, position).derivative), sum_grad);
         });
       }
       const int64_t done = row - kLastTap;

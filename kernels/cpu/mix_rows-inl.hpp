@@ -18,6 +18,7 @@ void compute(const MixRows call, int64_t begin, int64_t end) {
     for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
       Floats sum = splat(0);
       for (int64_t choice = row * call.top_k; choice < (row + 1) * call.top_k; ++choice) {
+        if (call.places[choice] < 0) continue;
         const T* x = static_cast<const T*>(call.x) + call.places[choice] * call.width;
         sum = hn::MulAdd(at.load(x), splat(call.weights == nullptr ? 1 : call.weights[choice]), sum);
       }
@@ -33,7 +34,7 @@ void compute(const MixRowsBackward call, int64_t begin, int64_t end) {
     const int64_t start = call.places[choice] * call.width;
     const Floats weight = splat(call.weights[choice]);
     Floats dot = splat(0);
-    for_each_vector(call.width, [&](auto at) PEFTRUN_INLINE {
+    for_each_vector(start < 0 ? 0 : call.width, [&](auto at) PEFTRUN_INLINE {
       const Floats grad = at.load(y_grad);
       dot = hn::MulAdd(grad, at.load(static_cast<const T*>(call.x) + start), dot);
       at.store(hn::Mul(grad, weight), static_cast<T*>(call.x_grad) + start);

@@ -12,6 +12,7 @@ __global__ void __launch_bounds__(kBlockThreads) mix_rows(const MixRows call) {
     const auto [row, column] = place_of<A>(item, call.width);
     typename A::Floats sum{};
     for (int64_t choice = row * call.top_k; choice < (row + 1) * call.top_k; ++choice) {
+      if (call.places[choice] < 0) continue;
       const auto x = A::load(call.x, call.places[choice] * call.width + column);
       const float weight = call.weights == nullptr ? 1 : call.weights[choice];
       for (int i = 0; i < A::kLanes; ++i) sum[i] += x[i] * weight;
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks)
     const int64_t x_start = call.places[choice] * call.width;
     const float weight = call.weights[choice];
     float dot = 0;
-    for (int64_t column = first; column < call.width; column += step) {
+    for (int64_t column = first; x_start >= 0 && column < call.width; column += step) {
       auto grad = A::load(call.y_grad, y_start + column);
       const auto x = A::load(call.x, x_start + column);
       for (int i = 0; i < A::kLanes; ++i) {

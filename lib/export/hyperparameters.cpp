@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/ffn/mixture_of_experts.hpp"
 #include "model/ffn/mlp_with_experts.hpp"
 
 namespace peftrun::gguf {
@@ -11,7 +10,7 @@ namespace {
 
 // Null for a gated delta net.
 const AttentionConfig* attention_in(const Block& block) {
-  const auto* const attention = dynamic_cast<const Attention*>(&block.mixer());
+  const auto* const attention = dynamic_cast<const Attention*>(block.mixer());
   return attention != nullptr ? &attention->config() : nullptr;
 }
 
@@ -115,28 +114,26 @@ void describe_mlp(Hyperparameters& model, const MlpConfig& mlp) {
 
 void describe_experts(Hyperparameters& model, const ExpertsConfig& experts) {
   describe_mlp(model, experts.expert);
-  model.require(experts.normalizes != model.architecture->has(kRawExpertWeights),
-                fmt::format("norm_topk_prob: {}", experts.normalizes));
+  model.require(experts.routing.normalizes != model.architecture->has(kRawExpertWeights),
+                fmt::format("norm_topk_prob: {}", experts.routing.normalizes));
   model.require(!experts.clamp || (experts.clamp->alpha == 1.702F && experts.clamp->limit == 7),
                 "a swiglu_alpha other than 1.702 or a swiglu_limit other than 7");
   model.set_count("expert_count", experts.count);
-  model.set_count("expert_used_count", experts.top_k);
+  model.set_count("expert_used_count", experts.routing.top_k);
   model.set_count("expert_feed_forward_length", experts.expert.width);
   if (experts.shared) model.set_count("expert_shared_feed_forward_length", experts.shared->width);
 }
 
 // Null in a block that has only experts.
 const MlpConfig* mlp_in(const Block& block) {
-  if (const auto* const both = dynamic_cast<const MlpWithExperts*>(&block.ffn())) return &both->mlp_config();
-  const auto* const mlp = dynamic_cast<const Mlp*>(&block.ffn());
+  if (const auto* const both = dynamic_cast<const MlpWithExperts*>(block.ffn())) return &both->mlp_config();
+  const auto* const mlp = dynamic_cast<const Mlp*>(block.ffn());
   return mlp != nullptr ? &mlp->config() : nullptr;
 }
 
 const ExpertsConfig* experts_in(const Block& block) {
-  if (const auto* const both = dynamic_cast<const MlpWithExperts*>(&block.ffn()))
-    return &both->experts_config();
-  const auto* const experts = dynamic_cast<const MixtureOfExperts*>(&block.ffn());
-  return experts != nullptr ? &experts->config() : nullptr;
+  const auto* const ffn = dynamic_cast<const RoutedFeedForward*>(block.ffn());
+  return ffn != nullptr ? &ffn->experts().config() : nullptr;
 }
 
 void describe_uneven_blocks(Hyperparameters& model, const ModelSpec& spec) {
@@ -180,7 +177,7 @@ void check_biases(const Hyperparameters& model, const Block& block) {
 
 void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer) {
   const Block& block = spec.block(layer);
-  if (const auto* const net = dynamic_cast<const GatedDeltaNet*>(&block.mixer())) {
+  if (const auto* const net = dynamic_cast<const GatedDeltaNet*>(block.mixer())) {
     describe_delta_net(model, spec, net->config());
   } else {
     describe_attention(model, spec, layer);

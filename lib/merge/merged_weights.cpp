@@ -29,7 +29,8 @@ Descriptor open_for_writing(const fs::path& path) {
 MergedWeights::MergedWeights(FrozenModel model, MergeTarget target, std::optional<at::ScalarType> dtype)
     : model_(std::move(model)), target_(target) {
   list_tensors(dtype);
-  if (spec().family->expert_targets == ExpertTargets::kByParameter) fuse_experts();
+  if (spec().family->expert_targets == ExpertTargets::kByParameter && !spec().family->stores_experts_apart)
+    fuse_experts();
   std::vector<std::vector<TensorDescription>> by_file(1);
   int64_t filled = 0;
   for (Entry& entry : entries_) {

@@ -41,6 +41,10 @@ BlockParameters::Handle BlockParameters::tensor(std::string_view name, std::vect
   return {groups_.size() - 1};
 }
 
+void BlockParameters::keep_float32(Handle layers) {
+  for (Module& module : groups_[layers.index]) module.keep_float32 = true;
+}
+
 void BlockParameters::enable_bias(std::string_view key) {
   for (Modules& group : groups_) {
     for (Module& module : group) module.has_bias |= module.bias_key == key;

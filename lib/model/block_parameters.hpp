@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/module.hpp"
+#include "model/sequence_cache.hpp"
 
 namespace peftrun {
 
@@ -31,6 +32,10 @@ class BlockParameters {
   Handle norm(std::string_view name, int64_t width, const NormStyle& style);
   // A small tensor that no adapter changes, by its whole name, such as "linear_attn.conv1d.weight".
   Handle tensor(std::string_view name, std::vector<int64_t> shape);
+  // Marks linear layers that compute in float32 whatever the compute type.
+  void keep_float32(Handle layers);
+  // For a tensor that generation keeps of each sequence.
+  StateKey state() { return {layer_, states_++}; }
 
   int64_t layer() const { return layer_; }
   const NormStyle& norms() const { return norms_; }
@@ -47,6 +52,7 @@ class BlockParameters {
   int64_t layer_;
   NormStyle norms_;
   std::vector<Modules> groups_;
+  int states_ = 0;
 };
 
 }  // namespace peftrun

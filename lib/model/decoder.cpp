@@ -65,7 +65,8 @@ void Decoder::keep_weights(int layer, const WeightSource& weights, DenseWeights&
   const std::vector<Modules>& groups = spec_.block(layer).parameters().groups();
   for (size_t i = 0; i < groups.size(); ++i) {
     const Module& first = groups[i].front();
-    if (first.kind == Module::Kind::kLinear && first.part != Module::Part::kExpert)
+    if (first.kind == Module::Kind::kLinear && first.part != Module::Part::kExpert && !first.keep_float32 &&
+        weights.holds(first.weight()))
       blocks_.at(layer)[i].projection.keep_weights(weights, store, compute_);
   }
 }
@@ -88,21 +89,29 @@ Tensor Decoder::enter(const Tensor& embedded, const BatchContext& batch, const W
 
 Tensors Decoder::block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                                const WeightSource& weights) const {
-  const Tensor& hidden = activations.front();
   Tensors shared(activations.begin() + 1, activations.end());
-  const bool is_last = layer + 1 == spec_.layers;
-  // The final norm needs its input's values on the way back.
-  const Block::Output output =
-      spec_.block(layer).forward(layer == 0 ? enter(hidden, batch, weights) : hidden,
-                                 {blocks_.at(layer), batch, weights, compute_, shared},
-                                 batch.recomputing && !is_last ? LinearOutput::kUnread : LinearOutput::kRead);
-  if (is_last) {
+  const BlockCall call = block_call(layer, batch, weights, shared);
+  const LinearOutput output = is_output_read(layer, batch) ? LinearOutput::kRead : LinearOutput::kUnread;
+  return block_output(
+      layer,
+      spec_.block(layer).forward(block_input(layer, activations.front(), batch, weights), call, output),
+      call);
+}
+
+Tensors Decoder::block_output(int layer, const Block::Output& output, const BlockCall& call) const {
+  if (layer + 1 == spec_.layers) {
     // lm_head is linear, so scaling its input scales the logits.
-    const Tensor normed = norm(output.update, output.residual, final_norm_, weights, compute_).normed;
+    const Tensor normed = norm(output.update, output.residual, final_norm_, call.weights, compute_).normed;
     return {spec_.logit_scale == 1 ? normed : normed * spec_.logit_scale};
   }
-  shared.insert(shared.begin(), output.sum());
-  return shared;
+  Tensors activations{output.sum()};
+  activations.insert(activations.end(), call.shared.begin(), call.shared.end());
+  return activations;
+}
+
+// The final norm needs its input's values on the way back.
+bool Decoder::is_output_read(int layer, const BatchContext& batch) const {
+  return !batch.recomputing || layer + 1 == spec_.layers;
 }
 
 }  // namespace peftrun

@@ -30,6 +30,20 @@ class Decoder {
   Tensors block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                         const WeightSource& weights) const;
 
+  // block_forward() is these two around the block, for a pass that runs that in steps.
+  Tensor block_input(int layer, const Tensor& hidden, const BatchContext& batch,
+                     const WeightSource& weights) const {
+    return layer == 0 ? enter(hidden, batch, weights) : hidden;
+  }
+  Tensors block_output(int layer, const Block::Output& output, const BlockCall& call) const;
+  // Whether anything will read the values of the block's output.
+  bool is_output_read(int layer, const BatchContext& batch) const;
+  BlockCall block_call(int layer, const BatchContext& batch, const WeightSource& weights,
+                       Tensors& shared) const {
+    return {blocks_.at(layer), batch, weights, compute_, shared};
+  }
+  const ModelSpec& spec() const { return spec_; }
+
   // Has the block's layers, but for its experts, keep their dequantized weights in `store`.
   void keep_weights(int layer, const WeightSource& weights, DenseWeights& store) const;
 

@@ -40,7 +40,7 @@ inline ModelNames llava_names() {
 enum class ExpertTargets {
   kByName,             // By the names on disk, which it converts. Our all-linear leaves out the routers.
   kByNameWithRouters,  // Likewise, and all-linear takes the routers too.
-  kByParameter,  // Only through target_parameters. Their adapters, and merged weights, are written fused.
+  kByParameter,        // Only through target_parameters. Their adapters are written fused.
 };
 
 // One model_type of transformers. families/NAME.cpp returns it from NAME(); docs/extending.md shows how.
@@ -51,6 +51,7 @@ struct Family {
   bool transposed = false;          // Linear weights are stored as [in, out], as by transformers' Conv1D.
   bool transposed_experts = false;  // Fused, they are stored as [expert, in, out].
   ExpertTargets expert_targets = ExpertTargets::kByName;
+  bool stores_experts_apart = false;  // Under kByParameter a merge writes them fused, unless this is set.
   // transformers loads its checkpoints as a multimodal model or as a text model, whose paths differ.
   bool has_text_class = false;
   bool overflows_float16 = false;  // The published models' hidden states do.

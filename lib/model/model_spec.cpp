@@ -15,8 +15,10 @@ const Family& find_family(const JsonFields& config) {
   if (family != all_families().end()) return *family;
   std::vector<std::string> known;
   for (const Family& other : all_families()) known.emplace_back(other.model_type);
-  throw config.error("model_type", fmt::format("is '{}', which is not supported; use a model of type {}",
-                                               type, join(known)));
+  throw config.error("model_type",
+                     fmt::format("is '{}', which is not supported; the nearest supported type is '{}'. "
+                                 "docs/models.md lists them all, and docs/extending.md shows how to add one",
+                                 type, nearest_name(type, known)));
 }
 
 void refuse_unimplemented(const JsonFields& config) {

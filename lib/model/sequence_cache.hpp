@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "device/compute.hpp"
@@ -14,17 +16,18 @@ struct CacheShape {
   int64_t state_elements = 0;  // About what a recurrent state takes.
 };
 
-// One sequence's row of a recurrent block's tensors. They stay stacked while the micro-batch stays the same.
+using StateKey = std::pair<int64_t, int>;  // A block, and one of the recurrent states in it.
+
+// One sequence's row of a state. The rows stay stacked while the micro-batch stays the same.
 struct RecurrentCache {
-  Tensor windows;  // [sequences, conv_width, qkv_width]: the convolution's latest inputs.
-  Tensor states;   // [sequences, value_heads, key_size, value_size], in float32.
+  Tensor stacked;  // [sequences, ...]
   int64_t row = 0;
 };
 
 struct SequenceCache {
   std::vector<std::vector<Tensor>> pages;  // For each pool of the model's CacheLayout.
-  std::vector<RecurrentCache> recurrent;   // By layer.
-  int64_t tokens = 0;                      // How many of the sequence's have passed through.
+  std::map<StateKey, RecurrentCache> recurrent;
+  int64_t tokens = 0;  // How many of the sequence's have passed through.
 };
 
 }  // namespace peftrun

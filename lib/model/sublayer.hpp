@@ -31,6 +31,12 @@ struct BlockCall {
   Tensor linear(Handle layers, const Tensor& x, LinearOutput output = LinearOutput::kRead) const {
     return groups[layers.index].projection.forward(x, batch.token_keys, weights, compute, output);
   }
+  // For layers that BlockParameters::keep_float32() has marked.
+  Tensor float32_linear(Handle layers, const Tensor& x) const {
+    Compute wide = compute;
+    wide.dtype = at::kFloat;
+    return groups[layers.index].projection.forward(x.to(at::kFloat), batch.token_keys, weights, wide);
+  }
   Normalized norm(Handle layer, const Tensor& x, const Tensor& residual = {}) const {
     return peftrun::norm(x, residual, groups[layer.index].norm, weights, compute);
   }

@@ -88,17 +88,29 @@ void Transformer::set_full_attention_period(int64_t period) {
   for (int64_t layer = period - 1; layer < spec.layers; layer += period) is_sliding[layer] = false;
 }
 
-void Transformer::read_layer_types() {
-  const std::optional<std::vector<std::string>> types = config_.texts("layer_types");
+void Transformer::read_layer_types(const std::string& local) {
+  const auto types = read_layer_names("layer_types", {local, "full_attention"});
+  for (int64_t layer = 0; types && layer < spec.layers; ++layer) is_sliding[layer] = (*types)[layer] == local;
+}
+
+void Transformer::read_mlp_layer_types() {
+  const auto types = read_layer_names("mlp_layer_types", {"dense", "sparse"});
   if (!types) return;
-  const std::string local = delta_net ? "linear_attention" : "sliding_attention";
-  const auto is_known = [&](const std::string& type) { return type == local || type == "full_attention"; };
-  if (std::ssize(*types) != spec.layers || !std::ranges::all_of(*types, is_known)) {
-    throw config_.error("layer_types",
-                        fmt::format("is {}; give {} or full_attention for each of the {} blocks",
-                                    config_.show("layer_types"), local, spec.layers));
+  dense_layers.clear();
+  for (int64_t layer = 0; layer < spec.layers; ++layer) {
+    if ((*types)[layer] == "dense") dense_layers.insert(layer);
   }
-  for (size_t layer = 0; layer < types->size(); ++layer) is_sliding[layer] = (*types)[layer] == local;
+}
+
+std::optional<std::vector<std::string>> Transformer::read_layer_names(
+    const std::string& key, const std::vector<std::string>& known) const {
+  std::optional<std::vector<std::string>> names = config_.texts(key);
+  const auto is_known = [&](const std::string& name) { return std::ranges::count(known, name) > 0; };
+  if (names && (std::ssize(*names) != spec.layers || !std::ranges::all_of(*names, is_known))) {
+    throw config_.error(key, fmt::format("is {}; give {} for each of the {} blocks", config_.show(key),
+                                         join(known, " or "), spec.layers));
+  }
+  return names;
 }
 
 std::optional<std::vector<bool>> Transformer::read_layer_flags(const std::string& key) const {
@@ -121,10 +133,34 @@ ExpertsConfig& Transformer::read_experts(const std::string& count_key, int64_t d
   }
   if (top_k > count)
     throw config_.error(top_k_key, fmt::format("is {}; make it at most the {} experts", top_k, count));
-  experts = {.count = count, .top_k = top_k, .expert = mlp};
+  experts = {.count = count, .routing = {.top_k = top_k}, .expert = mlp};
   experts->expert.in = {"gate_proj", "up_proj"};
   experts->expert.out = "down_proj";
   return *experts;
+}
+
+void Transformer::read_expert_groups(int64_t default_groups, int64_t default_chosen) {
+  RoutingRule& rule = experts.value().routing;
+  rule.groups = config_.or_default(&JsonFields::count, "n_group", default_groups).value_or(1);
+  rule.chosen_groups =
+      config_.or_default(&JsonFields::count, "topk_group", default_chosen).value_or(rule.groups);
+  const int64_t size = experts->count / rule.groups;
+  if (experts->count % rule.groups != 0 || (size < 2 && rule.groups > 1))
+    throw config_.error(
+        "n_group", fmt::format("is {}; make it divide the {} experts into groups of at least 2", rule.groups,
+                               experts->count));
+  if (rule.chosen_groups > rule.groups || rule.chosen_groups * size < rule.top_k)
+    throw config_.error("topk_group",
+                        fmt::format("is {}; make it at most the {} groups, and enough for {} experts",
+                                    rule.chosen_groups, rule.groups, rule.top_k));
+}
+
+MlpConfig Transformer::mlp_under(const std::string& path, int64_t width) const {
+  MlpConfig other = mlp;
+  other.width = width;
+  other.in = {path + ".gate_proj", path + ".up_proj"};
+  other.out = path + ".down_proj";
+  return other;
 }
 
 ModelSpec Transformer::build(const std::function<void(int64_t, LayerConfig&)>& adjust) const {
@@ -132,29 +168,24 @@ ModelSpec Transformer::build(const std::function<void(int64_t, LayerConfig&)>& a
   if (spec.family->names.positions.empty())
     model.ropes = read_ropes(config_, rope, attention.shape.head_size, spec.max_positions);
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
-    LayerConfig own{attention, mlp};
+    LayerConfig own{attention, mlp, layout};
     if (!is_sliding[layer]) own.attention.rule.window = 0;
     if (!model.ropes.empty()) own.attention.rope = is_sliding[layer] && model.ropes.size() > 1 ? 1 : 0;
+    own.mixer = [&](BlockParameters& parameters) -> std::shared_ptr<const Mixer> {
+      if (local_mixer && is_sliding[layer]) return local_mixer(parameters);
+      return std::make_shared<Attention>(parameters, own.attention);
+    };
+    own.ffn = [&](BlockParameters& parameters) -> std::shared_ptr<const FeedForward> {
+      if (!experts || dense_layers.contains(layer)) return std::make_shared<Mlp>(parameters, own.mlp);
+      model.experts = experts->count;
+      model.experts_per_token = experts->routing.top_k;
+      if (keeps_mlp_beside_experts) return std::make_shared<MlpWithExperts>(parameters, own.mlp, *experts);
+      return std::make_shared<MixtureOfExperts>(parameters, *experts);
+    };
     if (adjust) adjust(layer, own);
     if (rotates_adjacent_pairs && own.attention.rope)
       own.attention.adjacent_pairs = std::ssize(model.ropes[*own.attention.rope].frequencies);
-    const bool has_experts = experts && !dense_layers.contains(layer);
-    if (has_experts) {
-      model.experts = experts->count;
-      model.experts_per_token = experts->top_k;
-    }
-    model.add_block(
-        layout,
-        [&](BlockParameters& parameters) -> std::shared_ptr<const Mixer> {
-          if (delta_net && is_sliding[layer]) return std::make_shared<GatedDeltaNet>(parameters, *delta_net);
-          return std::make_shared<Attention>(parameters, own.attention);
-        },
-        [&](BlockParameters& parameters) -> std::shared_ptr<const FeedForward> {
-          if (!has_experts) return std::make_shared<Mlp>(parameters, own.mlp);
-          if (keeps_mlp_beside_experts)
-            return std::make_shared<MlpWithExperts>(parameters, own.mlp, *experts);
-          return std::make_shared<MixtureOfExperts>(parameters, *experts);
-        });
+    model.add_block(own.layout, own.mixer, own.ffn);
   }
   return model;
 }
@@ -168,6 +199,12 @@ void check_attention_shape(const JsonFields& config, const AttentionShape& shape
     throw config.error("head_dim", fmt::format("comes to {}; make it even, and from 2 to {}", shape.head_size,
                                                kLargestHead));
   }
+}
+
+int64_t read_at_most(const JsonFields& config, const std::string& key, int64_t fallback, int64_t most) {
+  const int64_t value = config.count(key).value_or(fallback);
+  if (value > most) throw config.error(key, fmt::format("is {}; at most {} is supported", value, most));
+  return value;
 }
 
 std::string spelling_in(const JsonFields& config, const std::string& usual, const std::string& other) {

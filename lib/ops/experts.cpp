@@ -24,11 +24,19 @@ Tensor dispatch(const Tensor& x, const SortedRows& sorted, const Compute& comput
   })[0];
 }
 
+// weights: [tokens, k]. Returns [rows, 1].
+Tensor weights_by_row(const Tensor& weights, const SortedRows& sorted) {
+  // The choices that have no row sort first.
+  const Tensor choice_of_row =
+      sorted.row_of_choice.flatten().argsort().slice(0, -sorted.token_of_row.numel());
+  return weights.flatten().index_select(0, choice_of_row).unsqueeze(1);
+}
+
 Tensor mix(const Tensor& rows, const Tensor& weights, const SortedRows& sorted, const Compute& compute) {
   const Tensor& places = sorted.row_of_choice;
   if (compute.reference) {
-    const Tensor picked = rows.index_select(0, places.flatten()).unflatten(0, places.sizes());
-    return (picked * weights.unsqueeze(2)).sum(1).to(rows.scalar_type());
+    const Tensor picked = rows.index_select(0, places.clamp_min(0).flatten()).unflatten(0, places.sizes());
+    return (picked * weights.masked_fill(places < 0, 0).unsqueeze(2)).sum(1).to(rows.scalar_type());
   }
   return record({rows, weights}, [&](const Tensors& inputs) {
     const Backward backward = [inputs, places](const Tensors& grads) {
@@ -82,17 +90,6 @@ Tensor run_in_turn(const Tensor& rows, const Tensor& keys, const std::vector<int
 
 }  // namespace
 
-Routing route_top_k(const Tensor& logits, int64_t k, bool normalizes, RouterBalance* balance) {
-  Tensor probabilities = logits.softmax(1, at::kFloat);
-  const Tensor choices = std::get<1>(probabilities.detach().topk(k, 1));
-  // The same weights, but an expert that is not chosen gets no gradient at all, where AdamW would magnify
-  // rounding errors into updates.
-  if (normalizes && balance == nullptr) return {choices, logits.gather(1, choices).softmax(1, at::kFloat)};
-  if (balance != nullptr) probabilities = balance->observe(probabilities, choices);
-  const Tensor weights = probabilities.gather(1, choices);
-  return {choices, normalizes ? weights / weights.sum(1, /*keepdim=*/true) : weights};
-}
-
 Tensor mix_experts(const Tensor& x, const Routing& routing, const Experts& experts, const Tensor& token_keys,
                    const Compute& compute) {
   const int64_t count = std::ssize(experts.in);
@@ -101,19 +98,30 @@ Tensor mix_experts(const Tensor& x, const Routing& routing, const Experts& exper
   FusedLinear* const in = may_fuse ? Projection::of_experts(experts.in, experts.weights, compute) : nullptr;
   FusedLinear* const out =
       in != nullptr ? Projection::of_experts(experts.out, experts.weights, compute) : nullptr;
-  const SortedRows sorted = out != nullptr ? SortedRows::on_device(routing.choices, count)
-                                           : SortedRows::on_host(routing.choices, count);
+  const SortedRows sorted =
+      out != nullptr && !experts.first
+          ? SortedRows::on_device(routing.choices, count)
+          : SortedRows::on_host(routing.choices, experts.first.value_or(0), count, x.device());
+  if (sorted.token_of_row.numel() == 0) return x.new_zeros(x.sizes());
   const Tensor keys = token_keys.defined() ? token_keys.index_select(0, sorted.token_of_row) : Tensor();
+  const auto inputs = [&] {
+    const Tensor rows = dispatch(x, sorted, compute);
+    return experts.weighs_inputs ? rows * weights_by_row(routing.weights, sorted).to(x.scalar_type()) : rows;
+  };
   Tensor rows;
   if (out != nullptr) {
-    rows = experts.activate(in->forward({x, keys, sorted, /*is_by_token=*/true}, experts.weights));
+    const bool is_by_token = !experts.weighs_inputs;
+    rows = experts.activate(
+        in->forward({is_by_token ? x : inputs(), keys, sorted, is_by_token}, experts.weights));
     rows = out->forward({rows, keys, sorted}, experts.weights);
   } else if (experts.are_wide) {
-    rows = run_in_turn(dispatch(x, sorted, compute), keys, sorted.counts, experts, compute);
+    rows = run_in_turn(inputs(), keys, sorted.counts, experts, compute);
   } else {
-    rows = run_together(dispatch(x, sorted, compute), keys, sorted.counts, experts, compute);
+    rows = run_together(inputs(), keys, sorted.counts, experts, compute);
   }
-  return mix(rows, routing.weights, sorted, compute);
+  return mix(rows,
+             experts.weighs_inputs ? routing.weights.new_ones(routing.weights.sizes()) : routing.weights,
+             sorted, compute);
 }
 
 }  // namespace peftrun

@@ -15,14 +15,19 @@ RouterBalance::RouterBalance(const Sequences& sequences, int64_t experts) {
   probabilities_ = token_counts_.clone();
 }
 
-Tensor RouterBalance::observe(const Tensor& probabilities, const Tensor& top_k_experts) {
-  return record({probabilities}, [&](const Tensors& inputs) {
+Tensor RouterBalance::observe(const Tensor& logits, int64_t top_k) {
+  return record({logits.to(at::kFloat)}, [&](const Tensors& inputs) {
+    const Tensor probabilities = inputs[0].softmax(1);
     if (!gradient_.defined()) {
-      token_counts_.addmm_(membership_, inputs[0].new_zeros(inputs[0].sizes()).scatter_(1, top_k_experts, 1));
-      probabilities_.addmm_(membership_, inputs[0]);
+      const Tensor best = std::get<1>(probabilities.topk(top_k, 1));
+      token_counts_.addmm_(membership_, probabilities.new_zeros(probabilities.sizes()).scatter_(1, best, 1));
+      probabilities_.addmm_(membership_, probabilities);
       ++blocks_;
     }
-    return Differentiable{inputs, [this](const Tensors& grads) { return Tensors{grads[0] + gradient_}; }};
+    return Differentiable{inputs, [this, probabilities](const Tensors& grads) {
+                            const Tensor mean = (probabilities * gradient_).sum(1, /*keepdim=*/true);
+                            return Tensors{grads[0].addcmul(probabilities, gradient_ - mean)};
+                          }};
   })[0];
 }
 

@@ -12,9 +12,10 @@ class RouterBalance {
  public:
   RouterBalance(const Sequences& sequences, int64_t experts);
 
-  // Counts a block's routing, until the forward pass is finished. probabilities: float32 [tokens, experts],
-  // top_k_experts: [tokens, k]. Returns the probabilities, to whose gradient the loss adds its own.
-  Tensor observe(const Tensor& probabilities, const Tensor& top_k_experts);
+  // Counts a block's routing, until the forward pass is finished. As in transformers, that is by the softmax
+  // of the logits, [tokens, experts], whatever the router. Returns them, and adds the loss's gradient to
+  // theirs.
+  Tensor observe(const Tensor& logits, int64_t top_k);
 
   // After the forward pass: the sum of each example's loss times its tokens, float64 [1]. The backward pass
   // then adds the gradient of `weight` times that.

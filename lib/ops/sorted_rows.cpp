@@ -27,21 +27,30 @@ SortedRows SortedRows::on_device(const Tensor& choices, int64_t experts) {
                                       /*out_int32=*/true)};
 }
 
-SortedRows SortedRows::on_host(const Tensor& choices, int64_t experts) {
+SortedRows SortedRows::on_host(const Tensor& choices, int64_t first, int64_t experts, at::Device device) {
   const Tensor downloaded = choices.contiguous().cpu();
   const std::span<const int64_t> chosen(downloaded.data_ptr<int64_t>(), downloaded.numel());
+  const auto is_included = [&](int64_t expert) { return expert >= first && expert < first + experts; };
   std::vector<int64_t> counts(experts);
-  for (const int64_t expert : chosen) ++counts[expert];
-  std::vector<int64_t> next(experts);
-  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
-  std::vector<int64_t> tokens(chosen.size());
-  std::vector<int64_t> rows(chosen.size());
-  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
-    rows[i] = next[chosen[i]]++;
-    tokens[rows[i]] = i / choices.size(1);
+  for (const int64_t expert : chosen) {
+    if (is_included(expert)) ++counts[expert - first];
   }
-  return {.token_of_row = upload(tokens, choices.device()),
-          .row_of_choice = upload(rows, choices.device()).view(choices.sizes()),
+  std::vector<int32_t> offsets(experts + 1);
+  std::inclusive_scan(counts.begin(), counts.end(), offsets.begin() + 1);
+  std::vector<int32_t> next = offsets;
+  std::vector<int64_t> tokens(offsets.back());
+  std::vector<int32_t> owners(offsets.back());
+  std::vector<int64_t> rows(chosen.size(), -1);
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) {
+    if (!is_included(chosen[i])) continue;
+    rows[i] = next[chosen[i] - first]++;
+    tokens[rows[i]] = i / choices.size(1);
+    owners[rows[i]] = static_cast<int32_t>(chosen[i] - first);
+  }
+  return {.token_of_row = upload(tokens, device),
+          .row_of_choice = upload(rows, device).view(choices.sizes()),
+          .expert_of_row = upload(owners, device),
+          .offsets = upload(offsets, device),
           .counts = counts};
 }
 

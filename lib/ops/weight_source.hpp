@@ -14,6 +14,8 @@ class WeightSource {
 
   // Valid while the unit that holds it is leased; asking at any other time throws.
   virtual PackedWeight weight(const std::string& name) const = 0;
+  // Whether it may be asked for now.
+  virtual bool holds(const std::string& name) const = 0;
 };
 
 }  // namespace peftrun

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/recurrent/convolution.hpp"
 #include "planner/attention_costs.hpp"
 
 namespace peftrun {
@@ -108,25 +107,6 @@ MemoryLedger::Attended BlockLedger::attention(const AttentionShape& shape, const
   save(operands);
   backward(operands + back);
   return {output + when(shares_prompts_, matrix(shape.heads * shape.head_size)), !shares_prompts_};
-}
-
-void BlockLedger::convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) {
-  constexpr double kGateTensors = 6;  // That lead to the decay and beta.
-  const Cost qkv = kPlace * real(shape.qkv_width()) * math_.element;
-  const Cost output = kPlace * real(shape.value_width()) * math_.element;
-  const Cost filter = kOnce * kFloat * real(kConvolutionTaps * shape.qkv_width());
-  const Cost gates = kPlace * kFloat * kGateTensors * real(shape.value_heads);
-  // The reference keeps two states for each token, which TokenCosts doubles to.
-  const Cost states = kPlace * real(shape.value_heads * shape.state_size()) *
-                      (uses_references_ ? math_.element : kFloat / real(kernels::kDeltaChunk));
-  const auto scratch = [&](int64_t floats) { return when(!math_.on_cpu, kPlace * kFloat * real(floats)); };
-
-  forward(ahead + gates + qkv * 2 + filter * 2);
-  save(qkv + filter);
-  backward(back + gates + qkv * 2);
-  forward(ahead + gates + qkv + states + output + scratch(shape.scratch()));
-  save(gates + qkv + states);
-  backward(back + output + qkv + scratch(shape.backward_scratch()));
 }
 
 }  // namespace peftrun

@@ -26,6 +26,8 @@ class BlockLedger final : private MemoryLedger {
 
  private:
   Cost matrix(int64_t width) const override { return kToken * real(width) * math_.element; }
+  bool on_cpu() const override { return math_.on_cpu; }
+  bool uses_references() const override { return uses_references_; }
   void save(const Cost& cost) override { saved += cost; }
   void hold(const Cost& cost) override { locals_ += cost; }
   void share(const Cost& cost) override { shared += cost; }
@@ -36,7 +38,6 @@ class BlockLedger final : private MemoryLedger {
   bool fuses(std::span<const Modules* const> by_expert) const override { return linears_.fuses(by_expert); }
   Cost expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
-  void convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) override;
 
   // `gradients` exist beside it on the way back.
   Cost count_linear(const LinearCosts& costs, const Cost& live, const Cost& gradients, bool is_input_saved,

@@ -46,6 +46,9 @@ class GatherWindow final : private WeightSource {
   };
 
   PackedWeight weight(const std::string& name) const override;
+  bool holds(const std::string& name) const override {
+    return leased_unit_ != kNone && base_.layouts_[leased_unit_].slots.contains(name);
+  }
   // The buffer that holds or is receiving the unit; starts the gather if there is none.
   Buffer& fetch(int unit);
 

@@ -27,6 +27,8 @@ FEATURES = {
     "mlp_only_layers": [1],
     "scale_attn_by_inverse_layer_idx": True,
     "num_experts": 5,
+    "n_routed_experts": 5,
+    "routed_scaling_factor": 1.7,
     "shared_expert_intermediate_size": 26,
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
@@ -56,19 +58,19 @@ SHARED_KEYS = {
     "num_kv_shared_layers": 3,
     "use_double_wide_mlp": True,
 }
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 1.5}
+EXPERT_GROUPS = {"n_routed_experts": 6, "num_local_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
 OWN_SETTINGS = {
     "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
     # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
     "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
     "gemma4_unified_text": SHARED_KEYS,
     "glm4": {"head_dim": 12},
+    "glm4_moe": {**EXPERT_GROUPS, "head_dim": 12, "attention_bias": True, "use_qk_norm": True, "n_shared_experts": 2},
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
-    "granite": {
-        "embedding_multiplier": 3.0,
-        "attention_multiplier": 0.2,
-        "residual_multiplier": 0.6,
-        "logits_scaling": 1.5,
-    },
+    "granite": GRANITE,
+    "granitemoe": GRANITE,
+    "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
@@ -150,6 +152,7 @@ TOWERS = ".*(vision|visual|audio|multi_modal).*"
 EXPERT_PARAMETERS = {
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
+    "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
 }

@@ -56,7 +56,8 @@ def make_model(folder, dtype=torch.float32, max_shard_size="1GB", config=None, *
     config = config or transformers.LlamaConfig(**{**TINY, **settings})
     model = class_for(config).from_config(config)
     with torch.no_grad():
-        scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
+        stored = ("layer_scalar", "e_score_correction_bias", "expert_bias")
+        scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith(stored)]
         for name, parameter in [*model.named_parameters(), *scalars]:
             if parameter.ndim == 1 or name.endswith("_bias"):  # Weights of 1 and biases of 0 would hide their misuse.
                 parameter.add_(0.2 * torch.randn_like(parameter))

@@ -8,8 +8,8 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
+from harness import ROOT, edit_json, edit_tensors, finish, only_error, peftrun, start
 from harness import Float32Job as Job
-from harness import edit_json, edit_tensors, finish, only_error, peftrun, start
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(16)
@@ -17,9 +17,15 @@ BATCHES = [ROWS[first : first + 4] for first in range(0, len(ROWS), 4)]
 IN_ORDER = {"data.shuffle": False, "train.batch_size": 4, "train.learning_rate": 3e-3, "train.warmup": 0}
 
 
-def test_the_table_is_the_one_that_the_program_has(job, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mamba"}))
-    assert job.refusal({"model.path": tmp_path}).strip().endswith(", ".join(families.FAMILIES))
+def test_an_unknown_family_is_told_the_nearest_one_and_how_to_add_it(job, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "glm5_moe"}))
+    message = job.refusal({"model.path": tmp_path})
+    assert all(part in message for part in ["'glm5_moe'", "nearest supported type is 'glm4_moe'", "docs/extending.md"])
+
+
+def test_the_manual_lists_every_family():
+    manual = (ROOT / "docs/models.md").read_text()
+    assert [family for family in families.FAMILIES if f"`{family.removesuffix('_text')}`" not in manual] == []
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)

@@ -31,8 +31,8 @@ struct FusedPair {
 
 // Expert e owns A's rows [e r, e r + r) and B's columns j E + e. If `swapped`, B A is the update's transpose.
 void split_pair(StoredAdapter& adapter, const std::string& block, const FusedPair& pair, bool swapped) {
-  const std::vector<const char*> layers =
-      pair.is_gate_up ? std::vector{"gate_proj", "up_proj"} : std::vector{"down_proj"};
+  std::vector<const char*> layers{pair.is_gate_up ? "up_proj" : "down_proj"};
+  if (pair.is_gate_up && has_gated_experts(block)) layers.insert(layers.begin(), "gate_proj");
   const auto path_of = [&](int64_t expert, const char* layer) {
     return fmt::format("{}.{}.{}", block, expert, layer);
   };
@@ -80,9 +80,9 @@ void split_block(StoredAdapter& adapter, const std::string& block) {
     if (change.tensors.size() == 2 && change.has(Role::kA) && change.has(Role::kB))
       pairs.push_back({path, path != block || !has_down, change});
   }
-  // Two pairs show their order by their shapes.
-  const bool swapped =
-      pairs.size() == 2 ? pairs[0].out() != 2 * pairs[1].in() : adapter.config->swaps_expert_sides;
+  // Two pairs of gated experts show their order by their shapes.
+  const bool swapped = pairs.size() == 2 && has_gated_experts(block) ? pairs[0].out() != 2 * pairs[1].in()
+                                                                     : adapter.config->swaps_expert_sides;
   adapter.has_swapped_experts = adapter.has_swapped_experts || swapped;
   for (const FusedPair& pair : pairs) split_pair(adapter, block, pair, swapped);
 }

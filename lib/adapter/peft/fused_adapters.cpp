@@ -128,7 +128,7 @@ std::vector<std::string> stack_experts(AdapterSpec& adapter, const ModelSpec& mo
     b.select(2, expert).copy_(change.at(Role::kB).read());
   }
   for (const auto& [name, stack] : stacks) {
-    const bool is_inner = name.ends_with(".gate_up_proj") && stacks.contains(sibling(name, "down_proj"));
+    const bool is_inner = name.ends_with("up_proj") && stacks.contains(sibling(name, "down_proj"));
     adapter.changes[is_inner ? sibling(name, "base_layer") : name.substr(0, name.rfind('.'))].tensors = {
         {Role::kA, LazyTensor::from(stack.first.flatten(0, 1))},
         {Role::kB, LazyTensor::from(stack.second.flatten(1))}};

@@ -18,7 +18,7 @@ int64_t CacheLayout::Pool::pages(int64_t tokens) const {
 CacheLayout::CacheLayout(const ModelSpec& spec, const Compute& compute)
     : compute_(compute), layers_(spec.blocks.size()) {
   for (size_t layer = 0; layer < layers_; ++layer) {
-    const CacheShape shape = spec.blocks[layer]->mixer().cache_shape();
+    const CacheShape shape = spec.blocks[layer]->cache_shape();
     state_elements_ += shape.state_elements;
     if (shape.token_elements == 0) continue;
     const auto pool =
@@ -36,10 +36,7 @@ int64_t CacheLayout::bytes(int64_t tokens) const {
 }
 
 std::vector<BlockPages> CacheLayout::reserve(const std::vector<SequenceCache*>& caches) const {
-  for (SequenceCache* cache : caches) {
-    cache->pages.resize(pools_.size());
-    cache->recurrent.resize(layers_);
-  }
+  for (SequenceCache* cache : caches) cache->pages.resize(pools_.size());
   std::vector<std::shared_ptr<PageTable>> tables;
   for (size_t pool = 0; pool < pools_.size(); ++pool) {
     PageTable& table = *tables.emplace_back(std::make_shared<PageTable>());
@@ -65,11 +62,7 @@ SequenceCache CacheLayout::fork(const SequenceCache& cache, int64_t most_tokens)
     for (int64_t i = wraps ? 0 : cache.tokens / kernels::kPageTokens; i < std::ssize(pages); ++i)
       pages[i] = pages[i].clone();
   }
-  for (auto& [windows, states, row] : forked.recurrent) {
-    if (!states.defined()) continue;
-    windows = windows.narrow(0, row, 1).clone();
-    states = states.narrow(0, std::exchange(row, 0), 1).clone();
-  }
+  for (auto& [key, state] : forked.recurrent) state = {state.stacked.narrow(0, state.row, 1).clone()};
   return forked;
 }
 

@@ -5,7 +5,6 @@
 #include "model/cost/cost.hpp"
 #include "model/module.hpp"
 #include "ops/attention/attention.hpp"
-#include "ops/recurrent/delta_rule.hpp"
 
 namespace peftrun {
 
@@ -18,6 +17,10 @@ class MemoryLedger {
 
   // [tokens, width] in the compute type.
   virtual Cost matrix(int64_t width) const = 0;
+  // [places, width], as a mixer has it after BatchContext::to_places().
+  Cost by_place(int64_t width) const { return kPlace * matrix(width).token; }
+  virtual bool on_cpu() const = 0;
+  virtual bool uses_references() const = 0;  // Of ops, in place of their kernels.
 
   // From here on it is kept for the backward pass,
   virtual void save(const Cost& cost) = 0;
@@ -58,9 +61,6 @@ class MemoryLedger {
     bool is_saved;
   };
   virtual Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) = 0;
-  // The causal convolution of a qkv that nothing else keeps, and then the gated delta rule, whose output is
-  // left for the next op to count. `ahead` exists beside them on the way forward, and `back` on the way back.
-  virtual void convolved_delta_rule(const DeltaShape& shape, const Cost& ahead, const Cost& back) = 0;
 
   // Where nothing else keeps the input.
   void norm_of_new(const Module& module, const Cost& size) {

@@ -1,4 +1,4 @@
-#include "model/transformer.hpp"
+#include "model/families/common/granite.hpp"
 
 namespace peftrun::families {
 namespace {
@@ -7,11 +7,7 @@ ModelSpec read_granite(const Family& family, const JsonFields& config) {
   Transformer model(family, config, {.max_positions = 2048});
   model.read_attention_bias(false);
   model.mlp.bias = {model.read_flag("mlp_bias", false), "mlp_bias"};
-  model.spec.embedding_scale = config.positive("embedding_multiplier").value_or(1);
-  model.spec.scales_after_embedding = true;
-  model.attention.rule.scale = config.positive("attention_multiplier").value_or(1);
-  model.layout.branch_scale = config.positive("residual_multiplier").value_or(1);
-  model.spec.logit_scale = 1 / config.positive("logits_scaling").value_or(1);
+  read_granite_multipliers(model, config);
   return model.build();
 }
 

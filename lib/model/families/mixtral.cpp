@@ -1,4 +1,4 @@
-#include "model/transformer.hpp"
+#include "model/families/common/mixtral.hpp"
 
 namespace peftrun::families {
 namespace {
@@ -7,18 +7,12 @@ ModelSpec read_mixtral(const Family& family, const JsonFields& config) {
   Transformer model(family, config, {.kv_heads = 8, .max_positions = 131072, .norm_epsilon = 1e-5});
   model.rope.theta = 1e6;
   model.read_sliding_window(std::nullopt);
-  ExpertsConfig& experts = model.read_experts("num_local_experts", 8, 2);
-  experts.path = "block_sparse_moe.experts";
-  experts.router = "block_sparse_moe.gate";
-  experts.expert.in = {"w1", "w3"};
-  experts.expert.out = "w2";
+  name_experts_as_mixtral(model.read_experts("num_local_experts", 8, 2));
   return model.build();
 }
 
 }  // namespace
 
-Family mixtral() {
-  return {.names = {.respellings = {{".block_sparse_moe.", ".mlp."}}}, .read = read_mixtral};
-}
+Family mixtral() { return {.names = mixtral_names(), .read = read_mixtral}; }
 
 }  // namespace peftrun::families

@@ -22,19 +22,18 @@ MlpWithExperts::MlpWithExperts(BlockParameters& parameters, const MlpConfig& mlp
 
 Routing MlpWithExperts::route(const Tensor& x, const BlockCall& call) const {
   const Tensor scale = (call.tensor(router_scale_).flatten() / std::sqrt(real(hidden_))).to(x.scalar_type());
-  Routing routing = experts_.route(call.linear(router_, call.weightless_norm(x, epsilon_) * scale), call);
+  Routing routing = route_top_k(call.linear(router_, call.weightless_norm(x, epsilon_) * scale),
+                                experts_.config().routing, {}, call.batch.balance.get());
   routing.weights = routing.weights * call.tensor(expert_scales_).take(routing.choices);
   return routing;
 }
 
-Tensor MlpWithExperts::forward(const Tensor& x, const BlockCall& call, LinearOutput /*output*/) const {
+RoutedFeedForward::Routed MlpWithExperts::before_experts(const Tensor& x, const BlockCall& call) const {
   const Tensor dense =
       call.norm(post_mlp_norm_, mlp_.forward(call.norm(pre_mlp_norm_, x).normed, call, LinearOutput::kRead))
           .normed;
   const Routing routing = route(x, call);
-  return dense + call.norm(post_experts_norm_,
-                           experts_.forward(call.norm(pre_experts_norm_, x).normed, routing, call))
-                     .normed;
+  return {call.norm(pre_experts_norm_, x).normed, routing, dense};
 }
 
 void MlpWithExperts::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {

@@ -18,11 +18,19 @@ RoutedExperts::RoutedExperts(BlockParameters& parameters, ExpertsConfig config) 
   }
 }
 
-Tensor RoutedExperts::forward(const Tensor& x, const Routing& routing, const BlockCall& call) const {
+Modules RoutedExperts::modules_of(const BlockParameters& parameters, int64_t expert) const {
+  Modules modules = parameters[in_.at(expert)];
+  modules.push_back(parameters[out_.at(expert)].front());
+  return modules;
+}
+
+Tensor RoutedExperts::forward(const Tensor& x, const Routing& routing, const BlockCall& call,
+                              std::optional<ExpertRange> range) const {
+  const ExpertRange run = range.value_or(ExpertRange{0, config_.count});
   const auto projections_of = [&](const ByExpert& handles) {
-    std::vector<const Projection*> projections(handles.size());
-    std::ranges::transform(handles, projections.begin(),
-                           [&](auto handle) { return &call.groups[handle.index].projection; });
+    std::vector<const Projection*> projections(run.end - run.first);
+    std::transform(handles.begin() + run.first, handles.begin() + run.end, projections.begin(),
+                   [&](auto handle) { return &call.groups[handle.index].projection; });
     return projections;
   };
   const auto activation = [&](const Tensor& rows) {
@@ -30,18 +38,19 @@ Tensor RoutedExperts::forward(const Tensor& x, const Routing& routing, const Blo
                          : activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
   };
   return mix_experts(x, routing,
-                     {projections_of(in_), projections_of(out_), activation, are_wide(), call.weights},
+                     {projections_of(in_), projections_of(out_), activation, are_wide(), call.weights,
+                      config_.weighs_inputs, range ? std::optional(run.first) : std::nullopt},
                      call.batch.token_keys, call.compute);
 }
 
 Flops RoutedExperts::flops() const {
   return {Flops::kPerFrozenWeight *
-          (config_.expert.hidden * config_.count + config_.top_k * config_.expert.weights())};
+          (config_.hidden() * config_.count + config_.routing.top_k * config_.expert.weights())};
 }
 
 void RoutedExperts::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   constexpr double kChoiceBytes = 48;  // Its indices and weights.
-  const double k = real(config_.top_k);
+  const double k = real(config_.routing.top_k);
   const Cost hidden = ledger.matrix(config_.expert.hidden);
   const auto layers_of = [&](const ByExpert& handles) {
     std::vector<const Modules*> layers(handles.size());
@@ -61,12 +70,16 @@ void RoutedExperts::count_memory(const BlockParameters& parameters, MemoryLedger
     ledger.expert_linear({out, way, rows, /*is_first=*/false}, inner, beside);
   };
   ledger.save(kToken * (2 * kFloat * real(config_.count) + kChoiceBytes * k));
+  if (config_.weighs_inputs) {
+    ledger.save(hidden * (2 * k));
+    ledger.backward(hidden * (3 * k));
+  }
   if (way == Way::kInTurn) {
     // At worst k experts get all tokens. The others' rows wait as inputs or outputs, or as their gradients.
-    for (int64_t choice = 0; choice < config_.top_k; ++choice) run(1, {}, hidden * (2 * k - 1));
+    for (int64_t choice = 0; choice < config_.routing.top_k; ++choice) run(1, {}, hidden * (2 * k - 1));
     ledger.forward(hidden * (3 * k + 1));  // The inputs, the outputs, their joined copy and its sum.
   } else {
-    run(config_.top_k, way == Way::kFused ? Cost() : hidden * k, {});
+    run(config_.routing.top_k, way == Way::kFused ? Cost() : hidden * k, {});
     ledger.forward(hidden * (k + 1));
   }
   ledger.save(hidden * k);

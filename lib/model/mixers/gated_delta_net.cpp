@@ -3,41 +3,24 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/softplus.h>
-#include <ATen/ops/stack.h>
 
-#include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "ops/activation.hpp"
-#include "ops/recurrent/convolution.hpp"
 
 namespace peftrun {
 namespace {
 
-// The rows of a micro-batch's sequences, which are copied only if they are not stacked so already.
-Tensor stacked(const BatchContext& batch, int64_t layer, Tensor RecurrentCache::* field) {
-  const auto cache = [&](int64_t i) -> const RecurrentCache& { return batch.caches[i]->recurrent[layer]; };
-  const Tensor& first = cache(0).*field;
-  const auto all = std::views::iota(int64_t{0}, std::ssize(batch.caches));
-  const auto is_in_place = [&](int64_t i) { return cache(i).row == i && first.is_same(cache(i).*field); };
-  if (first.size(0) == std::ssize(batch.caches) && std::ranges::all_of(all, is_in_place)) return first;
-  Tensors rows;
-  for (const int64_t i : all) rows.push_back((cache(i).*field)[cache(i).row]);
-  return at::stack(rows);
-}
-
-// The last `count` rows of each sequence, after zeros where it is shorter: [sequences, count, channels].
-Tensor last_rows(const Tensor& x, const Sequences& sequences, int64_t count) {
-  std::vector<int64_t> rows;
-  for (size_t i = 1; i < sequences.boundaries.size(); ++i) {
-    for (int64_t row = sequences.boundaries[i] - count; row < sequences.boundaries[i]; ++row)
-      rows.push_back(row < sequences.boundaries[i - 1] ? -1 : row);
-  }
-  const Tensor indices = upload(rows, x.device());
-  return x.index_select(0, indices.clamp_min(0))
-      .masked_fill_(indices.unsqueeze(1) < 0, 0)
-      .unflatten(0, {-1, count});
+BlockParameters::Handle declare_delta_inputs(BlockParameters& parameters, const DeltaNetConfig& config,
+                                             const DeltaShape& shape) {
+  const int64_t values = shape.value_width();
+  const int64_t qkv = shape.qkv_width();
+  if (config.fused_by_head)
+    return parameters.linears({"linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba"}, config.hidden,
+                              {qkv + values, 2 * config.value_heads}, Module::Part::kMixer);
+  return parameters.linears(
+      {"linear_attn.in_proj_qkv", "linear_attn.in_proj_z", "linear_attn.in_proj_b", "linear_attn.in_proj_a"},
+      config.hidden, {qkv, values, config.value_heads, config.value_heads}, Module::Part::kMixer);
 }
 
 }  // namespace
@@ -45,21 +28,14 @@ Tensor last_rows(const Tensor& x, const Sequences& sequences, int64_t count) {
 GatedDeltaNet::GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config)
     : config_(config),
       shape_{config.key_heads, config.value_heads, config.key_size, config.value_size},
-      layer_(parameters.layer()) {
-  const int64_t values = shape_.value_width();
-  const int64_t qkv = shape_.qkv_width();
-  in_ = config.fused_by_head
-            ? parameters.linears({"linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba"}, config.hidden,
-                                 {qkv + values, 2 * config.value_heads}, Module::Part::kMixer)
-            : parameters.linears({"linear_attn.in_proj_qkv", "linear_attn.in_proj_z", "linear_attn.in_proj_b",
-                                  "linear_attn.in_proj_a"},
-                                 config.hidden, {qkv, values, config.value_heads, config.value_heads},
-                                 Module::Part::kMixer);
-  conv_ = parameters.tensor("linear_attn.conv1d.weight", {qkv, 1, config.conv_width});
+      in_(declare_delta_inputs(parameters, config, shape_)),
+      convolution_(parameters, {{"linear_attn.conv1d"}, {shape_.qkv_width()}, config.conv_width}),
+      state_(parameters) {
   a_log_ = parameters.tensor("linear_attn.A_log", {config.value_heads});
   dt_bias_ = parameters.tensor("linear_attn.dt_bias", {config.value_heads});
   norm_ = parameters.norm("linear_attn.norm", config.value_size, {.epsilon = parameters.norms().epsilon});
-  out_ = parameters.linears({"linear_attn.out_proj"}, values, {config.hidden}, Module::Part::kMixer);
+  out_ = parameters.linears({"linear_attn.out_proj"}, shape_.value_width(), {config.hidden},
+                            Module::Part::kMixer);
 }
 
 // Each wide tensor is let go as soon as it is used, which count_memory relies on.
@@ -70,12 +46,9 @@ Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
   DeltaOperands operands{.qkv = batch.to_places(std::exchange(in.qkv, {})),
                          .log_decay = batch.to_places(step * -call.tensor(a_log_).flatten().exp()),
                          .beta = batch.to_places(in.b.to(at::kFloat).sigmoid())};
-  const RecurrentCache cache = advance_caches(operands.qkv, batch);
-  operands.qkv = batch.is_decoding
-                     ? convolve_windows(cache.windows, call.tensor(conv_))
-                     : causal_convolution(operands.qkv, call.tensor(conv_), batch.sequences, call.compute);
-  Tensor y =
-      gated_delta_rule(std::exchange(operands, {}), shape_, batch.sequences, call.compute, cache.states);
+  operands.qkv = convolution_.forward(operands.qkv, call);
+  Tensor y = gated_delta_rule(std::exchange(operands, {}), shape_, batch.sequences, call.compute,
+                              state_.of(batch, {shape_.value_heads, shape_.key_size, shape_.value_size}));
   y = batch.to_tokens(y);
   y = call.norm(norm_, y.view({-1, shape_.value_size})).normed.view({x.size(0), -1});
   y = at::cat({std::exchange(in.z, {}), y}, 1);
@@ -103,26 +76,9 @@ GatedDeltaNet::Projections GatedDeltaNet::project(const Tensor& x, const BlockCa
   return {at::cat({qkvz[0], qkvz[1], qkvz[2]}, 1), qkvz[3], ba[0], ba[1]};
 }
 
-RecurrentCache GatedDeltaNet::advance_caches(const Tensor& qkv, const BatchContext& batch) const {
-  if (batch.caches.empty()) return {};
-  RecurrentCache all;
-  if (batch.is_decoding) {
-    all = {at::cat({stacked(batch, layer_, &RecurrentCache::windows).slice(1, 1), qkv.unsqueeze(1)}, 1),
-           stacked(batch, layer_, &RecurrentCache::states)};
-  } else {
-    all = {last_rows(qkv, batch.sequences, config_.conv_width),
-           qkv.new_zeros({std::ssize(batch.caches), shape_.value_heads, shape_.key_size, shape_.value_size},
-                         at::kFloat)};
-  }
-  for (int64_t i = 0; i < std::ssize(batch.caches); ++i)
-    batch.caches[i]->recurrent[layer_] = {all.windows, all.states, i};
-  return all;
-}
-
 // The float32 state takes the room of two 16-bit elements.
 CacheShape GatedDeltaNet::cache_shape() const {
-  return {.state_elements =
-              config_.conv_width * shape_.qkv_width() + 2 * shape_.value_heads * shape_.state_size()};
+  return {.state_elements = convolution_.state_elements() + 2 * shape_.value_heads * shape_.state_size()};
 }
 
 // Forward and back, a head's chunk has ten matmuls with its state, and fifteen over half of its pairs of
@@ -135,13 +91,31 @@ Flops GatedDeltaNet::flops() const {
   return {.per_token = Flops::kPerFrozenWeight * weights + shape_.value_heads * by_head};
 }
 
+void GatedDeltaNet::count_recurrence(MemoryLedger& ledger, const Cost& ahead, const Cost& back) const {
+  constexpr double kGateTensors = 6;  // That lead to the decay and beta.
+  const Cost qkv = ledger.by_place(shape_.qkv_width());
+  const Cost output = ledger.by_place(shape_.value_width());
+  const Cost gates = kPlace * kFloat * kGateTensors * real(shape_.value_heads);
+  const int64_t state_size = shape_.value_heads * shape_.state_size();
+  // The reference keeps two states for each token, which TokenCosts doubles to.
+  const Cost states = ledger.uses_references()
+                          ? ledger.by_place(state_size)
+                          : kPlace * (kFloat * real(state_size) / real(kernels::kDeltaChunk));
+  const auto scratch = [&](int64_t floats) { return kPlace * (ledger.on_cpu() ? 0 : kFloat * real(floats)); };
+
+  convolution_.count_memory(ledger, ahead + gates, back + gates);
+  ledger.forward(ahead + gates + qkv + states + output + scratch(shape_.scratch()));
+  ledger.save(gates + qkv + states);
+  ledger.backward(back + output + qkv + scratch(shape_.backward_scratch()));
+}
+
 void GatedDeltaNet::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   const Cost values = ledger.matrix(shape_.value_width());
   const Cost projected = ledger.linear(parameters[in_], {}, /*is_input_saved=*/false);
   ledger.forward(projected * 2 + ledger.matrix(config_.fused_by_head ? shape_.qkv_width() : 0));
   ledger.backward(projected * 2 + values);
   // z waits for the activation. Its gradient is half of that op's, and keeps all of it.
-  ledger.convolved_delta_rule(shape_, values, values * 2);
+  count_recurrence(ledger, values, values * 2);
   ledger.norm_of_new(parameters[norm_].front(), values);
   ledger.backward(values * 4);
   ledger.forward(values * 4);

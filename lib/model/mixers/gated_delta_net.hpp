@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/sublayer.hpp"
+#include "model/mixers/causal_convolution.hpp"
 #include "ops/recurrent/delta_rule.hpp"
 
 namespace peftrun {
@@ -37,14 +37,15 @@ class GatedDeltaNet final : public Mixer {
   };
 
   Projections project(const Tensor& x, const BlockCall& call) const;
-  // In generation, moves the caches' windows on over `qkv`. Returns them and the states, for all sequences.
-  RecurrentCache advance_caches(const Tensor& qkv, const BatchContext& batch) const;
+  // The convolution and the delta rule, whose output is left for the next op to count. `ahead` exists beside
+  // them on the way forward, and `back` on the way back.
+  void count_recurrence(MemoryLedger& ledger, const Cost& ahead, const Cost& back) const;
 
   DeltaNetConfig config_;
   DeltaShape shape_;
-  int64_t layer_;
   BlockParameters::Handle in_;
-  BlockParameters::Handle conv_;
+  CausalConvolution convolution_;
+  RecurrentState state_;
   BlockParameters::Handle a_log_;
   BlockParameters::Handle dt_bias_;
   BlockParameters::Handle norm_;

@@ -10,6 +10,8 @@ namespace peftrun {
 
 bool is_expert_path(const std::string& path);
 bool is_router_path(const std::string& path);
+// Of a path in or to a block's experts. Nemotron-H's have only up_proj and down_proj.
+bool has_gated_experts(const std::string& path);
 
 // An expert's or a router's path as Qwen spells it: "model.layers.0.mlp.experts.3.up_proj". Others stay as
 // they are.

@@ -28,8 +28,12 @@ std::string saved_path(const ModelSpec& spec, const std::string& path) {
 
 std::vector<std::string> stored_paths(const ModelSpec& spec, const std::string& path) {
   std::vector<std::string> paths{path};
-  for (const Respelling& respelling : spec.family->names.respellings)
-    paths.push_back(respelled(path, respelling));
+  for (const Respelling& respelling : spec.family->names.respellings) {
+    for (size_t i = 0, known = paths.size(); i < known; ++i) {
+      if (std::string other = respelled(paths[i], respelling); other != paths[i])
+        paths.push_back(std::move(other));
+    }
+  }
   return paths;
 }
 

@@ -23,7 +23,7 @@ class FusedLinear {
   struct Input {
     Tensor x;
     Tensor keys;               // For dropout, of each row of the result; undefined in evaluation.
-    SortedRows sorted;         // For experts, from on_device().
+    SortedRows sorted;         // For experts.
     bool is_by_token = false;  // Whether x has a row for each token, and not yet for each sorted row.
   };
 

@@ -7,13 +7,19 @@ namespace peftrun {
 
 using kernels::kConvolutionTaps;
 
-// SiLU of a causal depthwise convolution within each sequence. x and the result: [tokens, channels]. The
-// weight is frozen, float32 and [channels, taps], with at most kConvolutionTaps.
-Tensor causal_convolution(const Tensor& x, const Tensor& weight, const Sequences& sequences,
+// The frozen parameters of a depthwise convolution, in float32.
+struct ConvolutionFilter {
+  Tensor weight;          // [channels, taps], with at most kConvolutionTaps.
+  Tensor bias;            // [channels], or undefined.
+  bool activates = true;  // Whether SiLU follows.
+};
+
+// A causal depthwise convolution within each sequence. x and the result: [tokens, channels].
+Tensor causal_convolution(const Tensor& x, const ConvolutionFilter& filter, const Sequences& sequences,
                           const Compute& compute);
 
 // The same for the newest token of each sequence. windows: [sequences, taps, channels], oldest first. Returns
 // [sequences, channels].
-Tensor convolve_windows(const Tensor& windows, const Tensor& weight);
+Tensor convolve_windows(const Tensor& windows, const ConvolutionFilter& filter);
 
 }  // namespace peftrun

@@ -235,7 +235,7 @@ TEST_CASE("experts match the formula, as one call where they are alike and other
 
   const Tensor logits = keyed_values({kTokens, kExperts}, 998);
   logits.select(1, 2).fill_(-9);  // This one gets no token.
-  const Routing routing = route_top_k(logits, 2, /*normalizes=*/true, nullptr);
+  const Routing routing = route_top_k(logits, {.top_k = 2});
   const Tensor shares = at::zeros({kTokens, kExperts}).scatter(1, routing.choices, routing.weights);
   const Tensor keys = keys_of(kTokens);
   const at::Device device = compute.device;

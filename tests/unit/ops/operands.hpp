@@ -36,6 +36,7 @@ inline std::pair<PackedWeight, Tensor> packed(const Tensor& matrix, const Codec*
 struct Weights final : WeightSource {
   std::map<std::string, PackedWeight> by_name;
   PackedWeight weight(const std::string& name) const override { return by_name.at(name); }
+  bool holds(const std::string& name) const override { return by_name.contains(name); }
 };
 
 inline Tensor leaf(const Tensor& values) {

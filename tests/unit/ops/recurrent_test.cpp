@@ -48,15 +48,19 @@ Tensors output_and_grads(Graph graph, const Compute& compute) {
 
 }  // namespace
 
-TEST_CASE("the causal convolution matches its reference on packed examples, also with a short filter") {
+TEST_CASE(
+    "the causal convolution matches its reference on packed examples, also with a short filter, a bias and "
+    "no SiLU") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const int64_t channels = GENERATE(37, 64);
   const int64_t taps = GENERATE(2, 4);
   CAPTURE(channels, taps);
   check_results(dtype, [&](const Compute& compute) {
-    const Tensor weight = keyed_values({channels, taps}, 2).to(compute.device);
+    const ConvolutionFilter filter{keyed_values({channels, taps}, 2).to(compute.device),
+                                   channels == 64 ? keyed_values({channels}, 3).to(compute.device) : Tensor(),
+                                   taps == 4};
     const Sequences sequences = Sequences::from_boundaries({0, 1, 3, 70, 150}, compute.device);
-    const auto op = [&](const Tensor& x) { return causal_convolution(x, weight, sequences, compute); };
+    const auto op = [&](const Tensor& x) { return causal_convolution(x, filter, sequences, compute); };
     return output_and_grads(Graph(coarse_values({150, channels}, 1, compute), op), compute);
   });
 }

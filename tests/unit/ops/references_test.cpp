@@ -106,7 +106,7 @@ TEST_CASE("attention matches its unfused reference on packed examples, with part
 TEST_CASE("normalized routing weights give no gradient to an expert that is not chosen") {
   Tensor choices;
   Graph graph(keyed_values({40, 7}, 1) * 3, [&](const Tensor& logits) {
-    const Routing routing = route_top_k(logits, 2, /*normalizes=*/true, nullptr);
+    const Routing routing = route_top_k(logits, {.top_k = 2});
     choices = routing.choices;
     return routing.weights;
   });
@@ -145,7 +145,8 @@ TEST_CASE(
     }
     const Sequences sequences = Sequences::from_boundaries({0, 9, 41}, compute.device);
     RouterBalance& balance = balances.try_emplace(compute.reference, sequences, kExperts).first->second;
-    const Tensor y = mix_experts(x, route_top_k(logits, 2, normalizes, &balance), experts, {}, unfused);
+    const Tensor y = mix_experts(x, route_top_k(logits, {.top_k = 2, .normalizes = normalizes}, {}, &balance),
+                                 experts, {}, unfused);
     losses[compute.reference] = balance.finish(3);
     return y;
   });

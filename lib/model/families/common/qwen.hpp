@@ -28,12 +28,12 @@ inline void read_qwen_experts(Transformer& model, const JsonFields& config,
   ExpertsConfig& experts = model.read_experts(spelling_in(config, "num_experts", "num_local_experts"),
                                               defaults.count, defaults.top_k);
   experts.expert.width = config.count("moe_intermediate_size").value_or(defaults.width);
-  experts.normalizes = model.read_flag("norm_topk_prob", defaults.normalizes);
+  experts.routing.normalizes = model.read_flag("norm_topk_prob", defaults.normalizes);
   if (defaults.shared_width) {
-    experts.shared = model.mlp;
-    experts.shared->width = config.count("shared_expert_intermediate_size").value_or(*defaults.shared_width);
-    experts.shared->in = {"mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"};
-    experts.shared->out = "mlp.shared_expert.down_proj";
+    experts.shared =
+        model.mlp_under("mlp.shared_expert",
+                        config.count("shared_expert_intermediate_size").value_or(*defaults.shared_width));
+    experts.shared_gate = "mlp.shared_expert_gate";
   }
   const int64_t step = config.count("decoder_sparse_step").value_or(1);
   const std::vector<double> dense = config.numbers("mlp_only_layers").value_or(std::vector<double>());

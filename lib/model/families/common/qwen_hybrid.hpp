@@ -1,22 +1,18 @@
 #pragma once
 
 #include "model/families/common/qwen.hpp"
+#include "model/mixers/gated_delta_net.hpp"
 
 // Qwen3-Next and Qwen3.5, in which three blocks of four have a gated delta net.
 namespace peftrun::families {
 
 inline DeltaNetConfig read_delta_net(const JsonFields& config, int64_t hidden) {
-  const auto size = [&](const char* key, int64_t fallback, int64_t most) {
-    const int64_t value = config.count(key).value_or(fallback);
-    if (value > most) throw config.error(key, fmt::format("is {}; at most {} is supported", value, most));
-    return value;
-  };
   const DeltaNetConfig net{.hidden = hidden,
-                           .key_heads = size("linear_num_key_heads", 16, 4096),
-                           .value_heads = size("linear_num_value_heads", 32, 4096),
-                           .key_size = size("linear_key_head_dim", 128, 256),
-                           .value_size = size("linear_value_head_dim", 128, 256),
-                           .conv_width = size("linear_conv_kernel_dim", 4, 4)};
+                           .key_heads = read_at_most(config, "linear_num_key_heads", 16, 4096),
+                           .value_heads = read_at_most(config, "linear_num_value_heads", 32, 4096),
+                           .key_size = read_at_most(config, "linear_key_head_dim", 128, 256),
+                           .value_size = read_at_most(config, "linear_value_head_dim", 128, 256),
+                           .conv_width = read_at_most(config, "linear_conv_kernel_dim", 4, 4)};
   if (net.value_heads % net.key_heads != 0)
     throw config.error("linear_num_value_heads", fmt::format("is {}; make it a multiple of the {} key heads",
                                                              net.value_heads, net.key_heads));
@@ -36,9 +32,9 @@ inline Transformer read_qwen_hybrid(const Family& family, const JsonFields& conf
   model.attention.gate = AttentionGate::kWithQueries;
   model.read_attention_bias(false);
   model.rope.rotary_factor = 0.25;
-  model.delta_net = read_delta_net(config, model.spec.hidden);
+  model.local_mixer = make_half<GatedDeltaNet>(read_delta_net(config, model.spec.hidden));
   model.set_full_attention_period(config.count("full_attention_interval").value_or(4));
-  model.read_layer_types();
+  model.read_layer_types("linear_attention");
   return model;
 }
 
@@ -50,7 +46,7 @@ inline ModelSpec read_qwen3_5(const Family& family, const JsonFields& config) {
 inline ModelSpec read_qwen3_5_moe(const Family& family, const JsonFields& config) {
   Transformer model = read_qwen_hybrid(family, config, {.intermediate = 1, .kv_heads = 2});
   read_qwen_experts(model, config, {.count = 256, .top_k = 8, .width = 512, .shared_width = 512});
-  model.experts->normalizes = true;
+  model.experts->routing.normalizes = true;
   model.dense_layers.clear();
   return model.build();
 }
