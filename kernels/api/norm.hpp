@@ -13,7 +13,7 @@ struct Norm {
   Type type;
   const void* x;         // [rows, width]
   const void* residual;  // [rows, width], or null
-  const void* weight;    // [width]
+  const void* weight;    // [groups, width]
   const void* bias;      // [width], or null
   float weight_offset;
   float epsilon;
@@ -23,6 +23,7 @@ struct Norm {
   void* y;             // [rows, width]
   float* inverse_rms;  // [rows]
   float* mean;         // [rows], or null
+  int64_t groups = 1;  // Row r takes row r % groups of the weight.
 };
 
 // The gradient of s: that through y, plus `sum_grad`. The weight is frozen.
@@ -38,6 +39,7 @@ struct NormBackward {
   int64_t rows;
   int64_t width;
   void* x_grad;  // [rows, width]
+  int64_t groups = 1;
 };
 
 }  // namespace peftrun::kernels

@@ -33,6 +33,10 @@ void dropout(const Backend& backend, const Case& c, Trial& trial);
 void dora_scales(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
+void mix_streams(const Backend& backend, const Case& c, Trial& trial);
+void mix_streams_backward(const Backend& backend, const Case& c, Trial& trial);
+void add_to_streams(const Backend& backend, const Case& c, Trial& trial);
+void add_to_streams_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
@@ -127,8 +131,8 @@ std::vector<Kernel> all_kernels() {
        {"plain", "scaled, experts, indices, padded", "high rank, odd stride"},
        kRowSumShapes},
       {"column_dots", check::column_dots, {"plain", "experts, padded", "odd stride"}, kRowSumShapes},
-      {"norm", check::norm, {"plain", "residual, offset", "residual, centred"}},
-      {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred"}},
+      {"norm", check::norm, {"plain", "residual, offset", "residual, centred", "grouped"}},
+      {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred", "grouped"}},
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
@@ -151,6 +155,10 @@ std::vector<Kernel> all_kernels() {
        check::attend_cached,
        {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
        kCacheShapes},
+      {"mix_streams", check::mix_streams, {"plain"}},
+      {"mix_streams_backward", check::mix_streams_backward, {"plain"}},
+      {"add_to_streams", check::add_to_streams, {"plain"}},
+      {"add_to_streams_backward", check::add_to_streams_backward, {"plain"}},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},

@@ -63,10 +63,11 @@ std::vector<double> random_places(const Case& c, Trial& trial) {
 void norm(const Backend& backend, const Case& c, Trial& trial) {
   const bool adds = c.has("residual");
   const bool centred = c.has("centred");
+  const int64_t groups = c.has("grouped") ? 2 : 1;
   const float offset = c.has("offset") ? 1 : 0;
   const Array& x = trial.array("x", activations(c, trial));
   const Array& residual = trial.array("residual", activations(c, trial));
-  const Array& weight = trial.array("weight", trial.random(c.width));
+  const Array& weight = trial.array("weight", trial.random(groups * c.width));
   const Array& bias = trial.array("bias", trial.random(c.width));
   Array& sum = trial.output("sum", c.rows * c.width);
   Array& y = trial.output("y", c.rows * c.width);
@@ -74,7 +75,7 @@ void norm(const Backend& backend, const Case& c, Trial& trial) {
   Array& mean = trial.output("mean", c.rows, Format::kFloat32);
   backend.run(Norm{c.type, x.data(), adds ? residual.data() : nullptr, weight.data(),
                    centred ? bias.data() : nullptr, offset, kEpsilon, c.rows, c.width, sum.data(), y.data(),
-                   inverse_rms.data<float>(), centred ? mean.data<float>() : nullptr});
+                   inverse_rms.data<float>(), centred ? mean.data<float>() : nullptr, groups});
 
   std::vector<double> s(c.width);
   for (int64_t row = 0; row < c.rows; ++row) {
@@ -88,7 +89,7 @@ void norm(const Backend& backend, const Case& c, Trial& trial) {
     inverse_rms.expect(row, inverse, inverse * sum_error(c.width));
     if (centred) mean.expect(row, m, m_error);
     for (int64_t i = 0; i < c.width; ++i) {
-      const double factor = inverse * (weight[i] + offset);
+      const double factor = inverse * (weight[row % groups * c.width + i] + offset);
       const double added = centred ? bias[i] : 0;
       y.expect(start + i, (s[i] - m) * factor + added,
                (std::abs(s[i] - m) * sum_error(c.width) + m_error) * std::abs(factor) +
@@ -100,13 +101,14 @@ void norm(const Backend& backend, const Case& c, Trial& trial) {
 void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
   const bool adds = c.has("sum_grad");
   const bool centred = c.has("centred");
+  const int64_t groups = c.has("grouped") ? 2 : 1;
   const float offset = c.has("offset") ? 1 : 0;
   const auto width = static_cast<double>(c.width);
   const std::vector<double> sums = activations(c, trial);
   const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
   const Array& sum_grad = trial.array("sum_grad", trial.random(c.rows * c.width));
   const Array& s = trial.array("sum", sums);
-  const Array& weight = trial.array("weight", trial.random(c.width));
+  const Array& weight = trial.array("weight", trial.random(groups * c.width));
   std::vector<double> inverses;
   std::vector<double> means;
   for (int64_t row = 0; row < c.rows; ++row) {
@@ -120,7 +122,7 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
   Array& x_grad = trial.output("x_grad", c.rows * c.width);
   backend.run(NormBackward{c.type, y_grad.data(), adds ? sum_grad.data() : nullptr, s.data(), weight.data(),
                            offset, inverse_rms.data<float>(), centred ? mean.data<float>() : nullptr, c.rows,
-                           c.width, x_grad.data()});
+                           c.width, x_grad.data(), groups});
 
   // With d = s - m: y_j = d_j r weight_j, dr / ds_i = -r^3 d_i / width, and dm / ds_i = 1 / width.
   for (int64_t row = 0; row < c.rows; ++row) {
@@ -131,14 +133,14 @@ void norm_backward(const Backend& backend, const Case& c, Trial& trial) {
     double m_grad = 0;
     double m_grad_magnitude = 0;
     for (int64_t j = 0; j < c.width; ++j) {
-      const double g = y_grad[start + j] * (weight[j] + offset);
+      const double g = y_grad[start + j] * (weight[row % groups * c.width + j] + offset);
       r_grad += g * (s[start + j] - mean[row]);
       r_grad_magnitude += std::abs(g * (s[start + j] - mean[row]));
       m_grad -= centred ? g * r : 0;
       m_grad_magnitude += centred ? std::abs(g * r) : 0;
     }
     for (int64_t i = 0; i < c.width; ++i) {
-      const double direct = y_grad[start + i] * r * (weight[i] + offset);
+      const double direct = y_grad[start + i] * r * (weight[row % groups * c.width + i] + offset);
       const double derivative = -r * r * r * (s[start + i] - mean[row]) / width;
       const double added = adds ? sum_grad[start + i] : 0;
       const double slack =

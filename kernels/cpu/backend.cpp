@@ -23,6 +23,7 @@
 #include "kernels/cpu/sampling-inl.hpp"
 #include "kernels/cpu/scale_columns-inl.hpp"
 #include "kernels/cpu/softmax-inl.hpp"
+#include "kernels/cpu/streams-inl.hpp"
 
 namespace peftrun::kernels::HWY_NAMESPACE {
 
@@ -77,6 +78,10 @@ Backend make_backend() {
     run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);
   });
   backend.add<AttendCached>([](const AttendCached& call) { attend_cached(call); });
+  add_by_rows<MixStreams>(backend);
+  add_by_rows<MixStreamsBackward>(backend);
+  add_by_rows<AddToStreams>(backend);
+  add_by_rows<AddToStreamsBackward>(backend);
   backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
   backend.add<MixRowsBackward>(
       [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });

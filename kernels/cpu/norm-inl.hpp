@@ -30,10 +30,10 @@ HWY_INLINE Floats centred_squares(const T* s, int64_t width, float& mean) {
 
 template <class T>
 void compute(const Norm call, int64_t begin, int64_t end) {
-  const T* weight = static_cast<const T*>(call.weight);
   const T* bias = static_cast<const T*>(call.bias);
   for (int64_t row = begin; row < end; ++row) {
     const int64_t start = row * call.width;
+    const T* weight = static_cast<const T*>(call.weight) + row % call.groups * call.width;
     const T* s = static_cast<const T*>(call.x) + start;
     Floats squares = splat(0);
     if (call.residual == nullptr) {
@@ -72,10 +72,10 @@ void compute(const Norm call, int64_t begin, int64_t end) {
 // inverse_rms. LayerNorm also takes mean(g) from g.
 template <class T>
 void compute(const NormBackward call, int64_t begin, int64_t end) {
-  const T* weight = static_cast<const T*>(call.weight);
   const auto width = static_cast<float>(call.width);
   for (int64_t row = begin; row < end; ++row) {
     const int64_t start = row * call.width;
+    const T* weight = static_cast<const T*>(call.weight) + row % call.groups * call.width;
     const T* y_grad = static_cast<const T*>(call.y_grad) + start;
     const T* s = static_cast<const T*>(call.sum) + start;
     const Floats inverse_rms = splat(call.inverse_rms[row]);

@@ -13,6 +13,7 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/streams.hpp"
 #include "kernels/cuda/backend.hpp"
 #include "kernels/cuda/launch.cuh"
 
@@ -43,6 +44,10 @@ void enqueue(const Queue& queue, const DivergenceSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
+void enqueue(const Queue& queue, const MixStreams& call);
+void enqueue(const Queue& queue, const MixStreamsBackward& call);
+void enqueue(const Queue& queue, const AddToStreams& call);
+void enqueue(const Queue& queue, const AddToStreamsBackward& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
@@ -114,6 +119,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<AttentionWeights>(backend, queue);
   add_queued<FillCaches>(backend, queue);
   add_queued<AttendCached>(backend, queue);
+  add_queued<MixStreams>(backend, queue);
+  add_queued<MixStreamsBackward>(backend, queue);
+  add_queued<AddToStreams>(backend, queue);
+  add_queued<AddToStreamsBackward>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);

@@ -13,6 +13,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize(const
   const auto width = static_cast<float>(call.width);
   for (int64_t row = blockIdx.x; row < call.rows; row += gridDim.x) {
     const int64_t start = row * call.width;
+    const int64_t weight_start = row % call.groups * call.width;
     float sum = 0;
     float squares = 0;
     for (int64_t column = first; column < call.width; column += step) {
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize(const
 
     for (int64_t column = first; column < call.width; column += step) {
       const auto values = A::load(s, start + column);
-      const auto weight = A::load(call.weight, column);
+      const auto weight = A::load(call.weight, weight_start + column);
       auto y = call.bias == nullptr ? typename A::Floats{} : A::load(call.bias, column);
       for (int i = 0; i < A::kLanes; ++i)
         y[i] += (values[i] - mean) * inverse_rms * (weight[i] + call.weight_offset);
@@ -63,6 +64,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize_backw
   const auto width = static_cast<float>(call.width);
   for (int64_t row = blockIdx.x; row < call.rows; row += gridDim.x) {
     const int64_t start = row * call.width;
+    const int64_t weight_start = row % call.groups * call.width;
     const float inverse_rms = call.inverse_rms[row];
     const float mean = call.mean == nullptr ? 0 : call.mean[row];
     typename A::Floats g;
@@ -70,7 +72,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, kMinRowBlocks) normalize_backw
     const auto load = [&](int64_t column) {
       g = A::load(call.y_grad, start + column);
       n = A::load(call.sum, start + column);
-      const auto weight = A::load(call.weight, column);
+      const auto weight = A::load(call.weight, weight_start + column);
       for (int i = 0; i < A::kLanes; ++i) {
         g[i] *= weight[i] + call.weight_offset;
         n[i] = (n[i] - mean) * inverse_rms;

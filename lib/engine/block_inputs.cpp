@@ -25,7 +25,10 @@ void BlockInputs::push(const Tensors& inputs) {
   }
   Entry& entry =
       entries_.emplace_back(Entry{.on_device = input, .shared = {inputs.begin() + 1, inputs.end()}});
-  if (on_host_.defined()) entry.copy = start_copy(on_host_[std::ssize(entries_) - 1], input);
+  if (!on_host_.defined()) return;
+  entry.on_host =
+      on_host_[std::ssize(entries_) - 1].flatten().narrow(0, 0, input.numel()).view(input.sizes());
+  entry.copy = start_copy(entry.on_host, input);
 }
 
 Tensors BlockInputs::pop() {
@@ -36,8 +39,8 @@ Tensors BlockInputs::pop() {
   entries_.pop_back();
   if (on_host_.defined() && !entries_.empty()) {
     Entry& next = entries_.back();
-    next.on_device = at::empty(input.sizes(), input.options());
-    next.copy = start_copy(next.on_device, on_host_[std::ssize(entries_) - 1]);
+    next.on_device = at::empty(next.on_host.sizes(), input.options());
+    next.copy = start_copy(next.on_device, next.on_host);
   }
   return inputs;
 }

@@ -23,7 +23,7 @@ class OffloadArena {
 class BlockInputs {
  public:
   BlockInputs() = default;
-  // Offloads to `on_host`, [blocks, tokens, hidden].
+  // Offloads to `on_host`, [blocks, tokens, residual width]. The first block's input may be narrower.
   explicit BlockInputs(Tensor on_host) : on_host_(std::move(on_host)) {}
 
   void push(const Tensors& inputs);
@@ -33,6 +33,7 @@ class BlockInputs {
   struct Entry {
     Tensor on_device;  // Undefined while it is only on the host.
     Tensors shared;
+    Tensor on_host;
     Pending copy;
   };
 

@@ -14,7 +14,8 @@ namespace peftrun {
 struct MicroBatch {
   TokenList tokens;
   BatchContext context;
-  Tensor head_positions;  // The tokens whose outputs go through lm_head.
+  Tensor head_positions;            // The tokens whose outputs go through lm_head.
+  std::optional<TokenList> ngrams;  // What append_ngram_rows() gives for the tokens, if the model has tables.
 };
 
 // What a lane makes of lm_head, which it sees a slice of the vocabulary at a time.

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/ngram_rows.hpp"
+
 namespace peftrun {
 namespace {
 
@@ -39,6 +41,7 @@ void Pass::forward() {
   embed();
   if (const std::optional<Module> table = Module::layer_embedding(context_.model.spec))
     look_up(context_.model.layer_embedding, table->out);
+  look_up_ngrams(lanes_, context_.model, context_.window, context_.compute);
   for (int layer = 0; layer < layers_; ++layer) forward_block(layer);
   forward_head_inputs();
   for (int visit = 0; visit < head_visits(); ++visit) {
@@ -74,7 +77,7 @@ Graph Pass::InFlight::record_block(int layer, const Tensors& input, const Lease&
 }
 
 void Pass::offload_inputs() {
-  const int64_t hidden = context_.model.spec.hidden;
+  const int64_t hidden = context_.model.spec.residual_width();
   int64_t tokens = 0;
   for (const InFlight& item : in_flight_) tokens += item.trains() ? item.batch->tokens.size() : 0;
   if (tokens == 0) return;
@@ -114,6 +117,7 @@ std::vector<int> Pass::route() const {
   units.reserve(2 * context_.model.units.size());
   for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
   for (const VocabularySlice& slice : context_.model.layer_embedding) units.push_back(slice.unit);
+  for (const VocabularySlice& slice : context_.model.ngrams) units.push_back(slice.unit);
   for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
   for (const VocabularySlice& slice : head_route()) units.push_back(slice.unit);
   if (training_lanes_.empty()) return units;

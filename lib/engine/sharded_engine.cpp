@@ -12,6 +12,7 @@
 #include "engine/decoding/sampler.hpp"
 #include "engine/label_log_probs.hpp"
 #include "engine/neftune.hpp"
+#include "engine/ngram_rows.hpp"
 #include "engine/teacher_divergence.hpp"
 
 namespace peftrun {
@@ -20,7 +21,8 @@ namespace {
 MicroBatch to_device(const PackedBatch& batch, const Decoder& decoder, at::Device device) {
   MicroBatch uploaded{.tokens = TokenList(batch.input_ids, device),
                       .context = decoder.context(batch.boundaries, batch.positions),
-                      .head_positions = upload(batch.label_positions, device)};
+                      .head_positions = upload(batch.label_positions, device),
+                      .ngrams = hash_ngrams(batch, decoder.spec(), device)};
   if (!batch.token_at_place.empty()) {
     uploaded.context.token_at_place = upload(batch.token_at_place, device);
     uploaded.context.place_of_token = upload(batch.place_of_token, device);

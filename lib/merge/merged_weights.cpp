@@ -79,7 +79,9 @@ void MergedWeights::list_tensors(std::optional<at::ScalarType> dtype) {
     }
   }
   for (const auto& [name, tensor] : base.other_parts)
-    entries_.push_back({{name, type_of(name, base.other_parts), tensor.shape}, name});
+    entries_.push_back(
+        {{name, tensor.dtype == at::kLong ? at::kLong : type_of(name, base.other_parts), tensor.shape},
+         name});
 }
 
 void MergedWeights::fuse_experts() {

@@ -17,7 +17,8 @@ struct BatchContext {
   Tensor token_keys;                       // For dropout; undefined in evaluation.
   Tensor noise_bounds;                     // Of NEFTune's noise, for each token; undefined without it.
   std::shared_ptr<RouterBalance> balance;  // Null unless the routers' auxiliary loss is wanted.
-  bool recomputing = false;                // If so, a block is run for its graph, and its output is not read.
+  Tensor ngram_rows;         // [tokens, tables, heads * width]: each token's rows of any NgramTables.
+  bool recomputing = false;  // If so, a block is run for its graph, and its output is not read.
 
   // In generation, one for each sequence. A prefill has whole sequences, and a decoding step one token of
   // each.

@@ -5,15 +5,14 @@
 #include <optional>
 
 #include "model/per_layer_input.hpp"
+#include "model/residual/normed_connection.hpp"
 #include "model/sublayer.hpp"
 
 namespace peftrun {
 
-// How half of a block joins the residual: as `branch` times its output, plus `residual` times that.
-struct ResidualScales {
-  double branch = 1;
-  double residual = 1;
-};
+// Makes a mixer or a feed-forward, which declares its parameters.
+template <typename Half>
+using MakeSublayer = std::function<std::shared_ptr<const Half>(BlockParameters&)>;
 
 // Where a block has norms, by their paths within it. An empty name is a norm that it lacks.
 struct BlockLayout {
@@ -28,14 +27,22 @@ struct BlockLayout {
   ResidualScales ffn_scales;
   std::optional<PerLayerInputConfig> per_layer_input;
   std::string_view output_scale;  // A stored number that multiplies the block's output.
+
+  // If set, they replace a half's norms and scales.
+  Connection::Make mixer_connection;
+  Connection::Make ffn_connection;
+  // A branch before the two halves, which takes the whole residual as it is, and is added to it.
+  MakeSublayer<Mixer> residual_mixer;
+  // Of a last block, in place of the final norm: the block's output is what this reads of the residual.
+  Connection::Make exit;
 };
 
-// A decoder block: a mixer and a feed-forward, each behind a norm and on a residual. It may lack either.
+// A decoder block: a mixer and a feed-forward, each with its connection to the residual. It may lack either.
 class Block {
  public:
   // Empty for a half that the block lacks, whose norms it then lacks too.
   template <typename Half>
-  using Make = std::function<std::shared_ptr<const Half>(BlockParameters&)>;
+  using Make = MakeSublayer<Half>;
 
   Block(BlockParameters parameters, int64_t hidden, const BlockLayout& layout, const Make<Mixer>& make_mixer,
         const Make<FeedForward>& make_ffn);
@@ -45,19 +52,14 @@ class Block {
   const Mixer* mixer() const { return mixer_.get(); }
   const FeedForward* ffn() const { return ffn_.get(); }
   bool has_parallel_residual() const { return parallel_residual_; }
-  double branch_scale() const { return ffn_scales_.branch; }
-  CacheShape cache_shape() const { return mixer_ ? mixer_->cache_shape() : CacheShape(); }
+  double branch_scale() const { return branch_scale_; }
+  CacheShape cache_shape() const;
   Flops flops() const;
   Block with_bias(std::string_view key) const;
 
-  // The output is their sum, which the caller can fuse with a norm.
-  struct Output {
-    Tensor update;
-    Tensor residual;  // Undefined if it is in `update` already.
-
-    Tensor sum() const { return residual.defined() ? update.add(residual) : update; }
-  };
-  // hidden: [tokens, hidden]. `output` says whether anything will read the update's values.
+  using Output = PendingSum;
+  // hidden: [tokens, ModelSpec::residual_width()]. `output` says whether anything will read the update's
+  // values.
   Output forward(const Tensor& hidden, const BlockCall& call, LinearOutput output) const;
   void count_memory(MemoryLedger& ledger) const;
 
@@ -69,27 +71,25 @@ class Block {
   Midpoint before_ffn(const Tensor& hidden, const BlockCall& call) const;
   Output after_ffn(const Tensor& ffn_output, const Tensors& carried, const BlockCall& call) const;
   // Whether the backward pass of after_ffn() needs the values of `ffn_output`, as a norm's does.
-  bool reads_ffn_output() const { return post_ffn_norm_ || per_layer_input_; }
+  bool reads_ffn_output() const { return (ffn_ && ffn_connection_->reads_output()) || per_layer_input_; }
 
  private:
-  using Handle = BlockParameters::Handle;
-  std::optional<Handle> optional_norm(std::string_view name, std::optional<float> epsilon = {});
-  // The mixer's update, and the residual that it joins. `normed` gets the mixer's input.
-  Output run_mixer(const Tensor& hidden, const BlockCall& call, Tensor& normed) const;
+  // The mixer's update, and the residual that it joins. `input` gets what the mixer read.
+  Output run_mixer(const Tensor& hidden, const BlockCall& call, Tensor& input) const;
 
   BlockParameters parameters_;
   int64_t hidden_;
   bool parallel_residual_;
-  ResidualScales mixer_scales_;
-  ResidualScales ffn_scales_;
-  std::optional<Handle> pre_mixer_norm_;
+  bool shares_mixer_input_;  // Whether the feed-forward reads what the mixer did.
+  double branch_scale_;
+  std::shared_ptr<const Mixer> residual_mixer_;
+  std::shared_ptr<const Connection> mixer_connection_;
   std::shared_ptr<const Mixer> mixer_;
-  std::optional<Handle> post_mixer_norm_;
-  std::optional<Handle> pre_ffn_norm_;
+  std::shared_ptr<const Connection> ffn_connection_;
   std::shared_ptr<const FeedForward> ffn_;
-  std::optional<Handle> post_ffn_norm_;
+  std::shared_ptr<const Connection> exit_;
   std::optional<PerLayerInput> per_layer_input_;
-  std::optional<Handle> output_scale_;
+  std::optional<BlockParameters::Handle> output_scale_;
 };
 
 // For a half whose constructor takes the parameters and a config.

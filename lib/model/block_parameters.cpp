@@ -32,6 +32,12 @@ BlockParameters::Handle BlockParameters::norm(std::string_view name, int64_t wid
   return {groups_.size() - 1};
 }
 
+BlockParameters::Handle BlockParameters::stream_norm(std::string_view name, int64_t streams, int64_t width) {
+  NormStyle style = norms_;
+  style.groups = streams;
+  return norm(name, streams * width, style);
+}
+
 BlockParameters::Handle BlockParameters::tensor(std::string_view name, std::vector<int64_t> shape) {
   groups_.push_back({{.path = path_of(name),
                       .kind = Module::Kind::kTensor,
@@ -43,6 +49,10 @@ BlockParameters::Handle BlockParameters::tensor(std::string_view name, std::vect
 
 void BlockParameters::keep_float32(Handle layers) {
   for (Module& module : groups_[layers.index]) module.keep_float32 = true;
+}
+
+void BlockParameters::detach(Handle modules) {
+  for (Module& module : groups_[modules.index]) module.gets_gradient = false;
 }
 
 void BlockParameters::enable_bias(std::string_view key) {

@@ -30,10 +30,14 @@ class BlockParameters {
                  const Bias& bias = {});
   Handle norm(std::string_view name, int64_t width) { return norm(name, width, norms_); }
   Handle norm(std::string_view name, int64_t width, const NormStyle& style);
+  // Over several streams, each of which is normalized apart.
+  Handle stream_norm(std::string_view name, int64_t streams, int64_t width);
   // A small tensor that no adapter changes, by its whole name, such as "linear_attn.conv1d.weight".
   Handle tensor(std::string_view name, std::vector<int64_t> shape);
   // Marks linear layers that compute in float32 whatever the compute type.
   void keep_float32(Handle layers);
+  // Marks modules that no gradient reaches.
+  void detach(Handle modules);
   // For a tensor that generation keeps of each sequence.
   StateKey state() { return {layer_, states_++}; }
 

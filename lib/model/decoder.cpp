@@ -28,8 +28,8 @@ AttachedGroup attach(const Modules& group, const AdapterLookup& adapters) {
       attached.tensor = module.weight();
     } else if (module.kind == Module::Kind::kNorm) {
       attached.norm = {
-          module.weight(),     bias,        module.subtracts_mean, module.epsilon, module.weight_offset,
-          adapter.norm_weight, adapter.bias};
+          module.weight(),     bias,         module.subtracts_mean, module.epsilon, module.weight_offset,
+          adapter.norm_weight, adapter.bias, module.norm_groups};
     } else {
       linears.push_back({module.weight(), bias, adapter.linear, adapter.bias});
     }
@@ -41,9 +41,8 @@ AttachedGroup attach(const Modules& group, const AdapterLookup& adapters) {
 }  // namespace
 
 Decoder::Decoder(ModelSpec spec, const Compute& compute, const AdapterLookup& adapters)
-    : spec_(std::move(spec)),
-      compute_(compute),
-      final_norm_(attach({Module::final_norm(spec_)}, adapters).norm) {
+    : spec_(std::move(spec)), compute_(compute) {
+  if (spec_.has_final_norm()) final_norm_ = attach({Module::final_norm(spec_)}, adapters).norm;
   for (const auto& block : spec_.blocks) {
     std::vector<AttachedGroup>& groups = blocks_.emplace_back();
     for (const Modules& group : block->parameters().groups()) groups.push_back(attach(group, adapters));
@@ -87,6 +86,13 @@ Tensor Decoder::enter(const Tensor& embedded, const BatchContext& batch, const W
   return spec_.scales_after_embedding ? noisy(embedded) * scale : noisy(embedded * scale);
 }
 
+Tensor Decoder::block_input(int layer, const Tensor& hidden, const BatchContext& batch,
+                            const WeightSource& weights) const {
+  if (layer > 0) return hidden;
+  const Tensor embedded = enter(hidden, batch, weights);
+  return spec_.streams == 1 ? embedded : embedded.repeat({1, spec_.streams});
+}
+
 Tensors Decoder::block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                                const WeightSource& weights) const {
   Tensors shared(activations.begin() + 1, activations.end());
@@ -101,7 +107,10 @@ Tensors Decoder::block_forward(int layer, const Tensors& activations, const Batc
 Tensors Decoder::block_output(int layer, const Block::Output& output, const BlockCall& call) const {
   if (layer + 1 == spec_.layers) {
     // lm_head is linear, so scaling its input scales the logits.
-    const Tensor normed = norm(output.update, output.residual, final_norm_, call.weights, compute_).normed;
+    const Tensor normed =
+        spec_.has_final_norm()
+            ? norm(output.update, output.residual, final_norm_, call.weights, compute_).normed
+            : output.sum();
     return {spec_.logit_scale == 1 ? normed : normed * spec_.logit_scale};
   }
   Tensors activations{output.sum()};

@@ -24,17 +24,15 @@ class Decoder {
   // `boundaries` and `positions` are a PackedBatch's. In generation a sequence may start past position 0.
   BatchContext context(const std::vector<int32_t>& boundaries, const std::vector<int64_t>& positions) const;
 
-  // `activations` and the result are the hidden states, [tokens, hidden], and then BlockCall::shared. The
-  // first block takes the embedding's rows as they are, and then any layer embedding's, and the last block's
-  // output has passed the final norm.
+  // `activations` and the result are the hidden states, [tokens, residual width], and then BlockCall::shared.
+  // The first block takes the embedding's rows as they are, and then any layer embedding's, and the last
+  // block's output has passed the final norm.
   Tensors block_forward(int layer, const Tensors& activations, const BatchContext& batch,
                         const WeightSource& weights) const;
 
   // block_forward() is these two around the block, for a pass that runs that in steps.
   Tensor block_input(int layer, const Tensor& hidden, const BatchContext& batch,
-                     const WeightSource& weights) const {
-    return layer == 0 ? enter(hidden, batch, weights) : hidden;
-  }
+                     const WeightSource& weights) const;
   Tensors block_output(int layer, const Block::Output& output, const BlockCall& call) const;
   // Whether anything will read the values of the block's output.
   bool is_output_read(int layer, const BatchContext& batch) const;

@@ -22,7 +22,7 @@ struct ModelNames {
   std::string_view embedding = "embed_tokens";
   std::string_view positions;  // A learned position embedding, in place of RoPE.
   std::string_view blocks = "layers";
-  std::string_view final_norm = "norm";
+  std::string_view final_norm = "norm";  // Empty if the last block has a BlockLayout::exit in its place.
   std::vector<Respelling> respellings;
   // Parts of the checkpoint that are not run, such as a vision tower. Only a merge copies them.
   std::vector<std::string_view> other_parts;

@@ -64,8 +64,11 @@ Modules all_modules(const ModelSpec& spec) {
   Modules modules{Module::embedding(spec)};
   if (const std::optional<Module> positions = Module::positions(spec)) modules.push_back(*positions);
   if (const std::optional<Module> table = Module::layer_embedding(spec)) modules.push_back(*table);
+  for (const NgramTable& table : spec.ngram_tables)
+    std::ranges::move(table.shard_modules(spec.layers), std::back_inserter(modules));
   for (const auto& block : spec.blocks) std::ranges::move(block->modules(), std::back_inserter(modules));
-  modules.insert(modules.end(), {Module::final_norm(spec), Module::head(spec)});
+  if (spec.has_final_norm()) modules.push_back(Module::final_norm(spec));
+  modules.push_back(Module::head(spec));
   return modules;
 }
 

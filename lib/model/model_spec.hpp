@@ -6,6 +6,7 @@
 #include "model/block.hpp"
 #include "model/family.hpp"
 #include "model/mixers/rope.hpp"
+#include "model/residual/ngram_table.hpp"
 #include "quant/stored_formats.hpp"
 
 namespace peftrun {
@@ -15,6 +16,7 @@ struct ModelSpec {
   const Family* family = nullptr;
   int64_t vocabulary = 0;
   int64_t hidden = 0;
+  int64_t streams = 1;  // Of the residual, each of `hidden` features. All start as the embedding.
   int64_t layers = 0;
   int64_t max_positions = 0;
   int64_t experts = 0;  // In each block that has any.
@@ -35,9 +37,12 @@ struct ModelSpec {
   float logit_cap = 0;
   // Modules that a checkpoint may hold though the model has no use for them. They count as other parts.
   std::vector<std::string> unused_paths;
+  std::vector<NgramTable> ngram_tables;  // All have as many heads, of one width.
   bool tied_head = false;
   std::optional<StoredFormat> quantized;  // Of a checkpoint that is already so.
 
+  int64_t residual_width() const { return streams * hidden; }
+  bool has_final_norm() const { return !family->names.final_norm.empty(); }
   const Block& block(int64_t layer) const { return *blocks.at(layer); }
   void add_block(const BlockLayout& layout, const Block::Make<Mixer>& make_mixer,
                  const Block::Make<FeedForward>& make_ffn);

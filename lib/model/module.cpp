@@ -52,7 +52,8 @@ Module NormStyle::module(std::string path, int64_t layer, int64_t width) const {
           .has_bias = has_bias,
           .weight_offset = weight_offset,
           .epsilon = epsilon,
-          .subtracts_mean = is_layer_norm};
+          .subtracts_mean = is_layer_norm,
+          .norm_groups = groups};
 }
 
 }  // namespace peftrun

@@ -22,6 +22,7 @@ struct Module {
     kHead,
     kPositions,
     kLayerEmbedding,  // A second embedding, with some columns for each block.
+    kNgramShard,      // Some rows of an NgramTable, as a checkpoint stores them.
     kTensor,          // Any other frozen tensor of a block. `path` is its whole name.
   };
   // Of a kLinear. A kGate weighs experts as a kRouter does, but to PEFT it is a linear layer like any other.
@@ -42,6 +43,8 @@ struct Module {
   bool subtracts_mean = false;  // A LayerNorm does.
   bool keep_float32 = false;    // Stored in float32, it is not narrowed to the compute type.
   std::vector<int64_t> shape;   // A kTensor's.
+  int64_t norm_groups = 1;      // As NormLayer::groups.
+  bool gets_gradient = true;    // One that only makes choices does not, so no new adapter goes on it.
 
   static Module embedding(const ModelSpec& spec);
   static Module head(const ModelSpec& spec);
@@ -70,6 +73,7 @@ struct NormStyle {
   bool has_bias = false;
   float epsilon = 0;
   float weight_offset = 0;
+  int64_t groups = 1;  // As NormLayer::groups.
 
   Module module(std::string path, int64_t layer, int64_t width) const;
 };

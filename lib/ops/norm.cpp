@@ -12,9 +12,9 @@ namespace {
 
 // The normalized values in float32, before the norm's weight and bias.
 Tensor standardize_reference(const Tensor& sum, const NormLayer& layer) {
-  Tensor wide = sum.to(at::kFloat);
+  Tensor wide = sum.to(at::kFloat).reshape({-1, sum.size(1) / layer.groups});
   if (layer.subtracts_mean) wide = wide - wide.mean(1, /*keepdim=*/true);
-  return wide * (wide.square().mean(1, /*keepdim=*/true) + layer.epsilon).rsqrt();
+  return (wide * (wide.square().mean(1, /*keepdim=*/true) + layer.epsilon).rsqrt()).view(sum.sizes());
 }
 
 // What the kernel applies after normalizing.
@@ -27,8 +27,9 @@ struct Affine {
 Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const Affine& affine) {
   const Tensor& x = addends[0];
   const size_t count = addends.size();
-  const int64_t rows = x.size(0);
-  const int64_t width = x.size(1);
+  const int64_t groups = layer.groups;
+  const int64_t rows = x.size(0) * groups;
+  const int64_t width = x.size(1) / groups;
   const Tensor weight = affine.load_weight();
   const Tensor sum = count == 2 ? at::empty(x.sizes(), x.options()) : x;
   const Tensor normed = at::empty(x.sizes(), x.options());
@@ -46,7 +47,8 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
                                    .sum = sum.data_ptr(),
                                    .y = normed.data_ptr(),
                                    .inverse_rms = inverse_rms.data_ptr<float>(),
-                                   .mean = static_cast<float*>(data_or_null(mean))});
+                                   .mean = static_cast<float*>(data_or_null(mean)),
+                                   .groups = groups});
 
   Backward backward = [=, load_weight = affine.load_weight,
                        offset = affine.weight_offset](const Tensors& grads) {
@@ -63,7 +65,8 @@ Differentiable norm_fast(const Tensors& addends, const NormLayer& layer, const A
                                                .mean = static_cast<float*>(data_or_null(mean)),
                                                .rows = rows,
                                                .width = width,
-                                               .x_grad = x_grad.data_ptr()});
+                                               .x_grad = x_grad.data_ptr(),
+                                               .groups = groups});
     return Tensors(count, x_grad);
   };
   return {{sum, normed}, std::move(backward)};

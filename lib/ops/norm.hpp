@@ -15,6 +15,7 @@ struct NormLayer {
   float weight_offset = 0;  // Added to the stored weight.
   VectorAdapter weight_adapter;
   VectorAdapter bias_adapter;
+  int64_t groups = 1;  // So many equal parts of a row are normalized apart. With several there is no bias.
 };
 
 struct Normalized {

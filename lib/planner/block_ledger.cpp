@@ -15,19 +15,20 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       linears_(job, layer, settings, machine),
       shares_prompts_(shares_prompts),
       uses_references_(settings.kernels == KernelChoice::kReference),
-      hidden_(matrix(job.model.spec.hidden)) {
+      hidden_(matrix(job.model.spec.residual_width())) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
   const ModelSpec& spec = job.model.spec;
   const Block& block = spec.block(layer);
   save(kOnce * kNodeBytes * real(std::ssize(block.modules())));
-  if (layer == 0 && (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding))
+  if (layer == 0 &&
+      (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding || spec.streams > 1))
     save(hidden_);
   if (layer == 0 && settings.has_neftune) {
     save(hidden_);
     forward(hidden_ * 3);  // The noise, and the hash's temporaries.
   }
   block.count_memory(*this);
-  if (layer + 1 == spec.layers) norm_of_new(Module::final_norm(spec), hidden_);
+  if (layer + 1 == spec.layers && spec.has_final_norm()) norm_of_new(Module::final_norm(spec), hidden_);
   forward(hidden_ * 3);
 }
 

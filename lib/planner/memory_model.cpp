@@ -105,12 +105,13 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
   largest_unit_ = std::ranges::max(shards) * machine.shard_ranks;
   route_ = 2 * std::reduce(shards.begin(), shards.begin() + model.spec.layers);
   for (const VocabularySlice& slice : model.embedding) route_ += shards[slice.unit];
+  for (const VocabularySlice& slice : model.ngrams) route_ += shards[slice.unit];
   for (const VocabularySlice& slice : model.head)
     route_ += shards[slice.unit] * (teacher_.head_visits + (job.trains_head() ? 1 : 0));
   route_ += teacher_.route;
   if (job.needs.mismatches) {  // They take a way forward of their own.
     route_ += std::reduce(shards.begin(), shards.begin() + model.spec.layers);
-    for (const auto* slices : {&model.embedding, &model.head}) {
+    for (const auto* slices : {&model.embedding, &model.ngrams, &model.head}) {
       for (const VocabularySlice& slice : *slices) route_ += shards[slice.unit];
     }
   }

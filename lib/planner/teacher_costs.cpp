@@ -18,7 +18,7 @@ void count_teacher_units(const JobShape& student, const Storage& storage, int ra
     costs.largest_unit = std::max(costs.largest_unit, bytes * ranks);
     if (unit < model.spec.layers) costs.route += bytes;
   }
-  for (const auto* slices : {&model.embedding, &model.layer_embedding}) {
+  for (const auto* slices : {&model.embedding, &model.layer_embedding, &model.ngrams}) {
     for (const VocabularySlice& slice : *slices) costs.route += shard(slice.unit);
   }
   for (const VocabularySlice& slice : model.head)

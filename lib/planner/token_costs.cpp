@@ -74,11 +74,17 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
   constexpr double kPlaceBytes = 160;  // A PackedBatch's vectors, and their copies as tensors.
   const ModelSpec& spec = job.model.spec;
   const Arithmetic math(machine);
-  TokenCosts costs{.hidden = kToken * math.element * real(spec.hidden), .context = kPlace * kPlaceBytes};
+  TokenCosts costs{.hidden = kToken * math.element * real(spec.residual_width()),
+                   .context = kPlace * kPlaceBytes};
   for (const Rope& rope : spec.ropes)
     costs.context += kPlace * 2 * kFloat * real(std::ssize(rope.frequencies));
   if (const auto table = Module::layer_embedding(spec))
     costs.context += kToken * math.element * real(table->out);
+  constexpr double kNgramIdBytes = 32;  // In a TokenList.
+  for (const NgramTable& table : spec.ngram_tables) {
+    costs.context += kToken * (job.needs.reference ? 2 : 1) * real(std::ssize(table.head_rows)) *
+                     (math.element * real(table.width) + kNgramIdBytes);
+  }
 
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
     const BlockLedger block(job, layer, settings, machine, shares_prompts);

@@ -48,6 +48,30 @@ LONGROPE = {"short_factor": [1.0, 1.1, 1.3, 1.5], "long_factor": [1.5, 2.0, 4.0,
 YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 16.0, "original_max_position_embeddings": 8}
 # With the usual epsilon, the gated norm magnifies the rounding of heads this small a thousand times.
 HYBRID = {"num_hidden_layers": 4, "head_dim": 16, "rms_norm_eps": 1e-3}
+# Most rows are past the indexer's budget. With few heads its scores would tie at 0, which transformers leaves open.
+QWEN4 = {
+    **HYBRID,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "hc_count": 3,
+    "hc_lowrank": 7,
+    "indexer_n_heads": 19,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 18,
+    "indexer_budget": 9,
+    "indexer_compress_ratio": 3,
+}
+QWEN4_EXPERTS = {
+    **QWEN4,
+    "output_gate_type": "sigmoid",
+    "rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.5},
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 20,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "make_ngram_vocab_size_divisible_by": 7,
+    "split_ngram_parts": 3,
+}
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA4 = {"global_head_dim": 24, "layer_types": [SLIDING, SLIDING, FULL], "initializer_range": 0.1}
 KEYS_ARE_VALUES = {**GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
@@ -78,6 +102,16 @@ OWN_SETTINGS = {
     "qwen3_5_moe_text": HYBRID,
     "qwen3_5_text": HYBRID,
     "qwen3_next": HYBRID,
+    "qwen4_exp_text": QWEN4_EXPERTS,
+    "qwen4_moe_text": {
+        **QWEN4_EXPERTS,
+        "ple_layer_ids": [1, 2],
+        "ple_embed_dim": 18,
+        "ngram_size": 4,
+        "ple_conv_kernel_size": 3,
+        "norm_topk_prob": False,
+    },
+    "qwen4_text": {**QWEN4, "layer_types": ["linear_attention", FULL, "linear_attention"]},
     "smollm3": {"no_rope_layer_interval": 2},
     "gemma3_text": {"sliding_window_pattern": 3, "rope_parameters": GEMMA3_ROPES},
     "gpt_neox": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.4}},
@@ -146,6 +180,9 @@ MULTIMODAL = {
     "qwen3_5": ("qwen3_5_text", {}, QWEN_PARTS),
     "qwen3_5_moe": ("qwen3_5_moe_text", {}, QWEN_PARTS),
     "qwen3_vl": ("qwen3_vl_text", {}, QWEN_PARTS),
+    "qwen4": ("qwen4_text", {}, QWEN_PARTS),
+    "qwen4_exp": ("qwen4_exp_text", {}, QWEN_PARTS),
+    "qwen4_moe": ("qwen4_moe_text", {}, QWEN_PARTS),
 }
 TOWERS = ".*(vision|visual|audio|multi_modal).*"
 # Where PEFT reaches the experts only as parameters.
@@ -155,6 +192,10 @@ EXPERT_PARAMETERS = {
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+    "qwen4_exp": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+    "qwen4_exp_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+    "qwen4_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+    "qwen4_moe_text": ["mlp.experts.down_proj"],
 }
 
 

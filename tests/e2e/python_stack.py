@@ -63,6 +63,8 @@ def make_model(folder, dtype=torch.float32, max_shard_size="1GB", config=None, *
                 parameter.add_(0.2 * torch.randn_like(parameter))
             if "gemma4" in config.model_type and name.endswith("self_attn.k_norm.weight"):
                 parameter.div_(len(parameter) ** 0.5)  # Its scores have no other scale.
+            if name.endswith("ple.conv1d.weight"):  # It starts as zeros.
+                parameter.normal_(std=0.3)
             if name.endswith("A_log"):
                 parameter.sub_(4)  # As initialized, a head forgets its state within a token, which would hide it.
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)

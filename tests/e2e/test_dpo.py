@@ -78,7 +78,9 @@ def test_the_reference_adds_no_gathers_dropout_is_off_and_float16_follows(tiny_m
     assert half.column("grad_norm") == pytest.approx(plain.column("grad_norm"), rel=1e-2)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "phi3", "mixtral", "ministral3", "gemma4", "qwen3_5_text"])
+@pytest.mark.parametrize(
+    "family", ["gpt2", "phi3", "mixtral", "ministral3", "gemma4", "qwen3_5_text", "qwen4_exp_text"]
+)
 def test_a_shared_prompt_scores_as_two_would_whatever_positions_and_state_a_family_has(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)
     pair = {"prompt": "abcdefgh:", "chosen": "ae", "rejected": "bcdfgabcdfga"}  # One side is long for longrope.

@@ -325,6 +325,7 @@ def test_each_type_has_the_tensors_that_llama_quantize_makes(wide_model, wide_gg
     ("changes", "named"),
     [
         ({"model_type": "muse_glimmer_text"}, "muse_glimmer"),
+        ({"model_type": "qwen4_text"}, "qwen4_text"),
         ({"model_type": "mistral", "sliding_window": 5}, "does not run a sliding_window of 5"),
         ({"hidden_act": "gelu"}, "another activation"),
         ({"model_type": "qwen3", "attention_bias": True}, "a bias in model.layers.0.self_attn.q_proj"),

@@ -102,9 +102,9 @@ def test_on_the_same_answers_the_curve_is_trls_on_any_ranks(model, tmp_path, nam
         assert max(runs[0].column("clipped_share")) > 0.05
 
 
-@pytest.mark.parametrize("family", ["gemma2", "qwen3_5_moe_text"])
+@pytest.mark.parametrize("family", ["gemma2", "qwen3_5_moe_text", "qwen4_exp_text"])
 def test_answers_that_share_a_cache_have_the_distributions_of_a_plain_pass(tmp_path, family):
-    """The prompts fill a page and part of the next. One family has a window and caps, and one a recurrent state."""
+    """The prompts fill a page and part of the next. One family has a window and caps, and two have recurrent states."""
     folder = stop_often(families.make_model(tmp_path / "model", family))
     settings = {"model.quantization": "none", "grpo.temperature": 1.3, "grpo.top_k": 20, "grpo.top_p": 0.8}
     job = GrpoJob(tmp_path, folder, prompt_rows(3, 60, 70), {**settings, "train.micro_batch_tokens": 1})

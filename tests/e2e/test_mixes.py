@@ -31,6 +31,8 @@ def module_names(model):
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
+            if ".indexer." in key or ".ple_embedding." in key:  # Neither gets a gradient.
+                continue
             *_, name, role = key.split(".")
             dimensions = len(tensors.get_slice(key).get_shape())
             if role != "weight" or name in FROZEN or re.fullmatch(families.TOWERS, key):

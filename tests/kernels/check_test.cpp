@@ -21,6 +21,7 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/streams.hpp"
 #include "kernels/check/compare.hpp"
 #include "kernels/cpu/backend.hpp"
 
@@ -141,6 +142,22 @@ Backend faulty_backend() {
     call.window = call.cache.room();
     cpu.run(call);
   });
+  faulty.add<MixStreams>([&cpu](MixStreams call) {
+    call.gates = call.x;
+    cpu.run(call);
+  });
+  faulty.add<MixStreamsBackward>([&cpu](MixStreamsBackward call) {
+    call.x = call.gates;
+    cpu.run(call);
+  });
+  faulty.add<AddToStreams>([&cpu](AddToStreams call) {
+    call.update = call.x;
+    cpu.run(call);
+  });
+  faulty.add<AddToStreamsBackward>([&cpu](AddToStreamsBackward call) {
+    call.update = call.y_grad;
+    cpu.run(call);
+  });
   faulty.add<MixRows>([&cpu](const MixRows& call) {
     MixRows unweighted = call;
     unweighted.weights = nullptr;
@@ -194,6 +211,10 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"attention_weights", "window): scores: element"},
       {"fill_caches", "pages: element"},
       {"attend_cached", "odd stride): output: element"},
+      {"mix_streams", "y: element"},
+      {"mix_streams_backward", "gates_grad: element"},
+      {"add_to_streams", "y: element"},
+      {"add_to_streams_backward", "weights_grad: element"},
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},

@@ -70,7 +70,9 @@ std::vector<std::string> target_names(const AdapterSpec& adapter, Modules module
 std::string excluded_modules(const Family& family) {
   const auto& parts = family.names.other_parts;
   return fmt::format(".*({}).*{}", join(std::vector<std::string>(parts.begin(), parts.end()), "|"),
-                     family.has_text_class && !family.config_section.empty() ? R"(|model\.layers\..*)" : "");
+                     family.has_text_class && !family.config_section.empty()
+                         ? R"(|model\.(layers|hyper_connection_mixer)\..*)"
+                         : "");
 }
 
 Json describe(const AdapterSpec& adapter, const BaseName& base, bool is_fused) {

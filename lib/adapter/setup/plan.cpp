@@ -41,7 +41,7 @@ void refuse_under_embedding_norm(const ModelSpec& model, const std::string& plac
 Modules target_modules(const AdapterRequest& request, const AdapterKind& kind, const ModelSpec& model) {
   Modules candidates = all_modules(model);
   std::erase_if(candidates, [&](const Module& module) {
-    return !module.is_adaptable() ||
+    return !module.is_adaptable() || !module.gets_gradient ||
            (kind.has_rank ? module.kind == Module::Kind::kNorm : module.spans_vocabulary());
   });
   const std::string place = describe_key(request.origins, "adapter.targets");

@@ -19,6 +19,7 @@ struct NewTokens {
   std::vector<SequenceCache*> caches;
   std::vector<int64_t> ids;
   std::vector<int64_t> positions;
+  std::vector<int64_t> ngrams;
   std::vector<int32_t> boundaries{0};
 };
 
@@ -67,6 +68,9 @@ std::vector<NewTokens> pack_new_tokens(const PassContext& context,
     for (; cache->tokens < length; ++cache->tokens) {
       batch.ids.push_back(ids[cache->tokens]);
       batch.positions.push_back(cache->tokens);
+      const int32_t* const newest = &ids[cache->tokens];
+      append_ngram_rows(
+          spec.ngram_tables, cache->tokens, [&](int64_t back) { return *(newest - back); }, batch.ngrams);
     }
     batch.boundaries.push_back(static_cast<int32_t>(batch.ids.size()));
     batch.caches.push_back(cache);
@@ -95,6 +99,7 @@ Tensor next_logits(const PassContext& context, PeftModel& model, std::span<const
     lane.batches.push_back({TokenList(batch.ids, device),
                             model.decoder.context(batch.boundaries, batch.positions),
                             upload(last_positions, device)});
+    if (!batch.ngrams.empty()) lane.batches.back().ngrams.emplace(batch.ngrams, device);
     lane.batches.back().context.pages = layout.reserve(batch.caches);
     lane.batches.back().context.caches = std::move(batch.caches);
     lane.batches.back().context.is_decoding = !batch.is_prefill;

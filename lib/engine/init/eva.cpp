@@ -13,6 +13,7 @@
 #include "engine/init/input_recorder.hpp"
 #include "engine/init/shared_work.hpp"
 #include "engine/init/truncated_svd.hpp"
+#include "engine/ngram_rows.hpp"
 
 namespace peftrun {
 namespace {
@@ -62,7 +63,8 @@ class Eva {
       BatchContext context = decoder.context(batch.boundaries, batch.positions);
       context.token_keys = upload(batch.token_keys.data(), std::ssize(batch.token_keys), at::kLong, device);
       lanes[0].batches.push_back({TokenList(batch.input_ids, device), std::move(context),
-                                  at::zeros({1}, base_.compute.options(at::kLong))});
+                                  at::zeros({1}, base_.compute.options(at::kLong)),
+                                  hash_ngrams(batch, decoder.spec(), device)});
     }
     std::swap(model_.decoder, decoder);
     Pass(base_, std::move(lanes)).forward();

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/sparse/sparse_attention.hpp"
+
 namespace peftrun {
 namespace {
 
@@ -55,22 +57,26 @@ Attention::Attention(BlockParameters& parameters, AttentionConfig config)
   out_ = parameters.linears({config_.out}, q_width_, {config_.hidden}, kPart, config_.out_bias);
 }
 
-Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
+Tensor Attention::forward_among(const KeySelection* selection, const Tensor& x, const BlockCall& call) const {
   Tensor gate;
   const bool rotates_in_place = config_.rope && !prepares_heads();
   const LinearOutput output = rotates_in_place ? LinearOutput::kOverwritten : LinearOutput::kRead;
-  const Tensor attended = attend(call.linear(qkv_, x, output), gate, call);
+  const Tensor attended = attend(call.linear(qkv_, x, output), selection, gate, call);
   if (gate_) gate = call.linear(*gate_, x);
   return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
 }
 
-Tensor Attention::attend(Tensor qkv, Tensor& gate, const BlockCall& call) const {
+Tensor Attention::attend(Tensor qkv, const KeySelection* selection, Tensor& gate,
+                         const BlockCall& call) const {
   const BatchContext& batch = call.batch;
   const AttentionShape& shape = config_.shape;
   if (config_.qkv_by_head) qkv = qkv.unflatten(1, {-1, 3, shape.head_size}).transpose(1, 2).flatten(1);
   const RotaryTable rotary = config_.rope ? batch.rotary.at(*config_.rope) : RotaryTable();
   AttentionRule rule = config_.rule;
   if (sinks_) rule.sinks = call.tensor(*sinks_).flatten();
+  if (batch.is_decoding && selection != nullptr)
+    return sparse_attend_cached(prepare_heads(qkv, gate, call), shape, rule, batch.positions, rotary,
+                                batch.pages[layer_], *selection, call.compute);
   if (batch.is_decoding) {
     const int64_t owner = config_.borrowed_keys ? config_.borrowed_keys->layer : layer_;
     return attend_cached(prepare_heads(qkv, gate, call), shape, rule, batch.positions, rotary,
@@ -82,6 +88,9 @@ Tensor Attention::attend(Tensor qkv, Tensor& gate, const BlockCall& call) const 
     fill_caches({parts[0], parts[1], parts[2]}, shape, batch.sequences, rotary, batch.pages[layer_],
                 call.compute);
   }
+  if (selection != nullptr)
+    return batch.to_tokens(sparse_attention(batch.to_places(qkv), shape, rule, batch.sequences, rotary,
+                                            *selection, call.compute));
   return batch.to_tokens(attention(batch.to_places(qkv), shape, rule, batch.sequences, rotary, call.compute));
 }
 

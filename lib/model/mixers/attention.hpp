@@ -6,6 +6,8 @@
 
 namespace peftrun {
 
+struct KeySelection;
+
 // An RMSNorm of the queries and one of the keys: self_attn.q_norm and k_norm, unless they have no weights.
 enum class QkNorm { kNone, kEachHead, kAllHeads, kWeightless };
 
@@ -56,7 +58,11 @@ class Attention final : public Mixer {
   Attention(BlockParameters& parameters, AttentionConfig config);
 
   const AttentionConfig& config() const { return config_; }
-  Tensor forward(const Tensor& x, const BlockCall& call) const override;
+  Tensor forward(const Tensor& x, const BlockCall& call) const override {
+    return forward_among(nullptr, x, call);
+  }
+  // Each query sees only the keys that are selected for it, or with null all.
+  Tensor forward_among(const KeySelection* selection, const Tensor& x, const BlockCall& call) const;
   CacheShape cache_shape() const override;
   Flops flops() const override;
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
@@ -74,7 +80,7 @@ class Attention final : public Mixer {
   // The heads side by side, as attention() takes them.
   Tensor join_heads(const QkvColumns& heads, const BlockCall& call) const;
   // Everything between the projections and the gate.
-  Tensor attend(Tensor qkv, Tensor& gate, const BlockCall& call) const;
+  Tensor attend(Tensor qkv, const KeySelection* selection, Tensor& gate, const BlockCall& call) const;
   void count_preparation(const BlockParameters& parameters, const Cost& projected,
                          MemoryLedger& ledger) const;
 

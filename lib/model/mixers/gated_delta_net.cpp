@@ -51,6 +51,10 @@ Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
                               state_.of(batch, {shape_.value_heads, shape_.key_size, shape_.value_size}));
   y = batch.to_tokens(y);
   y = call.norm(norm_, y.view({-1, shape_.value_size})).normed.view({x.size(0), -1});
+  if (config_.sigmoid_gate) {
+    y = y * std::exchange(in.z, {}).sigmoid();
+    return call.linear(out_, y);
+  }
   y = at::cat({std::exchange(in.z, {}), y}, 1);
   y = activate(y, Activation::kSilu, /*gated=*/true, call.compute);
   return call.linear(out_, y);

@@ -15,6 +15,7 @@ struct DeltaNetConfig {
   // in_proj_qkvz and in_proj_ba, with rows grouped by key head, in place of in_proj_qkv, in_proj_z, in_proj_b
   // and in_proj_a.
   bool fused_by_head = false;
+  bool sigmoid_gate = false;  // On the norm's output, in place of SiLU.
 };
 
 // A causal convolution, the gated delta rule and a gated norm, under `linear_attn`.

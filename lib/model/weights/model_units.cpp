@@ -30,6 +30,19 @@ std::vector<VocabularySlice> add_slices(ModelUnits& model, const std::string& na
   return slices;
 }
 
+void add_ngram_slices(ModelUnits& model, const std::string& name, const LazyTensor& shard) {
+  constexpr int64_t kMostBytes = 256'000'000;
+  const int64_t row_bytes = shard.columns() * static_cast<int64_t>(c10::elementSize(shard.dtype));
+  const int64_t rows = ceil_div(shard.rows(), ceil_div(shard.rows() * row_bytes, kMostBytes));
+  for (int64_t first = 0; first < shard.rows(); first += rows) {
+    const int64_t count = std::min(rows, shard.rows() - first);
+    const int64_t start =
+        model.ngrams.empty() ? 0 : model.ngrams.back().first_token + model.ngrams.back().tokens;
+    model.ngrams.push_back({static_cast<int>(model.units.size()), name, start, count});
+    model.units.push_back({{name, shard, first, count}});
+  }
+}
+
 }  // namespace
 
 ModelUnits ModelUnits::divide(const PretrainedWeights& weights, const ModelUnits* partner) {
@@ -44,6 +57,8 @@ ModelUnits ModelUnits::divide(const PretrainedWeights& weights, const ModelUnits
             add_slices(model, name, tensor, partner);
       } else if (module.kind == Module::Kind::kLayerEmbedding) {
         model.layer_embedding = add_slices(model, name, tensor);
+      } else if (module.kind == Module::Kind::kNgramShard) {
+        add_ngram_slices(model, name, tensor);
       } else {
         const auto quantized = weights.quantized.find(name);
         model.units[module.layer].push_back(

@@ -37,7 +37,8 @@ struct ModelUnits {
   std::vector<Unit> units;
   std::vector<VocabularySlice> embedding;
   std::vector<VocabularySlice> head;             // The embedding's own slices, if tied.
-  std::vector<VocabularySlice> layer_embedding;  // Empty for most models.
+  std::vector<VocabularySlice> layer_embedding;  // Empty for most models,
+  std::vector<VocabularySlice> ngrams;  // as is this. Its tokens are the rows of all NgramTables in turn.
 
   // With a `partner`, the embedding and lm_head are cut at the same tokens as its lm_head.
   static ModelUnits divide(const PretrainedWeights& weights, const ModelUnits* partner = nullptr);

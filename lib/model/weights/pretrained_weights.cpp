@@ -27,6 +27,7 @@ class TensorMatcher {
     for (const auto& block : spec.blocks) {
       for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
     }
+    for (NgramTable& table : model_.spec.ngram_tables) take_ngram_table(table);
     for (const Module& module : all_modules(spec)) {
       if (module.spans_vocabulary() && spec.tied_head) continue;
       if (module.kind == Module::Kind::kTensor) {
@@ -109,7 +110,7 @@ class TensorMatcher {
     return saved_path(model_.spec, name);
   }
 
-  StoredTensor take(const std::string& name, at::IntArrayRef shape) {
+  StoredTensor take_any(const std::string& name) {
     const auto found = stored_.extract(name);
     if (found.empty() && is_decoder_alone_ && name == saved_path(model_.spec, kHeadPath) + ".weight") {
       throw InputError(
@@ -123,8 +124,45 @@ class TensorMatcher {
           "the config that belongs to these weights",
           folder_.string(), name);
     }
-    found.mapped().expect_floats(shape, kByConfig);
     return found.mapped();
+  }
+
+  StoredTensor take(const std::string& name, at::IntArrayRef shape) {
+    StoredTensor tensor = take_any(name);
+    tensor.expect_floats(shape, kByConfig);
+    return tensor;
+  }
+
+  // A merge copies it. If `expected` has values, it must have those.
+  std::vector<int64_t> take_integers(const std::string& name, int64_t count,
+                                     const std::vector<int64_t>& expected = {}) {
+    const StoredTensor stored = take_any(stored_name(name));
+    const std::string origin = fmt::format("{}: tensor '{}'", stored.file->path().string(), stored.name);
+    if (stored.dtype != at::kLong || stored.shape != std::vector{count})
+      throw InputError("{} is {} {}, but should be I64 [{}] {}", origin, stored.type_name,
+                       format_shape(stored.shape), count, kByConfig);
+    const Tensor read = stored.read();
+    std::vector<int64_t> values(read.data_ptr<int64_t>(), read.data_ptr<int64_t>() + count);
+    if (!expected.empty() && values != expected)
+      throw InputError("{} holds {}, but should hold {} {}", origin, format_shape(values),
+                       format_shape(expected), kByConfig);
+    model_.other_parts[saved_path(model_.spec, name)] = LazyTensor::from(stored);
+    return values;
+  }
+
+  // Its hash, and its shards if it is stored in one piece, as transformers holds it.
+  void take_ngram_table(NgramTable& table) {
+    const int64_t heads = std::ssize(table.head_rows);
+    table.multipliers = take_integers(table.path + ".layer_multipliers", table.longest);
+    take_integers(table.path + ".ngram_heads_vocab_sizes", heads, table.head_rows);
+    take_integers(table.path + ".ngram_heads_offsets", heads, table.head_offsets());
+    const std::string name = stored_name(table.path + ".ngram_embedding.weight");
+    if (!stored_.contains(name)) return;
+    const StoredTensor whole = take(name, {table.rows, table.width});
+    for (int64_t first = 0; const Module& shard : table.shard_modules(model_.spec.layers)) {
+      model_.tensors[shard.weight()] = LazyTensor::from(whole.rows(first, shard.in));
+      first += shard.in;
+    }
   }
 
   LazyTensor take_weight(const Module& module, const std::string& path) {

@@ -16,7 +16,7 @@ struct PretrainedWeights {
   std::map<std::string, LazyTensor> tensors;
   std::set<std::string> quantizable;  // The projections' weights, unless the checkpoint is already quantized.
   std::map<std::string, StoredQuantized> quantized;  // Those of `tensors` that are stored so.
-  std::map<std::string, LazyTensor> other_parts;     // By their stored names: see ModelNames::other_parts.
+  std::map<std::string, LazyTensor> other_parts;     // What a merge only copies, by its stored name.
   std::string fingerprint;
 
   static PretrainedWeights open(const fs::path& folder, const ModelSpec& spec);

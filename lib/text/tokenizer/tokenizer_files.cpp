@@ -71,8 +71,9 @@ JsonFields qwen3_5_components() {
 
 // Qwen3.5's own files name the class of Qwen2, which transformers overrules by the model's type.
 bool is_misnamed_qwen3_5(const std::string& name, const JsonFields& model_config) {
+  const std::string type = model_config.text("model_type").value_or("");
   return is_one_of(name, {"Qwen2Tokenizer", "Qwen2TokenizerFast"}) &&
-         model_config.text("model_type").value_or("").starts_with("qwen3_5");
+         (type.starts_with("qwen3_5") || type == "qwen4_exp");
 }
 
 // An added token as a file lists it, with the id that the file claims.

@@ -117,6 +117,18 @@ def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     assert all(step.launches(name) for name in ("convolve_backward", "delta_rule_scan", "delta_rule_chunk_grads"))
 
 
+def test_streams_sparse_attention_and_ngrams_follow_the_cpu(tmp_path):
+    layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "ple_layer_ids": [1]}
+    heads = {"linear_key_head_dim": 24, "linear_value_head_dim": 32}
+    model = families.make_model(tmp_path / "model", "qwen4_exp_text", **layers, **heads)
+    rows = [{"input_ids": list(range(5, 5 + length))} for length in (4, 19)]  # One is past the indexer's budget.
+    job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": "float32"}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES["float32"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(name) for name in ("mix_streams_backward", "add_to_streams_backward", TILED))
+
+
 @pytest.fixture
 def sharded(tiny_model, tmp_path):
     """Several micro-batches to a rank, with everything that runs beside the compute."""

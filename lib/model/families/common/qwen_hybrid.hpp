@@ -19,8 +19,11 @@ inline DeltaNetConfig read_delta_net(const JsonFields& config, int64_t hidden) {
   return net;
 }
 
+// The first of `layer_types` is the delta net's, and the others are attention's.
 inline Transformer read_qwen_hybrid(const Family& family, const JsonFields& config,
-                                    TransformerDefaults defaults) {
+                                    TransformerDefaults defaults,
+                                    const std::vector<std::string>& layer_types = {"linear_attention",
+                                                                                   "full_attention"}) {
   defaults.head_size = 256;
   defaults.max_positions = 32768;
   Transformer model(family, config, defaults);
@@ -34,7 +37,9 @@ inline Transformer read_qwen_hybrid(const Family& family, const JsonFields& conf
   model.rope.rotary_factor = 0.25;
   model.local_mixer = make_half<GatedDeltaNet>(read_delta_net(config, model.spec.hidden));
   model.set_full_attention_period(config.count("full_attention_interval").value_or(4));
-  model.read_layer_types("linear_attention");
+  const auto types = model.read_layer_names("layer_types", layer_types);
+  for (int64_t layer = 0; types && layer < model.spec.layers; ++layer)
+    model.is_sliding[layer] = (*types)[layer] == layer_types.front();
   return model;
 }
 
