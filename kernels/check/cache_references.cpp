@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/api/cached_attention.hpp"
+#include "kernels/api/page_rows.hpp"
 #include "kernels/check/references.hpp"
 
 namespace peftrun::kernels::check {
@@ -105,6 +106,27 @@ struct CacheCase {
 };
 
 }  // namespace
+
+void gather_page_rows(const Backend& backend, const Case& c, Trial& trial) {
+  CacheCase setup{c, trial};
+  const KeyValuePages cache = setup.make_pages(0);
+  const int64_t planes = 2 * CacheCase::kHeads;
+  const int64_t count = c.rows == 0 ? 0 : 70;
+  std::vector<double> drawn(count);
+  for (double& position : drawn) position = std::floor(trial.uniform() * static_cast<double>(c.rows));
+  const Array& positions = trial.array("positions", drawn, Format::kInt64);
+  Array& y = trial.output("y", planes * count * c.width);
+  backend.run(GatherPageRows{c.type, cache.table + (count > 0 ? cache.pages : 0), cache.offset, planes,
+                             positions.data<int64_t>(), count, c.width, y.data()});
+
+  for (int64_t row = 0; row < planes * count; ++row) {
+    const int64_t plane = row / count;
+    const auto position = static_cast<int64_t>(positions[row % count]);
+    const int64_t start =
+        plane % 2 == 0 ? setup.key_at(1, plane / 2, position) : setup.value_at(1, plane / 2, position);
+    for (int64_t i = 0; i < c.width; ++i) y.expect(row * c.width + i, (*setup.pages)[start + i]);
+  }
+}
 
 void fill_caches(const Backend& backend, const Case& c, Trial& trial) {
   CacheCase setup{c, trial};

@@ -22,6 +22,7 @@ void sample_tokens(const Backend& backend, const Case& c, Trial& trial);
 void divergence_slice(const Backend& backend, const Case& c, Trial& trial);
 void softmax_slice(const Backend& backend, const Case& c, Trial& trial);
 void attention_weights(const Backend& backend, const Case& c, Trial& trial);
+void gather_page_rows(const Backend& backend, const Case& c, Trial& trial);
 void fill_caches(const Backend& backend, const Case& c, Trial& trial);
 void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
@@ -150,6 +151,7 @@ std::vector<Kernel> all_kernels() {
       {"attention_weights",
        check::attention_weights,
        {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
+      {"gather_page_rows", check::gather_page_rows, {"plain"}, kCacheShapes},
       {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
       {"attend_cached",
        check::attend_cached,

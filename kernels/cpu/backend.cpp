@@ -19,6 +19,7 @@
 #include "kernels/cpu/elementwise-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
+#include "kernels/cpu/page_rows-inl.hpp"
 #include "kernels/cpu/quantized-inl.hpp"
 #include "kernels/cpu/sampling-inl.hpp"
 #include "kernels/cpu/scale_columns-inl.hpp"
@@ -78,6 +79,8 @@ Backend make_backend() {
     run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);
   });
   backend.add<AttendCached>([](const AttendCached& call) { attend_cached(call); });
+  backend.add<GatherPageRows>(
+      [](const GatherPageRows& call) { run_parallel(call, call.planes * call.count, call.width); });
   add_by_rows<MixStreams>(backend);
   add_by_rows<MixStreamsBackward>(backend);
   add_by_rows<AddToStreams>(backend);

@@ -8,6 +8,7 @@
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
+#include "kernels/api/page_rows.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/sampling.hpp"
@@ -44,6 +45,7 @@ void enqueue(const Queue& queue, const DivergenceSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
+void enqueue(const Queue& queue, const GatherPageRows& call);
 void enqueue(const Queue& queue, const MixStreams& call);
 void enqueue(const Queue& queue, const MixStreamsBackward& call);
 void enqueue(const Queue& queue, const AddToStreams& call);
@@ -119,6 +121,7 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<AttentionWeights>(backend, queue);
   add_queued<FillCaches>(backend, queue);
   add_queued<AttendCached>(backend, queue);
+  add_queued<GatherPageRows>(backend, queue);
   add_queued<MixStreams>(backend, queue);
   add_queued<MixStreamsBackward>(backend, queue);
   add_queued<AddToStreams>(backend, queue);

@@ -85,6 +85,6 @@ def test_a_shared_prompt_scores_as_two_would_whatever_positions_and_state_a_fami
     model = families.make_model(tmp_path / "model", family)
     pair = {"prompt": "abcdefgh:", "chosen": "ae", "rejected": "bcdfgabcdfga"}  # One side is long for longrope.
     run = Float32Job(tmp_path, model, [pair, *PAIRS[:3]], {**DPO, "model.quantization": "none"}).train()
-    plain = transformers.AutoModelForCausalLM.from_pretrained(model)
+    plain = transformers.AutoModelForCausalLM.from_pretrained(model, experts_implementation="eager")
     expected = answer_log_probabilities(plain, [pair, *PAIRS[:3]]).mean(0).tolist()
     assert [run.column("logp_chosen")[0], run.column("logp_rejected")[0]] == pytest.approx(expected, abs=1e-4)

@@ -16,6 +16,7 @@
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
+#include "kernels/api/page_rows.hpp"
 #include "kernels/api/quantized.hpp"
 #include "kernels/api/rotary.hpp"
 #include "kernels/api/sampling.hpp"
@@ -142,6 +143,10 @@ Backend faulty_backend() {
     call.window = call.cache.room();
     cpu.run(call);
   });
+  faulty.add<GatherPageRows>([&cpu](GatherPageRows call) {
+    call.offset = 0;
+    cpu.run(call);
+  });
   faulty.add<MixStreams>([&cpu](MixStreams call) {
     call.gates = call.x;
     cpu.run(call);
@@ -211,6 +216,7 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"attention_weights", "window): scores: element"},
       {"fill_caches", "pages: element"},
       {"attend_cached", "odd stride): output: element"},
+      {"gather_page_rows", "y: element"},
       {"mix_streams", "y: element"},
       {"mix_streams_backward", "gates_grad: element"},
       {"add_to_streams", "y: element"},

@@ -2,11 +2,11 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 
 #include <algorithm>
 
 #include "kernels/api/cached_attention.hpp"
+#include "ops/sparse/page_rows.hpp"
 
 namespace peftrun {
 
@@ -53,35 +53,35 @@ std::optional<KeySelection> IndexedAttention::select(const Tensor& x, const Bloc
     const Tensor heads = last_rows(projected).slice(1, 0, config_.heads * size).reshape({-1, size});
     const Tensor queries = rotate_reference(call.norm(query_norm_, heads).normed.view({count, -1, size}),
                                             {last_rows(rotary.cos), last_rows(rotary.sin)});
-    Tensors runs;
-    if (cached == nullptr) {
-      runs.push_back(keys.narrow(0, boundaries[i], length));
-    } else {
-      for (const Tensor& page : *cached->pages[i]) runs.push_back(keys_in(page, batch));
-    }
-    selection.groups[i] = select_key_groups(queries, group_keys(at::cat(runs).slice(0, 0, length), call),
-                                            length - count, config_.budget, call.compute);
+    const Tensor all_keys =
+        cached == nullptr ? keys.narrow(0, boundaries[i], length)
+                          : gather_page_rows(key_pages(batch), static_cast<int64_t>(i), 1, size,
+                                             at::arange(length, batch.positions.options()), call.compute)[0];
+    selection.groups[i] =
+        select_key_groups(queries, group_keys(all_keys, call), length - count, config_.budget, call.compute);
   }
   return selection;
 }
 
-Tensor IndexedAttention::keys_in(const Tensor& page, const BatchContext& batch) const {
-  const int64_t start =
-      batch.pages[layer_].offset + attention_.cache_shape().token_elements * kernels::kPageTokens;
-  return page.narrow(0, start, kernels::kPageTokens * config_.head_size).view({kernels::kPageTokens, -1});
+BlockPages IndexedAttention::key_pages(const BatchContext& batch) const {
+  const auto& [table, offset] = batch.pages[layer_];
+  return {table, offset + attention_.cache_shape().token_elements * kernels::kPageTokens};
 }
 
 void IndexedAttention::cache_keys(const Tensor& keys, const BatchContext& batch) const {
-  const PageTable& table = *batch.pages[layer_].table;
+  const auto [table, offset] = key_pages(batch);
+  const int64_t size = config_.head_size;
   int64_t row = 0;
-  for (size_t i = 0; i < table.pages.size(); ++i) {
+  for (size_t i = 0; i < table->pages.size(); ++i) {
     while (const int64_t left = batch.sequences.boundaries[i + 1] - row) {
-      const int64_t position = table.lengths[i] - left;
+      const int64_t position = table->lengths[i] - left;
       const int64_t slot = position % kernels::kPageTokens;
-      const Tensor run =
-          keys_in((*table.pages[i])[position / kernels::kPageTokens], batch).slice(0, slot, slot + left);
-      run.copy_(keys.narrow(0, row, run.size(0)));
-      row += run.size(0);
+      const int64_t count = std::min(left, kernels::kPageTokens - slot);
+      const Tensor& page = (*table->pages[i])[position / kernels::kPageTokens];
+      page.narrow(0, offset + slot * size, count * size)
+          .view({count, size})
+          .copy_(keys.narrow(0, row, count));
+      row += count;
     }
   }
 }

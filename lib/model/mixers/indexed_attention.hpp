@@ -28,8 +28,8 @@ class IndexedAttention final : public Mixer {
  private:
   // Unset if every query sees all keys. In generation it also caches the indexer's keys.
   std::optional<KeySelection> select(const Tensor& x, const BlockCall& call) const;
-  // The indexer's keys in one of a sequence's pages, [kPageTokens, head_size]. They follow attention's.
-  Tensor keys_in(const Tensor& page, const BatchContext& batch) const;
+  // Where each page has the indexer's keys, [kPageTokens, head_size]. They follow attention's.
+  BlockPages key_pages(const BatchContext& batch) const;
   void cache_keys(const Tensor& keys, const BatchContext& batch) const;
   // From a whole sequence's keys to those of its whole groups.
   Tensor group_keys(const Tensor& keys, const BlockCall& call) const;

@@ -8,10 +8,10 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/api/cached_attention.hpp"
 #include "kernels/api/softmax.hpp"
 #include "ops/autograd.hpp"
 #include "ops/matmul.hpp"
+#include "ops/sparse/page_rows.hpp"
 
 namespace peftrun {
 namespace {
@@ -133,20 +133,11 @@ struct SparseQueries {
   }
 };
 
-// A copy of the selected keys and values of a cached sequence, [kv_heads, 2, keys, head_size].
-Tensor gather_selected(const BlockPages& cache, const AttentionShape& shape, size_t sequence,
-                       const KeySelection& selection) {
-  Tensors runs;
-  for (const Tensor& page : *cache.table->pages[sequence]) {
-    runs.push_back(page.narrow(0, cache.offset, shape.kv_heads * 2 * kernels::kPageTokens * shape.head_size)
-                       .view({shape.kv_heads, 2, kernels::kPageTokens, shape.head_size}));
-  }
-  const int64_t length = cache.table->lengths[sequence];
-  const int64_t size = selection.budget.group_size;
-  const Tensor starts = selection.groups[sequence].to(at::kLong).view({-1, 1}) * size;
-  const Tensor positions = at::cat({(starts + at::arange(size, starts.options())).flatten(),
-                                    at::arange(length / size * size, length, starts.options())});
-  return at::cat(runs, 2).index_select(2, positions);
+// Those that the last query of a sequence sees.
+Tensor selected_positions(const Tensor& groups, int64_t group_size, int64_t length) {
+  const Tensor starts = groups.to(at::kLong).view({-1, 1}) * group_size;
+  return at::cat({(starts + at::arange(group_size, starts.options())).flatten(),
+                  at::arange(length / group_size * group_size, length, starts.options())});
 }
 
 }  // namespace
@@ -199,7 +190,12 @@ Tensor sparse_attend_cached(const QkvColumns& tokens, const AttentionShape& shap
                              .unflatten(1, {shape.kv_heads, -1});
   for (int64_t i = 0; i < std::ssize(selection.groups); ++i) {
     if (!selection.groups[i].defined()) continue;
-    const Tensors cached = gather_selected(cache, shape, i, selection).to(at::kFloat).unbind(1);
+    const Tensor seen =
+        selected_positions(selection.groups[i], selection.budget.group_size, cache.table->lengths[i]);
+    const Tensors cached = gather_page_rows(cache, i, 2 * shape.kv_heads, shape.head_size, seen, compute)
+                               .to(at::kFloat)
+                               .unflatten(0, {-1, 2})
+                               .unbind(1);
     output[i].copy_(queries[i].bmm(cached[0].mT()).mul_(rule.scale).softmax(2).bmm(cached[1]).flatten());
   }
   return output;
