@@ -6,7 +6,7 @@ import peft
 import python_stack as stack
 import torch
 import transformers
-from harness import ROOT
+from harness import ROOT, edit_tensors
 from safetensors.torch import load_file, save_file
 
 FAMILIES = [file.stem for file in sorted((ROOT / "lib/model/families").glob("*.cpp"))]
@@ -216,6 +216,28 @@ def tiny_config(family, **changes):
 
 def make_model(folder, family, **changes):
     return stack.make_model(folder, config=tiny_config(family, **changes))
+
+
+def make_steady_model(folder, family):
+    """For long runs that must agree. An n-gram table's gate is a signed root, which magnifies rounding near 0.
+
+    So its queries and keys get one constant feature, which keeps their products on one side for each stream.
+    """
+    if not family.startswith(("qwen4_exp", "qwen4_moe")):
+        return make_model(folder, family)
+
+    def add_constant_feature(tensors):
+        for name, tensor in tensors.items():
+            if "embed_tokens" in name or "ngram_embedding" in name:
+                tensor[:, 0] = 0.3
+            elif name.endswith("ple.key_proj.weight"):
+                first_features = tensor[:: stack.TINY["hidden_size"]]
+                first_features.zero_()[:, 0] = torch.tensor([2.0, -2.0, 2.0])
+            elif name.endswith(("ple.norm_key.weight", "ple.norm_query.weight")):
+                tensor[:: stack.TINY["hidden_size"]] = 1
+
+    edit_tensors(make_model(folder, family, ple_layer_ids=[1]) / "model.safetensors", add_constant_feature)
+    return folder
 
 
 def has_experts(family):

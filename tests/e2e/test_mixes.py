@@ -23,7 +23,7 @@ EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
 
 @pytest.fixture(scope="module")
 def model_of(tmp_path_factory):
-    return functools.cache(lambda family: families.make_model(tmp_path_factory.mktemp(family), family))
+    return functools.cache(lambda family: families.make_steady_model(tmp_path_factory.mktemp(family), family))
 
 
 def module_names(model):

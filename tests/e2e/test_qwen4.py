@@ -28,6 +28,12 @@ def test_an_example_of_several_tiles_trains_as_in_transformers(tmp_path):
     assert run.column("grad_norm") == pytest.approx(expected["grad_norm"], rel=1e-4)
 
 
+def test_bfloat16_follows_float32(tmp_path):
+    job = Job(tmp_path, families.make_model(tmp_path / "model", FAMILY), ROWS, PLAIN)
+    plain, half = job.train(), job.train({"model.dtype": "bfloat16"})
+    assert half.losses == pytest.approx(plain.losses, rel=2e-2)
+
+
 def test_a_new_adapter_spares_the_indexer_and_a_merge_keeps_the_hash_of_a_grown_vocabulary(tmp_path):
     model = families.make_model(tmp_path / "model", FAMILY)
     settings = {"tokenizer.add_tokens": [f"<{i}>" for i in range(60)], "output.merged": True}

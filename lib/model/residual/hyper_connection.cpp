@@ -58,8 +58,8 @@ void HyperConnection::count_read(const BlockParameters& parameters, bool is_new,
   ledger.save(low + kToken * kFloat * real(3 * config_.streams));  // With the norms' scales, and the weights.
   ledger.linear(parameters[up_], streams + low * 2, /*is_input_saved=*/false, /*is_output_saved=*/true);
   ledger.forward(streams * 2 + low * 2 + hidden);
-  ledger.save(streams * 2);  // The normed streams, and their gates.
-  ledger.backward(streams * 2 + hidden);
+  ledger.save(streams * 2);           // The normed streams, and their gates.
+  ledger.backward(streams + hidden);  // The second of their gradients has the room of the residual's.
   ledger.hold(hidden);
 }
 
