@@ -29,7 +29,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
   }
   block.count_memory(*this);
   if (layer + 1 == spec.layers && spec.has_final_norm()) norm_of_new(Module::final_norm(spec), hidden_);
-  forward(hidden_ * 3);
+  forward(matrix(spec.hidden) * 3);  // A connection to several streams counts its own sum.
 }
 
 void BlockLedger::forward(const Cost& live) {
