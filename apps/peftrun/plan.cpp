@@ -17,7 +17,7 @@ struct Part {
 
 constexpr auto kParts = std::to_array<Part>({
     {"base", "its shard of the frozen weights, and any that it keeps dequantized", &Footprint::base},
-    {"gather_buffers", "two whole blocks", &Footprint::gather_buffers},
+    {"gather_buffers", "two blocks, or two parts of them", &Footprint::gather_buffers},
     {"adapter", "whole on every rank", &Footprint::adapter},
     {"optimizer", "its share of the gradients and moments", &Footprint::optimizer},
     {"activations", "kept through a pass", &Footprint::activations},
@@ -69,6 +69,7 @@ void print_plan_json(const JobPlan& report) {
        {{"micro_batch_tokens", plan.micro_batch_tokens},
         {"gradient_checkpointing", plan.recompute},
         {"offload", offload_name(plan)},
+        {"expert_units", plan.expert_units},
         {"keeps_dequantized_weights", plan.keeps_weights},
         {"keeps_gathered_base", plan.keeps_base},
         {"answers_at_once", shape.needs.samples() ? OrderedJson(plan.sampled_sequences) : OrderedJson()},
@@ -130,9 +131,11 @@ void print_plan_text(const JobPlan& report) {
                                                  : "the longest example has {} tokens"),
                    shape.data.train.longest));
   line("Steps", steps ? std::to_string(*steps) : "unknown without the data");
-  line("Settings", fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}{}",
-                               plan.micro_batch_tokens, plan.recompute, offload_name(plan),
-                               plan.keeps_weights ? ", dequantized weights kept" : ""));
+  line("Settings",
+       fmt::format("micro_batch_tokens {}, gradient_checkpointing {}, offload {}{}{}",
+                   plan.micro_batch_tokens, plan.recompute, offload_name(plan),
+                   plan.expert_units > 0 ? fmt::format(", expert_units {}", plan.expert_units) : "",
+                   plan.keeps_weights ? ", dequantized weights kept" : ""));
   if (shape.needs.samples()) {
     line("Sampling", fmt::format("{} answers a step, up to {} at once on a rank{}",
                                  shape.data.train.sampled_answers, plan.sampled_sequences,

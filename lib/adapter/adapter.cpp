@@ -93,7 +93,7 @@ void Adapter::measure_base(int64_t layer, const WeightSource& weights, const Com
                            const Adapter* twin) {
   for (const Module& module : model_.block(layer).modules()) {
     const auto found = linears_.find(module.path);
-    if (found == linears_.end() || !found->second->needs_base()) continue;
+    if (found == linears_.end() || !found->second->needs_base() || !weights.holds(module.weight())) continue;
     const Tensor weight = weights.weight(module.weight()).dense(compute).to(at::kFloat);
     found->second->measure_base(weight, is_new_, twin != nullptr ? twin->frozen_update(module) : RowUpdate());
   }

@@ -34,8 +34,8 @@ class Adapter {
   std::optional<AdaptedEmbedding>& embedding() { return embedding_; }
   const std::optional<AdaptedHead>& head() const { return head_; }
 
-  // If so, measure_base() must see every block before the first pass. `twin` is an adapter over the same
-  // frozen ones that has seen the block, so that they are held once.
+  // If so, measure_base() must see each unit of every block before the first pass. `twin` is an adapter over
+  // the same frozen ones that has seen the block, so that they are held once.
   bool needs_base() const;
   void measure_base(int64_t layer, const WeightSource& weights, const Compute& compute,
                     const Adapter* twin = nullptr);

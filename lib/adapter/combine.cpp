@@ -80,7 +80,8 @@ void Combiner::add_block(int64_t layer, const Adapter& adapter, const WeightSour
                          const Compute& compute) {
   const at::NoGradGuard no_grad;
   for (const Module& module : frozen_.sources().spec.block(layer).modules()) {
-    if (module.kind != Module::Kind::kLinear || is_saved_whole(module)) continue;
+    if (module.kind != Module::Kind::kLinear || is_saved_whole(module) || !weights.holds(module.weight()))
+      continue;
     const Tensor weight = weights.weight(module.weight()).dense(compute).to(at::kFloat);
     const RowUpdate earlier = adapter.frozen_update(module);
     const RowUpdate all = earlier.then(row_update(adapter.change(module), earlier.apply(weight), 0));

@@ -13,7 +13,7 @@ class Combiner {
 
   AdapterType type() const { return combined_.type; }
 
-  // If so, add_block() must see every block before finish().
+  // If so, add_block() must see each unit of every block before finish().
   bool needs_base() const { return is_chain_; }
   void add_block(int64_t layer, const Adapter& adapter, const WeightSource& weights, const Compute& compute);
 

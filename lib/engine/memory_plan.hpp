@@ -13,6 +13,7 @@ struct MemoryPlan {
   bool keeps_weights = false;     // Dequantized, whole on each rank, for the policy's layers but its experts.
   bool keeps_block = false;       // Or those of one block, while a sweep's trials go through it.
   bool keeps_base = false;        // Gathered, on each rank, while the model answers.
+  int64_t expert_units = 0;       // For each block's routed experts; with 0 they are in the block's own.
   int64_t sampled_sequences = 1;  // The most answers that a rank samples at once.
   int64_t micro_batch_tokens = 0;
   int64_t micro_batches_per_training_pass = 1;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace peftrun {
 namespace {
@@ -114,10 +115,16 @@ std::vector<int> Pass::route() const {
   units.reserve(2 * context_.model.units.size());
   for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
   for (const VocabularySlice& slice : context_.model.layer_embedding) units.push_back(slice.unit);
-  for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
+  const auto add_block = [&](int layer, int expert_visits) {
+    units.push_back(layer);
+    for (int visit = 0; visit < expert_visits; ++visit) {
+      for (const ExpertUnit& part : context_.window.expert_units(layer)) units.push_back(part.unit);
+    }
+  };
+  for (int layer = 0; layer < layers_; ++layer) add_block(layer, 1);
   for (const VocabularySlice& slice : head_route()) units.push_back(slice.unit);
   if (training_lanes_.empty()) return units;
-  for (int layer = layers_ - 1; layer >= 0; --layer) units.push_back(layer);
+  for (int layer = layers_ - 1; layer >= 0; --layer) add_block(layer, reruns_experts(layer) ? 2 : 1);
   return units;
 }
 
@@ -182,10 +189,21 @@ void Pass::embed() {
   }
 }
 
-void Pass::forward_block(int layer) {
-  const Lease lease = context_.window.acquire(layer);
+bool Pass::reruns_experts(int layer) const {
+  return context_.memory.recompute && !context_.window.expert_units(layer).empty() &&
+         backward_reads_experts(context_.model.spec, layer);
+}
+
+void Pass::visit_experts(int layer, void (SplitBlock::*step)(ExpertRange)) {
+  for (const ExpertUnit& part : context_.window.expert_units(layer)) {
+    const Lease lease = context_.window.acquire(part.unit);
+    for (InFlight& item : in_flight_) (item.splits.back().*step)(part.experts);
+  }
+}
+
+void Pass::forward_whole_block(int layer, const Lease& lease) {
   for (InFlight& item : in_flight_) {
-    if (item.trains() && !context_.memory.recompute) {
+    if (keeps_graph(item)) {
       item.flow = item.graphs.emplace_back(item.record_block(layer, item.flow, lease)).outputs();
       continue;
     }
@@ -193,6 +211,24 @@ void Pass::forward_block(int layer) {
     item.flow =
         item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
   }
+}
+
+void Pass::forward_split_block(int layer, const Lease& lease) {
+  for (InFlight& item : in_flight_) {
+    if (item.trains() && !keeps_graph(item)) item.inputs.push(item.flow);
+    item.start_split_block(layer, std::exchange(item.flow, {}), lease, keeps_graph(item));
+  }
+  visit_experts(layer, &SplitBlock::run_experts);
+  for (InFlight& item : in_flight_) {
+    item.flow = item.splits.back().finish();
+    if (!keeps_graph(item)) item.splits.pop_back();
+  }
+}
+
+void Pass::forward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  context_.window.expert_units(layer).empty() ? forward_whole_block(layer, lease)
+                                              : forward_split_block(layer, lease);
   context_.dense_weights.release();
   for (const Lane& lane : lanes_) {
     if (lane.after_block) lane.after_block();
@@ -253,17 +289,36 @@ void Pass::backward_head_inputs() {
   }
 }
 
-void Pass::backward_block(int layer) {
-  const Lease lease = context_.window.acquire(layer);
-  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layer);
+void Pass::backward_whole_block(int layer, const Lease& lease) {
   for (InFlight& item : in_flight_) {
-    if (context_.memory.recompute) {
-      item.batch->context.recomputing = true;
-      item.graphs.push_back(item.record_block(layer, item.inputs.pop(), lease));
-    }
+    if (context_.memory.recompute) item.graphs.push_back(item.record_block(layer, item.inputs.pop(), lease));
     item.flow = std::move(item.graphs.back()).backward(item.flow);
     item.graphs.pop_back();
   }
+}
+
+void Pass::backward_split_block(int layer, const Lease& lease) {
+  for (InFlight& item : in_flight_) {
+    if (context_.memory.recompute) item.start_split_block(layer, item.inputs.pop(), lease, /*records=*/true);
+  }
+  if (reruns_experts(layer)) visit_experts(layer, &SplitBlock::run_experts);
+  for (InFlight& item : in_flight_) {
+    if (context_.memory.recompute) item.splits.back().finish();
+    item.splits.back().backward_finish(std::exchange(item.flow, {}));
+  }
+  visit_experts(layer, &SplitBlock::backward_experts);
+  for (InFlight& item : in_flight_) {
+    item.flow = item.splits.back().backward_start();
+    item.splits.pop_back();
+  }
+}
+
+void Pass::backward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layer);
+  for (InFlight& item : in_flight_) item.batch->context.recomputing = context_.memory.recompute;
+  context_.window.expert_units(layer).empty() ? backward_whole_block(layer, lease)
+                                              : backward_split_block(layer, lease);
   context_.dense_weights.release();
   for (const Lane* lane : training_lanes_) lane->training->gradients->end_block(layer);
 }

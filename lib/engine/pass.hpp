@@ -8,6 +8,7 @@
 #include "engine/block_inputs.hpp"
 #include "engine/lane.hpp"
 #include "engine/memory_plan.hpp"
+#include "engine/split_block.hpp"
 #include "model/weights/model_units.hpp"
 #include "ops/linear/dense_weights.hpp"
 #include "shard/gather_window.hpp"
@@ -52,6 +53,7 @@ class Pass {
     Tensors flow;        // As Decoder::block_forward() takes them, and on the way back their gradients.
     BlockInputs inputs;  // With recomputation,
     std::vector<Graph> graphs;       // or else each block's graph.
+    std::vector<SplitBlock> splits;  // In place of those, for blocks whose experts are in units of their own.
     std::optional<Graph> embedding;  // These two exist where the adapter changes the embedding, or lm_head.
     std::optional<Graph> head_input;
 
@@ -60,6 +62,9 @@ class Pass {
     Tensor through(std::optional<Graph>& graph, const Tensor& input,
                    const std::function<Tensor(const Tensor&)>& forward) const;
     Graph record_block(int layer, const Tensors& input, const Lease& lease) const;
+    void start_split_block(int layer, const Tensors& input, const Lease& lease, bool records) {
+      splits.emplace_back(lane->model->decoder, layer, batch->context, lease.weights(), input, records);
+    }
   };
 
   void offload_inputs();
@@ -77,11 +82,20 @@ class Pass {
                const std::function<void(const VocabularySlice&, const Lease&)>& visit = {});
   void embed();
   void forward_block(int layer);
+  bool keeps_graph(const InFlight& item) const { return item.trains() && !context_.memory.recompute; }
+  void forward_whole_block(int layer, const Lease& lease);
+  void forward_split_block(int layer, const Lease& lease);
+  // Takes each micro-batch's newest SplitBlock through each unit of its experts.
+  void visit_experts(int layer, void (SplitBlock::*step)(ExpertRange));
+  // Whether the way back through a split block first takes its experts forward.
+  bool reruns_experts(int layer) const;
   void forward_head_inputs();
   void forward_head_slice(const VocabularySlice& slice, int visit);
   void backward_head_slice(const VocabularySlice& slice);
   void backward_head_inputs();
   void backward_block(int layer);
+  void backward_whole_block(int layer, const Lease& lease);
+  void backward_split_block(int layer, const Lease& lease);
 
   PassContext context_;
   int layers_;

@@ -1,7 +1,5 @@
 #include "engine/sharded_model.hpp"
 
-#include <numeric>
-
 #include "adapter/combine.hpp"
 #include "comm/placement/placement.hpp"
 #include "core/console/log.hpp"
@@ -28,8 +26,9 @@ void ShardedModel::load(const Connect& connect_group) {
     release_freed_memory(compute.device);  // The tokenizer's, above all.
     const auto load_base = [&](const ModelUnits& units, const Storage& storage, const char* whose) {
       const Stopwatch stopwatch;
-      ShardedBase base = ShardedBase::load(units, storage, compute, placement_.memory.offload_weights,
-                                           *shared.shard_group, world_);
+      ShardedBase base =
+          ShardedBase::load(SplitUnits::of(units, placement_.memory.expert_units), storage, compute,
+                            placement_.memory.offload_weights, *shared.shard_group, world_);
       release_freed_memory(compute.device);
       log::info("loaded {}{:.1f}M parameters as {} in {}; each rank keeps {}{}", whose,
                 static_cast<double>(units.parameters()) / 1e6, format_bytes(base.whole_bytes()),
@@ -37,6 +36,8 @@ void ShardedModel::load(const Connect& connect_group) {
                 placement_.memory.offload_weights ? " in host memory" : "");
       return base;
     };
+    if (placement_.memory.expert_units > 0)
+      log::info("each block's experts are gathered in up to {} parts", placement_.memory.expert_units);
     shared.base = load_base(setup_.units, setup_.storage, "");
     if (setup_.teacher && !setup_.teacher->shares_base)
       shared.teacher_base = load_base(setup_.teacher->units, setup_.teacher->storage, "the teacher's ");
@@ -63,7 +64,7 @@ void ShardedModel::attach_teacher(const TeacherSetup& setup) {
               setup.units, setup.shares_base ? nullptr : &*shared_->teacher_window});
   if (setup.shares_base) log::info("the teacher runs on the student's base, with no second copy of it");
   if (!teacher.model->adapter.needs_base()) return;
-  for_each_block("attach", setup.shares_base ? *shared_->window : *teacher.window, setup.units.spec.layers,
+  for_each_block("attach", setup.shares_base ? *shared_->window : *teacher.window,
                  [&](int layer, const WeightSource& weights) {
                    teacher.model->adapter.measure_base(layer, weights, compute);
                  });
@@ -75,14 +76,8 @@ int64_t ShardedModel::gathered_bytes() const {
          (shared_->teacher_window ? shared_->teacher_window->gathered_bytes() : 0);
 }
 
-void ShardedModel::for_each_block(const char* phase, GatherWindow& window, int64_t layers,
-                                  const BlockVisit& visit) {
-  world_.lockstep(phase, [&] {
-    std::vector<int> blocks(layers);
-    std::iota(blocks.begin(), blocks.end(), 0);
-    window.plan(blocks);
-    for (const int layer : blocks) visit(layer, window.acquire(layer).weights());
-  });
+void ShardedModel::for_each_block(const char* phase, GatherWindow& window, const BlockVisit& visit) {
+  world_.lockstep(phase, [&] { window.visit_blocks(visit); });
 }
 
 void ShardedModel::attach() {

@@ -62,12 +62,12 @@ class ShardedModel {
     OffloadArena offload_arena;
   };
 
-  using BlockVisit = std::function<void(int layer, const WeightSource&)>;
+  using BlockVisit = GatherWindow::BlockVisit;
 
   void attach_teacher(const TeacherSetup& setup);
-  void for_each_block(const char* phase, GatherWindow& window, int64_t layers, const BlockVisit& visit);
+  void for_each_block(const char* phase, GatherWindow& window, const BlockVisit& visit);
   void for_each_block(const char* phase, const BlockVisit& visit) {
-    for_each_block(phase, *shared_->window, spec().layers, visit);
+    for_each_block(phase, *shared_->window, visit);
   }
 
   const ModelSetup& setup_;

@@ -106,12 +106,12 @@ std::vector<JobShape> trial_shapes(const Job& sweep, const JobCheck& shared, boo
 }
 
 // Beside a pass over as many tokens as a decoding step has.
-void find_spare_memory(Job& job, const JobCheck& check, World& world) {
+void choose_generation_memory(Job& job, const JobCheck& check, World& world) {
   const Machine machine = Machine::of_job(job.placement.compute, job.placement.shard_group, world);
-  job.placement.memory.spare_bytes = world.phase("check", [&] {
+  job.placement.memory = world.phase("check", [&] {
     JobShape shape = check.shape(/*has_data=*/false);
     shape.data = {.eval = DataShape::of_full_examples({kBatchPrompts}, 1, /*has_eval=*/true).eval};
-    return spare_bytes(shape, memory_settings(job.config), machine);
+    return generation_plan(shape, memory_settings(job.config), machine);
   });
 }
 
@@ -192,7 +192,7 @@ ModelJob check_model(const Config& config, JobFiles& files, const ReadInput& rea
   check_tokenizer(job, files, check, "", world);
   world.phase("check", [&] { check.read_other_input(read_input); });
   check.fuse_newest_adapter();
-  if (world.size() > 1 || job.placement.memory.offload_weights) find_spare_memory(job, check, world);
+  if (world.size() > 1 || job.placement.memory.offload_weights) choose_generation_memory(job, check, world);
   open_weights(files, check, world);
   assemble(job, check, world);
   return {std::move(job), *check.take_tokenizer()};

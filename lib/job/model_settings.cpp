@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "config/config.hpp"
+#include "config/objectives.hpp"
 #include "config/sections/data.hpp"
+#include "config/sections/distributed.hpp"
 #include "config/sections/model.hpp"
 #include "config/sections/train.hpp"
 #include "config/values/rows.hpp"
@@ -56,6 +58,10 @@ void fit_config_to_model(Config& config, const ModelSpec& model, bool trains) {
   if (trains && config.train->router_aux_loss > 0 && model.experts == 0) {
     throw InputError("{}: this {} model has no experts; remove the setting",
                      describe_key(config.origins, "train.router_aux_loss"), model.family->model_type);
+  }
+  if (config.distributed->expert_units.value_or(0) > 0 && model.experts == 0 && !needs_of(config).teacher) {
+    throw InputError("{}: this {} model has no experts; remove the setting",
+                     describe_key(config.origins, "distributed.expert_units"), model.family->model_type);
   }
   if (model.ropes.empty() && config.data->max_length == kNoMaxLength) {
     log::info("this model has learned only {} positions, so that is data.max_length", model.max_positions);

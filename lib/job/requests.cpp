@@ -22,6 +22,7 @@ MemorySettings memory_settings(const Config& config) {
       .gradient_checkpointing = config.train->gradient_checkpointing,
       .micro_batch_tokens = config.train->micro_batch_tokens,
       .offload = config.distributed->offload,
+      .expert_units = config.distributed->expert_units,
       .kernels = config.distributed->kernels,
       .shards_over_all = config.distributed->shard_over.kind == ShardOver::Kind::kAll,
       .router_weight = config.train->router_aux_loss,

@@ -102,7 +102,6 @@ Tensor mix_experts(const Tensor& x, const Routing& routing, const Experts& exper
       out != nullptr && !experts.first
           ? SortedRows::on_device(routing.choices, count)
           : SortedRows::on_host(routing.choices, experts.first.value_or(0), count, x.device());
-  if (sorted.token_of_row.numel() == 0) return x.new_zeros(x.sizes());
   const Tensor keys = token_keys.defined() ? token_keys.index_select(0, sorted.token_of_row) : Tensor();
   const auto inputs = [&] {
     const Tensor rows = dispatch(x, sorted, compute);

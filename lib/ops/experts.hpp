@@ -18,7 +18,8 @@ struct Experts {
   bool are_wide = false;
   const WeightSource& weights;
   bool weighs_inputs = false;  // The routing weights multiply the experts' inputs, and not their outputs.
-  // Set if these are only some of the router's experts, from this one on. The others then add nothing.
+  // Set if these are only some of the router's experts, from this one on. The others add nothing, and at
+  // least one choice must be among these.
   std::optional<int64_t> first;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "planner/attention_costs.hpp"
 
@@ -62,6 +63,10 @@ Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_
 // The routing cannot be known, so this is the worst: all tokens choose the same experts, with the most
 // adapters.
 Cost BlockLedger::expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) {
+  if (!std::exchange(has_reached_experts_, true)) {
+    saved_before_experts = saved;
+    held_at_experts = locals_;
+  }
   const Modules& heaviest = **std::ranges::max_element(call.by_expert, {}, [&](const Modules* layers) {
     int64_t count = 0;
     for (const Module& layer : *layers) count += count_parameters(job_.adapter, layer.path);

@@ -18,6 +18,8 @@ class BlockLedger final : private MemoryLedger {
 
   Cost saved;
   Cost shared;
+  Cost saved_before_experts;  // These two are zero without experts.
+  Cost held_at_experts;
   Peak unrecorded;
   Peak recorded;
   AttentionShape attention_shape;
@@ -50,6 +52,7 @@ class BlockLedger final : private MemoryLedger {
   bool shares_prompts_;
   bool uses_references_;
   Cost hidden_;
+  bool has_reached_experts_ = false;
   Cost locals_;  // What the block's forward pass itself holds by now.
 };
 

@@ -65,8 +65,17 @@ class SpareMemory {
   double host_limit_ = 0;
 };
 
+// The values of MemoryPlan::expert_units to try, from the fastest to the leanest. The last leaves a sixteenth
+// of the experts' buffers, and about as much as the rest of a large block takes.
+std::vector<int64_t> expert_splits(const JobShape& job, const MemorySettings& settings) {
+  const bool has_experts = job.model.spec.experts > 0 || (job.teacher && job.teacher->model.spec.experts > 0);
+  if (settings.expert_units || !has_experts) return {settings.expert_units.value_or(0)};
+  return {0, 4, 16};
+}
+
 // With recomputation unless the config turns it off, from the fastest to the leanest.
-std::vector<MemoryPlan> lean_plans(const MemorySettings& settings, const Machine& machine) {
+std::vector<MemoryPlan> lean_plans(const MemorySettings& settings, const std::vector<int64_t>& splits,
+                                   const Machine& machine) {
   MemoryPlan first = settings.plan(machine.has_gpus);
   first.micro_batches_per_training_pass = first.micro_batches_per_eval_pass = 1;
   std::vector<std::pair<bool, bool>> offloads{{first.offload_weights, first.offload_inputs}};
@@ -80,7 +89,7 @@ std::vector<MemoryPlan> lean_plans(const MemorySettings& settings, const Machine
       plan.offload_weights = weights;
       plan.offload_inputs = inputs;
       do {
-        plans.push_back(plan);
+        for (const int64_t units : splits) plans.emplace_back(plan).expert_units = units;
         plan.micro_batch_tokens /= 2;
       } while (!settings.micro_batch_tokens && plan.micro_batch_tokens >= fewest);
     }
@@ -106,6 +115,25 @@ MemoryPlan with_wide_passes(MemoryPlan plan, const TrialsMemory& model, const Sp
   return plan;
 }
 
+// Smaller gather buffers may leave room for a step to take fewer passes.
+MemoryPlan with_fewer_gathers(MemoryPlan plan, const std::vector<int64_t>& splits, const TrialsMemory& model,
+                              const SpareMemory& spare) {
+  const auto moved = [&](const MemoryPlan& other) {
+    const Traffic traffic = model.traffic(other, {0, model.size()});
+    return traffic.gathered + traffic.offload;
+  };
+  for (const int64_t units : splits) {
+    if (units <= plan.expert_units || model.passes(plan) <= 1) continue;
+    MemoryPlan split = plan;
+    split.expert_units = units;
+    split.micro_batches_per_training_pass = split.micro_batches_per_eval_pass = 1;
+    if (!spare.holds(model.footprint(split))) continue;
+    split = with_wide_passes(split, model, spare);
+    if (moved(split) < moved(plan)) plan = split;
+  }
+  return plan;
+}
+
 // Recomputation is dropped where the graphs fit in the spare memory, and that adds no pass to a step.
 std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& plans,
                                                 const TrialsMemory& model, const SpareMemory& spare) {
@@ -113,6 +141,7 @@ std::optional<MemoryPlan> without_recomputation(const std::vector<MemoryPlan>& p
   for (MemoryPlan plan : plans) {
     if (plan.offload_inputs || plan.offload_weights != plans.front().offload_weights) break;
     if (plan.micro_batch_tokens < std::min(kEfficientTokens, plans.front().micro_batch_tokens)) break;
+    if (plan.expert_units != plans.front().expert_units) continue;
     plan.recompute = false;
     if (!spare.holds(model.footprint(plan))) continue;
     plan = with_wide_passes(plan, model, spare);
@@ -212,7 +241,8 @@ MemoryPlan leanest_needed(const std::vector<MemoryPlan>& plans, const TrialsMemo
 MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySettings& settings,
                                 const Machine& machine) {
   const TrialsMemory model(trials, settings, machine);
-  std::vector<MemoryPlan> plans = lean_plans(settings, machine);
+  const std::vector<int64_t> splits = expert_splits(trials.front(), settings);
+  std::vector<MemoryPlan> plans = lean_plans(settings, splits, machine);
   MemoryPlan lean = leanest_needed(plans, model);
   const SpareMemory spare(model.footprint(lean), machine);
   const bool samples = std::ranges::any_of(trials, &Needs::samples, &JobShape::needs);
@@ -225,7 +255,8 @@ MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySe
   const bool may_grow = trials.front().trains && settings.kernels != KernelChoice::kReference;
   std::optional<MemoryPlan> fast;
   if (may_grow && !settings.gradient_checkpointing) fast = without_recomputation(plans, model, spare);
-  MemoryPlan plan = fast ? *fast : with_wide_passes(lean, model, spare);
+  MemoryPlan plan =
+      fast ? *fast : with_fewer_gathers(with_wide_passes(lean, model, spare), splits, model, spare);
   if (may_grow && machine.has_gpus) plan = with_fewer_fixed_costs(plan, settings, model, spare);
   plan = with_shared_weights(plan, model, spare, trials.front().data.questions.count > 0 && !samples);
   plan.tokens_per_training_pass = model.tokens_per_training_pass(plan);
@@ -239,9 +270,15 @@ MemoryChoice MemoryChoice::make(std::span<const JobShape> trials, const MemorySe
   return {plan, footprint, model.traffic(plan, fullest), fullness_of(footprint, machine), std::move(waves)};
 }
 
-int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
-  const Footprint need = MemoryModel(job, settings, machine).footprint(settings.plan(machine.has_gpus));
-  return whole_bytes(std::max(0.0, SpareMemory(need, machine).bytes_beside(need, machine)));
+MemoryPlan generation_plan(const JobShape& job, const MemorySettings& settings, const Machine& machine) {
+  const TrialsMemory model({&job, 1}, settings, machine);
+  std::vector<MemoryPlan> plans;
+  for (const int64_t units : expert_splits(job, settings))
+    plans.emplace_back(settings.plan(machine.has_gpus)).expert_units = units;
+  MemoryPlan plan = leanest_needed(plans, model);
+  const Footprint need = model.footprint(plan);
+  plan.spare_bytes = whole_bytes(std::max(0.0, SpareMemory(need, machine).bytes_beside(need, machine)));
+  return plan;
 }
 
 bool MemoryChoice::is_tight() const { return fits() && fullness > kSafe; }
@@ -275,6 +312,7 @@ std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const Mem
   try_setting("train.micro_batch_tokens=auto",
               [](MemorySettings& other) { other.micro_batch_tokens.reset(); });
   try_setting("distributed.offload=auto", [](MemorySettings& other) { other.offload = Offload::kAuto; });
+  try_setting("distributed.expert_units=auto", [](MemorySettings& other) { other.expert_units.reset(); });
   try_setting("distributed.kernels=fast", [](MemorySettings& other) { other.kernels = KernelChoice::kFast; });
   helps("set distributed.shard_over=all",
         [](JobShape&, MemorySettings&, Machine& other) { other.shard_ranks = other.ranks; });

@@ -25,8 +25,9 @@ struct MemoryChoice {
   bool is_tight() const;
 };
 
-// What each rank may spend on speed, beside the plan that the settings state.
-int64_t spare_bytes(const JobShape& job, const MemorySettings& settings, const Machine& machine);
+// The plan that the settings state, with the experts split if they must be, and with what each rank may spend
+// on speed beside it.
+MemoryPlan generation_plan(const JobShape& job, const MemorySettings& settings, const Machine& machine);
 
 // Changes of which any one makes the job fit. There may be none.
 std::vector<std::string> ways_to_fit(std::span<const JobShape> trials, const MemorySettings& settings,

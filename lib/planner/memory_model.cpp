@@ -14,7 +14,6 @@
 #include "generate/request.hpp"
 #include "kernels/cpu/matmul.hpp"
 #include "ops/sampling.hpp"
-#include "shard/unit_layout.hpp"
 
 namespace peftrun {
 namespace {
@@ -89,31 +88,34 @@ MemoryModel::MemoryModel(const JobShape& job, const MemorySettings& settings, co
                     (job.data.questions.count > 0 || !job.needs.rewards.empty()
                          ? kTokenizerGrowth * real(job.tokenizer_bytes)
                          : 0) +
-                    (machine.has_parquet_reader ? kParquetReader : 0)) {
+                    (machine.has_parquet_reader ? kParquetReader : 0)),
+      storage_(settings.storage(machine.dtype)) {
   training_.costs = TokenCosts::of(job, settings, machine, training_.shares_prompts);
   eval_.costs = eval_.shares_prompts == training_.shares_prompts
                     ? training_.costs
                     : TokenCosts::of(job, settings, machine, eval_.shares_prompts);
-  const ModelUnits& model = job.model;
-  std::vector<double> shards;
-  shards.reserve(model.units.size());
-  for (const Unit& unit : model.units) {
-    const UnitLayout layout = UnitLayout::of(unit, settings.storage(machine.dtype));
-    shards.push_back(real(layout.shard_bytes(machine.shard_ranks)));
-  }
-  shards_ = std::reduce(shards.begin(), shards.end());
-  largest_unit_ = std::ranges::max(shards) * machine.shard_ranks;
-  route_ = 2 * std::reduce(shards.begin(), shards.begin() + model.spec.layers);
-  for (const VocabularySlice& slice : model.embedding) route_ += shards[slice.unit];
-  for (const VocabularySlice& slice : model.head)
-    route_ += shards[slice.unit] * (teacher_.head_visits + (job.trains_head() ? 1 : 0));
-  route_ += teacher_.route;
-  if (job.needs.mismatches) {  // They take a way forward of their own.
-    route_ += std::reduce(shards.begin(), shards.begin() + model.spec.layers);
-    for (const auto* slices : {&model.embedding, &model.head}) {
-      for (const VocabularySlice& slice : *slices) route_ += shards[slice.unit];
-    }
-  }
+}
+
+const MemoryModel::Bases& MemoryModel::bases(const MemoryPlan& plan) const {
+  const auto [found, is_new] = bases_.try_emplace(plan.expert_units);
+  if (!is_new) return found->second;
+  found->second.own = UnitSizes::of(job_.model, plan.expert_units, storage_, machine_.shard_ranks);
+  if (job_.teacher && !job_.teacher->shares_base)
+    found->second.teacher =
+        UnitSizes::of(job_.teacher->model, plan.expert_units, teacher_.storage, machine_.shard_ranks);
+  return found->second;
+}
+
+double MemoryModel::route(const MemoryPlan& plan) const {
+  const auto& [own, teacher] = bases(plan);
+  const double head_visits = teacher_.head_visits + (job_.trains_head() ? 1 : 0);
+  const auto forward = [](const UnitSizes& base, double visits) {
+    return base.embeddings + base.blocks + visits * base.head;
+  };
+  // Mismatched answers take a way forward of their own.
+  return forward(own, head_visits) + forward(teacher, head_visits) +
+         (job_.needs.mismatches ? forward(own, 1) : 0) + own.blocks +
+         (plan.recompute ? own.rerun_experts : 0);
 }
 
 MemoryModel::Load MemoryModel::load(const Phase& phase, int64_t micro_batch_tokens,
@@ -216,6 +218,19 @@ MemoryModel::Held MemoryModel::training(const MemoryPlan& plan, const Load& load
                            twin * hidden + std::max(without_graph, costs.beyond_graph.at(batch)),
                            sums + costs.training_head.at(batch) + teacher_.head.at(batch)});
   held.waiting = std::max(twin * hidden, sums);
+  if (plan.expert_units == 0) return held;
+
+  // All micro-batches of the pass wait at a block's experts.
+  const SplitCosts& split = costs.split;
+  const double ahead =
+      (split.forward * (1 + twin) + (is_teacher_first ? Cost() : teacher_.at_experts)).at(pass);
+  const double back =
+      plan.recompute ? split.backward.at(pass) + split.backward.fixed * real(batches - 1) : ahead;
+  held.working =
+      std::max({held.working, back + (plan.recompute ? split.beside : costs.beyond_graph).at(batch),
+                ahead + std::max(costs.forward.at(batch), teacher_.forward.at(batch))});
+  held.waiting = std::max({held.waiting, ahead, back});
+  if (is_teacher_first) held.teacher_working += teacher_.at_experts.at(pass);
   return held;
 }
 
@@ -236,9 +251,13 @@ MemoryModel::Held MemoryModel::scoring(const MemoryPlan& plan) const {
   const double at_the_head =
       head_inputs + std::max(costs.hidden.at(most.batch) * 3,
                              costs.scoring_head.at(most.batch) + teacher_.head.at(most.batch));
+  const double at_experts =
+      plan.expert_units > 0 ? (costs.split.forward * lanes + teacher_.at_experts).at(most.pass) : 0;
+  const double in_a_block =
+      at_experts + std::max(costs.forward.at(most.batch), teacher_.forward.at(most.batch));
   return {.kept = hidden + (costs.context + teacher_.kept).at(most.pass),
-          .working = std::max({costs.forward.at(most.batch), teacher_.forward.at(most.batch), at_the_head}),
-          .waiting = head_inputs};
+          .working = std::max(in_a_block, at_the_head),
+          .waiting = std::max(head_inputs, at_experts)};
 }
 
 // So many sequences have `caches` bytes. A pass prefills `prefilled` of them, of up to `longest` tokens.
@@ -255,8 +274,9 @@ MemoryModel::Held MemoryModel::decoding(const MemoryPlan& plan, double sequences
   const TokenCosts& costs = eval_.costs;
   const double logits = 3 * kFloat * sequences * real(spec.vocabulary);
   return {.kept = caches + logits + (costs.hidden + costs.context).at(pass) +
-                  (plan.keeps_base ? shards_ * machine_.shard_ranks : 0),
-          .working = copies + std::max(costs.forward.at(batch), costs.scoring_head.at(batch))};
+                  (plan.keeps_base ? bases(plan).own.shards * machine_.shard_ranks : 0),
+          .working = copies + (plan.expert_units > 0 ? costs.split.forward.at(pass) : 0) +
+                     std::max(costs.forward.at(batch), costs.scoring_head.at(batch))};
 }
 
 // The first pass of a batch takes all its prompts.
@@ -348,10 +368,11 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
   const double kept_weights = plan.keeps_weights ? training_.costs.kept_weights
                               : plan.keeps_block ? training_.costs.kept_block
                                                  : 0;
-  const double shards = shards_ + teacher_.shards;
+  const auto& [own, teacher] = bases(plan);
+  const double shards = own.shards + teacher.shards;
   Footprint sum{.base = (offloads_base ? 0 : shards) + kept_weights,
                 .gather_buffers = machine_.shard_ranks > 1 || plan.offload_weights
-                                      ? 2 * (largest_unit_ + teacher_.largest_unit)
+                                      ? own.gather_buffers + teacher.gather_buffers
                                       : 0,
                 .adapter = adapter_bytes() + teacher_.adapters + others.adapter,
                 .optimizer = optimizer_bytes() + others.optimizer,
@@ -360,7 +381,7 @@ Footprint MemoryModel::sum_up(const MemoryPlan& plan, Held step, const WaitingTr
 
   // Each other phase uses the room of a step's activations, and of what does not exist then.
   const double loading = sum.base - kept_weights +
-                         std::max(largest_unit_, teacher_.largest_unit) *
+                         std::max(own.largest_unit, teacher.largest_unit) *
                              (plan.offload_weights ? 1 + 1.0 / machine_.shard_ranks : 1) +
                          std::max(adapters.loading, teacher_.loading) - lasting;
   const double attaching = std::max(adapters.attaching, teacher_.attaching) - sum.optimizer - kept_weights;
@@ -441,7 +462,7 @@ Traffic MemoryModel::traffic(const MemoryPlan& plan) const {
       ceil_div(ceil_div(training_.work.sampled_answers, machine_.ranks), plan.sampled_sequences);
   const double decodings =
       plan.keeps_base ? std::min(1.0, real(lots)) : real(lots) * real(job_.needs.answer_tokens);
-  const double shards = passes * route_ + decodings * shards_;
+  const double shards = passes * route(plan) + decodings * bases(plan).own.shards;
   const double offloaded = (plan.offload_weights ? shards : 0) + (plan.offload_inputs ? 2 * inputs : 0);
   return {.passes = load.passes,
           .gathered = shards * (machine_.shard_ranks - 1),

@@ -6,6 +6,7 @@
 #include "planner/adapter_costs.hpp"
 #include "planner/teacher_costs.hpp"
 #include "planner/token_costs.hpp"
+#include "planner/unit_sizes.hpp"
 
 namespace peftrun {
 
@@ -93,6 +94,14 @@ class MemoryModel {
     double teacher_working = 0;
   };
 
+  struct Bases {
+    UnitSizes own;
+    UnitSizes teacher;  // Zeros unless it has weights of its own.
+  };
+
+  const Bases& bases(const MemoryPlan& plan) const;
+  // This rank's shards of the units on a training pass's route.
+  double route(const MemoryPlan& plan) const;
   // Assigns the steps as the engine will.
   Load load(const Phase& phase, int64_t micro_batch_tokens, int64_t batches_per_pass) const;
   Load training_load(const MemoryPlan& plan) const;
@@ -118,9 +127,8 @@ class MemoryModel {
   bool balances_routers_;
   bool merges_;
   double descriptions_;  // The host's records of the modules, the tokenizer's files and the data.
-  double shards_ = 0;
-  double largest_unit_ = 0;
-  double route_ = 0;  // This rank's shards of the units on a training pass's route.
+  Storage storage_;
+  mutable std::map<int64_t, Bases> bases_;  // By MemoryPlan::expert_units.
 };
 
 // Saturates.

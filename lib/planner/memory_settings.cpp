@@ -10,6 +10,7 @@ MemoryPlan MemorySettings::plan(bool on_gpu) const {
       .recompute = gradient_checkpointing.value_or(true),
       .offload_weights = offload == Offload::kWeights || offload == Offload::kBoth,
       .offload_inputs = offload == Offload::kActivations || offload == Offload::kBoth,
+      .expert_units = expert_units.value_or(0),
       .micro_batch_tokens = micro_batch_tokens.value_or(on_gpu ? kGpuMicroBatchTokens : kCpuMicroBatchTokens),
       .micro_batches_per_training_pass = kMicroBatchesPerPass,
       .micro_batches_per_eval_pass = kMicroBatchesPerPass};

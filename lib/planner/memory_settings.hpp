@@ -15,6 +15,7 @@ struct MemorySettings {
   std::optional<bool> gradient_checkpointing;
   std::optional<int64_t> micro_batch_tokens;
   Offload offload{};
+  std::optional<int64_t> expert_units;
   KernelChoice kernels{};
   bool shards_over_all = true;
   double router_weight = 0;

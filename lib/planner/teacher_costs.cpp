@@ -5,27 +5,6 @@
 #include "ops/sliced_divergence.hpp"
 
 namespace peftrun {
-namespace {
-
-void count_teacher_units(const JobShape& student, const Storage& storage, int ranks, TeacherCosts& costs) {
-  const ModelUnits& model = student.teacher->model;
-  const auto shard = [&](int64_t unit) {
-    return real(UnitLayout::of(model.units[unit], storage).shard_bytes(ranks));
-  };
-  for (int64_t unit = 0; unit < std::ssize(model.units); ++unit) {
-    const double bytes = shard(unit);
-    costs.shards += bytes;
-    costs.largest_unit = std::max(costs.largest_unit, bytes * ranks);
-    if (unit < model.spec.layers) costs.route += bytes;
-  }
-  for (const auto* slices : {&model.embedding, &model.layer_embedding}) {
-    for (const VocabularySlice& slice : *slices) costs.route += shard(slice.unit);
-  }
-  for (const VocabularySlice& slice : model.head)
-    costs.route += shard(slice.unit) * (costs.head_visits + (student.trains_head() ? 1 : 0));
-}
-
-}  // namespace
 
 TeacherCosts TeacherCosts::of(const JobShape& student, MemorySettings settings, const Machine& machine) {
   if (!student.teacher) return {};
@@ -37,7 +16,8 @@ TeacherCosts TeacherCosts::of(const JobShape& student, MemorySettings settings, 
   const ModelSpec& spec = student.model.spec;
   const double student_width =
       real(spec.hidden) * (ModuleTerms::of(student, Module::head(spec)).rank > 0 ? 2 : 1);
-  TeacherCosts costs{.adapters = adapters.trained + adapters.dora_rows + adapters.frozen + tokens.narrowed,
+  TeacherCosts costs{.storage = settings.storage(machine.dtype),
+                     .adapters = adapters.trained + adapters.dora_rows + adapters.frozen + tokens.narrowed,
                      .loading = adapters.loading,
                      .attaching = adapters.attaching,
                      .modules = std::ssize(all_modules(teacher.model.spec)),
@@ -47,13 +27,12 @@ TeacherCosts TeacherCosts::of(const JobShape& student, MemorySettings settings, 
                      .kept = tokens.hidden + tokens.context + tokens.scored_head,
                      .head_input = tokens.scored_head,
                      .running_sums = kLabel * kFloat * student_width,
+                     .at_experts = tokens.split.forward,
                      .forward = tokens.forward};
   costs.forward.add(tokens.scoring_head, tokens.hidden * 3);
   constexpr double kReferenceCopies = 12;  // Of a slice's logits, in float32.
   const double copies = settings.kernels == KernelChoice::kReference ? kReferenceCopies : 0;
   costs.head.add(tokens.scoring_head, kLabel * copies * kFloat * real(student.model.head.front().tokens));
-  if (!teacher.shares_base)
-    count_teacher_units(student, settings.storage(machine.dtype), machine.shard_ranks, costs);
   return costs;
 }
 

@@ -7,11 +7,7 @@ namespace peftrun {
 
 // The bytes that a teacher adds to a job. All are zero without one.
 struct TeacherCosts {
-  // Where it has weights of its own:
-  double shards = 0;
-  double largest_unit = 0;
-  double route = 0;  // This rank's shards of the units on a training pass's route.
-
+  Storage storage;      // Of its weights, where it has its own.
   double adapters = 0;  // Lasting.
   double loading = 0;   // These two are as in AdapterCosts.
   double attaching = 0;
@@ -24,6 +20,7 @@ struct TeacherCosts {
   Cost kept;          // Its hidden states and context,
   Cost head_input;    // and what is left of them for its lm_head. The first includes this.
   Cost running_sums;  // What a SlicedDivergence with a gradient holds beyond a SlicedHead.
+  Cost at_experts;    // As SplitCosts::forward.
 
   // For the micro-batch that is computing:
   Peak forward;  // Its embedding, or a block.

@@ -2,10 +2,16 @@
 
 #include <algorithm>
 
+#include "model/weights/expert_units.hpp"
 #include "planner/block_ledger.hpp"
 
 namespace peftrun {
 namespace {
+
+void cover(Cost& most, const Cost& other) {
+  most = {std::max(most.token, other.token), std::max(most.place, other.place),
+          std::max(most.label, other.label), std::max(most.fixed, other.fixed)};
+}
 
 // Follows Pass's embedding and head, both ways.
 void count_embedding_and_head(const JobShape& job, const Arithmetic& math, TokenCosts& costs) {
@@ -110,6 +116,13 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
     costs.forward.add(block.unrecorded, plain);
     costs.recomputed.add(block.recorded, plain + saved - block.saved);
     costs.beyond_graph.add(block.recorded, plain - block.saved);
+    costs.split.beside.add(block.recorded, plain + saved - block.saved - block.saved_before_experts);
+    if (routed_ffn_of(spec.block(layer)) == nullptr) continue;
+    // Beside what the block holds: a float32 sum, and the routing weights with their gradient.
+    const Cost waiting =
+        block.held_at_experts + kToken * kFloat * real(spec.hidden + 2 * spec.experts_per_token);
+    cover(costs.split.forward, waiting);
+    cover(costs.split.backward, waiting + block.saved_before_experts);
   }
   count_embedding_and_head(job, math, costs);
   return costs;

@@ -8,6 +8,13 @@
 
 namespace peftrun {
 
+// What a SplitBlock holds for each micro-batch of a pass while it waits for the experts.
+struct SplitCosts {
+  Cost forward;
+  Cost backward;
+  Peak beside;  // For the micro-batch that is recomputed, beyond that.
+};
+
 // The bytes that the ops hold while they compute, found by following their allocations in order. An op that
 // saves or allocates otherwise changes these counts, and `scripts/benchmark memory` compares the result with
 // real runs.
@@ -26,6 +33,8 @@ struct TokenCosts {
   Peak beyond_graph;  // and without.
   Peak training_head;
   Peak scoring_head;
+
+  SplitCosts split;
 
   double kept_weights = 0;  // Under MemoryPlan::keeps_weights,
   double kept_block = 0;    // and keeps_block.

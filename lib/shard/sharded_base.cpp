@@ -38,10 +38,12 @@ void pack_unit(const Unit& unit, const UnitLayout& layout, const Tensor& bytes, 
 
 }  // namespace
 
-ShardedBase ShardedBase::load(const ModelUnits& model, const Storage& storage, const Compute& compute,
+ShardedBase ShardedBase::load(const SplitUnits& model, const Storage& storage, const Compute& compute,
                               bool offload, Collectives& group, World& world) {
   ShardedBase base;
   base.offloaded_ = offload;
+  base.first_expert_unit_ = model.first_expert_unit;
+  base.expert_units_ = model.by_layer;
   for (const Unit& unit : model.units) {
     base.layouts_.push_back(UnitLayout::of(unit, storage));
     base.starts_.push_back(base.starts_.back() + base.layouts_.back().shard_bytes(group.size()));
@@ -50,11 +52,11 @@ ShardedBase ShardedBase::load(const ModelUnits& model, const Storage& storage, c
   const Tensor packed = world.phase("load", [&] {
     base.shards_ =
         offload ? host_bytes(base.starts_.back(), compute.device) : device_bytes(base.starts_.back());
-    return device_bytes(base.largest_shard() * group.size());
+    return device_bytes(base.largest_shard(0, base.units()) * group.size());
   });
   const auto whole = [&](int unit) { return packed.narrow(0, 0, base.shard(unit).numel() * group.size()); };
 
-  const int units = static_cast<int>(model.units.size());
+  const int units = base.units();
   Meter meter;
   // A round ends in a phase of the whole world, so a larger group idles through the smallest one's last
   // rounds.
@@ -86,9 +88,9 @@ int64_t ShardedBase::whole_bytes() const {
   return bytes;
 }
 
-int64_t ShardedBase::largest_shard() const {
+int64_t ShardedBase::largest_shard(int first_unit, int end_unit) const {
   int64_t largest = 0;
-  for (size_t unit = 0; unit < layouts_.size(); ++unit)
+  for (int unit = first_unit; unit < end_unit; ++unit)
     largest = std::max(largest, starts_[unit + 1] - starts_[unit]);
   return largest;
 }

@@ -1,6 +1,7 @@
 """Records large jobs on emulated GPUs, and holds `peftrun plan` to the peak of LibTorch's allocator.
 
-The work: NF4, LoRA of rank 16 on all linear layers, and two steps with the saving after them. It needs no GPU.
+The work: NF4, LoRA of rank 16 on all linear layers, and two steps with the saving after them. The largest models run
+only when named, and their routed experts get no adapter. It needs no GPU.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import workbench
+from architectures import BESIDE_EXPERTS, DEEPSEEK_V3, GLM_45_AIR
 from recording import RecordedJob, Recording
 from workbench import SHAPES, Shape
 
@@ -43,11 +45,17 @@ MACHINES = {
     "narrow-experts-24gb": ("6 blocks of Qwen3-30B-A3B", RecordedJob(NARROW_EXPERTS, [], "rtx3090")),
     "70b-2x24gb": ("Llama 3.1 70B", RecordedJob(SHAPES["llama-3.1-70b"], [], "rtx3090", gpus=2)),
 }
+LARGEST = {
+    "glm-4.5-air-4x24gb": ("GLM-4.5-Air", RecordedJob(GLM_45_AIR, [], "rtx3090", gpus=4, settings=BESIDE_EXPERTS)),
+    "deepseek-v3-8x80gb": ("DeepSeek-V3", RecordedJob(DEEPSEEK_V3, [], "h100", gpus=8, settings=BESIDE_EXPERTS)),
+}
 
 
 def job_of(machine: str, rows: str) -> RecordedJob:
-    settings = {"train.batch_size": len(ROWS[rows]) // 2, "data.shuffle": False}
-    return dataclasses.replace(MACHINES[machine][1], lengths=ROWS[rows], settings=settings)
+    job = (MACHINES | LARGEST)[machine][1]
+    lengths = ROWS[rows] * max(1, job.gpus // 2)
+    settings = {**job.settings, "train.batch_size": len(lengths) // 2, "data.shuffle": False}
+    return dataclasses.replace(job, lengths=lengths, settings=settings)
 
 
 @dataclass(frozen=True)
@@ -68,24 +76,27 @@ class Comparison:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    workbench.add_names(parser, "JOB", MACHINES, list(MACHINES))
-    names = parser.parse_args().names
-    titles = ["Model", "GPUs", "Rows", "Recomputes", "Offload", "Plan", "For the allocator", "Its peak", "Above"]
+    workbench.add_names(parser, "JOB", MACHINES | LARGEST, list(MACHINES))
+    parser.add_argument("--rows", choices=ROWS, help="only these lengths")
+    arguments = parser.parse_args()
+    titles = ["Model", "GPUs", "Rows", "Recomputes", "Offload", "Expert units", "Plan"]
+    titles += ["For the allocator", "Its peak", "Above"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     misses = 0
-    for name in names:
-        for rows in ROWS:
+    for name in arguments.names:
+        for rows in [arguments.rows] if arguments.rows else ROWS:
             job = job_of(name, rows)
             with tempfile.TemporaryDirectory() as scratch:
                 recording = job.record(Path(scratch))
             plan, comparison = recording.plan, Comparison.of(recording)
             misses += not 0 <= comparison.above <= MOST_ABOVE
             cells = [
-                MACHINES[name][0],
+                (MACHINES | LARGEST)[name][0],
                 f"{job.gpus} × {job.gpu}, {plan['memory'] / GIB:.1f} GiB",
                 rows,
                 "Yes" if plan["settings"]["gradient_checkpointing"] else "No",
                 plan["settings"]["offload"],
+                str(plan["settings"]["expert_units"]),
                 *(f"{size / GIB:.2f} GiB" for size in (plan["bytes_per_rank"], comparison.planned, comparison.peak)),
                 f"{comparison.above:+.1%}",
             ]

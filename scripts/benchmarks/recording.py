@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import workbench
+from architectures import Architecture
 from workbench import Shape
 
 Event = dict[str, Any]  # A line of the emulator's trace.
@@ -42,8 +43,11 @@ def all_weights(shape: Shape) -> dict[str, tuple[int, ...]]:
     return {name: size for part in workbench.weight_parts(shape) for name, size in part.items()}
 
 
-def write_sparse_model(folder: Path, shape: Shape) -> Path:
-    write_sparse(workbench.write_config(folder, shape) / "model.safetensors", all_weights(shape))
+def write_sparse_model(folder: Path, shape: Shape | Architecture) -> Path:
+    if isinstance(shape, Architecture):
+        write_sparse(shape.write_config(folder) / "model.safetensors", shape.sizes())
+    else:
+        write_sparse(workbench.write_config(folder, shape) / "model.safetensors", all_weights(shape))
     return folder
 
 
@@ -115,7 +119,7 @@ class Recording:
 
 @dataclass(frozen=True)
 class RecordedJob:
-    shape: Shape
+    shape: Shape | Architecture
     lengths: list[int]  # Of the examples, or of the prompts.
     gpu: str
     gpus: int = 1
@@ -154,6 +158,7 @@ class RecordedJob:
 
     def record_token(self, scratch: Path, with_lora: bool = True) -> Trace:
         """The step that gives each prompt its third token, under NF4, with each launch's bytes."""
+        assert isinstance(self.shape, Shape)
         _, environment = self._prepare(scratch)
         model = scratch / "model"
         workbench.write_tokenizer(model, self.shape.vocabulary)

@@ -101,6 +101,8 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
         earlier = job.train(draw_adapter(draw, family, model, may_add_tokens)).folder
         adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
     ranks, layout = draw_layout(draw)
+    if families.has_experts(family):
+        layout["distributed.expert_units"] = draw.choice([0, 1, 2, 3, 9])
     print(family, settings, adapter, ranks, layout, sep="\n")
 
     expected = job.train({**adapter, "distributed.kernels": "reference"})

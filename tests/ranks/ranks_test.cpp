@@ -131,7 +131,8 @@ TEST_CASE("a weight is readable only under its lease, and a copy kept longer is 
   const Group uneven = world().rank() < 2 ? Group{{0, 1}, world().rank()} : Group{{2}, 0};
   const auto group =
       connect_late(world(), GENERATE(true, false) ? Group::of_all(world()) : uneven, at::kCPU, kTimeout);
-  const ShardedBase base = ShardedBase::load(model, {}, {}, /*offload=*/true, *group, world());
+  const ShardedBase base =
+      ShardedBase::load(SplitUnits::of(model, 0), {}, {}, /*offload=*/true, *group, world());
   GatherWindow window(base, *group, {});
   window.plan({0, 1, 2, 2, 1});
   CHECK_THROWS_WITH(window.acquire(1), ContainsSubstring("planned order"));

@@ -24,6 +24,10 @@ std::vector<Setting> distributed_settings() {
                                         {"activations", Offload::kActivations},
                                         {"both", Offload::kBoth}})),
        "CPU offload: what is kept in host memory.", Effect::kKeepsResult},
+      {"distributed.expert_units", "auto", in(&S::expert_units, or_auto(integer(0))),
+       "Gathers each block's routed experts in so many parts, which shrinks the gather buffers; 0 gathers "
+       "them with their block.",
+       Effect::kKeepsResult},
       {"distributed.kernels", "fast",
        in(&S::kernels, choice<KernelChoice>({{"fast", KernelChoice::kFast},
                                              {"unfused", KernelChoice::kUnfused},

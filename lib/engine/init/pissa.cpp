@@ -3,8 +3,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
-#include <numeric>
-
 #include "core/console/meter.hpp"
 #include "engine/init/shared_work.hpp"
 #include "engine/init/truncated_svd.hpp"
@@ -58,21 +56,18 @@ void set_factors(const Modules& modules, const Tensor& weight, const Adapter& ad
 void initialize_pissa(const Adapter& adapter, const AdapterSpec& spec, const PassContext& base,
                       Collectives& everyone) {
   const ModelSpec& model = base.model.spec;
-  std::vector<int> layers(model.layers);
-  std::iota(layers.begin(), layers.end(), 0);
-  base.window.plan(layers);
   Meter meter;
-  for (const int layer : layers) {
+  base.window.visit_blocks([&](int layer, const WeightSource& weights) {
     meter.update([&] { return Reading{"PiSSA", real(layer) / real(model.layers)}; });
-    const Lease lease = base.window.acquire(layer);
-    const std::vector<Modules> matrices = targets_by_a(spec, model.block(layer));
+    std::vector<Modules> matrices = targets_by_a(spec, model.block(layer));
+    std::erase_if(matrices, [&](const Modules& modules) { return !weights.holds(modules.front().weight()); });
     const std::vector<bool> is_mine = assign_svds(matrices, everyone);
     Tensors factors;
     for (size_t i = 0; i < matrices.size(); ++i) {
       const Modules& modules = matrices[i];
       const Tensor& a = factors.emplace_back(adapter.change(modules.front()).at(Role::kA));
       if (is_mine[i]) {
-        set_factors(modules, running_weight(modules, adapter, lease.weights(), base.compute.device), adapter,
+        set_factors(modules, running_weight(modules, adapter, weights, base.compute.device), adapter,
                     spec.init_rank);
       } else {
         a.zero_();  // B is already.
@@ -80,7 +75,7 @@ void initialize_pissa(const Adapter& adapter, const AdapterSpec& spec, const Pas
       for (const Module& module : modules) factors.push_back(adapter.change(module).at(Role::kB));
     }
     all_reduce_together(factors, everyone);
-  }
+  });
 }
 
 }  // namespace peftrun

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import recorded
+from architectures import GLM_45_AIR
 from recording import RecordedJob
 from speed_model import RATES, Estimate
 from workbench import SHAPES
@@ -51,6 +52,19 @@ def test_narrow_experts_launch_together_and_the_host_never_waits_for_them(scratc
     step = many.traces[0].steps()[1]
     assert step.waits_among_blocks() == []
     assert len(step.of("launch", "gemm")) == len(few.traces[0].steps()[1].of("launch", "gemm"))
+
+
+@pytest.mark.parametrize("recomputes", [True, False])
+def test_experts_in_parts_stay_within_the_plan_and_the_host_waits_once_for_each_routing(scratch, recomputes):
+    model = dataclasses.replace(GLM_45_AIR, changes={**GLM_45_AIR.changes, "num_hidden_layers": 3, "vocab_size": 8192})
+    settings = {"train.batch_size": 4, "train.micro_batch_tokens": 2048, "adapter.rank": 2}
+    settings |= {"distributed.expert_units": 4, "distributed.offload": "weights"}
+    job = RecordedJob(model, [2048] * 8, "rtx3090", settings={**settings, "train.gradient_checkpointing": recomputes})
+    recording = job.record(scratch)
+    assert recording.plan["per_step"]["sweeps"] == 1
+    assert recorded.Comparison.of(recording).above >= 0
+    step = recording.traces[0].steps()[1]
+    assert len(step.waits_among_blocks()) == len(step.launches("gatherTopK")) == 2 * 4 * (1 + recomputes)
 
 
 @pytest.mark.parametrize("kind", ["lora", "dora"])
