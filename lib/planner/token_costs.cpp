@@ -116,8 +116,8 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
     costs.forward.add(block.unrecorded, plain);
     costs.recomputed.add(block.recorded, plain + saved - block.saved);
     costs.beyond_graph.add(block.recorded, plain - block.saved);
-    costs.split.beside.add(block.recorded, plain + saved - block.saved - block.saved_before_experts);
     if (routed_ffn_of(spec.block(layer)) == nullptr) continue;
+    costs.split.beside.add(block.recorded, plain + saved - block.saved - block.saved_before_experts);
     // Beside what the block holds: a float32 sum, and the routing weights with their gradient.
     const Cost waiting =
         block.held_at_experts + kToken * kFloat * real(spec.hidden + 2 * spec.experts_per_token);

@@ -211,6 +211,7 @@ distributed:
   device: auto
   shard_over: all
   offload: auto
+  expert_units: auto
   kernels: fast
   timeout: 10m
 output:
