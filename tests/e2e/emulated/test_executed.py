@@ -133,6 +133,15 @@ def test_offload_equals_the_cpu_and_a_late_order_changes_no_byte(sharded):
         assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
 
 
+def test_experts_in_parts_follow_the_cpu_and_a_late_order_changes_no_byte(tmp_path):
+    model = families.make_model(tmp_path / "model", "glm4_moe", num_hidden_layers=2, first_k_dense_replace=0)
+    settings = {"distributed.expert_units": 3, "train.micro_batch_tokens": 16, "train.gradient_checkpointing": True}
+    job = Job(tmp_path, model, stack.token_rows(4, longest=12), {**TRAINING, **FLOAT32, **settings})
+    early, late = (job.train(ranks=2, env=emulator(order=order)) for order in ("early", "late"))
+    assert_same_curve(early, job.train({**ON_CPU, "distributed.expert_units": 0}), TOLERANCES["float32"])
+    assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
+
+
 def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
     settings = {"output.merged": True, "distributed.offload": "none", "model.quantization": "none"}
     expected = sharded.train({**settings, **ON_CPU})
