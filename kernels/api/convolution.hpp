@@ -53,6 +53,8 @@ class RowPositions {
     while (start_[1] <= row) ++start_;
     return row - *start_;
   }
+  // Of the sequence that the last row was found in.
+  constexpr int64_t sequence_end() const { return start_[1]; }
 
  private:
   const int32_t* start_;

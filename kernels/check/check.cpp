@@ -37,6 +37,8 @@ void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
 void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve_backward(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule_backward(const Backend& backend, const Case& c, Trial& trial);
 
@@ -155,6 +157,16 @@ std::vector<Kernel> all_kernels() {
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},
       {"convolve_backward", check::convolve_backward, {"packed", "packed bias", "packed linear"}},
+      {"gated_convolve", check::gated_convolve, {"packed", "packed bias long"}},
+      {"gated_convolve_backward", check::gated_convolve_backward, {"packed", "packed bias long"}},
+      {"channel_delta_rule",
+       check::delta_rule,
+       {"by channel", "by channel, packed, grouped, strong decay, states"},
+       kRecurrenceShapes},
+      {"channel_delta_rule_backward",
+       check::delta_rule_backward,
+       {"by channel", "by channel, packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"delta_rule",
        check::delta_rule,
        {"plain", "packed, grouped, strong decay, states"},

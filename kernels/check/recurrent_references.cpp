@@ -3,8 +3,10 @@
 #include <limits>
 #include <vector>
 
+#include "kernels/api/channel_delta_rule.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/api/gated_convolution.hpp"
 #include "kernels/check/references.hpp"
 
 namespace peftrun::kernels::check {
@@ -68,6 +70,56 @@ struct Convolution {
   }
 };
 
+struct GatedConvolution {
+  const Case& c;
+  Packing packing;
+  int64_t taps;
+  const Array& x;
+  const Array& weight;
+  const Array& bias;
+  GatedConvolutionInputs inputs;
+
+  GatedConvolution(const Case& of, Trial& trial)
+      : c(of),
+        packing(c),
+        taps(c.has("long") ? 7 : 3),
+        x(trial.array("x", trial.random(c.rows * 3 * c.width))),
+        weight(trial.array("weight", trial.random(taps * c.width), Format::kFloat32)),
+        bias(trial.array("bias", trial.random(c.width), Format::kFloat32)),
+        inputs{x.data(),
+               weight.data<float>(),
+               c.has("bias") ? bias.data<float>() : nullptr,
+               packing.upload(trial),
+               packing.sequences(),
+               taps} {}
+
+  // The index of B, C or u, for that of an output.
+  int64_t input_at(int64_t at, int64_t part) const {
+    return (at / c.width * 3 + part) * c.width + at % c.width;
+  }
+  static void add(Expected& sum, double term) {
+    sum = {sum.value + term, sum.slack + std::abs(term) * 12 * kRoundoff};
+  }
+
+  // Calls tap(the index of B, that of u, their weight) for each term of an output.
+  template <class Tap>
+  void for_each_tap(int64_t at, const Tap& tap) const {
+    const int64_t row = at / c.width;
+    for (int64_t back = 0; back < std::min(taps, row - packing.start_of(row) + 1); ++back) {
+      const int64_t from = at - back * c.width;
+      tap(input_at(from, 0), input_at(from, 2), weight[back * c.width + at % c.width]);
+    }
+  }
+
+  // What C multiplies, times `factor`.
+  Expected sum_at(int64_t at, double factor) const {
+    Expected sum{};
+    if (c.has("bias")) add(sum, factor * bias[at % c.width]);
+    for_each_tap(at, [&](int64_t b, int64_t u, double tap) { add(sum, factor * tap * x[b] * x[u]); });
+    return sum;
+  }
+};
+
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 double dot(const Values& a, const Values& b) {
@@ -99,8 +151,10 @@ struct State {
   int64_t columns;
   Values values;
 
-  void scale(double factor) {
-    for (double& value : values) value *= factor;
+  void scale_rows(const Values& factors) {
+    for (int64_t i = 0; i < std::ssize(factors); ++i) {
+      for (int64_t j = 0; j < columns; ++j) values[i * columns + j] *= factors[i];
+    }
   }
   // x S
   Values from_left(const Values& x) const {
@@ -129,7 +183,9 @@ struct State {
 
 // The gated delta rule, token by token. A case's rows are tokens, and its width is the size of a key.
 struct Recurrence {
+  bool is_by_channel;
   DeltaShape shape;
+  int64_t decays;  // For each head and token.
   Packing packing;
   const Array& qkv;
   const Array& log_decay;
@@ -137,7 +193,9 @@ struct Recurrence {
   DeltaInputs inputs;
 
   Recurrence(const Case& c, Trial& trial)
-      : shape(shape_of(c)),
+      : is_by_channel(c.has("by channel")),
+        shape(shape_of(c)),
+        decays(is_by_channel ? shape.key_size : 1),
         packing(c),
         qkv(trial.array("qkv", draw_qkv(c, trial))),
         log_decay(trial.array("log_decay", draw_log_decays(c, trial), Format::kFloat32)),
@@ -173,12 +231,24 @@ struct Recurrence {
   Values unit(int64_t at, double factor = 1) const {
     return part(qkv, at, shape.key_size, factor * inverse_length(at));
   }
+  int64_t decay_at(int64_t token, int64_t head, int64_t row) const {
+    return gate(token, head) * decays + row % decays;
+  }
+  Values row_decays(int64_t token, int64_t head) const {
+    Values values(shape.key_size);
+    for (int64_t row = 0; row < shape.key_size; ++row)
+      values[row] = std::exp(log_decay[decay_at(token, head, row)]);
+    return values;
+  }
+  float* scratch(int64_t per_token, Trial& trial) const {
+    return scratch_of(inputs.tokens * (per_token + (is_by_channel ? channel_scratch(shape) : 0)), trial);
+  }
   State zero_state() const { return {shape.value_size, Values(shape.state_size())}; }
 
   // Returns the token's delta.
   Values step(State& state, int64_t token, int64_t head) const {
     const Values k = unit(k_at(token, head));
-    state.scale(std::exp(log_decay[gate(token, head)]));
+    state.scale_rows(row_decays(token, head));
     Values delta = state.from_left(k);
     for (int64_t j = 0; j < shape.value_size; ++j) delta[j] = qkv[v_at(token, head) + j] - delta[j];
     state.add_outer(k, delta, beta[gate(token, head)]);
@@ -202,7 +272,9 @@ struct Recurrence {
   // Large heads come alone, which keeps the check quick on the emulator.
   static DeltaShape shape_of(const Case& c) {
     if (!c.has("grouped")) return {1, 1, c.width, c.width};
-    return c.width < kDeltaChunk ? DeltaShape{2, 4, c.width, c.width + 3} : DeltaShape{1, 1, c.width - 61, 5};
+    const int64_t value_heads = c.has("by channel") ? 2 : 4;
+    return c.width < kDeltaChunk ? DeltaShape{2, value_heads, c.width, c.width + 3}
+                                 : DeltaShape{1, 1, c.width - 61, 5};
   }
   // Keys lean one way, as after SiLU, so that tokens interact. Some rows are short enough for epsilon to
   // matter.
@@ -214,7 +286,7 @@ struct Recurrence {
   }
   // A strong decay is now and then beyond float32's range.
   Values draw_log_decays(const Case& c, Trial& trial) const {
-    Values values(c.rows * shape.value_heads);
+    Values values(c.rows * shape.value_heads * decays);
     for (double& value : values)
       value = c.has("strong decay") ? -200 * std::pow(trial.uniform(), 16) : -0.03 * trial.uniform();
     return values;
@@ -248,10 +320,11 @@ void add_grads(const Recurrence& r, const Array& output_grad, int64_t sequence, 
   State grad = r.zero_state();
   for (int64_t token = end - 1; token >= begin; --token) {
     const int64_t gate = r.gate(token, head);
-    const double decay = std::exp(r.log_decay[gate]);
+    const Values decays = r.row_decays(token, head);
     const Values k = r.unit(r.k_at(token, head));
     const Values& delta = deltas[token - begin];
-    const State& before = states[token - begin];
+    State decayed = states[token - begin];
+    decayed.scale_rows(decays);
     const Values y_grad = Recurrence::part(output_grad, gate * r.shape.value_size, r.shape.value_size);
     states[token - begin + 1].add_from_right(y_grad, 1, &grads.qkv[r.q_at(token, head)]);
     grad.add_outer(r.unit(r.q_at(token, head), r.q_factor()), y_grad, 1);
@@ -261,10 +334,13 @@ void add_grads(const Recurrence& r, const Array& output_grad, int64_t sequence, 
     for (int64_t j = 0; j < r.shape.value_size; ++j)
       grads.qkv[r.v_at(token, head) + j] = r.beta[gate] * written_grad[j];
     grad.add_from_right(delta, r.beta[gate], &grads.qkv[r.k_at(token, head)]);
-    before.add_from_right(written_grad, -r.beta[gate] * decay, &grads.qkv[r.k_at(token, head)]);
+    decayed.add_from_right(written_grad, -r.beta[gate], &grads.qkv[r.k_at(token, head)]);
     grad.add_outer(k, written_grad, -r.beta[gate]);
-    grad.scale(decay);
-    grads.log_decay[gate] = dot(grad.values, before.values);
+    for (int64_t row = 0, i = 0; row < r.shape.key_size; ++row) {
+      double& sum = grads.log_decay[r.decay_at(token, head, row)];
+      for (int64_t j = 0; j < r.shape.value_size; ++j, ++i) sum += grad.values[i] * decayed.values[i];
+    }
+    grad.scale_rows(decays);
   }
 }
 
@@ -303,6 +379,32 @@ void convolve_backward(const Backend& backend, const Case& c, Trial& trial) {
   for (int64_t at = 0; at < c.rows * c.width; ++at) x_grad.expect(at, grads[at]);
 }
 
+void gated_convolve(const Backend& backend, const Case& c, Trial& trial) {
+  const GatedConvolution g(c, trial);
+  Array& y = trial.output("y", c.rows * c.width);
+  backend.run(GatedConvolve{c.type, g.inputs, c.rows, c.width, y.data()});
+
+  for (int64_t at = 0; at < c.rows * c.width; ++at) y.expect(at, g.sum_at(at, g.x[g.input_at(at, 1)]));
+}
+
+void gated_convolve_backward(const Backend& backend, const Case& c, Trial& trial) {
+  const GatedConvolution g(c, trial);
+  const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
+  Array& x_grad = trial.output("x_grad", c.rows * 3 * c.width);
+  backend.run(GatedConvolveBackward{c.type, g.inputs, c.rows, c.width, y_grad.data(), x_grad.data()});
+
+  std::vector<Expected> grads(c.rows * 3 * c.width);
+  for (int64_t at = 0; at < c.rows * c.width; ++at) {
+    grads[g.input_at(at, 1)] = g.sum_at(at, y_grad[at]);
+    const double sum_grad = y_grad[at] * g.x[g.input_at(at, 1)];
+    g.for_each_tap(at, [&](int64_t b, int64_t u, double tap) {
+      GatedConvolution::add(grads[b], sum_grad * tap * g.x[u]);
+      GatedConvolution::add(grads[u], sum_grad * tap * g.x[b]);
+    });
+  }
+  for (int64_t at = 0; at < std::ssize(grads); ++at) x_grad.expect(at, grads[at]);
+}
+
 void delta_rule(const Backend& backend, const Case& c, Trial& trial) {
   const Recurrence r(c, trial);
   const DeltaShape& shape = r.shape;
@@ -313,9 +415,9 @@ void delta_rule(const Backend& backend, const Case& c, Trial& trial) {
   Array& output = trial.output("output", std::ssize(outputs));
   Array& chunk_states = trial.output("chunk_states", std::ssize(between), Format::kFloat32);
   Array& states = trial.array("states", trial.random(std::ssize(last)), Format::kFloat32);
-  backend.run(DeltaRule{r.inputs, output.data(), chunk_states.data<float>(),
-                        resumes ? states.data<float>() : nullptr,
-                        scratch_of(c.rows * shape.scratch(), trial)});
+  const DeltaRule call{r.inputs, output.data(), chunk_states.data<float>(),
+                       resumes ? states.data<float>() : nullptr, r.scratch(shape.scratch(), trial)};
+  r.is_by_channel ? backend.run(ChannelDeltaRule{call}) : backend.run(call);
 
   for (int64_t item = 0; item < r.packing.sequences() * shape.value_heads; ++item) {
     const int64_t sequence = item / shape.value_heads;
@@ -341,18 +443,23 @@ void delta_rule_backward(const Backend& backend, const Case& c, Trial& trial) {
   const DeltaShape& shape = r.shape;
   const int64_t gates = c.rows * shape.value_heads;
   const Array& output_grad = trial.array("output_grad", trial.random(c.rows * shape.value_width()));
-  RecurrenceGrads grads{Values(c.rows * shape.qkv_width()), Values(gates), Values(gates),
+  RecurrenceGrads grads{Values(c.rows * shape.qkv_width()), Values(gates * r.decays), Values(gates),
                         r.no_chunk_states()};
   for (int64_t item = 0; item < r.packing.sequences() * shape.value_heads; ++item)
     add_grads(r, output_grad, item / shape.value_heads, item % shape.value_heads, grads);
 
   const Array& chunk_states = trial.array("chunk_states", grads.chunk_states, Format::kFloat32);
   Array& qkv_grad = trial.output("qkv_grad", c.rows * shape.qkv_width());
-  Array& log_decay_grad = trial.output("log_decay_grad", gates, Format::kFloat32);
+  Array& log_decay_grad = trial.output("log_decay_grad", gates * r.decays, Format::kFloat32);
   Array& beta_grad = trial.output("beta_grad", gates, Format::kFloat32);
-  backend.run(DeltaRuleBackward{r.inputs, output_grad.data(), chunk_states.data<float>(), qkv_grad.data(),
-                                log_decay_grad.data<float>(), beta_grad.data<float>(),
-                                scratch_of(c.rows * shape.backward_scratch(), trial)});
+  const DeltaRuleBackward call{r.inputs,
+                               output_grad.data(),
+                               chunk_states.data<float>(),
+                               qkv_grad.data(),
+                               log_decay_grad.data<float>(),
+                               beta_grad.data<float>(),
+                               r.scratch(shape.backward_scratch(), trial)};
+  r.is_by_channel ? backend.run(ChannelDeltaRuleBackward{call}) : backend.run(call);
 
   expect_all(log_decay_grad, grads.log_decay);
   expect_all(beta_grad, grads.beta);

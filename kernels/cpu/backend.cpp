@@ -12,11 +12,14 @@
 
 #include "kernels/cpu/activation-inl.hpp"
 #include "kernels/cpu/cached_attention-inl.hpp"
+#include "kernels/cpu/channel_delta_rule-inl.hpp"
+#include "kernels/cpu/channel_delta_rule_backward-inl.hpp"
 #include "kernels/cpu/convolution-inl.hpp"
 #include "kernels/cpu/delta_rule-inl.hpp"
 #include "kernels/cpu/delta_rule_backward-inl.hpp"
 #include "kernels/cpu/divergence-inl.hpp"
 #include "kernels/cpu/elementwise-inl.hpp"
+#include "kernels/cpu/gated_convolution-inl.hpp"
 #include "kernels/cpu/mix_rows-inl.hpp"
 #include "kernels/cpu/norm-inl.hpp"
 #include "kernels/cpu/quantized-inl.hpp"
@@ -86,7 +89,13 @@ Backend make_backend() {
         hwy::DivCeil(call.rows, kConvolutionTileRows) * hwy::DivCeil(call.width, kConvolutionTileColumns);
     run_parallel(call, tiles, kConvolutionTileRows * std::min(call.width, kConvolutionTileColumns));
   });
-  backend.add<DeltaRule>([](const DeltaRule& call) { run_by_key_heads<DeltaForward>(call); });
+  add_by_rows<GatedConvolve>(backend);
+  add_by_rows<GatedConvolveBackward>(backend);
+  backend.add<ChannelDeltaRule>(
+      [](const ChannelDeltaRule& call) { run_by_key_heads<DeltaForward<ChannelDeltaChunk>>(call); });
+  backend.add<ChannelDeltaRuleBackward>(
+      [](const ChannelDeltaRuleBackward& call) { run_by_key_heads<ChannelDeltaBackward>(call); });
+  backend.add<DeltaRule>([](const DeltaRule& call) { run_by_key_heads<DeltaForward<DeltaChunk>>(call); });
   backend.add<DeltaRuleBackward>(
       [](const DeltaRuleBackward& call) { run_by_key_heads<DeltaBackward>(call); });
   return backend;

@@ -78,16 +78,7 @@ struct DeltaChunk {
 
   // Moves to the chunk that starts at `first_token`, in a sequence that ends at `end`.
   void load_keys(int64_t first_token, int64_t end, int64_t key_head) {
-    first = first_token;
-    count = std::min(kDeltaChunk, end - first);
-    q_rows(key_head).load(in.qkv, q);
-    k_rows(key_head).load(in.qkv, k);
-    for (int64_t i = 0; i < count; ++i) {
-      q_inverse_lengths[i] = 1 / std::sqrt(row_dot(q[i], q[i], key_size) + kUnitLengthEpsilon);
-      k_inverse_lengths[i] = 1 / std::sqrt(row_dot(k[i], k[i], key_size) + kUnitLengthEpsilon);
-      scale_row(q[i], q_inverse_lengths[i] * q_factor, key_size);
-      scale_row(k[i], k_inverse_lengths[i], key_size);
-    }
+    load_unit_rows(first_token, end, key_head);
     const Panels keys = pack(k.transposed(), key_size, count, packed);
     multiply_small(q.left(), keys, qk.set(), count, count, key_size, Triangle::kLowerResult);
     multiply_small(k.left(), keys, kk.set(), count, count, key_size, Triangle::kLowerResult);
@@ -114,7 +105,53 @@ struct DeltaChunk {
                    Triangle::kLowerLeft);
   }
 
- private:
+  // Uses up `residual`.
+  void store_output(int64_t head, const ScratchMatrix& state, void* array) const {
+    multiply_small(q.left(), state.right(), residual.set(), count, value_size, key_size);
+    for (int64_t i = 0; i < count; ++i) scale_row(residual[i], from_start[i], value_size);
+    multiply_small(attention.left(), delta.right(), residual.add(), count, value_size, count,
+                   Triangle::kLowerLeft);
+    output_rows(head).store(residual, array);
+  }
+
+  // Uses up `delta`.
+  void advance(const ScratchMatrix& state) const {
+    for (int64_t i = 0; i < count; ++i) scale_row(delta[i], to_end(i) * beta[i], value_size);
+    for (int64_t row = 0; row < key_size; ++row) scale_row(state[row], whole_decay(), value_size);
+    multiply_small(k.transposed(), delta.right(), state.add(), key_size, value_size, count);
+  }
+
+  // From the gradients of the scaled q and k, which it uses up.
+  void store_key_grads(int64_t key_head, const ScratchMatrix& q_grad, const ScratchMatrix& k_grad,
+                       void* array) const {
+    for (int64_t i = 0; i < count; ++i) {
+      through_unit_length(q_grad[i], q[i], q_inverse_lengths[i], q_factor);
+      through_unit_length(k_grad[i], k[i], k_inverse_lengths[i], 1);
+    }
+    q_rows(key_head).store(q_grad, array);
+    k_rows(key_head).store(k_grad, array);
+  }
+
+ protected:
+  void load_unit_rows(int64_t first_token, int64_t end, int64_t key_head) {
+    first = first_token;
+    count = std::min(kDeltaChunk, end - first);
+    q_rows(key_head).load(in.qkv, q);
+    k_rows(key_head).load(in.qkv, k);
+    for (int64_t i = 0; i < count; ++i) {
+      q_inverse_lengths[i] = 1 / std::sqrt(row_dot(q[i], q[i], key_size) + kUnitLengthEpsilon);
+      k_inverse_lengths[i] = 1 / std::sqrt(row_dot(k[i], k[i], key_size) + kUnitLengthEpsilon);
+      scale_row(q[i], q_inverse_lengths[i] * q_factor, key_size);
+      scale_row(k[i], k_inverse_lengths[i], key_size);
+    }
+  }
+
+  // y = factor * x / |x|, so x's gradient is y's without its part along y, times factor / |x|.
+  void through_unit_length(float* grad, const float* y, float inverse_length, float factor) const {
+    add_to_row(grad, y, -row_dot(grad, y, key_size) / (factor * factor), key_size);
+    scale_row(grad, inverse_length * factor, key_size);
+  }
+
   void load_gates(int64_t head) {
     const auto kept = [](float decay) { return decay < kLeastDecay ? 0 : decay; };
     for (int64_t i = 0; i < count; ++i) {
@@ -153,6 +190,7 @@ struct DeltaChunk {
   }
 };
 
+template <class Chunk>
 class DeltaForward {
  public:
   DeltaForward(const DeltaRule& call, ScratchArena& arena)
@@ -174,12 +212,12 @@ class DeltaForward {
         if (first == begin && call_.states == nullptr) state.clear(chunk_.key_size);
         if (first == begin && call_.states != nullptr) kept.load(call_.states, state);
         chunk_.solve(head, state);
-        store_output(head, state);
+        chunk_.store_output(head, state, call_.output);
         if (first + kDeltaChunk < end) {
-          advance(state);
+          chunk_.advance(state);
           chunk_.state_rows(in.state_after(first, head)).store(state, call_.chunk_states);
         } else if (call_.states != nullptr) {
-          advance(state);
+          chunk_.advance(state);
           kept.store(state, call_.states);
         }
       }
@@ -187,25 +225,8 @@ class DeltaForward {
   }
 
  private:
-  void store_output(int64_t head, const ScratchMatrix& state) const {
-    const DeltaChunk& c = chunk_;
-    const ScratchMatrix& output = c.residual;
-    multiply_small(c.q.left(), state.right(), output.set(), c.count, c.value_size, c.key_size);
-    for (int64_t i = 0; i < c.count; ++i) scale_row(output[i], c.from_start[i], c.value_size);
-    multiply_small(c.attention.left(), c.delta.right(), output.add(), c.count, c.value_size, c.count,
-                   Triangle::kLowerLeft);
-    c.output_rows(head).store(output, call_.output);
-  }
-
-  void advance(const ScratchMatrix& state) const {
-    const DeltaChunk& c = chunk_;
-    for (int64_t i = 0; i < c.count; ++i) scale_row(c.delta[i], c.to_end(i) * c.beta[i], c.value_size);
-    for (int64_t row = 0; row < c.key_size; ++row) scale_row(state[row], c.whole_decay(), c.value_size);
-    multiply_small(c.k.transposed(), c.delta.right(), state.add(), c.key_size, c.value_size, c.count);
-  }
-
   const DeltaRule& call_;
-  DeltaChunk chunk_;
+  Chunk chunk_;
   ScratchMatrix states_;  // Of the group's heads, one below the other.
 };
 

@@ -160,18 +160,7 @@ class DeltaBackward {
     add(k_grad_, qk_grad_.transposed(), c.q, Triangle::kUpperLeft);
     add(k_grad_, kk_grad_.left(), c.k, Triangle::kLowerLeft);
     add(k_grad_, kk_grad_.transposed(), c.k, Triangle::kUpperLeft);
-    for (int64_t i = 0; i < c.count; ++i) {
-      through_unit_length(q_grad_[i], c.q[i], c.q_inverse_lengths[i], c.q_factor);
-      through_unit_length(k_grad_[i], c.k[i], c.k_inverse_lengths[i], 1);
-    }
-    c.q_rows(key_head).store(q_grad_, call_.qkv_grad);
-    c.k_rows(key_head).store(k_grad_, call_.qkv_grad);
-  }
-
-  // y = factor * x / |x|, so x's gradient is y's without its part along y, times factor / |x|.
-  void through_unit_length(float* grad, const float* y, float inverse_length, float factor) const {
-    add_to_row(grad, y, -row_dot(grad, y, chunk_.key_size) / (factor * factor), chunk_.key_size);
-    scale_row(grad, inverse_length * factor, chunk_.key_size);
+    c.store_key_grads(key_head, q_grad_, k_grad_, call_.qkv_grad);
   }
 
   const DeltaRuleBackward& call_;

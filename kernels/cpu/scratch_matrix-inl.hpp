@@ -24,7 +24,7 @@ struct ScratchMatrix {
   Matrix transposed() const { return left().transposed(); }
   Panels right() const { return {data, stride, kPanelColumns}; }
   Destination set(float scale = 1) const { return {data, stride, scale}; }
-  Destination add() const { return {data, stride, 1, /*accumulate=*/true}; }
+  Destination add(float scale = 1) const { return {data, stride, scale, /*accumulate=*/true}; }
   void clear(int64_t rows) const { std::fill_n(data, rows * stride, 0.0F); }
 };
 

@@ -1,10 +1,12 @@
 #include "kernels/api/activation.hpp"
 #include "kernels/api/cached_attention.hpp"
+#include "kernels/api/channel_delta_rule.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/gated_convolution.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
@@ -47,6 +49,10 @@ void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
 void enqueue(const Queue& queue, const ConvolveBackward& call);
+void enqueue(const Queue& queue, const GatedConvolve& call);
+void enqueue(const Queue& queue, const GatedConvolveBackward& call);
+void enqueue(const Queue& queue, const ChannelDeltaRule& call);
+void enqueue(const Queue& queue, const ChannelDeltaRuleBackward& call);
 void enqueue(const Queue& queue, const DeltaRule& call);
 void enqueue(const Queue& queue, const DeltaRuleBackward& call);
 
@@ -118,6 +124,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);
   add_queued<ConvolveBackward>(backend, queue);
+  add_queued<GatedConvolve>(backend, queue);
+  add_queued<GatedConvolveBackward>(backend, queue);
+  add_queued<ChannelDeltaRule>(backend, queue);
+  add_queued<ChannelDeltaRuleBackward>(backend, queue);
   add_queued<DeltaRule>(backend, queue);
   add_queued<DeltaRuleBackward>(backend, queue);
   return backend;

@@ -80,6 +80,8 @@ struct ScanItem {
 // memory.
 template <class T>
 struct ChunkHead {
+  using Stored = T;
+
   const DeltaInputs& in;
   float* scratch;
   Chunk chunk;
@@ -133,13 +135,17 @@ struct ChunkHead {
   __device__ float* q_reads() const { return part(2 * kTileSide + 1, 1); }   // a
   __device__ float* k_reads() const { return part(2 * kTileSide + 2, 1); }   // a
   __device__ float* k_writes() const { return part(2 * kTileSide + 3, 1); }  // e * beta
-  __device__ float whole_decay() const { return from_start()[chunk.count - 1]; }
+  __device__ float whole_decay(int /*key*/ = 0) const { return from_start()[chunk.count - 1]; }
+  // What those three apply to.
+  __device__ View<const T> reading_q() const { return q(); }
+  __device__ View<const T> reading_k() const { return k(); }
+  __device__ View<const T> writing_k() const { return k(); }
 
   // One tile of Delta's columns. It uses the first square.
-  template <class State>
-  __device__ Tile delta(State entering, int column, int columns) const {
+  template <class Keys, class State>
+  __device__ Tile delta(Keys reading, State entering, int column, int columns) const {
     Tile read(chunk.count, columns);
-    if (entering.data != nullptr) read.add_product(k(), entering.from(0, column), key_size());
+    if (entering.data != nullptr) read.add_product(reading, entering.from(0, column), key_size());
     const View<const T> values = v().from(0, column);
     const float* const reads = k_reads();
     read.for_each([&](const Element& e) {
@@ -150,16 +156,20 @@ struct ChunkHead {
     return result;
   }
 
-  // Fills the shared vectors up to kDecay, and the second square with D.
-  __device__ void load_gates() const {
+  // Fills the shared vectors up to kBeta. No barrier follows.
+  __device__ void load_token_factors() const {
     load_scales(q(), rsqrtf(static_cast<float>(key_size())), shared_vector(SharedVector::kQScales));
     load_scales(k(), 1, shared_vector(SharedVector::kKScales));
+    if (const auto token = static_cast<int>(threadIdx.x); token < chunk.count)
+      shared_vector(SharedVector::kBeta)[token] = in.beta[gate(token)];
+  }
+
+  // Also fills kDecay, and the second square with D.
+  __device__ void load_gates() const {
+    load_token_factors();
     float* const decay = shared_vector(SharedVector::kDecay);
     const auto token = static_cast<int>(threadIdx.x);
-    if (token < chunk.count) {
-      shared_vector(SharedVector::kBeta)[token] = in.beta[gate(token)];
-      decay[token] = expf(in.log_decay[gate(token)]);
-    }
+    if (token < chunk.count) decay[token] = expf(in.log_decay[gate(token)]);
     __syncthreads();
     float product = 1;
     for (int row = 0; row < chunk.count && token < chunk.count; ++row) {
@@ -187,6 +197,25 @@ struct ChunkHead {
     }
   }
 };
+
+// Stores (I + lower)^-1, by forward substitution. Four threads share a column, and each keeps every fourth
+// row of it in `inverse`, so they need no barrier.
+__device__ inline void invert(View<float> lower, View<float> inverse, int count, View<float> result) {
+  constexpr int kParts = kBlockThreads / kTileSide;
+  const int column = static_cast<int>(threadIdx.x) / kParts;
+  const int part = static_cast<int>(threadIdx.x) % kParts;
+  const int warp_column = static_cast<int>(threadIdx.x) / kWarpSize * (kWarpSize / kParts);
+  if (warp_column >= count) return;
+  for (int row = 0; row < count; ++row) {
+    float sum = 0;
+    if (row > warp_column) {
+      for (int m = warp_column + part; m < row; m += kParts) sum += lower(row, m) * inverse(m, column);
+      for (int distance = 1; distance < kParts; distance *= 2)
+        sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    }
+    if (row % kParts == part) result.at(row, column) = inverse.at(row, column) = row == column ? 1 : -sum;
+  }
+}
 
 // Calls `launch` with a value of the element type.
 template <class Launch>

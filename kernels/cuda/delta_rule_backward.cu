@@ -1,91 +1,14 @@
-#include "kernels/cuda/delta_chunk.cuh"
+#include "kernels/cuda/delta_scans.cuh"
 
-// A scan from each sequence's end gives the gradients of V and of the states between chunks. With those, the
-// chunks are independent.
 namespace peftrun::kernels::cuda {
 namespace {
 
-// The float32 arrays that follow those of prepare_chunks.
-struct BackwardScratch {
-  float* deltas;        // [tokens, value_width]
-  float* v_grads;       // Likewise.
-  float* scaled_grads;  // [tokens, 2 * key_width]: of the scaled q and k.
-  float* state_grads;   // As chunk_states.
-
-  __device__ explicit BackwardScratch(const DeltaRuleBackward& call)
-      : deltas(call.scratch + call.in.tokens * call.in.shape.scratch()),
-        v_grads(deltas + call.in.tokens * call.in.shape.value_width()),
-        scaled_grads(v_grads + call.in.tokens * call.in.shape.value_width()),
-        state_grads(scaled_grads + call.in.tokens * 2 * call.in.shape.key_width()) {}
-};
-
-template <class T>
-__global__ void __launch_bounds__(kBlockThreads, kMinScanBlocks)
-    delta_rule_scan_backward(const DeltaRuleBackward call) {
-  const DeltaInputs& in = call.in;
-  const BackwardScratch scratch(call);
-  for (int64_t number = blockIdx.x; number < ScanItem::count(in); number += gridDim.x) {
-    const ScanItem item = ScanItem::numbered(in, number);
-    for (int index = item.chunks - 1; index >= 0; --index) {
-      const ChunkHead<T> c{in, call.scratch, Chunk::at(in, item.sequence, index), item.head};
-      const View<float> leaving = c.leaving_in(scratch.state_grads);
-      const View<const T> output_grad =
-          c.output_in(static_cast<const T*>(call.output_grad)).from(0, item.column);
-
-      Tile delta_grad(c.chunk.count, item.columns);
-      if (!c.chunk.is_last) {
-        delta_grad.add_product(c.k(), leaving.from(0, item.column), c.key_size());
-        delta_grad.scale_rows(c.k_writes());
-      }
-      delta_grad.add_product(c.attention().transposed(), output_grad, c.chunk.count);
-      delta_grad.store(shared_square());
-
-      Tile v_grad(c.chunk.count, item.columns);
-      v_grad.add_product(c.solver().transposed(), shared_square(), c.chunk.count);
-      v_grad.store(c.v_in(static_cast<T*>(call.qkv_grad), in.shape.qkv_width()).from(0, item.column));
-      v_grad.store(c.output_in(scratch.v_grads).from(0, item.column));
-      v_grad.for_each([&](const Element& e) { shared_square().at(e.row, e.column) = -v_grad[e]; });
-
-      for (int key = 0; key < c.key_size() && !c.chunk.is_first; key += kTileSide) {
-        Tile grad(tile_extent(c.key_size(), key), item.columns);
-        if (!c.chunk.is_last) {
-          const float decay = c.whole_decay();
-          grad.for_each(
-              [&](const Element& e) { grad[e] = decay * leaving(key + e.row, item.column + e.column); });
-        }
-        grad.add_product(c.q().from(0, key).transposed(), output_grad, c.chunk.count, c.q_reads());
-        grad.add_product(c.k().from(0, key).transposed(), shared_square(), c.chunk.count, c.k_reads());
-        grad.store(c.entering_in(scratch.state_grads).from(key, item.column));
-      }
-    }
-  }
-}
-
 // One value head's part of the gradients of q, k and the gates, in one chunk.
 template <class T>
-struct HeadGrads {
-  const DeltaRuleBackward& call;
-  const BackwardScratch& scratch;
-  ChunkHead<T> c;
-
-  __device__ View<const T> output_grad() const {
-    return c.output_in(static_cast<const T*>(call.output_grad));
-  }
-  __device__ View<float> v_grad() const { return c.output_in(scratch.v_grads); }
-  __device__ View<float> delta() const { return c.output_in(scratch.deltas); }
-  __device__ View<float> scaled_q_grad() const {
-    return c.q_in(scratch.scaled_grads, 2 * c.in.shape.key_width());
-  }
-  __device__ View<float> scaled_k_grad() const {
-    return c.k_in(scratch.scaled_grads, 2 * c.in.shape.key_width());
-  }
-
-  __device__ void recompute_delta() const {
-    for (int column = 0; column < c.value_size(); column += kTileSide) {
-      c.delta(c.entering_in(call.chunk_states), column, tile_extent(c.value_size(), column))
-          .store(delta().from(0, column));
-    }
-  }
+struct HeadGrads : ChunkGrads<ChunkHead<T>> {
+  using Base = ChunkGrads<ChunkHead<T>>;
+  using Base::c, Base::call, Base::scratch, Base::output_grad, Base::v_grad, Base::delta, Base::scaled_q_grad,
+      Base::scaled_k_grad;
 
   // `attention` has the gradient dOutput Deltaᵀ, and the matrix that `solver` inverts has -dV Deltaᵀ. In
   // their places go the gradient of Q Kᵀ, and that of K Kᵀ plus its transpose. The first square gets W's,
@@ -213,32 +136,6 @@ struct HeadGrads {
       call.log_decay_grad[c.gate(token)] = carried;
     }
   }
-
-  // y = factor * x / |x|, so x's gradient is y's without its part along x, times factor / |x|, which is
-  // `scales`.
-  __device__ void through_unit_length(View<const T> x, View<float> y_grad, const float* scales, float factor,
-                                      View<T> x_grad) const {
-    for (int first = 0; first < c.chunk.count; first += kRowThreads) {
-      const int row = first + first_tile_row() / kThreadSide;
-      const int columns = row < c.chunk.count ? c.key_size() : 0;
-      float dot = 0;
-      for (int column = place_in_row(); column < columns; column += kRowThreads)
-        dot += x(row, column) * y_grad(row, column);
-      const float inverse_length = scales[row] / factor;
-      const float along = row_sum(dot) * inverse_length * inverse_length;
-      for (int column = place_in_row(); column < columns; column += kRowThreads)
-        narrow((y_grad(row, column) - along * x(row, column)) * scales[row], x_grad.at(row, column));
-    }
-  }
-
-  __device__ void store_key_grads() const {
-    T* const grads = static_cast<T*>(call.qkv_grad);
-    const int64_t width = c.in.shape.qkv_width();
-    through_unit_length(c.q(), scaled_q_grad(), shared_vector(SharedVector::kQScales),
-                        rsqrtf(static_cast<float>(c.key_size())), c.q_in(grads, width));
-    through_unit_length(c.k(), scaled_k_grad(), shared_vector(SharedVector::kKScales), 1,
-                        c.k_in(grads, width));
-  }
 };
 
 // A block takes all the value heads of a key head, so that no two add to one gradient.
@@ -251,7 +148,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) delta_rule_chunk_grads(const
     const Chunk chunk = Chunk::numbered(in, item / in.shape.key_heads);
     for (int64_t member = 0; member < group && chunk.count > 0; ++member) {
       const HeadGrads<T> head{
-          call, scratch, {in, call.scratch, chunk, item % in.shape.key_heads * group + member}};
+          {call, scratch, {in, call.scratch, chunk, item % in.shape.key_heads * group + member}}};
       head.c.load_gates();
       head.recompute_delta();
       head.through_pairs();
@@ -270,7 +167,7 @@ void enqueue(const Queue& queue, const DeltaRuleBackward& call) {
   prepare_chunks(queue, in, call.scratch);
   with_element(in.type, [&](auto element) {
     using T = decltype(element);
-    queue.launch("delta_rule_scan_backward", delta_rule_scan_backward<T>,
+    queue.launch("delta_rule_scan_backward", delta_rule_scan_backward<ChunkHead<T>>,
                  {ScanItem::count(in), kBlockThreads, kScanSharedFloats}, call);
     queue.launch("delta_rule_chunk_grads", delta_rule_chunk_grads<T>,
                  {Chunk::numbers(in) * in.shape.key_heads, kBlockThreads, kChunkSharedFloats}, call);

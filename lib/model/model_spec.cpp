@@ -87,6 +87,7 @@ void update_config(Json& config, const ModelSpec& merged) {
   config["tie_word_embeddings"] = merged.tied_head;
   Json& decoder = family.config_section.empty() ? config : config[family.config_section];
   decoder.update({{"vocab_size", merged.vocabulary}, {"tie_word_embeddings", merged.tied_head}});
+  if (decoder.contains("tie_embedding")) decoder["tie_embedding"] = merged.tied_head;  // LFM2's, which wins.
   for (const Module& module : all_modules(merged)) {
     if (!module.bias_key.empty()) decoder[module.bias_key] = module.has_bias;
   }

@@ -141,14 +141,15 @@ ExpertsConfig& Transformer::read_experts(const std::string& count_key, int64_t d
 
 void Transformer::read_expert_groups(int64_t default_groups, int64_t default_chosen) {
   RoutingRule& rule = experts.value().routing;
-  rule.groups = config_.or_default(&JsonFields::count, "n_group", default_groups).value_or(1);
+  const std::string groups_key = spelling_in(config_, "n_group", "num_expert_group");
+  rule.groups = config_.or_default(&JsonFields::count, groups_key, default_groups).value_or(1);
   rule.chosen_groups =
       config_.or_default(&JsonFields::count, "topk_group", default_chosen).value_or(rule.groups);
   const int64_t size = experts->count / rule.groups;
   if (experts->count % rule.groups != 0 || (size < 2 && rule.groups > 1))
     throw config_.error(
-        "n_group", fmt::format("is {}; make it divide the {} experts into groups of at least 2", rule.groups,
-                               experts->count));
+        groups_key, fmt::format("is {}; make it divide the {} experts into groups of at least 2", rule.groups,
+                                experts->count));
   if (rule.chosen_groups > rule.groups || rule.chosen_groups * size < rule.top_k)
     throw config_.error("topk_group",
                         fmt::format("is {}; make it at most the {} groups, and enough for {} experts",

@@ -70,11 +70,15 @@ OWN_SETTINGS = {
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
     "granite": GRANITE,
     "granitemoe": GRANITE,
+    "lfm2": {"full_attn_idxs": [1], "conv_bias": True, "block_multiple_of": 19, "block_ffn_dim_multiplier": 1.3},
+    "lfm2_moe": {"layer_types": ["conv", FULL, "conv"], "num_dense_layers": 1},
+    "lfm3": {"layer_types": [SLIDING, "conv", FULL], "head_dim": 16, "attention_bias": True},
     "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
     "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
+    "olmo_hybrid": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}},
     "qwen3_5_moe_text": HYBRID,
     "qwen3_5_text": HYBRID,
     "qwen3_next": HYBRID,
@@ -153,8 +157,14 @@ EXPERT_PARAMETERS = {
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "lfm2_moe": ["experts.gate_up_proj", "experts.down_proj", "feed_forward.gate.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+}
+# The modules whose names in memory, which are PEFT's and ours, differ from those on disk.
+NAMES_IN_MEMORY = {
+    "lfm3": {"gate_proj": "g_proj"},
+    "olmo_hybrid": {"attention_layer_norm": "input_layernorm", "feedforward_layer_norm": "post_attention_layernorm"},
 }
 
 

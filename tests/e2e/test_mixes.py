@@ -17,7 +17,7 @@ from safetensors import safe_open
 TOLERANCE = 1e-4
 MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
 TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
-FROZEN = {"wpe", "conv1d", "embed_tokens_per_layer", "embed_out"}
+FROZEN = {"wpe", "embed_tokens_per_layer", "embed_out"}
 EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
 
 
@@ -26,14 +26,15 @@ def model_of(tmp_path_factory):
     return functools.cache(lambda family: families.make_model(tmp_path_factory.mktemp(family), family))
 
 
-def module_names(model):
+def module_names(family, model):
     """The last words of the paths of the linear layers, of the norms and of the two embeddings."""
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
             *_, name, role = key.split(".")
+            name = families.NAMES_IN_MEMORY.get(family, {}).get(name, name)
             dimensions = len(tensors.get_slice(key).get_shape())
-            if role != "weight" or name in FROZEN or re.fullmatch(families.TOWERS, key):
+            if role != "weight" or dimensions > 2 or name in FROZEN or re.fullmatch(families.TOWERS, key):
                 continue
             (norms if dimensions == 1 else embeddings if name in EMBEDDINGS else linears).add(name)
     return sorted(linears), sorted(norms), sorted(embeddings)
@@ -44,7 +45,7 @@ def some(draw, names, share):
 
 
 def draw_adapter(draw, family, model, may_add_tokens):
-    linears, norms, embeddings = module_names(model)
+    linears, norms, embeddings = module_names(family, model)
     if family in families.EXPERT_PARAMETERS:
         linears = [name for name in linears if name not in ("gate", "router")]
     has_embedding_norm = family == "muse_glimmer"  # Which can be trained only as a whole.

@@ -8,11 +8,13 @@
 
 #include "kernels/api/activation.hpp"
 #include "kernels/api/cached_attention.hpp"
+#include "kernels/api/channel_delta_rule.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/gated_convolution.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
@@ -157,6 +159,20 @@ Backend faulty_backend() {
     swapped.x = call.y_grad;
     cpu.run(swapped);
   });
+  faulty.add<GatedConvolve>([&cpu](GatedConvolve call) {
+    call.in.taps = std::min(call.in.taps, kConvolutionTaps);
+    cpu.run(call);
+  });
+  faulty.add<GatedConvolveBackward>([&cpu](GatedConvolveBackward call) {
+    call.in.bias = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<ChannelDeltaRule>(
+      [&cpu](const ChannelDeltaRule& call) { cpu.run(static_cast<const DeltaRule&>(call)); });
+  faulty.add<ChannelDeltaRuleBackward>([&cpu](const ChannelDeltaRuleBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kDeltaChunk) std::swap(call.log_decay_grad[600], call.log_decay_grad[601]);
+  });
   faulty.add<DeltaRule>([&cpu](const DeltaRule& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.in.tokens)};
     DeltaRule leaking = call;
@@ -205,6 +221,10 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"scale_columns_backward", "scale_grad_parts: element 33"},
       {"convolve", "3 x 7 (packed): y: element 7"},
       {"convolve_backward", "x_grad: element 0"},
+      {"gated_convolve", "long): y: element"},
+      {"gated_convolve_backward", "bias long): x_grad: element"},
+      {"channel_delta_rule", "4 x 5 (by channel): output: element"},
+      {"channel_delta_rule_backward", "log_decay_grad: element 600"},
       {"delta_rule", "states): output: element"},
       {"delta_rule_backward", "log_decay_grad: element 64"},
       {"sample_tokens", "(least, capped): tokens: element"},

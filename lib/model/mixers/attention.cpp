@@ -42,14 +42,15 @@ Attention::Attention(BlockParameters& parameters, AttentionConfig config)
   }
   qkv_ = parameters.linears(config_.qkv, config_.hidden, projected_widths_, kPart, config_.qkv_bias);
   if (config_.qk_norm == QkNorm::kEachHead || config_.qk_norm == QkNorm::kAllHeads) {
-    const auto declare = [&](const char* name, int64_t width) {
+    const auto declare = [&](const std::string& name, int64_t width) {
       qk_norms_.push_back(
           parameters.norm(name, config_.qk_norm == QkNorm::kAllHeads ? width : config_.shape.head_size));
     };
-    declare("self_attn.q_norm", q_width_);
-    if (!config_.borrowed_keys) declare("self_attn.k_norm", kv_width_);
+    declare(config_.qk_norm_names[0], q_width_);
+    if (!config_.borrowed_keys) declare(config_.qk_norm_names[1], kv_width_);
   }
   if (config_.has_sinks) sinks_ = parameters.tensor("self_attn.sinks", {config_.shape.heads});
+  if (config_.has_head_gate) head_gate_.emplace(parameters, config_.hidden, config_.shape.heads);
   if (config_.gate == AttentionGate::kOwnLayer)
     gate_ = parameters.linears({"self_attn.gate_proj"}, config_.hidden, {q_width_}, kPart);
   out_ = parameters.linears({config_.out}, q_width_, {config_.hidden}, kPart, config_.out_bias);
@@ -59,7 +60,8 @@ Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
   Tensor gate;
   const bool rotates_in_place = config_.rope && !prepares_heads();
   const LinearOutput output = rotates_in_place ? LinearOutput::kOverwritten : LinearOutput::kRead;
-  const Tensor attended = attend(call.linear(qkv_, x, output), gate, call);
+  Tensor attended = attend(call.linear(qkv_, x, output), gate, call);
+  if (head_gate_) attended = head_gate_->forward(attended, x, call);
   if (gate_) gate = call.linear(*gate_, x);
   return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
 }
@@ -172,7 +174,9 @@ void Attention::count_memory(const BlockParameters& parameters, MemoryLedger& le
   if (config_.qkv_by_head) ledger.forward(qkv * 2);
   if (prepares_heads()) count_preparation(parameters, projected, ledger);
   if (config_.gate == AttentionGate::kWithQueries) ledger.hold(gate);
-  const auto [attended, is_saved] = ledger.attention(config_.shape, config_.rule, qkv);
+  const MemoryLedger::Attended ungated = ledger.attention(config_.shape, config_.rule, qkv);
+  const auto [attended, is_saved] =
+      head_gate_ ? head_gate_->count_memory(parameters, ledger, ungated, qkv) : ungated;
   if (config_.gate == AttentionGate::kNone) {
     ledger.linear(parameters[out_], qkv + attended, is_saved);
     return;

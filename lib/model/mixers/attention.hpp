@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
+#include "model/mixers/head_gate.hpp"
 #include "model/sublayer.hpp"
 
 namespace peftrun {
@@ -39,8 +41,10 @@ struct AttentionConfig {
   std::string out = "self_attn.o_proj";
   Bias qkv_bias;
   Bias out_bias;
+  bool has_head_gate = false;
   bool qkv_by_head = false;  // The fused rows are [head][q, k, v], not [q, k, v][head].
   QkNorm qk_norm = QkNorm::kNone;
+  std::array<std::string, 2> qk_norm_names{"self_attn.q_norm", "self_attn.k_norm"};
   bool norms_values = false;      // Each head, without a weight.
   bool values_from_keys = false;  // There is no v_proj: k_proj's output serves for both.
   std::optional<QueryGrowth> query_growth;
@@ -86,6 +90,7 @@ class Attention final : public Mixer {
   std::vector<int64_t> projected_widths_;  // Of the queries, and of any keys and values.
   Handle qkv_;
   std::vector<Handle> qk_norms_;
+  std::optional<HeadGate> head_gate_;
   std::optional<Handle> sinks_;
   std::optional<Handle> gate_;
   Handle out_;

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "model/mixers/delta_rule_costs.hpp"
 #include "ops/activation.hpp"
 
 namespace peftrun {
@@ -15,6 +16,10 @@ BlockParameters::Handle declare_delta_inputs(BlockParameters& parameters, const 
                                              const DeltaShape& shape) {
   const int64_t values = shape.value_width();
   const int64_t qkv = shape.qkv_width();
+  if (config.has_separate_layers)
+    return parameters.linears(
+        {"linear_attn.q_proj", "linear_attn.k_proj", "linear_attn.v_proj", "linear_attn.g_proj"},
+        config.hidden, {shape.key_width(), shape.key_width(), values, values}, Module::Part::kMixer);
   if (config.fused_by_head)
     return parameters.linears({"linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba"}, config.hidden,
                               {qkv + values, 2 * config.value_heads}, Module::Part::kMixer);
@@ -23,19 +28,31 @@ BlockParameters::Handle declare_delta_inputs(BlockParameters& parameters, const 
       config.hidden, {qkv, values, config.value_heads, config.value_heads}, Module::Part::kMixer);
 }
 
+ConvolutionConfig delta_convolution(const DeltaNetConfig& config, const DeltaShape& shape) {
+  if (!config.has_separate_layers) return {{"linear_attn.conv1d"}, {shape.qkv_width()}, config.conv_width};
+  return {{"linear_attn.q_conv1d", "linear_attn.k_conv1d", "linear_attn.v_conv1d"},
+          {shape.key_width(), shape.key_width(), shape.value_width()},
+          config.conv_width};
+}
+
 }  // namespace
 
 GatedDeltaNet::GatedDeltaNet(BlockParameters& parameters, const DeltaNetConfig& config)
     : config_(config),
       shape_{config.key_heads, config.value_heads, config.key_size, config.value_size},
       in_(declare_delta_inputs(parameters, config, shape_)),
-      convolution_(parameters, {{"linear_attn.conv1d"}, {shape_.qkv_width()}, config.conv_width}),
+      convolution_(parameters, delta_convolution(config, shape_)),
       state_(parameters) {
+  const bool is_separate = config.has_separate_layers;
+  if (is_separate)  // A GEMM takes at most four layers.
+    gates_ = parameters.linears({"linear_attn.b_proj", "linear_attn.a_proj"}, config.hidden,
+                                {config.value_heads, config.value_heads}, Module::Part::kMixer);
   a_log_ = parameters.tensor("linear_attn.A_log", {config.value_heads});
   dt_bias_ = parameters.tensor("linear_attn.dt_bias", {config.value_heads});
-  norm_ = parameters.norm("linear_attn.norm", config.value_size, {.epsilon = parameters.norms().epsilon});
-  out_ = parameters.linears({"linear_attn.out_proj"}, shape_.value_width(), {config.hidden},
-                            Module::Part::kMixer);
+  norm_ = parameters.norm(is_separate ? "linear_attn.o_norm" : "linear_attn.norm", config.value_size,
+                          {.epsilon = config.norm_epsilon.value_or(parameters.norms().epsilon)});
+  out_ = parameters.linears({is_separate ? "linear_attn.o_proj" : "linear_attn.out_proj"},
+                            shape_.value_width(), {config.hidden}, Module::Part::kMixer);
 }
 
 // Each wide tensor is let go as soon as it is used, which count_memory relies on.
@@ -46,6 +63,7 @@ Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
   DeltaOperands operands{.qkv = batch.to_places(std::exchange(in.qkv, {})),
                          .log_decay = batch.to_places(step * -call.tensor(a_log_).flatten().exp()),
                          .beta = batch.to_places(in.b.to(at::kFloat).sigmoid())};
+  if (config_.doubles_beta) operands.beta = operands.beta * 2;
   operands.qkv = convolution_.forward(operands.qkv, call);
   Tensor y = gated_delta_rule(std::exchange(operands, {}), shape_, batch.sequences, call.compute,
                               state_.of(batch, {shape_.value_heads, shape_.key_size, shape_.value_size}));
@@ -60,6 +78,11 @@ Tensor GatedDeltaNet::forward(const Tensor& x, const BlockCall& call) const {
 GatedDeltaNet::Projections GatedDeltaNet::project(const Tensor& x, const BlockCall& call) const {
   const Tensor all = call.linear(in_, x);
   const int64_t heads = shape_.value_heads;
+  if (gates_) {
+    const Tensors wide = all.split_with_sizes({shape_.qkv_width(), shape_.value_width()}, 1);
+    const Tensors narrow = call.linear(*gates_, x).chunk(2, 1);
+    return {wide[0].contiguous(), wide[1].contiguous(), narrow[0].contiguous(), narrow[1].contiguous()};
+  }
   if (!config_.fused_by_head) {
     const Tensors parts = all.split_with_sizes({shape_.qkv_width(), shape_.value_width(), heads, heads}, 1);
     return {parts[0].contiguous(), parts[1].contiguous(), parts[2].contiguous(), parts[3].contiguous()};
@@ -81,37 +104,23 @@ CacheShape GatedDeltaNet::cache_shape() const {
   return {.state_elements = convolution_.state_elements() + 2 * shape_.value_heads * shape_.state_size()};
 }
 
-// Forward and back, a head's chunk has ten matmuls with its state, and fifteen over half of its pairs of
-// tokens.
 Flops GatedDeltaNet::flops() const {
   const int64_t weights =
       config_.hidden * (shape_.qkv_width() + 2 * shape_.value_width() + 2 * shape_.value_heads);
-  const int64_t by_head =
-      20 * shape_.state_size() + kernels::kDeltaChunk * (8 * shape_.key_size + 7 * shape_.value_size);
-  return {.per_token = Flops::kPerFrozenWeight * weights + shape_.value_heads * by_head};
+  return {.per_token = Flops::kPerFrozenWeight * weights + delta_rule_flops(shape_)};
 }
 
 void GatedDeltaNet::count_recurrence(MemoryLedger& ledger, const Cost& ahead, const Cost& back) const {
   constexpr double kGateTensors = 6;  // That lead to the decay and beta.
-  const Cost qkv = ledger.by_place(shape_.qkv_width());
-  const Cost output = ledger.by_place(shape_.value_width());
   const Cost gates = kPlace * kFloat * kGateTensors * real(shape_.value_heads);
-  const int64_t state_size = shape_.value_heads * shape_.state_size();
-  // The reference keeps two states for each token, which TokenCosts doubles to.
-  const Cost states = ledger.uses_references()
-                          ? ledger.by_place(state_size)
-                          : kPlace * (kFloat * real(state_size) / real(kernels::kDeltaChunk));
-  const auto scratch = [&](int64_t floats) { return kPlace * (ledger.on_cpu() ? 0 : kFloat * real(floats)); };
-
   convolution_.count_memory(ledger, ahead + gates, back + gates);
-  ledger.forward(ahead + gates + qkv + states + output + scratch(shape_.scratch()));
-  ledger.save(gates + qkv + states);
-  ledger.backward(back + output + qkv + scratch(shape_.backward_scratch()));
+  count_delta_rule(ledger, {.shape = shape_, .gates = gates}, ahead, back);
 }
 
 void GatedDeltaNet::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   const Cost values = ledger.matrix(shape_.value_width());
   const Cost projected = ledger.linear(parameters[in_], {}, /*is_input_saved=*/false);
+  if (gates_) ledger.linear(parameters[*gates_], projected, /*is_input_saved=*/false);
   ledger.forward(projected * 2 + ledger.matrix(config_.fused_by_head ? shape_.qkv_width() : 0));
   ledger.backward(projected * 2 + values);
   // z waits for the activation. Its gradient is half of that op's, and keeps all of it.

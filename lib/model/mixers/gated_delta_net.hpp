@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/mixers/causal_convolution.hpp"
 #include "ops/recurrent/delta_rule.hpp"
 
@@ -12,6 +14,10 @@ struct DeltaNetConfig {
   int64_t key_size = 0;     // Of a head.
   int64_t value_size = 0;
   int64_t conv_width = 0;
+  bool doubles_beta = false;          // Up to 2, a token can reverse a direction of the state.
+  std::optional<float> norm_epsilon;  // If it is not the model's.
+  // OLMo's names: q_proj, k_proj, v_proj, g_proj, b_proj, a_proj, three convolutions, o_norm and o_proj.
+  bool has_separate_layers = false;
   // in_proj_qkvz and in_proj_ba, with rows grouped by key head, in place of in_proj_qkv, in_proj_z, in_proj_b
   // and in_proj_a.
   bool fused_by_head = false;
@@ -44,6 +50,7 @@ class GatedDeltaNet final : public Mixer {
   DeltaNetConfig config_;
   DeltaShape shape_;
   BlockParameters::Handle in_;
+  std::optional<BlockParameters::Handle> gates_;  // Separate layers for b and a.
   CausalConvolution convolution_;
   RecurrentState state_;
   BlockParameters::Handle a_log_;

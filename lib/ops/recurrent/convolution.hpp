@@ -9,12 +9,13 @@ using kernels::kConvolutionTaps;
 
 // The frozen parameters of a depthwise convolution, in float32.
 struct ConvolutionFilter {
-  Tensor weight;          // [channels, taps], with at most kConvolutionTaps.
+  Tensor weight;          // [channels, taps]
   Tensor bias;            // [channels], or undefined.
   bool activates = true;  // Whether SiLU follows.
 };
 
-// A causal depthwise convolution within each sequence. x and the result: [tokens, channels].
+// A causal depthwise convolution within each sequence, of at most kConvolutionTaps. x and the result:
+// [tokens, channels].
 Tensor causal_convolution(const Tensor& x, const ConvolutionFilter& filter, const Sequences& sequences,
                           const Compute& compute);
 

@@ -28,7 +28,7 @@ Tensor delta_rule_reference(const DeltaOperands& operands, const DeltaShape& sha
   const Tensors q = (unit_rows(parts[0]) / std::sqrt(static_cast<double>(shape.key_size))).unbind();
   const Tensors k = unit_rows(parts[1]).unbind();
   const Tensors v = parts[2].reshape({tokens, shape.value_heads, 1, -1}).unbind();
-  const Tensors decay = operands.log_decay.exp().reshape({tokens, -1, 1, 1}).unbind();
+  const Tensors decay = operands.log_decay.exp().reshape({tokens, shape.value_heads, -1, 1}).unbind();
   const Tensors beta = operands.beta.reshape({tokens, -1, 1, 1}).unbind();
 
   Tensors outputs;
@@ -58,8 +58,16 @@ kernels::DeltaInputs kernel_inputs(const DeltaOperands& operands, const DeltaSha
           .shape = shape};
 }
 
-Tensor kernel_scratch(const Tensor& qkv, int64_t floats_per_token) {
-  return qkv.new_empty({qkv.is_cpu() ? 0 : qkv.size(0) * floats_per_token}, at::kFloat);
+// Gives the call its scratch memory, and runs it or its twin for a decay by channel.
+template <class ByChannel, class Call>
+void run_delta_kernel(Call call, const DeltaOperands& operands, int64_t floats_per_token) {
+  const Tensor& qkv = operands.qkv;
+  const bool is_by_channel = operands.log_decay.dim() == 3;
+  if (is_by_channel) floats_per_token += kernels::channel_scratch(call.in.shape);
+  const Tensor scratch = qkv.new_empty({qkv.is_cpu() ? 0 : qkv.size(0) * floats_per_token}, at::kFloat);
+  call.scratch = scratch.data_ptr<float>();
+  if (is_by_channel) return kernels_for(qkv).run(ByChannel{call});
+  kernels_for(qkv).run(call);
 }
 
 Differentiable delta_rule_fast(const DeltaOperands& operands, const DeltaShape& shape,
@@ -68,26 +76,25 @@ Differentiable delta_rule_fast(const DeltaOperands& operands, const DeltaShape& 
   const Tensor output = operands.qkv.new_empty({tokens, shape.value_width()});
   const Tensor chunk_states =
       output.new_empty({tokens / kernels::kDeltaChunk, shape.value_heads, shape.state_size()}, at::kFloat);
-  kernels_for(output).run(
+  run_delta_kernel<kernels::ChannelDeltaRule>(
       kernels::DeltaRule{.in = kernel_inputs(operands, shape, boundaries),
                          .output = output.data_ptr(),
                          .chunk_states = chunk_states.data_ptr<float>(),
-                         .states = static_cast<float*>(data_or_null(states)),
-                         .scratch = kernel_scratch(operands.qkv, shape.scratch()).data_ptr<float>()});
+                         .states = static_cast<float*>(data_or_null(states))},
+      operands, shape.scratch());
 
   const Backward backward = [=](const Tensors& output_grads) {
     Tensors grads;
     for (const Tensor& input : {operands.qkv, operands.log_decay, operands.beta})
       grads.push_back(at::empty(input.sizes(), input.options()));
-    kernels_for(operands.qkv)
-        .run(kernels::DeltaRuleBackward{
-            .in = kernel_inputs(operands, shape, boundaries),
-            .output_grad = output_grads[0].data_ptr(),
-            .chunk_states = chunk_states.data_ptr<float>(),
-            .qkv_grad = grads[0].data_ptr(),
-            .log_decay_grad = grads[1].data_ptr<float>(),
-            .beta_grad = grads[2].data_ptr<float>(),
-            .scratch = kernel_scratch(operands.qkv, shape.backward_scratch()).data_ptr<float>()});
+    run_delta_kernel<kernels::ChannelDeltaRuleBackward>(
+        kernels::DeltaRuleBackward{.in = kernel_inputs(operands, shape, boundaries),
+                                   .output_grad = output_grads[0].data_ptr(),
+                                   .chunk_states = chunk_states.data_ptr<float>(),
+                                   .qkv_grad = grads[0].data_ptr(),
+                                   .log_decay_grad = grads[1].data_ptr<float>(),
+                                   .beta_grad = grads[2].data_ptr<float>()},
+        operands, shape.backward_scratch());
     return grads;
   };
   return {{output}, backward};

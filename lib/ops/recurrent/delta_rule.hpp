@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/api/delta_rule.hpp"
+#include "kernels/api/channel_delta_rule.hpp"
 #include "ops/attention/attention.hpp"
 
 namespace peftrun {
@@ -8,9 +8,11 @@ namespace peftrun {
 using kernels::DeltaShape;
 
 struct DeltaOperands {
-  Tensor qkv;        // [tokens, qkv_width]. The op scales q and k to unit length.
-  Tensor log_decay;  // [tokens, value_heads] in float32, as is beta.
-  Tensor beta;
+  Tensor qkv;  // [tokens, qkv_width]. The op scales q and k to unit length.
+  // Float32 [tokens, value_heads], or with as many key heads, [tokens, value_heads, key_size] for a decay by
+  // channel.
+  Tensor log_decay;
+  Tensor beta;  // Float32 [tokens, value_heads]
 };
 
 // The gated delta rule within each sequence; its kernels' header has the maths. Returns [tokens,

@@ -8,6 +8,7 @@
 #include "ops/autograd.hpp"
 #include "ops/recurrent/convolution.hpp"
 #include "ops/recurrent/delta_rule.hpp"
+#include "ops/recurrent/gated_convolution.hpp"
 
 namespace peftrun {
 namespace {
@@ -20,13 +21,16 @@ Tensor coarse_values(at::IntArrayRef shape, uint64_t key, const Compute& compute
   return keyed_values(shape, key).mul(64).round().div(64).to(compute.options());
 }
 
-// Log-decays are between -strength and 0.
+// Log-decays are between -strength and 0. Where heads are not grouped, each channel has its own.
 Tensors delta_operands(int64_t tokens, const DeltaShape& shape, double strength, const Compute& compute) {
-  const auto fractions = [&](uint64_t key) {
-    return keyed_values({tokens, shape.value_heads}, key).mul(4).sigmoid().to(compute.device);
+  const auto fractions = [&](at::IntArrayRef sizes, uint64_t key) {
+    return keyed_values(sizes, key).mul(4).sigmoid().to(compute.device);
   };
-  return {coarse_values({tokens, shape.qkv_width()}, 1, compute), fractions(2).pow(4) * -strength,
-          fractions(3)};
+  const Tensor decays = shape.group() == 1
+                            ? fractions({tokens, shape.key_width()}, 2).unflatten(1, {shape.key_heads, -1})
+                            : fractions({tokens, shape.value_heads}, 2);
+  return {coarse_values({tokens, shape.qkv_width()}, 1, compute), decays.pow(4) * -strength,
+          fractions({tokens, shape.value_heads}, 3)};
 }
 
 // `run` gives the output and the inputs' gradients.
@@ -65,9 +69,21 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("the gated convolution matches its reference on packed examples") {
+  const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  check_results(dtype, [&](const Compute& compute) {
+    const ConvolutionFilter filter{keyed_values({37, 7}, 2).to(compute.device),
+                                   keyed_values({37}, 3).to(compute.device), /*activates=*/false};
+    const Sequences sequences = Sequences::from_boundaries({0, 1, 6, 40}, compute.device);
+    const auto op = [&](const Tensor& x) { return gated_convolution(x, filter, sequences, compute); };
+    return output_and_grads(Graph(coarse_values({40, 111}, 1, compute), op), compute);
+  });
+}
+
 TEST_CASE("the gated delta rule matches its reference across chunks, under weak and strong decay") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
-  const DeltaShape shape = GENERATE(DeltaShape{2, 6, 7, 10}, DeltaShape{1, 2, 128, 128});
+  const DeltaShape shape =
+      GENERATE(DeltaShape{2, 6, 7, 10}, DeltaShape{1, 2, 128, 128}, DeltaShape{2, 2, 70, 10});
   const double strength = GENERATE(0.05, 150.0);
   CAPTURE(shape.key_size, strength);
   check_results(dtype, [&](const Compute& compute) {
@@ -82,7 +98,7 @@ TEST_CASE("the gated delta rule matches its reference across chunks, under weak 
 
 TEST_CASE("the gated delta rule gives the same in parts that hand on their state") {
   const Compute compute = on_device(at::kFloat, /*reference=*/GENERATE(false, true));
-  const DeltaShape shape{1, 2, 9, 5};
+  const DeltaShape shape{GENERATE(1, 2), 2, 9, 5};
   const Tensors all = delta_operands(140, shape, 0.05, compute);
   const auto run = [&](int32_t begin, int32_t end, const Tensor& states) {
     return gated_delta_rule(

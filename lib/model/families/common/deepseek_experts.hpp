@@ -22,16 +22,20 @@ struct DeepseekExpertDefaults {
 inline ExpertsConfig& read_deepseek_experts(Transformer& model, const JsonFields& config,
                                             const DeepseekExpertDefaults& defaults,
                                             const std::string& count_key = "n_routed_experts") {
+  // The second spellings of the other keys are Kimi's.
   ExpertsConfig& experts =
-      model.read_experts(spelling_in(config, count_key, "num_local_experts"), defaults.count, defaults.top_k);
+      model.read_experts(spelling_in(config, count_key, "num_local_experts"), defaults.count, defaults.top_k,
+                         spelling_in(config, "num_experts_per_tok", "num_experts_per_token"));
   experts.expert.width = config.count("moe_intermediate_size").value_or(defaults.width);
   experts.routing.is_sigmoid = true;
-  experts.routing.normalizes = model.read_flag("norm_topk_prob", true);
+  experts.routing.normalizes =
+      model.read_flag(spelling_in(config, "norm_topk_prob", "moe_renormalize"), true);
   experts.routing.scale = config.positive("routed_scaling_factor").value_or(defaults.scale);
   experts.choice_bias = "mlp.gate.e_score_correction_bias";
   model.read_expert_groups(defaults.groups, defaults.chosen_groups);
   if (defaults.shared_experts > 0) {
-    const int64_t shared = read_at_most(config, "n_shared_experts", defaults.shared_experts, 64);
+    const int64_t shared = read_at_most(config, spelling_in(config, "n_shared_experts", "num_shared_experts"),
+                                        defaults.shared_experts, 64);
     experts.shared = model.mlp_under("mlp.shared_experts", shared * experts.expert.width);
   }
   const int64_t dense = config.size("first_k_dense_replace").value_or(defaults.dense_layers);

@@ -1,32 +1,17 @@
 #pragma once
 
+#include "model/families/common/delta_nets.hpp"
 #include "model/families/common/qwen.hpp"
-#include "model/mixers/gated_delta_net.hpp"
 
 // Qwen3-Next and Qwen3.5, in which three blocks of four have a gated delta net.
 namespace peftrun::families {
-
-inline DeltaNetConfig read_delta_net(const JsonFields& config, int64_t hidden) {
-  const DeltaNetConfig net{.hidden = hidden,
-                           .key_heads = read_at_most(config, "linear_num_key_heads", 16, 4096),
-                           .value_heads = read_at_most(config, "linear_num_value_heads", 32, 4096),
-                           .key_size = read_at_most(config, "linear_key_head_dim", 128, 256),
-                           .value_size = read_at_most(config, "linear_value_head_dim", 128, 256),
-                           .conv_width = read_at_most(config, "linear_conv_kernel_dim", 4, 4)};
-  if (net.value_heads % net.key_heads != 0)
-    throw config.error("linear_num_value_heads", fmt::format("is {}; make it a multiple of the {} key heads",
-                                                             net.value_heads, net.key_heads));
-  return net;
-}
 
 inline Transformer read_qwen_hybrid(const Family& family, const JsonFields& config,
                                     TransformerDefaults defaults) {
   defaults.head_size = 256;
   defaults.max_positions = 32768;
   Transformer model(family, config, defaults);
-  if (model.mlp.activation != Activation::kSilu)
-    throw config.error("hidden_act",
-                       "is not silu, which the gated delta net's convolution needs; use a model with silu");
+  require_silu(model, config);
   model.spec.norms.weight_offset = 1;
   model.attention.qk_norm = QkNorm::kEachHead;
   model.attention.gate = AttentionGate::kWithQueries;
