@@ -16,7 +16,7 @@ def attended_keys(kernel: str, shape: Shape, length: int) -> float:
 
 
 def delta_rule_flops(kernel: str, thread_blocks: int, shape: Shape, length: int) -> float:
-    """The matmuls of kernels/cuda/delta_rule*.cu, all in float32. Other kernels get 0."""
+    """The matmuls of kernels/cuda/delta_*, all in float32. Other kernels get 0."""
     chunk, size = DELTA_CHUNK, DELTA_HEAD_SIZE
     square, by_head, by_state = 2 * chunk**3, 2 * chunk * chunk * size, 2 * chunk * size * size
     scan = math.ceil(length / chunk) * (3 * by_head + 2 * square)

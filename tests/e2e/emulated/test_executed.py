@@ -117,6 +117,26 @@ def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     assert all(step.launches(name) for name in ("convolve_backward", "delta_rule_scan", "delta_rule_chunk_grads"))
 
 
+@pytest.mark.parametrize(
+    ("family", "settings", "kernels"),
+    [
+        ("lfm2", {}, ["gated_convolve", "gated_convolve_backward"]),
+        (
+            "kimi_linear",
+            {"layer_types": ["linear_attention"] * 2, "mlp_layer_types": ["dense", "sparse"]},
+            ["channel_delta_rule_prepare", "delta_rule_scan", "channel_delta_rule_chunk_grads"],
+        ),
+    ],
+)
+def test_the_short_convolution_and_kimi_delta_attention_follow_the_cpu(tmp_path, family, settings, kernels):
+    model = families.make_model(tmp_path / "model", family, num_hidden_layers=2, **settings)
+    rows = [*stack.token_rows(1, longest=8), {"input_ids": [7 * index % 50 for index in range(70)]}]  # Two chunks.
+    job = Job(tmp_path, model, rows, {**TRAINING, **FLOAT32, "train.batch_size": len(rows)})
+    assert_same_curve(job.train(env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(name) for name in kernels)
+
+
 @pytest.fixture
 def sharded(tiny_model, tmp_path):
     """Several micro-batches to a rank, with everything that runs beside the compute."""
