@@ -29,6 +29,34 @@ struct ActivateBackward {
   void* x_grad;  // Like x.
 };
 
+// Apertus's: beta x, plus positive x^2 where x > 0, and otherwise plus negative (exp(min(x, epsilon)) - 1 -
+// x).
+struct XieluCoefficients {
+  float positive;
+  float negative;
+  float beta;
+  float epsilon;
+};
+
+struct Xielu {
+  Type type;
+  const XieluCoefficients* coefficients;  // Where x is.
+  const void* x;                          // [rows, width]
+  int64_t rows;
+  int64_t width;
+  void* y;  // Like x.
+};
+
+struct XieluBackward {
+  Type type;
+  const XieluCoefficients* coefficients;
+  const void* y_grad;  // Like x.
+  const void* x;
+  int64_t rows;
+  int64_t width;
+  void* x_grad;  // Like x.
+};
+
 // A row of x holds gates and ups in turn. NaN stays NaN.
 struct ClampedSwiglu {
   Type type;

@@ -74,9 +74,12 @@ struct AttendCached {
   const float* sinks;  // [heads()], or null: a further score, not capped, that joins only the denominator.
   void* output;        // [sequences, heads(), head_size]
   float* scratch;      // [scratch_floats()]. The CPU needs none.
+  bool is_chunked;     // The window does not slide, but starts anew at each multiple of its length.
 
   constexpr int64_t heads() const { return cache.kv_heads * group; }
-  constexpr int64_t first_seen(int64_t position) const { return std::max<int64_t>(0, position + 1 - window); }
+  constexpr int64_t first_seen(int64_t position) const {
+    return is_chunked ? position / window * window : std::max<int64_t>(0, position + 1 - window);
+  }
   // No query's keys lie in more pages than this.
   constexpr int64_t most_pages() const {
     return (std::min(longest, window + kPageTokens - 1) + kPageTokens - 1) / kPageTokens;

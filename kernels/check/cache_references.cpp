@@ -147,6 +147,7 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial) {
                     .window = setup.window,
                     .sinks = c.has("sinks") ? sinks.data<float>() : nullptr,
                     .output = output.data()};
+  call.is_chunked = c.has("chunked");
   if (is_borrowed) call.tokens.keys = call.tokens.values = {};
   Array& scratch = trial.output("scratch", call.scratch_floats(), Format::kFloat32);
   for (int64_t i = 0; i < call.scratch_floats(); ++i) scratch.expect(i, {.rule = Expected::Rule::kAnything});
@@ -168,7 +169,8 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial) {
     double score_error = 0;
     std::vector<double> totals(c.width);
     std::vector<double> magnitudes(c.width);
-    for (int64_t position = std::max<int64_t>(0, length - setup.window); position < length; ++position) {
+    const int64_t seen = call.is_chunked ? (length - 1) % setup.window + 1 : std::min(length, setup.window);
+    for (int64_t position = length - seen; position < length; ++position) {
       const double* key = &cached[setup.key_at(sequence, head / group, position)];
       const double* value = &cached[setup.value_at(sequence, head / group, position)];
       double score = 0;

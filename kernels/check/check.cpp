@@ -27,6 +27,8 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
+void xielu(const Backend& backend, const Case& c, Trial& trial);
+void xielu_backward(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
@@ -132,6 +134,8 @@ std::vector<Kernel> all_kernels() {
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
+      {"xielu", check::xielu, {"plain", "extreme"}},
+      {"xielu_backward", check::xielu_backward, {"plain"}},
       {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
       {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
@@ -149,7 +153,8 @@ std::vector<Kernel> all_kernels() {
       {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
       {"attend_cached",
        check::attend_cached,
-       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
+       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group",
+        "chunked window"},
        kCacheShapes},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},

@@ -72,6 +72,27 @@ std::pair<Expected, Expected> clamped_gate(double gate) {
 
 double clamped_up(double up) { return std::clamp<double>(up, -kClamp.limit, kClamp.limit) + 1; }
 
+// With an epsilon that many values lie above.
+constexpr XieluCoefficients kXielu{.positive = 0.75F, .negative = 1.25F, .beta = 0.5F, .epsilon = -0.25F};
+
+const XieluCoefficients* xielu_coefficients(Trial& trial) {
+  return trial
+      .array("coefficients", {kXielu.positive, kXielu.negative, kXielu.beta, kXielu.epsilon},
+             Format::kFloat32)
+      .data<XieluCoefficients>();
+}
+
+// The value and the derivative.
+std::pair<Expected, Expected> xielu_at(double x) {
+  const double slack = 16 * kRoundoff * (1 + std::abs(x));
+  if (x > 0)
+    return {{(kXielu.positive * x + kXielu.beta) * x, slack * x},
+            {2 * kXielu.positive * x + kXielu.beta, slack}};
+  const double decay = std::exp(std::min<double>(x, kXielu.epsilon));
+  return {{kXielu.negative * (decay - 1 - x) + kXielu.beta * x, slack},
+          {kXielu.negative * ((x < kXielu.epsilon ? decay : 0) - 1) + kXielu.beta, slack}};
+}
+
 // Spread over all of a 16-bit format's bit patterns: subnormals, the largest numbers, infinities and NaN.
 std::vector<double> bit_patterns(int64_t count, Type type) {
   const Format format = type == Type::kFloat16 ? Format::kFloat16 : Format::kBFloat16;
@@ -143,6 +164,24 @@ void activate_backward(const Backend& backend, const Case& c, Trial& trial) {
     x_grad.expect(at, times(derivative, y_grad[i] * (gated ? x[at + c.width] : 1)));
     if (gated) x_grad.expect(at + c.width, times(value, y_grad[i]));
   }
+}
+
+void xielu(const Backend& backend, const Case& c, Trial& trial) {
+  const Array& x = trial.array("x", gates_and_ups(c, trial));
+  Array& y = trial.output("y", c.rows * c.width);
+  backend.run(Xielu{c.type, xielu_coefficients(trial), x.data(), c.rows, c.width, y.data()});
+
+  for (int64_t i = 0; i < c.rows * c.width; ++i) y.expect(i, xielu_at(x[i]).first);
+}
+
+void xielu_backward(const Backend& backend, const Case& c, Trial& trial) {
+  const Array& y_grad = trial.array("y_grad", trial.random(c.rows * c.width));
+  const Array& x = trial.array("x", gates_and_ups(c, trial));
+  Array& x_grad = trial.output("x_grad", c.rows * c.width);
+  backend.run(XieluBackward{c.type, xielu_coefficients(trial), y_grad.data(), x.data(), c.rows, c.width,
+                            x_grad.data()});
+
+  for (int64_t i = 0; i < c.rows * c.width; ++i) x_grad.expect(i, times(xielu_at(x[i]).second, y_grad[i]));
 }
 
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial) {

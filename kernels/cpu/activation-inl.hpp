@@ -45,6 +45,38 @@ void compute(const ActivateBackward call, int64_t begin, int64_t end) {
   }
 }
 
+HWY_INLINE Curve xielu_curve(Floats x, const XieluCoefficients& c) {
+  const auto is_positive = hn::Gt(x, splat(0));
+  const Floats decay = exp_of_nonpositive(hn::Min(x, splat(std::min(c.epsilon, 0.0F))));
+  const Floats grown = hn::Mul(x, splat(c.positive));
+  const Floats below = hn::Mul(hn::Sub(hn::Sub(decay, splat(1)), x), splat(c.negative));
+  const Floats below_derivative =
+      hn::Mul(hn::Sub(hn::IfThenElseZero(hn::Lt(x, splat(c.epsilon)), decay), splat(1)), splat(c.negative));
+  return {hn::MulAdd(x, splat(c.beta), hn::IfThenElse(is_positive, hn::Mul(grown, x), below)),
+          hn::Add(splat(c.beta), hn::IfThenElse(is_positive, hn::Add(grown, grown), below_derivative))};
+}
+
+template <class T>
+void compute(const Xielu call, int64_t begin, int64_t end) {
+  const XieluCoefficients coefficients = *call.coefficients;
+  const int64_t first = begin * call.width;
+  for_each_vector((end - begin) * call.width, [&](auto at) PEFTRUN_INLINE {
+    at.store(xielu_curve(at.load(static_cast<const T*>(call.x) + first), coefficients).value,
+             static_cast<T*>(call.y) + first);
+  });
+}
+
+template <class T>
+void compute(const XieluBackward call, int64_t begin, int64_t end) {
+  const XieluCoefficients coefficients = *call.coefficients;
+  const int64_t first = begin * call.width;
+  for_each_vector((end - begin) * call.width, [&](auto at) PEFTRUN_INLINE {
+    const Curve f = xielu_curve(at.load(static_cast<const T*>(call.x) + first), coefficients);
+    at.store(hn::Mul(at.load(static_cast<const T*>(call.y_grad) + first), f.derivative),
+             static_cast<T*>(call.x_grad) + first);
+  });
+}
+
 // Some gates and ups, which a row holds in turn, side by side.
 template <class T>
 struct SplitPairs {

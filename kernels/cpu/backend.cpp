@@ -58,6 +58,8 @@ Backend make_backend() {
   backend.add<Activate>([](const Activate& call) { run_parallel(call, call.rows, 2 * call.width); });
   backend.add<ActivateBackward>(
       [](const ActivateBackward& call) { run_parallel(call, call.rows, 2 * call.width); });
+  add_by_rows<Xielu>(backend);
+  add_by_rows<XieluBackward>(backend);
   add_by_rows<ClampedSwiglu>(backend);
   add_by_rows<ClampedSwigluBackward>(backend);
   add_by_rows<Dropout>(backend);

@@ -39,6 +39,36 @@ __global__ void __launch_bounds__(kBlockThreads) activate_backward(const Activat
   }
 }
 
+__device__ inline Curve xielu_curve(float x, const XieluCoefficients& c) {
+  if (x > 0) return {(c.positive * x + c.beta) * x, 2 * c.positive * x + c.beta};
+  const bool is_below = x < c.epsilon;
+  const float decay = expf(is_below ? x : c.epsilon);
+  return {c.negative * (decay - 1 - x) + c.beta * x, c.negative * ((is_below ? decay : 0) - 1) + c.beta};
+}
+
+template <class A>
+__global__ void __launch_bounds__(kBlockThreads) xielu(const Xielu call) {
+  for (int64_t item = first_item(); item < call.rows * call.width / A::kLanes; item += item_step()) {
+    const XieluCoefficients coefficients = *call.coefficients;
+    auto x = A::load(call.x, item * A::kLanes);
+#pragma unroll
+    for (int i = 0; i < A::kLanes; ++i) x[i] = xielu_curve(x[i], coefficients).value;
+    A::store(x, call.y, item * A::kLanes);
+  }
+}
+
+template <class A>
+__global__ void __launch_bounds__(kBlockThreads) xielu_backward(const XieluBackward call) {
+  for (int64_t item = first_item(); item < call.rows * call.width / A::kLanes; item += item_step()) {
+    const XieluCoefficients coefficients = *call.coefficients;
+    const auto x = A::load(call.x, item * A::kLanes);
+    auto grad = A::load(call.y_grad, item * A::kLanes);
+#pragma unroll
+    for (int i = 0; i < A::kLanes; ++i) grad[i] *= xielu_curve(x[i], coefficients).derivative;
+    A::store(grad, call.x_grad, item * A::kLanes);
+  }
+}
+
 // The two factors, each with its derivative.
 struct SwigluFactors {
   Curve gate;
@@ -110,6 +140,21 @@ void enqueue(const Queue& queue, const ActivateBackward& call) {
     using A = decltype(access);
     queue.launch("activate_backward", activate_backward<A>,
                  grid_for_items(call.rows * call.width / A::kLanes), call);
+  });
+}
+
+void enqueue(const Queue& queue, const Xielu& call) {
+  with_access(call.type, {call.x, call.y}, {call.width}, [&](auto access) {
+    using A = decltype(access);
+    queue.launch("xielu", xielu<A>, grid_for_items(call.rows * call.width / A::kLanes), call);
+  });
+}
+
+void enqueue(const Queue& queue, const XieluBackward& call) {
+  with_access(call.type, {call.y_grad, call.x, call.x_grad}, {call.width}, [&](auto access) {
+    using A = decltype(access);
+    queue.launch("xielu_backward", xielu_backward<A>, grid_for_items(call.rows * call.width / A::kLanes),
+                 call);
   });
 }
 

@@ -31,6 +31,8 @@ void enqueue(const Queue& queue, const NormBackward& call);
 void enqueue(const Queue& queue, const Rotary& call);
 void enqueue(const Queue& queue, const Activate& call);
 void enqueue(const Queue& queue, const ActivateBackward& call);
+void enqueue(const Queue& queue, const Xielu& call);
+void enqueue(const Queue& queue, const XieluBackward& call);
 void enqueue(const Queue& queue, const ClampedSwiglu& call);
 void enqueue(const Queue& queue, const ClampedSwigluBackward& call);
 void enqueue(const Queue& queue, const Dropout& call);
@@ -102,6 +104,8 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<Rotary>(backend, queue);
   add_queued<Activate>(backend, queue);
   add_queued<ActivateBackward>(backend, queue);
+  add_queued<Xielu>(backend, queue);
+  add_queued<XieluBackward>(backend, queue);
   add_queued<ClampedSwiglu>(backend, queue);
   add_queued<ClampedSwigluBackward>(backend, queue);
   add_queued<Dropout>(backend, queue);

@@ -67,6 +67,12 @@ Tensor AdaptedHead::input(const Tensor& hidden, const Tensor& token_keys) const 
   return at::cat({hidden, Dropout{token_keys, dropout_key_, dropout_}.reference(hidden)}, 1);
 }
 
+Tensor AdaptedHead::bias(const Tensor& frozen, int64_t first_token) const {
+  const auto part = [&](Role role) { return change_.at(role).narrow(0, first_token, frozen.size(0)); };
+  const Tensor whole = change_.has(Role::kBias) ? part(Role::kBias) : frozen.to(at::kFloat);
+  return change_.has(Role::kBBias) ? whole.add(part(Role::kBBias), lora_scale(change_)) : whole;
+}
+
 Tensor AdaptedHead::slice(const Tensor& frozen, int64_t first_token) const {
   const Tensor rows = replace_rows(change_, frozen.to(at::kFloat), first_token);
   if (!change_.has(Role::kA)) return rows.to(frozen.scalar_type());

@@ -35,6 +35,8 @@ class AdaptedHead {
   // hidden: [labels, hidden]. `token_keys` is undefined in evaluation.
   Tensor input(const Tensor& hidden, const Tensor& token_keys) const;
   Tensor slice(const Tensor& frozen, int64_t first_token) const;
+  // Float32. frozen: [tokens of the slice].
+  Tensor bias(const Tensor& frozen, int64_t first_token) const;
 
  private:
   Change change_;

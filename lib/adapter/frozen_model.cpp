@@ -78,6 +78,16 @@ void FrozenModel::resize_vocabulary(int64_t size) {
         "tokenizer's unused tokens in place of new ones",
         size, table->path, table->in);
   }
+  if (const Module head = Module::head(sources_.spec); head.has_bias) {
+    if (size > head.out) {
+      throw InputError(
+          "the vocabulary would grow to {} tokens, but lm_head has a bias for only {}, which transformers "
+          "would "
+          "extend at random; add fewer tokens, or resize the base in transformers first",
+          size, head.out);
+    }
+    sources_.tensors[head.bias()] = sources_.tensors.at(head.bias()).resized(size);
+  }
   sources_.spec.vocabulary = size;
   for (const Module& module : {Module::embedding(sources_.spec), Module::head(sources_.spec)}) {
     const std::string name = sources_.weight_name(module);

@@ -6,13 +6,10 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/head_slices.hpp"
+
 namespace peftrun {
 namespace {
-
-bool changes_slice(const PeftModel& model, const VocabularySlice& slice) {
-  const std::optional<AdaptedHead>& head = model.adapter.head();
-  return head && head->touches(slice.first_token, slice.tokens);
-}
 
 // Null past the end of its vocabulary.
 const VocabularySlice* slice_of(const Teacher& teacher, int64_t first_token) {
@@ -137,9 +134,8 @@ void Pass::with_teacher_slice(const VocabularySlice& slice, const Lease& lease,
   const Teacher& teacher = *context_.teacher;
   const auto work_under = [&](const Lease& held) {
     if (in_flight_.empty()) return;
-    Tensor weight = held.weights().weight(own->weight).dense(context_.compute);
-    if (changes_slice(*teacher.model, *own))
-      weight = teacher.model->adapter.head()->slice(weight, own->first_token);
+    const Tensor weight = head_slice(
+        *teacher.model, *own, held.weights().weight(own->weight).dense(context_.compute), held.weights());
     for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice(weight);
     work();
     for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice({});
@@ -209,7 +205,7 @@ void Pass::forward_head_inputs() {
       hidden =
           item.through(item.head_input, hidden, [&](const Tensor& x) { return adapted->input(x, keys); });
     }
-    item.lane->head->add_input(std::move(hidden));
+    item.lane->head->add_input(with_bias_columns(*item.lane->model, hidden));
   }
 }
 
@@ -220,11 +216,10 @@ void Pass::forward_head_slice(const VocabularySlice& slice, int visit) {
     Tensor frozen;
     for (const Lane& lane : lanes_) {
       if (lane.batches.empty() || visit >= lane.head->visits()) continue;
-      const bool is_changed = changes_slice(*lane.model, slice);
-      if (!is_changed && lane.head->add_stored_slice(stored, slice.first_token)) continue;
+      const bool is_as_stored = !changes_slice(*lane.model, slice) && !context_.model.spec.head_has_bias;
+      if (is_as_stored && lane.head->add_stored_slice(stored, slice.first_token)) continue;
       if (!frozen.defined()) frozen = stored.dense(context_.compute);
-      lane.head->add_slice(is_changed ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
-                           slice.first_token);
+      lane.head->add_slice(head_slice(*lane.model, slice, frozen, lease.weights()), slice.first_token);
     }
   });
 }
@@ -235,7 +230,7 @@ void Pass::backward_head_slice(const VocabularySlice& slice) {
     for (const Lane* lane : training_lanes_) {
       if (lane->batches.empty() || !changes_slice(*lane->model, slice)) continue;
       Graph graph(lease.weights().weight(slice.weight).dense(context_.compute), [&](const Tensor& frozen) {
-        return lane->model->adapter.head()->slice(frozen, slice.first_token);
+        return head_slice(*lane->model, slice, frozen, lease.weights());
       });
       const Tensor weight = graph.output();
       std::move(graph).backward(
@@ -247,6 +242,7 @@ void Pass::backward_head_slice(const VocabularySlice& slice) {
 void Pass::backward_head_inputs() {
   for (InFlight& item : in_flight_) {
     Tensor gradient = item.lane->training->head->take_input_gradient(item.batch - item.lane->batches.data());
+    gradient = without_bias_columns(*item.lane->model, gradient);
     if (item.head_input) gradient = std::move(*item.head_input).backward(gradient);
     item.flow = {gradient.new_zeros({item.batch->tokens.size(), gradient.size(1)})
                      .index_copy_(0, item.batch->head_positions, gradient)};

@@ -11,14 +11,18 @@ namespace {
 using enum kernels::Activation;
 
 constexpr unsigned kLlama = kPermutesRope | kRopeFactors | kAnyBiases;
+constexpr unsigned kLlama4 = kRopeFactors | kNeedsWindow | kNoRopeInFourth | kRawExpertWeights;
 constexpr unsigned kGemma4 = kPostAttentionNorm | kUnevenBlocks | kNeedsWindow | kRopeFactors;
 constexpr unsigned kQwen35 = kPostAttentionNorm | kTiledValueHeads;
 constexpr unsigned kOlmo = kPostAttentionNorm | kOwnHead | kSquareAttention | kOneRopeBase;
 
 // tests/e2e/test_export.py runs each row in llama.cpp.
 constexpr auto kArchitectures = std::to_array<Architecture>({
+    {"afmoe", "afmoe", kPostAttentionNorm | kRoutingRule | kNoRopeInFourth, 4},
     {"arcee", "arcee", kPermutesRope | kRopeFactors, 0, kReluSquared},
     {"cohere2", "cohere2", kTiedHead | kSquareAttention | kNeedsWindow | kRopeInWindows | kLogitScale, 4},
+    {"ernie4_5", "ernie4_5"},
+    {"gemma", "gemma", kTiedHead, 0, kGeluTanh},
     {"gemma2", "gemma2", kPostAttentionNorm | kTiedHead | kNeedsWindow | kSoftCaps, 2, kGeluTanh, 46},
     {"gemma3", "gemma3", kPostAttentionNorm, 6, kGeluTanh, 62},
     {"gemma3_text", "gemma3", kPostAttentionNorm, 6, kGeluTanh, 62},
@@ -27,18 +31,26 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"gemma4_unified", "gemma4", kGemma4, 6, kGeluTanh},
     {"gemma4_unified_text", "gemma4", kGemma4, 6, kGeluTanh},
     {"glm4", "glm4", kQkvBiases | kNoLoraOnOutputs},
+    {"glm4_moe", "glm4moe", kPostAttentionNorm | kQkvBiases | kRoutingRule},
     {"gpt2", "gpt2", kAnyBiases | kNeedsBiases | kSquareAttention, 0, kGeluTanh},
     {"gpt_neox", "gptneox", kAnyBiases | kNeedsBiases | kOwnHead | kSquareAttention, 0, kGeluTanh},
     {"gpt_oss", "gpt-oss", kPostAttentionNorm | kOwnHead | kAnyBiases | kNeedsBiases | kNeedsWindow, 2},
     {"granite", "granite", kLlama | kMultipliers},
+    {"granitemoe", "granitemoe", kLlama | kMultipliers},
+    {"hunyuan_v1_dense", "hunyuan-dense"},
     {"llama", "llama", kLlama},
+    {"llama4", "llama4", kLlama4, 4},
+    {"llama4_text", "llama4", kLlama4, 4},
+    {"minimax_m2", "minimax-m2", kOwnHead},
     {"ministral", "llama", kLlama},
     {"ministral3", "mistral3", kLlama},
     {"mistral", "llama", kLlama},
     {"mistral3", "mistral3", kLlama},
     {"mixtral", "llama", kLlama},
+    {"nemotron", "nemotron", kAnyBiases | kOwnHead | kSquareAttention, 0, kReluSquared},
     {"olmo2", "olmo2", kOlmo, 4},
     {"olmo3", "olmo2", kOlmo, 4},
+    {"phi", "phi2", kAnyBiases | kSquareAttention, 0, kGeluTanh},
     {"phi3", "phi3", kSquareAttention | kLongRope},
     {"qwen2", "qwen2", kSquareAttention | kQkvBiases},
     {"qwen2_moe", "qwen2moe", kOwnHead | kSquareAttention | kQkvBiases | kRawExpertWeights},

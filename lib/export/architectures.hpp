@@ -31,6 +31,8 @@ enum Trait : unsigned {
   // Gemma 4: blocks differ in shape and share keys, scores are not scaled, and RoPE's factors are required.
   kUnevenBlocks = 1U << 19U,
   kNoLoraOnOutputs = 1U << 20U,  // It aborts on a LoRA for o_proj or down_proj.
+  // It reads whether the chosen experts' weights sum to 1, their scale, and how many first blocks are dense.
+  kRoutingRule = 1U << 21U,
 };
 
 struct Architecture {

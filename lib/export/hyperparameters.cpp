@@ -84,7 +84,7 @@ void describe_attention(Hyperparameters& model, const ModelSpec& spec, int64_t l
                        : architecture.has(kNoRopeInFourth) ? (layer + 1) % 4 != 0
                                                            : !spec.ropes.empty();
   model.require(attention.rope.has_value() == rotates, "no_rope_layers other than every fourth");
-  if (attention.query_growth) {
+  if (attention.query_growth && attention.rope) {
     model.set_real("attention.temperature_scale", attention.query_growth->beta);
     model.set_real("rope.scaling_beta", attention.query_growth->beta);  // Ollama's name for it.
     model.set_count("rope.scaling.original_context_length", attention.query_growth->period);
@@ -114,8 +114,6 @@ void describe_mlp(Hyperparameters& model, const MlpConfig& mlp) {
 
 void describe_experts(Hyperparameters& model, const ExpertsConfig& experts) {
   describe_mlp(model, experts.expert);
-  model.require(experts.routing.normalizes != model.architecture->has(kRawExpertWeights),
-                fmt::format("norm_topk_prob: {}", experts.routing.normalizes));
   model.require(!experts.clamp || (experts.clamp->alpha == 1.702F && experts.clamp->limit == 7),
                 "a swiglu_alpha other than 1.702 or a swiglu_limit other than 7");
   model.set_count("expert_count", experts.count);
@@ -134,6 +132,16 @@ const MlpConfig* mlp_in(const Block& block) {
 const ExpertsConfig* experts_in(const Block& block) {
   const auto* const ffn = dynamic_cast<const RoutedFeedForward*>(block.ffn());
   return ffn != nullptr ? &ffn->experts().config() : nullptr;
+}
+
+// After the experts, since feed_forward_length is their width only in a model without an MLP.
+void describe_feed_forwards(Hyperparameters& model, const ModelSpec& spec) {
+  std::vector<const ExpertsConfig*> experts;
+  for (const auto& block : spec.blocks) {
+    if (mlp_in(*block) != nullptr) describe_mlp(model, *mlp_in(*block));
+    experts.push_back(experts_in(*block));
+  }
+  describe_routing(model, experts);
 }
 
 void describe_uneven_blocks(Hyperparameters& model, const ModelSpec& spec) {
@@ -182,10 +190,7 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
   } else {
     describe_attention(model, spec, layer);
   }
-  model.require(spec.experts == 0 || experts_in(block) != nullptr,
-                "blocks without experts, as from mlp_only_layers or decoder_sparse_step");
   if (experts_in(block) != nullptr) describe_experts(model, *experts_in(block));
-  if (mlp_in(block) != nullptr) describe_mlp(model, *mlp_in(block));
   check_biases(model, block);
 }
 
@@ -214,6 +219,8 @@ Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& con
     model.set_real("residual_scale", spec.block(0).branch_scale());
   }
   for (int64_t layer = 0; layer < spec.layers; ++layer) describe_block(model, spec, layer);
+  describe_feed_forwards(model, spec);
+  require_fixed_settings(model, spec);
   describe_window(model, spec);
   if (architecture.has(kUnevenBlocks)) describe_uneven_blocks(model, spec);
   if (!spec.ropes.empty()) {

@@ -7,6 +7,7 @@
 
 #include "export/architectures.hpp"
 #include "export/ggml_calls.hpp"
+#include "model/ffn/routed_experts.hpp"
 #include "model/mixers/attention.hpp"
 #include "model/mixers/gated_delta_net.hpp"
 
@@ -33,6 +34,12 @@ struct Hyperparameters {
   // Refuses the model for `feature`, unless llama.cpp can run it.
   void require(bool can_run, std::string_view feature) const;
 };
+
+// Adds the routers' rule, and which blocks have experts. `experts` has each block's, or null.
+void describe_routing(Hyperparameters& model, const std::vector<const ExpertsConfig*>& experts);
+
+// Refuses what differs from the published models, where llama.cpp's code has their constants.
+void require_fixed_settings(const Hyperparameters& model, const ModelSpec& spec);
 
 // Adds RoPE's part. `config` is the decoder's.
 void describe_rope(Hyperparameters& model, const ModelSpec& spec, const JsonFields& config);

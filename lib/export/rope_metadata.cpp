@@ -102,10 +102,13 @@ void describe_rope(Hyperparameters& model, const ModelSpec& spec, const JsonFiel
   const Rope& rope = spec.ropes.front();
   const JsonFields settings = rope_settings(config, "full_attention");
   const std::optional<JsonFields> parameters = config.object("rope_parameters");
-  const double base = rope_base(
+  double base = rope_base(
       rope, {settings.positive("rope_theta"), config.positive("rotary_emb_base"),
              config.positive("rope_theta"), parameters ? parameters->positive("rope_theta") : std::nullopt});
   const auto pairs = static_cast<int32_t>(rope.frequencies.size());
+  const std::string type = settings.text("rope_type").value_or(settings.text("type").value_or("default"));
+  if (type == "dynamic" && pairs > 1)  // See RopeDefaults::takes_alpha.
+    base *= std::pow(settings.positive("alpha").value_or(1), pairs / (pairs - 1.0));
   model.set_real("rope.freq_base", base);
   model.set_count("rope.dimension_count", int64_t{2} * pairs);
   // Qwen3.5's pairs take turns among an image's three axes. In text, all three are the position.
@@ -113,7 +116,6 @@ void describe_rope(Hyperparameters& model, const ModelSpec& spec, const JsonFiel
     model.set("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
   if (spec.ropes.size() > 1) describe_window_rope(model, spec.ropes[1], config, base);
 
-  const std::string type = settings.text("rope_type").value_or(settings.text("type").value_or("default"));
   const double factor = settings.positive("factor").value_or(1);
   if (!rope.long_frequencies.empty()) return describe_longrope(model, rope, base);
   if (!model.architecture->has(kUnevenBlocks)) {

@@ -27,16 +27,21 @@ LazyTensor LazyTensor::from(const StoredTensor& stored) {
 }
 
 LazyTensor LazyTensor::transpose_of(const StoredTensor& stored) {
+  return transpose_of(stored, 0, stored.shape.back());
+}
+
+LazyTensor LazyTensor::transpose_of(const StoredTensor& stored, int64_t first_column, int64_t columns) {
   struct Held {
     std::mutex mutex;
     Tensor whole;
   };
   LazyTensor lazy = from(stored.transposed());
-  lazy.read_rows = [stored, held = std::make_shared<Held>()](int64_t first, int64_t count) {
+  lazy.shape.front() = columns;
+  lazy.read_rows = [=, held = std::make_shared<Held>()](int64_t first, int64_t count) {
     const std::scoped_lock lock(held->mutex);
     if (!held->whole.defined()) held->whole = stored.read();
-    Tensor rows = held->whole.narrow(1, first, count).t().clone(at::MemoryFormat::Contiguous);
-    if (first + count == stored.shape[1]) held->whole.reset();
+    Tensor rows = held->whole.narrow(1, first_column + first, count).t().clone(at::MemoryFormat::Contiguous);
+    if (first + count == columns) held->whole.reset();
     return rows;
   };
   return lazy;

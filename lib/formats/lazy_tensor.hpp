@@ -21,6 +21,8 @@ struct LazyTensor {
   static LazyTensor from(const StoredTensor& stored);
   // The file is read in one piece, which is held until the last row has been asked for.
   static LazyTensor transpose_of(const StoredTensor& stored);
+  // Of only these columns.
+  static LazyTensor transpose_of(const StoredTensor& stored, int64_t first_column, int64_t columns);
   static LazyTensor from(const Tensor& values);
   static LazyTensor filled(const std::vector<int64_t>& shape, float value, at::ScalarType dtype = at::kFloat);
 

@@ -91,8 +91,10 @@ void MergedWeights::fuse_experts() {
   for (const auto& block : spec().blocks) {
     for (const FusedExperts& fused : fused_experts_of(*block, spec())) {
       const at::ScalarType dtype = parts.at(fused.part_name(fused.modules.front())).tensor.dtype;
-      for (const Module& module : fused.modules) {
-        Entry& entry = entries_.emplace_back(parts.at(fused.part_name(module)));
+      for (int64_t i = 0; i < std::ssize(fused.modules); ++i) {
+        Entry& entry = entries_.emplace_back(parts.at(fused.part_name(fused.modules[i])));
+        if (fused.is_transposed) entry.parts = fused.modules_per_expert();
+        entry.part = i % entry.parts;
         entry.tensor.dtype = dtype;
         entry.is_transposed = fused.is_transposed;
         entry.fused = {saved_path(spec(), fused.name), dtype, fused.shape()};
@@ -146,9 +148,15 @@ Rounding MergedWeights::write(const Entry& entry, const Descriptor& file, const 
   Rounding rounding;
   int64_t offset = entry.offset;
   const auto append = [&](const Tensor& values) {
-    write_all(file, {static_cast<const char*>(values.data_ptr()), values.nbytes()}, path, offset);
-    offset += static_cast<int64_t>(values.nbytes());
-    progress.advance(static_cast<int64_t>(values.nbytes()));
+    const auto bytes = static_cast<int64_t>(values.nbytes());
+    const int64_t runs = entry.parts > 1 ? values.size(0) : 1;
+    const int64_t run = bytes / runs;
+    for (int64_t i = 0; i < runs; ++i) {
+      write_all(file, {static_cast<const char*>(values.data_ptr()) + i * run, static_cast<size_t>(run)}, path,
+                offset - entry.part * bytes + (i * entry.parts + entry.part) * run);
+    }
+    offset += bytes;
+    progress.advance(bytes);
   };
   std::vector<Tensor> columns;
   source.for_each_slab([&](int64_t first, const Tensor& rows) {

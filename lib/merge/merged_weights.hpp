@@ -36,6 +36,9 @@ class MergedWeights {
     std::optional<Module> module;  // Unset for one of the checkpoint's other parts.
     bool is_transposed = false;
     std::optional<TensorDescription> fused;  // The tensor that it and its neighbours make up, if any.
+    // Transposed, an expert's gate and up lie side by side: this is number `part` of so many `parts`.
+    int64_t part = 0;
+    int64_t parts = 1;
     size_t file = 0;
     int64_t offset = 0;
   };

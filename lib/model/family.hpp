@@ -50,10 +50,13 @@ struct Family {
   ModelNames names;
   bool transposed = false;          // Linear weights are stored as [in, out], as by transformers' Conv1D.
   bool transposed_experts = false;  // Fused, they are stored as [expert, in, out].
+  // transformers does not tell PEFT so, whose pairs from 0.19 on then make the update's transpose.
+  bool hides_transposed_experts = false;
   ExpertTargets expert_targets = ExpertTargets::kByName;
   bool stores_experts_apart = false;  // Under kByParameter a merge writes them fused, unless this is set.
   // transformers loads its checkpoints as a multimodal model or as a text model, whose paths differ.
   bool has_text_class = false;
+  bool keeps_saved_names = false;  // transformers holds the modules under the respellings that it writes.
   bool overflows_float16 = false;  // The published models' hidden states do.
 
   // From that object. Throws InputError for a value that changes the maths and is not implemented.

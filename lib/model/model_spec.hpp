@@ -36,6 +36,7 @@ struct ModelSpec {
   // Modules that a checkpoint may hold though the model has no use for them. They count as other parts.
   std::vector<std::string> unused_paths;
   bool tied_head = false;
+  bool head_has_bias = false;
   std::optional<StoredFormat> quantized;  // Of a checkpoint that is already so.
 
   const Block& block(int64_t layer) const { return *blocks.at(layer); }

@@ -17,7 +17,7 @@ Module Module::embedding(const ModelSpec& spec) {
 }
 
 Module Module::head(const ModelSpec& spec) {
-  return {kHeadPath, Kind::kHead, spec.layers, spec.hidden, spec.vocabulary};
+  return {kHeadPath, Kind::kHead, spec.layers, spec.hidden, spec.vocabulary, spec.head_has_bias};
 }
 
 Module Module::final_norm(const ModelSpec& spec) {

@@ -45,6 +45,29 @@ Differentiable activate_fast(const Tensor& x, Activation activation, bool gated)
           }};
 }
 
+Tensor xielu_reference(const Tensor& x, const Tensor& coefficients) {
+  const Tensor wide = x.to(at::kFloat);
+  const Tensor below = (wide.minimum(coefficients[3]).expm1() - wide) * coefficients[1];
+  return ((wide.square() * coefficients[0]).where(wide > 0, below) + wide * coefficients[2])
+      .to(x.scalar_type());
+}
+
+Differentiable xielu_fast(const Tensor& x, const Tensor& coefficients) {
+  const auto fields = [coefficients] {
+    return static_cast<const kernels::XieluCoefficients*>(coefficients.data_ptr());
+  };
+  const Tensor y = at::empty(x.sizes(), x.options());
+  kernels_for(y).run(
+      kernels::Xielu{kernel_type(y), fields(), x.data_ptr(), x.size(0), x.size(1), y.data_ptr()});
+  return {
+      {y}, [=](const Tensors& grads) {
+        const Tensor grad = at::empty(x.sizes(), x.options());
+        kernels_for(grad).run(kernels::XieluBackward{kernel_type(grad), fields(), grads[0].data_ptr(),
+                                                     x.data_ptr(), x.size(0), x.size(1), grad.data_ptr()});
+        return Tensors{grad};
+      }};
+}
+
 Tensor clamped_swiglu_reference(const Tensor& x, SwigluClamp clamp) {
   const Tensors parts = x.to(at::kFloat).unflatten(1, {-1, 2}).unbind(2);
   const Tensor gate = parts[0].clamp_max(clamp.limit);
@@ -70,6 +93,11 @@ Differentiable clamped_swiglu_fast(const Tensor& x, SwigluClamp clamp) {
 Tensor activate(const Tensor& x, Activation activation, bool gated, const Compute& compute) {
   if (compute.reference) return activate_reference(x, activation, gated);
   return record({x}, [&](const Tensors& inputs) { return activate_fast(inputs[0], activation, gated); })[0];
+}
+
+Tensor xielu(const Tensor& x, const Tensor& coefficients, const Compute& compute) {
+  if (compute.reference) return xielu_reference(x, coefficients);
+  return record({x}, [&](const Tensors& inputs) { return xielu_fast(inputs[0], coefficients); })[0];
 }
 
 Tensor clamped_swiglu(const Tensor& x, SwigluClamp clamp, const Compute& compute) {

@@ -4,6 +4,8 @@
 
 #include "planner/block_ledger.hpp"
 
+#include "engine/head_slices.hpp"
+
 namespace peftrun {
 namespace {
 
@@ -29,15 +31,17 @@ void count_embedding_and_head(const JobShape& job, const Arithmetic& math, Token
   const bool is_adapted = !job.change(Module::head(spec)).tensors.empty();
   const ModuleTerms terms = ModuleTerms::of(job, Module::head(spec));
   const bool has_rank = terms.rank > 0;
-  const double width = has_rank ? 2 * hidden : hidden;  // See AdaptedHead.
-  constexpr double kLabelBytes = 64;                    // Its ids, its three sums, its score and its weight.
+  const double width = (has_rank ? 2 * hidden : hidden) +
+                       (spec.head_has_bias ? real(kHeadBiasColumns) : 0);  // See AdaptedHead.
+  constexpr double kLabelBytes = 64;  // Its ids, its three sums, its score and its weight.
   costs.scored_head = kLabel * (element * width + kLabelBytes);
   costs.trained_head =
       costs.scored_head + kLabel * ((element + kFloat) * width + (has_rank ? (element + 1) * hidden : 0));
 
   const Cost frozen = kOnce * element * slice * hidden;
   const Cost floats = kOnce * kFloat * slice * hidden;
-  const Cost rows = frozen + when(is_adapted, kOnce * element * slice * width);
+  const Cost rows =
+      frozen + kOnce * element * slice * width * ((is_adapted ? 1 : 0) + (spec.head_has_bias ? 1 : 0));
   const Cost matmul = math.matmul(kLabel, width, slice);
   const Cost logits = kLabel * element * slice;
   // AdaptedHead::slice() holds W in float32, and with a rank W + BA, its difference from W, and the two

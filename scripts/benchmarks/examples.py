@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 VERSION = "0.21.0"
@@ -70,7 +71,14 @@ FAMILIES = {
     "Trinity": "afmoe",
 }
 # The quant_method of those that are stored quantized, likewise.
-FORMATS = {"NVFP4": "modelopt", "GPTQ": "gptq", "gpt-oss": "mxfp4", "MiniMax-M2": "fp8", "bnb-nf4": "bitsandbytes"}
+FORMATS = {
+    "NVFP4": "modelopt",
+    "GPTQ": "gptq",
+    "gpt-oss": "mxfp4",
+    "bnb-nf4": "bitsandbytes",
+    "BF16": None,
+    "MiniMax-M2|Ministral-3-.*Instruct|Mistral-Medium-3|Mistral-Small-4": "fp8",
+}
 # Refused once the model is known. PEFT skips a name that matches no layer, and GLM-4 has no gate_proj or up_proj.
 ABSENT_TARGETS = {"glm4/qlora-32b.yaml"}
 
@@ -93,7 +101,7 @@ def value_of(key: str, config: Path) -> str:
     return found[1] if found else ""
 
 
-def look_up(table: dict[str, str], model: str) -> str | None:
+def look_up(table: Mapping[str, str | None], model: str) -> str | None:
     return next((value for pattern, value in table.items() if re.search(pattern, model)), None)
 
 

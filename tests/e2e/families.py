@@ -60,8 +60,21 @@ SHARED_KEYS = {
 }
 GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 1.5}
 EXPERT_GROUPS = {"n_routed_experts": 6, "num_local_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
+BEAM_ROPES = {SLIDING: {"rope_type": "default", "rope_theta": 20.0}, FULL: None}
 OWN_SETTINGS = {
+    "afmoe": {"global_attn_every_n_layers": 2, "route_scale": 1.7, "mup_enabled": True, "attention_bias": True},
+    "apertus": {"attention_bias": True},
+    "beam": {
+        "num_experts": 6,
+        "n_group": 3,
+        "topk_group": 2,
+        "num_experts_per_tok": 3,
+        "mlp_layer_types": ["sparse", "dense", "sparse"],
+        "rope_parameters": BEAM_ROPES,
+        "attention_bias": True,
+    },
     "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
+    "ernie4_5": {"use_bias": True},
     # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
     "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
     "gemma4_unified_text": SHARED_KEYS,
@@ -70,11 +83,24 @@ OWN_SETTINGS = {
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
     "granite": GRANITE,
     "granitemoe": GRANITE,
+    "hunyuan_v1_dense": {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 50.0, "alpha": 4.0, "factor": 1.0}},
+    "llama4_text": {
+        "intermediate_size": 22,
+        "intermediate_size_mlp": 76,
+        "moe_layers": [0, 2],
+        "no_rope_layer_interval": 2,
+        "attention_chunk_size": 7,
+        "floor_scale": 6,
+        "attn_scale": 0.4,
+        "attention_bias": True,
+    },
     "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
+    "nemotron": {"head_dim": 12, "attention_bias": True, "mlp_bias": True},
     "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
+    "phi": {"hidden_size": 48, "qk_layernorm": True},
     "qwen3_5_moe_text": HYBRID,
     "qwen3_5_text": HYBRID,
     "qwen3_next": HYBRID,
@@ -92,6 +118,7 @@ TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "nu
 QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "patch_size": 2}
 QWEN_PARTS = {"vision_config": {**QWEN_TOWER, "out_hidden_size": 40, "num_position_embeddings": 4}}
 GEMMA4_TOWER = {**TOWER, "num_key_value_heads": 2, "head_dim": 8, "patch_size": 2, "position_embedding_size": 4}
+LLAMA4_PROJECTOR = {"projector_input_dim": 8, "projector_output_dim": 8, "vision_output_dim": 8}
 # The decoder's family, its own settings, and the rest of the config.
 MULTIMODAL = {
     "gemma3": (
@@ -126,6 +153,11 @@ MULTIMODAL = {
             "audio_config": {"audio_embed_dim": 8},
         },
     ),
+    "llama4": (
+        "llama4_text",
+        {"intermediate_size": 44},  # Wider than the hidden state, as they are published.
+        {"vision_config": {**TOWER, **LLAMA4_PROJECTOR, "image_size": 8, "patch_size": 4}, "image_token_index": -1},
+    ),
     "mistral3": (
         "ministral3",
         {},
@@ -153,6 +185,8 @@ EXPERT_PARAMETERS = {
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "llama4": ["experts.gate_up_proj", "experts.down_proj"],
+    "llama4_text": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
 }
@@ -186,6 +220,8 @@ def make_adapter(family, model, folder, quantization="none"):
     if has_experts(family) and family not in EXPERT_PARAMETERS:
         return make_expert_adapter(model, folder)
     settings = {"target_parameters": EXPERT_PARAMETERS[family]} if has_experts(family) else {"use_dora": True}
+    if family.startswith("llama4"):  # PEFT's all-linear takes the router for a linear layer, and then fails.
+        settings["target_modules"] = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
     return stack.make_adapter(stack.load_base(model, quantization), folder, exclude_modules=TOWERS, **settings)
 
 

@@ -330,6 +330,10 @@ def cohere_turn(role, text):
 # As axolotl 0.21's templates of these names render the conversation below, but for Gemma 4's empty thought.
 BASE_MODEL_CHATS = {
     "cohere": f"<s>{cohere_turn('SYSTEM', 'S')}{cohere_turn('USER', 'Q')}{cohere_turn('CHATBOT', '|A')}|",
+    "falcon_h1": "<s><|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ <|im_end|>\n"
+    "<|im_start|>assistant\n|A<|im_end|>|\n",
+    "llama4": "<s><|header_start|>system<|header_end|>\n\nS<|eot|><|header_start|>user<|header_end|>\n\nQ <|eot|>"
+    "<|header_start|>assistant<|header_end|>\n\n|A<|eot|>|",
     "gemma4": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\n"
     "<|channel>thought\n<channel|>|A<turn|>|\n",
     "qwen3_5": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ <|im_end|>\n"

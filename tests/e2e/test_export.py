@@ -41,8 +41,13 @@ GEMMA = {"query_pre_attn_scalar": 14}
 DELTA_NET = {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "mlp_only_layers": []}
 LLAMA3 = {**families.YARN, "rope_type": "llama3", "low_freq_factor": 0.5, "high_freq_factor": 2.0}
 YARN = {"rope_parameters": families.YARN}
+LLAMA4 = {"attention_chunk_size": 8192, "floor_scale": 8192, "attn_scale": 0.1, "attention_bias": False}
+LLAMA4 |= {"num_hidden_layers": 5, "no_rope_layer_interval": 4, "moe_layers": [1, 3], "rope_parameters": LLAMA3}
 SETTINGS = {
+    "afmoe": {"global_attn_every_n_layers": 4, "num_hidden_layers": 5, "attention_bias": False},
     "cohere2": {"tie_word_embeddings": True},
+    "ernie4_5": {"use_bias": False},
+    "gemma": {"tie_word_embeddings": True},
     "gemma2": {**GEMMA, "tie_word_embeddings": True},
     "gemma3": GEMMA,
     "gemma3_text": GEMMA,
@@ -52,15 +57,19 @@ SETTINGS = {
     "gpt_oss": {"swiglu_limit": 7.0, "rope_parameters": {**families.YARN, "truncate": True}},
     "granite": {"attention_bias": True, "mlp_bias": True},
     "llama": {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
+    "llama4": LLAMA4,
+    "llama4_text": LLAMA4,
     "ministral": {"sliding_window": 128},
     "mistral": NO_WINDOW,
     "mixtral": NO_WINDOW,
+    "nemotron": {"hidden_size": 48},
     "olmo3": {
         "rope_parameters": {
             families.FULL: families.YARN,
             families.SLIDING: {"rope_type": "default", "rope_theta": 50.0},
         }
     },
+    "phi": {"qk_layernorm": False},
     # llama.cpp takes the long factors by the size of its context, and peftrun by the text's length.
     "phi3": {**NO_WINDOW, "original_max_position_embeddings": 256, "max_position_embeddings": 1024},
     "qwen2": {"use_sliding_window": False},
@@ -326,6 +335,8 @@ def test_each_type_has_the_tensors_that_llama_quantize_makes(wide_model, wide_gg
     [
         ({"model_type": "muse_glimmer_text"}, "muse_glimmer"),
         ({"model_type": "mistral", "sliding_window": 5}, "does not run a sliding_window of 5"),
+        ({"model_type": "beam", "rope_parameters": None}, "a model of type beam"),
+        ({"model_type": "llama4_text", "attention_chunk_size": 64}, "attention_chunk_size"),
         ({"hidden_act": "gelu"}, "another activation"),
         ({"model_type": "qwen3", "attention_bias": True}, "a bias in model.layers.0.self_attn.q_proj"),
         ({"model_type": "qwen2", "rope_parameters": LLAMA3}, "the rope_type llama3"),

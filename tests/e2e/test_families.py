@@ -98,6 +98,7 @@ def test_ssf_on_every_layer_and_norm_merges(tmp_path, family):
     [
         ("gpt2", ["attn.c_proj", "wte"], ["c_fc", "ln_1"]),  # A square layer, whose transpose has the same shape.
         ("gemma2", ["embed_tokens", "lm_head", "v_proj"], ["post_feedforward_layernorm"]),
+        ("phi", ["fc1"], ["lm_head"]),  # With its bias.
         ("gpt_neox", ["query_key_value", "lm_head"], ["embed_in", "final_layer_norm"]),
     ],
 )

@@ -1,6 +1,7 @@
 """What differs between families in names and files: targets, fused experts, towers and published spellings."""
 
 import json
+import re
 
 import families
 import peft
@@ -61,6 +62,7 @@ def test_all_linear_is_pefts_and_has_its_effect_there(tmp_path, family):
             ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
         ),
         ("qwen3_next", ["shared_expert.up_proj", "q_proj"], ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]),
+        ("llama4_text", ["q_proj"], ["feed_forward.experts.down_proj"]),
         ("mixtral", ["q_proj"], ["mlp.experts.gate_up_proj", "mlp.gate.weight"]),
     ],
 )
@@ -130,6 +132,36 @@ def test_old_pefts_order_is_gpt_oss_own(tmp_path):
     stack.assert_same_logits(merged(adapter), expected, ROWS[:3], 1e-3)
 
 
+def test_a_llama_4_adapter_has_the_multimodal_class_names_and_a_lone_square_pair_its_order(tmp_path):
+    model = families.make_model(tmp_path / "model", "llama4", intermediate_size=40)
+    settings = {
+        "adapter.targets": r"language_model\.model\.layers\.1\..*_proj|lm_head",
+        "adapter.target_parameters": ["experts.down_proj"],
+        "adapter.modules_to_save": ["layers.0.input_layernorm"],
+    }
+    run, loss = train(tmp_path, model, settings)
+    assert loss_in_peft(model, run.folder) == loss
+    assert stack.evaluate(merged(run.folder), ROWS) == loss
+    report = inspect(run.folder, "--base", model)
+    assert report["peft"]["loads"] and not report["problems"]
+
+
+def test_llama_4s_linearized_experts_are_read(tmp_path):
+    model = families.make_model(tmp_path / "model", "llama4")
+    expected = stack.evaluate(stack.load_base(model, "none"), ROWS)
+
+    def linearize(tensors):
+        for name in [name for name in tensors if ".experts." in name]:
+            parent, layers = re.fullmatch(r"(.*)\.(\w+)_proj", name).groups()
+            layers = layers.split("_")
+            for number, expert in enumerate(tensors.pop(name)):
+                for layer, weight in zip(layers, expert.T.chunk(len(layers)), strict=True):
+                    tensors[f"{parent}.{layer}_projs.{number}.weight"] = weight.contiguous()
+
+    edit_tensors(model / "model.safetensors", linearize)
+    assert Job(tmp_path, model, ROWS, PLAIN).evaluate()["loss"] == pytest.approx(expected, abs=1e-5)
+
+
 def test_what_cannot_be_trained_is_refused_with_the_way_that_can(tmp_path):
     def refusal(family, settings):
         model = families.make_model(tmp_path / family, family)
@@ -145,6 +177,7 @@ def test_what_cannot_be_trained_is_refused_with_the_way_that_can(tmp_path):
     assert "has no experts" in refusal("llama", {"adapter.target_parameters": ["experts.down_proj"]})
     assert "conv1d.weight, which cannot" in refusal("qwen3_5_text", {"adapter.modules_to_save": ["linear_attn"]})
     assert "modules_to_save" in refusal("muse_glimmer", {"adapter.targets": ["embed_tokens"]})
+    assert "bias for only 301" in refusal("phi", {"tokenizer.add_tokens": [f"<{i}>" for i in range(60)]})
     assert "has rows for only 301" in refusal("gemma4", {"tokenizer.add_tokens": [f"<{i}>" for i in range(60)]})
 
 

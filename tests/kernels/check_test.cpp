@@ -103,6 +103,16 @@ Backend faulty_backend() {
   faulty.add<ActivateBackward>([&cpu](const ActivateBackward& call) {
     if (reinterpret_cast<uintptr_t>(call.x_grad) % 16 == 0) cpu.run(call);
   });
+  faulty.add<Xielu>([&cpu](Xielu call) {
+    const XieluCoefficients mistaken{call.coefficients->positive, call.coefficients->negative,
+                                     call.coefficients->beta, 0};
+    call.coefficients = &mistaken;
+    cpu.run(call);
+  });
+  faulty.add<XieluBackward>([&cpu](XieluBackward call) {
+    std::swap(call.x, call.y_grad);
+    cpu.run(call);
+  });
   faulty.add<ClampedSwiglu>([&cpu](ClampedSwiglu call) {
     call.clamp.limit *= 2;
     cpu.run(call);
@@ -197,6 +207,8 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},
+      {"xielu", "y: element"},
+      {"xielu_backward", "x_grad: element"},
       {"clamped_swiglu", "y: element"},
       {"clamped_swiglu_backward", "x_grad: element"},
       {"dropout", "row_keys: changed"},

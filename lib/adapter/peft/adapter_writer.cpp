@@ -1,6 +1,7 @@
 #include "adapter/peft/adapter_writer.hpp"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "adapter/kinds.hpp"
 #include "adapter/peft/expert_layouts.hpp"
@@ -10,6 +11,7 @@
 #include "core/strings.hpp"
 #include "formats/safetensors.hpp"
 #include "model/weights/expert_paths.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -73,6 +75,23 @@ std::string excluded_modules(const Family& family) {
                      family.has_text_class && !family.config_section.empty() ? R"(|model\.layers\..*)" : "");
 }
 
+// Where PEFT finds the module.
+std::string held_name(const std::string& name, const BaseName& base) {
+  return base.spec != nullptr && base.spec->family->keeps_saved_names ? saved_path(*base.spec, name) : name;
+}
+
+void use_held_names(Json& config, const BaseName& base) {
+  for (const char* key : {"target_modules", "target_parameters", "modules_to_save"}) {
+    if (!config.contains(key)) continue;
+    for (Json& name : config[key]) name = held_name(name.get<std::string>(), base);
+  }
+  for (const char* key : {"rank_pattern", "alpha_pattern"}) {
+    if (!config.contains(key)) continue;
+    const Json pattern = std::exchange(config[key], Json::object());
+    for (const auto& [name, value] : pattern.items()) config[key][held_name(name, base)] = value;
+  }
+}
+
 Json describe(const AdapterSpec& adapter, const BaseName& base, bool is_fused) {
   const Modules modules = base.spec == nullptr ? Modules() : all_modules(*base.spec);
   Json config{{"peft_type", kind_of(adapter.type).peft_type},
@@ -114,12 +133,13 @@ std::vector<StagedFile> stage_adapter(const fs::path& folder, const AdapterSpec&
     config["target_parameters"] = parameters;
     config["peft_version"] = "0.19.0";  // The first that orders fused pairs so.
   }
+  use_held_names(config, base);
   for (const auto& [path, change] : stored.changes) {
     for (const auto& [role, tensor] : change.tensors) {
       if (role == Role::kRows && path == kHeadPath && adapter.tied_embeddings)
         continue;  // PEFT gives it the embedding's.
       const std::string name =
-          tensor_key(change.has(Role::kSaved) ? peft_spelling(path) : path, role, change);
+          tensor_key(held_name(change.has(Role::kSaved) ? peft_spelling(path) : path, base), role, change);
       tensors[name] = tensor.read().to(at::kFloat);
       if (tensors[name].isfinite().all().item<bool>()) continue;
       throw RunError(

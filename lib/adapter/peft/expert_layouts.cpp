@@ -83,7 +83,9 @@ void split_block(StoredAdapter& adapter, const std::string& block) {
   // Two pairs of gated experts show their order by their shapes.
   const bool swapped = pairs.size() == 2 && has_gated_experts(block) ? pairs[0].out() != 2 * pairs[1].in()
                                                                      : adapter.config->swaps_expert_sides;
-  adapter.has_swapped_experts = adapter.has_swapped_experts || swapped;
+  // See Family::hides_transposed_experts.
+  const bool is_llama4s = block.ends_with(".feed_forward.experts") && !adapter.config->swaps_expert_sides;
+  adapter.has_swapped_experts = adapter.has_swapped_experts || (swapped && !is_llama4s);
   for (const FusedPair& pair : pairs) split_pair(adapter, block, pair, swapped);
 }
 

@@ -118,14 +118,17 @@ std::vector<std::string> stack_experts(AdapterSpec& adapter, const ModelSpec& mo
       adapter.changes[common_spelling(path)] = change;
       continue;
     }
+    const bool is_swapped = model.family->hides_transposed_experts;
+    const Tensor own_a = is_swapped ? change.at(Role::kB).read().t() : change.at(Role::kA).read();
+    const Tensor own_b = is_swapped ? change.at(Role::kA).read().t() : change.at(Role::kB).read();
     auto& [a, b] = stacks[*name];
     if (!a.defined()) {
-      a = at::zeros({model.experts, adapter.rank, change.at(Role::kA).columns()});
-      b = at::zeros({change.at(Role::kB).rows(), adapter.rank, model.experts});
+      a = at::zeros({model.experts, adapter.rank, own_a.size(1)});
+      b = at::zeros({own_b.size(0), adapter.rank, model.experts});
     }
     const int64_t expert = std::stoll(path.substr(path.rfind('.', path.rfind('.') - 1) + 1));
-    a[expert].copy_(change.at(Role::kA).read());
-    b.select(2, expert).copy_(change.at(Role::kB).read());
+    a[expert].copy_(own_a);
+    b.select(2, expert).copy_(own_b);
   }
   for (const auto& [name, stack] : stacks) {
     const bool is_inner = name.ends_with("up_proj") && stacks.contains(sibling(name, "down_proj"));

@@ -103,10 +103,31 @@ std::vector<int64_t> read_indices(const JsonFields& fields, const std::string& k
   return list.get<std::vector<int64_t>>();
 }
 
+// Llama 4 has the first of these for the second, as other multimodal models had before transformers 5.
+constexpr std::string_view kSavedDecoder = "language_model.model.";
+constexpr std::string_view kHeldDecoder = "model.language_model.";
+
+std::vector<std::string> read_names(const JsonFields& config, const std::string& key,
+                                    const std::vector<std::string>& fallback = {}) {
+  std::vector<std::string> names = config.texts(key).value_or(fallback);
+  for (std::string& name : names) {
+    if (name.starts_with(kSavedDecoder)) name.replace(0, kSavedDecoder.size(), kHeldDecoder);
+    if (name == "language_model.lm_head") name = kHeadPath;
+  }
+  return names;
+}
+
+PathTest in_either_spelling(PathTest test) {
+  return [test = std::move(test)](const std::string& path) {
+    return test(path) || (path.starts_with(kHeldDecoder) &&
+                          test(std::string(kSavedDecoder) + path.substr(kHeldDecoder.size())));
+  };
+}
+
 Targets read_targets(const JsonFields& config, const std::string& key,
                      const std::vector<std::string>& fallback) {
   if (!config.is_text(key))
-    return {.kind = Targets::Kind::kNames, .names = config.texts(key).value_or(fallback)};
+    return {.kind = Targets::Kind::kNames, .names = read_names(config, key, fallback)};
   const std::string text = *config.text(key);
   return text == "all-linear" ? Targets{.kind = Targets::Kind::kAllLinear}
                               : Targets{.kind = Targets::Kind::kRegex, .regex = text};
@@ -122,7 +143,7 @@ PeftConfig::Pattern read_pattern(const fs::path& file, const JsonFields& config,
   for (const auto& [regex, value] : ordered.items()) {
     const PathRegex tail(fmt::format("(.*\\.)?({})", regex), fmt::format("{}: {}", file.string(), key),
                          reserve);
-    pattern.emplace_back([tail](const std::string& path) { return tail.matches(path); },
+    pattern.emplace_back(in_either_spelling([tail](const std::string& path) { return tail.matches(path); }),
                          values.required(&JsonFields::number, regex));
   }
   return pattern;
@@ -148,7 +169,7 @@ PeftConfig PeftConfig::read(const fs::path& file) {
   const JsonFields fields = JsonFields::read(file);
   const AdapterType type = read_type(fields);
   refuse_unread_settings(fields);
-  const auto parameters = fields.texts("target_parameters").value_or(std::vector<std::string>());
+  const auto parameters = read_names(fields, "target_parameters");
   const std::vector<std::string> family_defaults{"q_proj", "v_proj", "c_attn", "query_key_value"};
   const Targets targets = read_targets(fields, "target_modules",
                                        parameters.empty() ? family_defaults : std::vector<std::string>());
@@ -162,14 +183,14 @@ PeftConfig PeftConfig::read(const fs::path& file) {
                     .target_names = fields.has("target_modules") ? targets.names : std::vector<std::string>(),
                     .target_parameters = parameters,
                     .swaps_expert_sides = is_before_0_19(fields),
-                    .modules_to_save = fields.texts("modules_to_save").value_or(std::vector<std::string>()),
+                    .modules_to_save = read_names(fields, "modules_to_save"),
                     .trains_biases = fields.text("bias").value_or("none") != "none",
                     .lora_bias = fields.flag("lora_bias").value_or(false),
                     .ties_weights = fields.flag("ensure_weight_tying").value_or(false),
                     .base = fields.text("base_model_name_or_path").value_or(""),
                     .revision = fields.text("revision").value_or("")};
 
-  const PathTest is_named = path_test(targets, file.string() + ": target_modules");
+  const PathTest is_named = in_either_spelling(path_test(targets, file.string() + ": target_modules"));
   const PathTest is_excluded =
       path_test(read_targets(fields, "exclude_modules", {}), file.string() + ": exclude_modules");
   const std::vector<int64_t> layers = fields.has("layers_to_transform")

@@ -87,13 +87,10 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
     key->role = Role::kBase;
   }
   if (key->is_renamed && !std::exchange(adapter.has_foreign_names, true)) {
-    adapter.report(
-        Severity::kWarning, tensor.name,
-        fmt::format(
-            "is read as part of {}, and others like it likewise. A wrapper or an adapter's name got into the "
-            "names, so PEFT would skip them; `peftrun inspect-adapter --repair DIR` writes a copy that it "
-            "loads",
-            key->path));
+    adapter.report(Severity::kWarning, tensor.name,
+                   fmt::format("is read as part of {}, and others like it likewise. {}, so PEFT would skip "
+                               "them; `peftrun inspect-adapter --repair DIR` writes a copy that it loads",
+                               key->path, kForeignNames));
   }
   const auto [earlier, is_first] = adapter.names.try_emplace({key->path, key->role}, tensor.name);
   if (const auto fault = fault_of(tensor, *key, adapter))
@@ -115,17 +112,20 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
 
 }  // namespace
 
-StoredAdapter StoredAdapter::read(const fs::path& folder, bool may_swap_experts) {
+StoredAdapter StoredAdapter::read(const fs::path& folder, Swapped swapped) {
   StoredAdapter adapter{.folder = folder};
   if (const std::optional<std::string> message = describe_other_format(folder)) {
     adapter.problems.push_back({Severity::kError, *message});
     return adapter;
   }
   read_config(adapter);
-  if (adapter.config && !may_swap_experts) adapter.config->swaps_expert_sides = false;
+  const bool is_old = adapter.config && adapter.config->swaps_expert_sides;
+  if (adapter.config && swapped != Swapped::kBeforePeft019)
+    adapter.config->swaps_expert_sides = swapped == Swapped::kSincePeft019 && !is_old;
   open_tensors(adapter);
   for (const auto& [name, tensor] : adapter.tensors) place_tensor(adapter, tensor);
   split_fused_experts(adapter);
+  if (swapped == Swapped::kSincePeft019) adapter.has_swapped_experts = adapter.has_fused_experts && is_old;
   settle_and_check(adapter);
   return adapter;
 }

@@ -25,6 +25,8 @@ struct Problem {
   bool is_error() const { return severity != Severity::kWarning; }
 };
 
+constexpr std::string_view kForeignNames = "A wrapper or an adapter's name got into the names";
+
 // An adapter's folder, from PEFT or from peftrun, with all that is wrong with it. train, eval, merge and
 // inspect-adapter all read adapters through this.
 struct StoredAdapter {
@@ -42,8 +44,11 @@ struct StoredAdapter {
   bool has_other_class_names = false;       // See Family::has_text_class.
   std::vector<Problem> problems;
 
+  // Whether a fused pair makes the transpose of its update, where its shapes do not tell.
+  enum class Swapped { kBeforePeft019, kNever, kSincePeft019 };
+
   // Reads every tensor once. It throws for no fault of the files: those become problems.
-  static StoredAdapter read(const fs::path& folder, bool may_swap_experts = true);
+  static StoredAdapter read(const fs::path& folder, Swapped swapped = Swapped::kBeforePeft019);
 
   // Adds the problems that it has with this model, which needs no weights.
   void check_fit(const ModelSpec& model);

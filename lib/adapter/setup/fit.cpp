@@ -104,6 +104,26 @@ void respell_decoder(StoredAdapter& adapter, const ModelSpec& model, const Modul
   if (adapter.config) adapter.config->is_target = in_either_decoder(adapter.config->is_target, model);
 }
 
+// In other families these are old names, which PEFT no longer finds.
+void accept_saved_names(StoredAdapter& adapter, const ModelSpec& model) {
+  const auto is_as_saved = [&](const auto& entry) {
+    const std::string& path = entry.first.first;
+    std::string name = entry.second;
+    const std::string saved = saved_path(model, path);
+    const size_t at = name.find(saved);
+    return at != std::string::npos &&
+           !parse_tensor_key(name.replace(at, saved.size(), path)).value_or(TensorKey()).is_renamed;
+  };
+  const auto is_in_decoder = [&](const auto& entry) { return !is_in_other_part(model, entry.first.first); };
+  if (std::ranges::any_of(adapter.names,
+                          [&](const auto& entry) { return is_in_decoder(entry) && !is_as_saved(entry); }))
+    return;
+  adapter.has_foreign_names = false;
+  std::erase_if(adapter.problems, [](const Problem& problem) {
+    return problem.message.find(kForeignNames) != std::string::npos;
+  });
+}
+
 // The embedding and lm_head each need a row for every token that either has.
 void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t vocabulary) {
   const auto has_new_rows = [&](const std::string& path) {
@@ -144,13 +164,18 @@ void follow(LazyChange& change, const LazyChange& other, int64_t old_vocabulary)
 
 void StoredAdapter::check_fit(const ModelSpec& model) {
   // Old PEFT took fused experts for [expert, in, out], which these are.
-  if (has_swapped_experts && model.family->transposed_experts)
-    *this = read(folder, /*may_swap_experts=*/false);
+  if (has_fused_experts && model.family->hides_transposed_experts) {
+    *this = read(folder, Swapped::kSincePeft019);
+  } else if (has_swapped_experts && model.family->transposed_experts) {
+    *this = read(folder, Swapped::kNever);
+  }
+  if (model.family->keeps_saved_names) accept_saved_names(*this, model);
   std::erase_if(problems, [](const Problem& problem) { return problem.is_guess; });
   const Modules modules = all_modules(model);
   const bool needs_parameters = model.family->expert_targets == ExpertTargets::kByParameter;
   wants_fused_experts = needs_parameters;
-  if (model.family->transposed_experts) join_stored_gate_and_up(*this);
+  const auto is_gate_and_up = [](const Module& module) { return module.path.ends_with(".0.gate_up_proj"); };
+  if (std::ranges::any_of(modules, is_gate_and_up)) join_stored_gate_and_up(*this);
   respell_decoder(*this, model, modules);
   respell_experts(*this, modules);
   drop_other_parts(*this, model);

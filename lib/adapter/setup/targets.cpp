@@ -8,6 +8,7 @@
 #include "adapter/setup/path_regex.hpp"
 #include "core/strings.hpp"
 #include "model/weights/expert_paths.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -118,6 +119,11 @@ std::string other_decoder_path(const std::string& path) {
 }
 
 PathTest in_either_decoder(PathTest test, const ModelSpec& model) {
+  if (model.family->keeps_saved_names) {
+    test = [test, names = ModelSpec{.family = model.family}](const std::string& path) {
+      return test(path) || test(saved_path(names, path));
+    };
+  }
   if (!model.family->has_text_class) return test;
   return [test = std::move(test)](const std::string& path) {
     return test(path) || test(other_decoder_path(path));

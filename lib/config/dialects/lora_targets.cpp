@@ -10,9 +10,10 @@ namespace peftrun::config {
 namespace {
 
 // The last names of the blocks' linear layers, in every family, without Mixtral's experts and the routers.
-// Gemma 4's router, `proj`, is the exception: it is a plain linear layer in transformers.
+// Gemma 4's router, `proj`, and AFMoE's are the exceptions: they are plain linear layers in transformers.
 constexpr std::string_view kLinearNames =
     R"(\w+_proj|c_attn|c_fc|query_key_value|dense\w*|in_proj_\w+|shared_expert_gate|proj|)"
+    R"(fc[12]|feed_forward\.w[123]|(in|out)put_linear|router\.gate|)"
     R"(per_layer_input_gate|per_layer_(model_)?projection)";
 
 bool is_word_letter(unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; }

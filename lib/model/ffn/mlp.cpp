@@ -1,5 +1,9 @@
 #include "model/ffn/mlp.hpp"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/softplus.h>
+
 namespace peftrun {
 
 Mlp::Mlp(BlockParameters& parameters, MlpConfig config)
@@ -7,10 +11,22 @@ Mlp::Mlp(BlockParameters& parameters, MlpConfig config)
       in_(parameters.linears(config_.in, config_.hidden, config_.in_widths(), Module::Part::kMlp,
                              config_.bias)),
       out_(parameters.linears({config_.out}, config_.width, {config_.hidden}, Module::Part::kMlp,
-                              config_.bias)) {}
+                              config_.bias)) {
+  if (!config_.uses_xielu) return;
+  xielu_ = {parameters.tensor("mlp.act_fn.alpha_p", {1}), parameters.tensor("mlp.act_fn.alpha_n", {1}),
+            parameters.tensor("mlp.act_fn.beta", {}), parameters.tensor("mlp.act_fn.eps", {})};
+}
+
+Tensor Mlp::activated(const Tensor& x, const BlockCall& call) const {
+  if (xielu_.empty()) return activate(x, config_.activation, config_.gated, call.compute);
+  const auto stored = [&](size_t which) { return call.tensor(xielu_[which]).flatten(); };
+  const Tensor beta = stored(2);
+  return xielu(x, at::cat({at::softplus(stored(0)), at::softplus(stored(1)) + beta, beta, stored(3)}),
+               call.compute);
+}
 
 Tensor Mlp::forward(const Tensor& x, const BlockCall& call, LinearOutput output) const {
-  const Tensor inner = activate(call.linear(in_, x), config_.activation, config_.gated, call.compute);
+  const Tensor inner = activated(call.linear(in_, x), call);
   return call.linear(out_, inner, output);
 }
 

@@ -14,6 +14,7 @@ struct MlpConfig {
   LayerNames in{"mlp.gate_proj", "mlp.up_proj"};
   std::string out = "mlp.down_proj";
   Bias bias;
+  bool uses_xielu = false;  // In place of `activation`, without a gate, and with parameters in mlp.act_fn.
 
   std::vector<int64_t> in_widths() const { return std::vector(gated ? 2 : 1, width); }
   int64_t weights() const { return hidden * width * (gated ? 3 : 2); }
@@ -29,9 +30,12 @@ class Mlp final : public FeedForward {
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
 
  private:
+  Tensor activated(const Tensor& x, const BlockCall& call) const;
+
   MlpConfig config_;
   BlockParameters::Handle in_;
   BlockParameters::Handle out_;
+  std::vector<BlockParameters::Handle> xielu_;  // alpha_p, alpha_n, beta and eps.
 };
 
 // From `wide` to `inner`, between an MLP's two matmuls.

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -20,9 +21,25 @@ Tensor split_pairs(const Tensor& x, int64_t head_size, int64_t pairs) {
 
 Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
                     const BatchContext& batch) {
-  if (!growth || (!batch.is_decoding && batch.sequences.longest <= growth->period)) return queries;
-  const Tensor periods = batch.to_tokens(batch.positions).div(growth->period, "floor").to(at::kFloat);
-  return queries * (periods.log1p() * growth->beta + 1).to(queries.scalar_type()).unsqueeze(1);
+  if (!growth) return queries;
+  if (!growth->is_power && !batch.is_decoding && batch.sequences.longest + growth->offset <= growth->period)
+    return queries;
+  const Tensor positions = batch.to_tokens(batch.positions) + growth->offset;
+  const Tensor factors =
+      growth->is_power ? (positions.to(at::kFloat) / growth->period + 1).pow(growth->beta)
+                       : positions.div(growth->period, "floor").to(at::kFloat).log1p() * growth->beta + 1;
+  return queries * factors.to(queries.scalar_type()).unsqueeze(1);
+}
+
+// No query sees beyond its chunk, so each chunk can be a sequence of its own.
+Sequences cut_into_chunks(const Sequences& sequences, int64_t chunk, at::Device device) {
+  if (sequences.longest <= chunk) return sequences;
+  std::vector<int32_t> boundaries{0};
+  for (const int32_t end : sequences.boundaries) {
+    while (boundaries.back() < end)
+      boundaries.push_back(static_cast<int32_t>(std::min<int64_t>(boundaries.back() + chunk, end)));
+  }
+  return Sequences::from_boundaries(std::move(boundaries), device);
 }
 
 }  // namespace
@@ -42,16 +59,17 @@ Attention::Attention(BlockParameters& parameters, AttentionConfig config)
   }
   qkv_ = parameters.linears(config_.qkv, config_.hidden, projected_widths_, kPart, config_.qkv_bias);
   if (config_.qk_norm == QkNorm::kEachHead || config_.qk_norm == QkNorm::kAllHeads) {
-    const auto declare = [&](const char* name, int64_t width) {
+    const auto declare = [&](const std::string& name, int64_t width) {
       qk_norms_.push_back(
           parameters.norm(name, config_.qk_norm == QkNorm::kAllHeads ? width : config_.shape.head_size));
     };
-    declare("self_attn.q_norm", q_width_);
-    if (!config_.borrowed_keys) declare("self_attn.k_norm", kv_width_);
+    declare(config_.qk_norm_names[0], q_width_);
+    if (!config_.borrowed_keys) declare(config_.qk_norm_names[1], kv_width_);
   }
   if (config_.has_sinks) sinks_ = parameters.tensor("self_attn.sinks", {config_.shape.heads});
   if (config_.gate == AttentionGate::kOwnLayer)
     gate_ = parameters.linears({"self_attn.gate_proj"}, config_.hidden, {q_width_}, kPart);
+  if (config_.has_gate_bias) gate_bias_ = parameters.tensor("self_attn.gate_bias", {config_.shape.heads});
   out_ = parameters.linears({config_.out}, q_width_, {config_.hidden}, kPart, config_.out_bias);
 }
 
@@ -60,15 +78,44 @@ Tensor Attention::forward(const Tensor& x, const BlockCall& call) const {
   const bool rotates_in_place = config_.rope && !prepares_heads();
   const LinearOutput output = rotates_in_place ? LinearOutput::kOverwritten : LinearOutput::kRead;
   const Tensor attended = attend(call.linear(qkv_, x, output), gate, call);
-  if (gate_) gate = call.linear(*gate_, x);
+  if (gate_) gate = own_gate(x, call);
   return call.linear(out_, gate.defined() ? attended * std::exchange(gate, {}).sigmoid() : attended);
+}
+
+Tensor Attention::own_gate(const Tensor& x, const BlockCall& call) const {
+  Tensor gate = call.linear(*gate_, x);
+  if (!gate_bias_) return gate;
+  return (gate.unflatten(1, {-1, config_.shape.head_size}) + call.tensor(*gate_bias_).to(gate.scalar_type()))
+      .flatten(1);
+}
+
+Tensor Attention::rotate_ahead(const Tensor& projected, const RotaryTable& rotary,
+                               const BlockCall& call) const {
+  const RotaryTable table{call.batch.to_tokens(rotary.cos), call.batch.to_tokens(rotary.sin)};
+  const int64_t heads = config_.shape.heads + config_.shape.kv_heads;
+  const int64_t head_size = config_.shape.head_size;
+  if (call.compute.reference) {
+    const Tensors parts = projected.split_with_sizes({heads * head_size, kv_width_}, 1);
+    return at::cat({rotate_reference(parts[0].unflatten(1, {heads, head_size}), table).flatten(1), parts[1]},
+                   1);
+  }
+  const auto rotated = [=](const Tensor& x, bool backward) {
+    const Tensor copy = x.clone(at::MemoryFormat::Contiguous);
+    rotate(copy, heads, head_size, table, backward);
+    return Tensors{copy};
+  };
+  return record({projected}, [&](const Tensors& inputs) {
+    return Differentiable{rotated(inputs[0], false),
+                          [=](const Tensors& grads) { return rotated(grads[0], true); }};
+  })[0];
 }
 
 Tensor Attention::attend(Tensor qkv, Tensor& gate, const BlockCall& call) const {
   const BatchContext& batch = call.batch;
   const AttentionShape& shape = config_.shape;
   if (config_.qkv_by_head) qkv = qkv.unflatten(1, {-1, 3, shape.head_size}).transpose(1, 2).flatten(1);
-  const RotaryTable rotary = config_.rope ? batch.rotary.at(*config_.rope) : RotaryTable();
+  RotaryTable rotary = config_.rope ? batch.rotary.at(*config_.rope) : RotaryTable();
+  if (config_.norms_after_rope) qkv = rotate_ahead(qkv, std::exchange(rotary, {}), call);
   AttentionRule rule = config_.rule;
   if (sinks_) rule.sinks = call.tensor(*sinks_).flatten();
   if (batch.is_decoding) {
@@ -82,7 +129,9 @@ Tensor Attention::attend(Tensor qkv, Tensor& gate, const BlockCall& call) const 
     fill_caches({parts[0], parts[1], parts[2]}, shape, batch.sequences, rotary, batch.pages[layer_],
                 call.compute);
   }
-  return batch.to_tokens(attention(batch.to_places(qkv), shape, rule, batch.sequences, rotary, call.compute));
+  const Sequences sequences =
+      rule.is_chunked ? cut_into_chunks(batch.sequences, rule.window, call.compute.device) : batch.sequences;
+  return batch.to_tokens(attention(batch.to_places(qkv), shape, rule, sequences, rotary, call.compute));
 }
 
 bool Attention::prepares_heads() const {
@@ -169,7 +218,7 @@ void Attention::count_memory(const BlockParameters& parameters, MemoryLedger& le
   const Cost projected = ledger.linear(parameters[qkv_], {}, /*is_input_saved=*/false);
   const Cost qkv = ledger.matrix(q_width_ + 2 * kv_width_);
   const Cost gate = ledger.matrix(q_width_);
-  if (config_.qkv_by_head) ledger.forward(qkv * 2);
+  if (config_.qkv_by_head || config_.norms_after_rope) ledger.forward(qkv * 2);
   if (prepares_heads()) count_preparation(parameters, projected, ledger);
   if (config_.gate == AttentionGate::kWithQueries) ledger.hold(gate);
   const auto [attended, is_saved] = ledger.attention(config_.shape, config_.rule, qkv);
@@ -178,6 +227,7 @@ void Attention::count_memory(const BlockParameters& parameters, MemoryLedger& le
     return;
   }
   if (gate_) ledger.linear(parameters[*gate_], qkv + attended, /*is_input_saved=*/true);
+  if (gate_bias_) ledger.forward(qkv + attended + gate * 2);
   ledger.save(gate * (is_saved ? 1 : 2));  // The sigmoid, and what it multiplies.
   ledger.backward(gate * 3);
   ledger.linear(parameters[out_], qkv + attended + gate * 2, /*is_input_saved=*/false);

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "model/sublayer.hpp"
 
 namespace peftrun {
 
-// An RMSNorm of the queries and one of the keys: self_attn.q_norm and k_norm, unless they have no weights.
+// An RMSNorm of the queries and one of the keys.
 enum class QkNorm { kNone, kEachHead, kAllHeads, kWeightless };
 
 // Where the sigmoid gate on attention's output comes from.
@@ -22,10 +23,12 @@ struct BorrowedKeys {
   size_t slot = 0;  // In BlockCall::shared.
 };
 
-// Queries are multiplied by 1 + beta ln(1 + floor(position / period)).
+// With n = (position + offset) / period, queries are multiplied by 1 + beta ln(1 + floor(n)),
 struct QueryGrowth {
   double beta = 0;
   int64_t period = 0;
+  int64_t offset = 0;
+  bool is_power = false;  // or by (1 + n)^beta.
 };
 
 struct AttentionConfig {
@@ -41,12 +44,15 @@ struct AttentionConfig {
   Bias out_bias;
   bool qkv_by_head = false;  // The fused rows are [head][q, k, v], not [q, k, v][head].
   QkNorm qk_norm = QkNorm::kNone;
+  std::array<std::string, 2> qk_norm_names{"self_attn.q_norm", "self_attn.k_norm"};
   bool norms_values = false;      // Each head, without a weight.
   bool values_from_keys = false;  // There is no v_proj: k_proj's output serves for both.
   std::optional<QueryGrowth> query_growth;
   AttentionGate gate = AttentionGate::kNone;
-  bool has_sinks = false;   // self_attn.sinks
-  bool lends_keys = false;  // It adds its keys and values, not yet rotated, to BlockCall::shared.
+  bool has_gate_bias = false;     // self_attn.gate_bias, with one number for each head.
+  bool norms_after_rope = false;  // Of qk_norm.
+  bool has_sinks = false;         // self_attn.sinks
+  bool lends_keys = false;        // It adds its keys and values, not yet rotated, to BlockCall::shared.
   std::optional<BorrowedKeys> borrowed_keys;
 };
 
@@ -73,6 +79,9 @@ class Attention final : public Mixer {
   Tensor normed(size_t which, const Tensor& x, const BlockCall& call) const;
   // The heads side by side, as attention() takes them.
   Tensor join_heads(const QkvColumns& heads, const BlockCall& call) const;
+  // Rotates the queries and keys in a copy of the projections' output.
+  Tensor rotate_ahead(const Tensor& projected, const RotaryTable& rotary, const BlockCall& call) const;
+  Tensor own_gate(const Tensor& x, const BlockCall& call) const;
   // Everything between the projections and the gate.
   Tensor attend(Tensor qkv, Tensor& gate, const BlockCall& call) const;
   void count_preparation(const BlockParameters& parameters, const Cost& projected,
@@ -88,6 +97,7 @@ class Attention final : public Mixer {
   std::vector<Handle> qk_norms_;
   std::optional<Handle> sinks_;
   std::optional<Handle> gate_;
+  std::optional<Handle> gate_bias_;
   Handle out_;
 };
 

@@ -147,8 +147,13 @@ int64_t rotated_features(const JsonFields& config, const RopeDefaults& defaults,
 Rope make_rope(const JsonFields& config, const RopeDefaults& defaults,
                const std::optional<JsonFields>& settings, double outer_theta, int64_t head_size,
                int64_t max_positions) {
-  const double theta = settings ? settings->positive("rope_theta").value_or(outer_theta) : outer_theta;
-  const bool is_proportional = settings && find_scaling(*settings, defaults).apply == scale_proportional;
+  double theta = settings ? settings->positive("rope_theta").value_or(outer_theta) : outer_theta;
+  const bool has_alpha = defaults.takes_alpha && settings && settings->is_active("alpha") &&
+                         settings->text(settings->has("rope_type") ? "rope_type" : "type") == "dynamic";
+  if (has_alpha && head_size > 2)
+    theta *= std::pow(required_positive(*settings, "alpha"), 1 + 2 / static_cast<double>(head_size - 2));
+  const bool is_proportional =
+      settings && !has_alpha && find_scaling(*settings, defaults).apply == scale_proportional;
   const int64_t rotated =
       is_proportional ? head_size : rotated_features(config, defaults, settings, head_size);
   Rope rope;
@@ -157,7 +162,7 @@ Rope make_rope(const JsonFields& config, const RopeDefaults& defaults,
     rope.frequencies.push_back(
         1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(rotated)));
   }
-  if (!settings) return rope;
+  if (!settings || has_alpha) return rope;
 
   const std::string original = "original_max_position_embeddings";
   const int64_t original_positions =

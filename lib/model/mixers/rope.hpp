@@ -24,6 +24,7 @@ struct RopeDefaults {
   std::optional<double> rotary_factor;        // The share of a head that rotates. Unset if all of it must.
   std::optional<int64_t> original_positions;  // original_max_position_embeddings
   bool yarn_is_longrope = false;
+  bool takes_alpha = false;     // The type `dynamic` with an `alpha` is a fixed, larger theta.
   bool needs_settings = false;  // Without any, transformers would assume the published model's scaling.
   std::string theta_key = "rope_theta";
   std::string rotary_factor_key = "partial_rotary_factor";

@@ -39,7 +39,10 @@ ModelUnits ModelUnits::divide(const PretrainedWeights& weights, const ModelUnits
       const auto found = weights.tensors.find(name);
       if (found == weights.tensors.end()) continue;
       const LazyTensor& tensor = found->second;
-      if (module.spans_vocabulary()) {
+      if (module.spans_vocabulary() && name == module.bias()) {
+        for (const VocabularySlice& slice : model.head)
+          model.units[slice.unit].push_back({name, tensor, slice.first_token, slice.tokens});
+      } else if (module.spans_vocabulary()) {
         (module.kind == Module::Kind::kHead ? model.head : model.embedding) =
             add_slices(model, name, tensor, partner);
       } else if (module.kind == Module::Kind::kLayerEmbedding) {

@@ -12,6 +12,19 @@ namespace {
 
 constexpr const char* kByConfig = "according to config.json; use the config that belongs to these weights";
 
+// axolotl's linearized checkpoints have "experts.up_projs.3.weight" for "experts.3.up_proj.weight".
+std::string with_expert_number_first(const std::string& name) {
+  for (const std::string_view layer : {"gate_proj", "up_proj", "down_proj"}) {
+    const std::string list = fmt::format(".experts.{}s.", layer);
+    const size_t at = name.find(list);
+    const size_t end = at == std::string::npos ? at : name.find('.', at + list.size());
+    if (end == std::string::npos) continue;
+    const std::string number = name.substr(at + list.size(), end - at - list.size());
+    return fmt::format("{}.experts.{}.{}{}", name.substr(0, at), number, layer, name.substr(end));
+  }
+  return name;
+}
+
 // Takes tensors out of the files, so that what is left at the end has no place in the model.
 class TensorMatcher {
  public:
@@ -24,6 +37,7 @@ class TensorMatcher {
     const ModelSpec& spec = model_.spec;
     refuse_foreign_layouts();
     restore_prefix();
+    if (spec.experts > 0) rename(with_expert_number_first);
     for (const auto& block : spec.blocks) {
       for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
     }
@@ -170,9 +184,10 @@ class TensorMatcher {
     for (int64_t i = 0; i < std::ssize(fused.modules); ++i) {
       const Module& module = fused.modules[i];
       const StoredTensor expert = whole.entry(i / per_expert);
-      model_.tensors[fused.part_name(module)] =
-          fused.is_transposed ? LazyTensor::transpose_of(expert)
-                              : LazyTensor::from(expert.rows(i % per_expert * module.out, module.out));
+      const int64_t first = i % per_expert * module.out;
+      model_.tensors[fused.part_name(module)] = fused.is_transposed
+                                                    ? LazyTensor::transpose_of(expert, first, module.out)
+                                                    : LazyTensor::from(expert.rows(first, module.out));
     }
   }
 

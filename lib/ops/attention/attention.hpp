@@ -20,6 +20,9 @@ struct AttentionRule {
   // Float32, [heads], or undefined: one more score for each query, which joins only the softmax's
   // denominator.
   Tensor sinks;
+  // The window does not slide, but starts anew at each multiple of its length. attention() leaves that to its
+  // caller, who passes each such chunk as a sequence.
+  bool is_chunked = false;
 };
 
 // Where the examples of a packed micro-batch begin and end.

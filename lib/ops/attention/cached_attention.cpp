@@ -55,7 +55,8 @@ Tensor attend_cached_reference(const Tensor& queries, const AttentionShape& shap
                              .unflatten(1, {shape.kv_heads, -1});
   std::vector<Tensor> outputs;
   for (int64_t i = 0; i < grouped.size(0); ++i) {
-    const int64_t first = rule.window > 0 ? std::max<int64_t>(0, cache.table->lengths[i] - rule.window) : 0;
+    int64_t first = rule.window > 0 ? std::max<int64_t>(0, cache.table->lengths[i] - rule.window) : 0;
+    if (rule.is_chunked) first = (cache.table->lengths[i] - 1) / rule.window * rule.window;
     const Tensor pairs = at::cat(cached_runs(cache, shape, i, first), 2).to(at::kFloat);
     const Tensor scores =
         grouped[i].bmm(pairs.select(1, 0).mT()).mul_(rule.scale);  // [kv_heads, group, keys]
@@ -135,6 +136,7 @@ Tensor attend_cached(const QkvColumns& tokens, const AttentionShape& shape, cons
                              .output = output.data_ptr()};
   const Tensor scratch = output.is_cpu() ? Tensor() : output.new_empty({call.scratch_floats()}, at::kFloat);
   call.scratch = static_cast<float*>(data_or_null(scratch));
+  call.is_chunked = rule.is_chunked;
   kernels_for(output).run(call);
   return output;
 }

@@ -102,6 +102,14 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
     assert step.launches(TILED)
 
 
+@pytest.mark.parametrize(("family", "kernel"), [("apertus", "xielu_backward"), ("llama4_text", MEMORY_EFFICIENT)])
+def test_xielu_and_chunked_attention_follow_the_cpu(tmp_path, family, kernel):
+    model = families.make_model(tmp_path / "model", family, num_hidden_layers=1)
+    job = Job(tmp_path, model, stack.token_rows(2, longest=14), {**TRAINING, **FLOAT32})
+    assert_same_curve(job.train(env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
+    assert read_trace(tmp_path).steps()[-1].launches(kernel)
+
+
 @pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}

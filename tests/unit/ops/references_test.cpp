@@ -69,6 +69,13 @@ TEST_CASE("a gated activation matches its unfused reference") {
   });
 }
 
+TEST_CASE("xIELU matches its unfused reference") {
+  const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  check_against_reference({19, 75}, dtype, [&](const Tensor& x, const Compute& compute) {
+    return xielu(x, upload(std::vector{0.8F, 1.3F, 0.5F, -1e-6F}, x.device()), compute);
+  });
+}
+
 TEST_CASE("clamped SwiGLU matches its unfused reference") {
   const auto dtype = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   check_against_reference({19, GENERATE(74, 600)}, dtype, [&](const Tensor& x, const Compute& compute) {

@@ -39,6 +39,18 @@ std::string cohere() {
                turn("CHATBOT", "text | trim").c_str(), "'<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>'");
 }
 
+// ChatML after a BOS.
+std::string falcon_h1() {
+  const char* turn = R"('<|im_start|>' ~ turn.role ~ '\n' ~ text ~ '<|im_end|>\n')";
+  return turns("bos_token", turn, turn, turn, R"('<|im_start|>assistant\n')");
+}
+
+std::string llama4() {
+  const char* turn = R"('<|header_start|>' ~ turn.role ~ '<|header_end|>\n\n' ~ )"
+                     R"((text | trim if loop.first and turn.role == 'system' else text) ~ '<|eot|>')";
+  return turns("bos_token", turn, turn, turn, R"('<|header_start|>assistant<|header_end|>\n\n')");
+}
+
 // `enable_thinking` puts a token in the system turn. Without it, the prompt closes an empty thought.
 std::string gemma4() {
   return turns(
@@ -77,6 +89,8 @@ const std::map<std::string, std::string>& named_templates() {
       // These names stand for the template that the model's maker ships. The fallback is for a base model.
       {"qwen_25", "default or chatml"},
       {"qwen3", "default or chatml"},
+      {"falcon_h1", "default or " + falcon_h1()},
+      {"llama4", "default or " + llama4()},
       {"gemma3", "default or gemma"},
       {"qwen3_5", "default or " + qwen3_5()},
       {"gemma4", "default or " + gemma4()},
