@@ -9,6 +9,7 @@
 namespace peftrun::kernels {
 
 constexpr int64_t kPageTokens = 64;
+constexpr int64_t kLargestCachedHead = 1024;
 
 // One block's caches. They lie in pages, so they grow without being copied. A sequence's pages form a ring,
 // in which a sliding window overwrites the tokens that it has passed.
@@ -18,14 +19,15 @@ struct KeyValuePages {
   int64_t offset;      // Where in a page this block has [kv_heads, 2, kPageTokens, head_size]: keys, values.
   int64_t sequences;
   int64_t kv_heads;
-  int64_t head_size;  // At most 1,024.
+  int64_t head_size;             // At most kLargestCachedHead.
+  bool keys_are_values = false;  // Then the pages hold only the keys, and no token's `values` are read.
 
   template <class T>
   constexpr T* key(int64_t sequence, int64_t head, int64_t position) const {
     return static_cast<T*>(table[sequence * pages + position / kPageTokens % pages]) + offset +
-           (2 * head * kPageTokens + position % kPageTokens) * head_size;
+           head * key_to_value() + (head * kPageTokens + position % kPageTokens) * head_size;
   }
-  constexpr int64_t key_to_value() const { return kPageTokens * head_size; }
+  constexpr int64_t key_to_value() const { return keys_are_values ? 0 : kPageTokens * head_size; }
   constexpr int64_t room() const { return pages * kPageTokens; }
 };
 

@@ -21,7 +21,9 @@ struct CacheCase {
   int64_t sequences = c.rows == 0 ? 0 : 2;
   int64_t window = c.has("window") ? c.rows / 2 + 1 : std::max<int64_t>(c.rows, 1);
   int64_t ring = divide_up(window, kPageTokens);
-  int64_t page_size = kOffset + kHeads * 2 * kPageTokens * c.width;
+  bool keys_are_values = c.has("latent");
+  int64_t planes = keys_are_values ? 1 : 2;
+  int64_t page_size = kOffset + kHeads * planes * kPageTokens * c.width;
   int64_t pairs = c.has("unrotated") ? 0 : c.width / (c.has("partial") ? 5 : 2);
   int64_t stride = c.stride(kHeads * c.width);
   Array* pages = nullptr;
@@ -38,10 +40,10 @@ struct CacheCase {
 
   int64_t key_at(int64_t sequence, int64_t head, int64_t position) const {
     const int64_t page = sequences * ring - 1 - (sequence * ring + position / kPageTokens % ring);
-    return page * page_size + kOffset + (2 * head * kPageTokens + position % kPageTokens) * c.width;
+    return page * page_size + kOffset + (planes * head * kPageTokens + position % kPageTokens) * c.width;
   }
   int64_t value_at(int64_t sequence, int64_t head, int64_t position) const {
-    return key_at(sequence, head, position) + kPageTokens * c.width;
+    return key_at(sequence, head, position) + (planes - 1) * kPageTokens * c.width;
   }
 
   // All but the last `missing` tokens of each sequence are in the pages, and the rest is NaN.
@@ -65,7 +67,8 @@ struct CacheCase {
             kOffset,
             sequences,
             kHeads,
-            c.width};
+            c.width,
+            keys_are_values};
   }
 
   NewTokens make_tokens(int64_t rows) {
@@ -89,7 +92,7 @@ struct CacheCase {
       const int64_t start = row * stride + head * c.width;
       for (int64_t i = 0; i < c.width; ++i) {
         cached[key_at(sequence, head, position) + i] = rotated(*keys, start, row, i);
-        cached[value_at(sequence, head, position) + i] = (*values)[start + i];
+        if (!keys_are_values) cached[value_at(sequence, head, position) + i] = (*values)[start + i];
       }
     }
   }

@@ -37,7 +37,8 @@ HWY_NOINLINE void copy_head(const Heads& heads, int64_t row, int64_t head, int64
 template <class T>
 void cache_token(const KeyValuePages& cache, const NewTokens& tokens, int64_t row, int64_t head, T* key) {
   copy_head<T>(tokens.keys, row, head, cache.head_size, tokens, tokens.pairs, key);
-  copy_head<T>(tokens.values, row, head, cache.head_size, tokens, 0, key + cache.key_to_value());
+  if (!cache.keys_are_values)
+    copy_head<T>(tokens.values, row, head, cache.head_size, tokens, 0, key + cache.key_to_value());
 }
 
 template <class T>

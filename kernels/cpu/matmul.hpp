@@ -47,7 +47,7 @@ struct Matmul {
 // a scaled score x stands for c tanh(x / c). A row of q, k or v holds its heads side by side.
 struct Attend {
   Matrix q;                   // [tokens, heads * head_size]
-  Matrix k;                   // [tokens, kv_heads * head_size]
+  Matrix k;                   // [tokens, kv_heads * kv_pitch]
   Matrix v;                   // Likewise.
   const int32_t* boundaries;  // [sequences + 1], from 0.
   int64_t sequences;
@@ -57,20 +57,29 @@ struct Attend {
   float scale;
   int64_t window;  // Above 0.
   float cap;
-  float* output;    // [tokens, heads * head_size]
+  float* output;    // [tokens, heads * value_size]
   float* log_sums;  // [heads, tokens]: the logarithm of each softmax's denominator.
   const float* sinks =
       nullptr;  // [heads], or null: one more score, not capped, in each of a head's denominators.
+
+  // Only latent attention sets these.
+  int64_t value_size = head_size;
+  int64_t kv_pitch = head_size;  // From one head to the next in a row of k or v.
+  int64_t shared_size = 0;  // So many last features of a key are the same in all heads, and are not in k,
+  Matrix shared_k{};        // but here: [tokens, shared_size].
+
+  int64_t own_size() const { return head_size - shared_size; }
 };
 
 // The gradients of k and v are given for each query head, so that no two threads add to one; the caller sums
 // those of a group.
 struct AttendBackward {
-  Attend forward;  // Its results are read.
-  const float* output_grad;
-  float* q_grad;  // Each of the four is [tokens, heads * head_size].
-  float* k_grad;
-  float* v_grad;
+  Attend forward;                  // Its results are read.
+  const float* output_grad;        // Like the output.
+  float* q_grad;                   // [tokens, heads * head_size]
+  float* k_grad;                   // [tokens, heads * kv_pitch]
+  float* v_grad;                   // Likewise.
+  float* shared_k_grad = nullptr;  // [tokens, heads * shared_size]
 };
 
 // Whether the type has 16 bits, and the processor has instructions that multiply it.

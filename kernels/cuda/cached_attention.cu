@@ -43,7 +43,7 @@ __device__ void cache_token(const KeyValuePages& cache, const NewTokens& tokens,
   const T* values = static_cast<const T*>(tokens.values.data) + row * tokens.values.stride + head * size;
   for (auto i = static_cast<int>(threadIdx.x); i < size; i += kPageThreads) {
     key[i] = rotated<T>(tokens.keys, row, head, size, tokens, i);
-    key[cache.key_to_value() + i] = values[i];
+    if (!cache.keys_are_values) key[cache.key_to_value() + i] = values[i];
   }
 }
 

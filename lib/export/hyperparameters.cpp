@@ -55,6 +55,7 @@ void describe_window(Hyperparameters& model, const ModelSpec& spec) {
 
 void describe_attention(Hyperparameters& model, const ModelSpec& spec, int64_t layer) {
   const Architecture& architecture = *model.architecture;
+  model.require(attention_in(spec.block(layer)) != nullptr, "latent attention");
   const AttentionConfig& attention = *attention_in(spec.block(layer));
   const AttentionShape& shape = model.attention = attention.shape;
   model.set_count("attention.head_count", shape.heads);

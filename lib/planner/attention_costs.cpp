@@ -86,4 +86,33 @@ AttentionCosts AttentionCosts::on_gpu(const AttentionShape& shape, const Attenti
           larger_parts(whole.backward, in_tiles.backward)};
 }
 
+// The shared keys have a gradient for each head, and the queries' shared features are reordered through a
+// copy.
+LatentCosts LatentCosts::on_cpu(const LatentShape& shape, at::ScalarType dtype) {
+  const auto element = static_cast<double>(c10::elementSize(dtype));
+  const double widened = dtype == at::kFloat ? 0 : kFloat;
+  const Cost output = kPlace * real(shape.heads * shape.value_size);
+  const Cost inputs =
+      kPlace * real(shape.heads * (shape.key_size() + shape.own_size + shape.value_size) + shape.shared_size);
+  const Cost shared = kPlace * real(shape.heads * shape.shared_size);
+  return {(inputs + output) * element + log_sums(shape.padded()),
+          (inputs + output) * widened + shared * element,
+          output * element + (inputs + shared) * kFloat + (inputs + output * 2) * widened};
+}
+
+// It keeps four padded matrices, and has their gradients. The projections' outputs last through the forward
+// pass.
+LatentCosts LatentCosts::padded(const LatentShape& shape, at::ScalarType dtype, bool is_on_cpu) {
+  const AttentionShape whole = shape.padded();
+  const AttentionCosts kernel = is_on_cpu ? AttentionCosts::on_cpu(whole, dtype)
+                                          : AttentionCosts::on_gpu(whole, {}, dtype, /*longest=*/0);
+  const Cost feature = kPlace * real(shape.heads * static_cast<int64_t>(c10::elementSize(dtype)));
+  const Cost operands = feature * real(4 * whole.head_size);
+  const auto if_padded = [&](int64_t size) { return feature * real(size < whole.head_size ? size : 0); };
+  const Cost unpadded = if_padded(shape.key_size()) + if_padded(shape.value_size);
+  return {operands + kernel.saved,
+          feature * real(shape.own_size + shape.value_size) + unpadded + kernel.forward,
+          operands + unpadded + kernel.backward};
+}
+
 }  // namespace peftrun

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/cost/cost.hpp"
-#include "ops/attention/attention.hpp"
+#include "ops/attention/latent_attention.hpp"
 
 namespace peftrun {
 
@@ -15,6 +15,17 @@ struct AttentionCosts {
   // The most of any GPU that computes in `dtype`. `longest` is in tokens.
   static AttentionCosts on_gpu(const AttentionShape& shape, const AttentionRule& rule, at::ScalarType dtype,
                                int64_t longest);
+};
+
+// All the bytes of latent_attention().
+struct LatentCosts {
+  Cost saved;
+  Cost forward;  // These two exist beside what is saved.
+  Cost backward;
+
+  static LatentCosts on_cpu(const LatentShape& shape, at::ScalarType dtype);
+  // Where the heads are padded for plain attention's kernels.
+  static LatentCosts padded(const LatentShape& shape, at::ScalarType dtype, bool is_on_cpu);
 };
 
 }  // namespace peftrun

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/attention/latent_attention.hpp"
 #include "planner/attention_costs.hpp"
 
 namespace peftrun {
@@ -15,6 +16,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       linears_(job, layer, settings, machine),
       shares_prompts_(shares_prompts),
       uses_references_(settings.kernels == KernelChoice::kReference),
+      pads_latent_heads_(!math_.on_cpu || settings.kernels != KernelChoice::kFast),
       hidden_(matrix(job.model.spec.hidden)) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
   const ModelSpec& spec = job.model.spec;
@@ -107,6 +109,18 @@ MemoryLedger::Attended BlockLedger::attention(const AttentionShape& shape, const
   save(operands);
   backward(operands + back);
   return {output + when(shares_prompts_, matrix(shape.heads * shape.head_size)), !shares_prompts_};
+}
+
+MemoryLedger::Attended BlockLedger::latent_attention(const LatentShape& shape, const Cost& projected) {
+  attention_shape = shape.padded();
+  const auto [kept, ahead, back] = pads_latent_heads_ ? LatentCosts::padded(shape, dtype_, math_.on_cpu)
+                                                      : LatentCosts::on_cpu(shape, dtype_);
+  const int64_t width = shape.heads * shape.value_size;
+  forward(when(shares_prompts_, projected) + kept + ahead);
+  save(kept);
+  backward(back);
+  return {by_place(width) + when(shares_prompts_, matrix(width)),
+          !shares_prompts_ && (!pads_latent_heads_ || shape.value_size == attention_shape.head_size)};
 }
 
 }  // namespace peftrun

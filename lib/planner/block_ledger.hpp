@@ -38,6 +38,7 @@ class BlockLedger final : private MemoryLedger {
   bool fuses(std::span<const Modules* const> by_expert) const override { return linears_.fuses(by_expert); }
   Cost expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
+  Attended latent_attention(const LatentShape& shape, const Cost& projected) override;
 
   // `gradients` exist beside it on the way back.
   Cost count_linear(const LinearCosts& costs, const Cost& live, const Cost& gradients, bool is_input_saved,
@@ -49,6 +50,7 @@ class BlockLedger final : private MemoryLedger {
   LinearModel linears_;
   bool shares_prompts_;
   bool uses_references_;
+  bool pads_latent_heads_;
   Cost hidden_;
   Cost locals_;  // What the block's forward pass itself holds by now.
 };

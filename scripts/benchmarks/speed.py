@@ -8,6 +8,9 @@ on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vo
 blocks of 128 small experts, 8 to a token, with LoRA on each through `target_parameters`.
 
 The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
+
+The row latent is like qwen3.5, on two blocks of GLM-4.7-Flash without their routed experts, and latent-deepseek has
+1,024 tokens on one such block of DeepSeek-V3.
 """
 
 import argparse
@@ -26,6 +29,7 @@ from typing import Any
 import fma
 import gsm8k
 import huggingface_hub
+import latent_models
 import tokenizers
 import turns
 import workbench
@@ -139,6 +143,11 @@ class Bench:
             "QLoRA on GSM8K, batches sorted by length", Work(self.model, self.gsm8k_steps(self.shape.vocabulary))
         )
 
+    def latent(self, title: str, settings: dict[str, Any], length: int) -> None:
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, length, latent_models.VOCABULARY)
+        model = latent_models.write_model(self.scratch / settings["model_type"], settings)
+        self.compare(f"QLoRA on the latent attention of {title}, recomputation", Work(model, steps, recompute=True))
+
     def two_ranks(self) -> None:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True, ranks=2)
         self.compare("QDoRA on two ranks, recomputation, against FSDP2", work)
@@ -202,6 +211,8 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "qdora": Bench.qdora,
     "experts": Bench.experts,
     "gsm8k": Bench.gsm8k,
+    "latent": lambda bench: bench.latent("GLM-4.7-Flash", latent_models.GLM_47_FLASH, 2048),
+    "latent-deepseek": lambda bench: bench.latent("DeepSeek-V3", latent_models.DEEPSEEK_V3, 1024),
     "two-ranks": Bench.two_ranks,
     "dpo": functools.partial(Bench.preferences, name="DPO"),
     "dpo-recompute": functools.partial(Bench.preferences, name="DPO", recompute=True),

@@ -60,19 +60,46 @@ SHARED_KEYS = {
 }
 GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 1.5}
 EXPERT_GROUPS = {"n_routed_experts": 6, "num_local_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
+LATENT = {
+    **EXPERT_GROUPS,
+    "num_key_value_heads": 4,
+    "q_lora_rank": 18,
+    "kv_lora_rank": 22,
+    "qk_nope_head_dim": 10,
+    "qk_rope_head_dim": 6,
+    "head_dim": 6,
+    "v_head_dim": 12,
+    "rms_norm_eps": 1e-2,  # Which the latents' norms must not take.
+}
+LATENT_YARN = {**YARN, "mscale": 1.3, "mscale_all_dim": 0.7}
 OWN_SETTINGS = {
     "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
+    "deepseek_v3": {**LATENT, "first_k_dense_replace": 1, "attention_bias": True, "rope_parameters": LATENT_YARN},
     # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
     "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
     "gemma4_unified_text": SHARED_KEYS,
     "glm4": {"head_dim": 12},
     "glm4_moe": {**EXPERT_GROUPS, "head_dim": 12, "attention_bias": True, "use_qk_norm": True, "n_shared_experts": 2},
+    "glm4_moe_lite": {
+        **LATENT,
+        "q_lora_rank": None,
+        "v_head_dim": 20,
+        "rope_interleave": False,
+        "mlp_layer_types": ["sparse", "dense", "sparse"],
+    },
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
     "granite": GRANITE,
     "granitemoe": GRANITE,
     "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
+    "mistral4": {
+        **LATENT,
+        "head_dim": 16,
+        "v_head_dim": 16,
+        "first_k_dense_replace": 1,
+        "rope_parameters": {**LATENT_YARN, "llama_4_scaling_beta": 0.4},
+    },
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
     "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
     "qwen3_5_moe_text": HYBRID,
@@ -153,6 +180,7 @@ EXPERT_PARAMETERS = {
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "mistral4": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
 }

@@ -42,7 +42,8 @@ def byte_tokenizer():
 
 def class_for(config):
     """The one that has all of a checkpoint's parts."""
-    is_multimodal = "text_config" in config.sub_configs
+    # transformers lists Mistral 4's text model among the multimodal ones, and not as a causal one.
+    is_multimodal = "text_config" in config.sub_configs or config.model_type == "mistral4"
     return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 

@@ -38,7 +38,8 @@ def adapted_paths(model):
 
 
 @pytest.mark.parametrize(
-    "family", ["qwen2_moe", "qwen3_next", "qwen3_5_moe", "gemma4", "gemma4_text", "gpt_oss", "muse_glimmer"]
+    "family",
+    ["deepseek_v3", "qwen2_moe", "qwen3_next", "qwen3_5_moe", "gemma4", "gemma4_text", "gpt_oss", "muse_glimmer"],
 )
 def test_all_linear_is_pefts_and_has_its_effect_there(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)

@@ -8,6 +8,8 @@
 
 namespace peftrun {
 
+struct LatentShape;
+
 // The planner's account of one block. A sublayer replays its forward pass on it, with sizes in place of
 // tensors, and the ledger knows what each op saves and what adapters add. `scripts/benchmark memory` compares
 // the result with real runs.
@@ -61,6 +63,8 @@ class MemoryLedger {
     bool is_saved;
   };
   virtual Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) = 0;
+  // `projected` is the queries, keys and values of the tokens.
+  virtual Attended latent_attention(const LatentShape& shape, const Cost& projected) = 0;
 
   // Where nothing else keeps the input.
   void norm_of_new(const Module& module, const Cost& size) {

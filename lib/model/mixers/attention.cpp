@@ -18,14 +18,14 @@ Tensor split_pairs(const Tensor& x, int64_t head_size, int64_t pairs) {
   return at::cat({parts[0].unflatten(2, {pairs, 2}).mT().flatten(2), parts[1]}, 2).flatten(1);
 }
 
+}  // namespace
+
 Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
                     const BatchContext& batch) {
   if (!growth || (!batch.is_decoding && batch.sequences.longest <= growth->period)) return queries;
   const Tensor periods = batch.to_tokens(batch.positions).div(growth->period, "floor").to(at::kFloat);
   return queries * (periods.log1p() * growth->beta + 1).to(queries.scalar_type()).unsqueeze(1);
 }
-
-}  // namespace
 
 Attention::Attention(BlockParameters& parameters, AttentionConfig config)
     : config_(std::move(config)),

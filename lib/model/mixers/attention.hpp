@@ -28,6 +28,10 @@ struct QueryGrowth {
   int64_t period = 0;
 };
 
+// queries: [tokens, any width].
+Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
+                    const BatchContext& batch);
+
 struct AttentionConfig {
   int64_t hidden = 0;
   AttentionShape shape;

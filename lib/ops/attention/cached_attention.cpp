@@ -14,16 +14,18 @@ namespace {
 
 using kernels::kPageTokens;
 
-// The cached tokens of a sequence from `first` to its last, as views [kv_heads, 2, tokens, head_size].
-std::vector<Tensor> cached_runs(const BlockPages& cache, const AttentionShape& shape, size_t sequence,
-                                int64_t first) {
+int64_t cached_planes(const QkvColumns& tokens) { return tokens.has_only_keys() ? 1 : 2; }
+
+// The cached tokens of a sequence from `first` to its last, as views [kv_heads, planes, tokens, head_size].
+std::vector<Tensor> cached_runs(const BlockPages& cache, const AttentionShape& shape, int64_t planes,
+                                size_t sequence, int64_t first) {
   const std::vector<Tensor>& pages = *cache.table->pages[sequence];
   std::vector<Tensor> runs;
   for (const int64_t end = cache.table->lengths[sequence]; first < end; first += runs.back().size(2)) {
     const int64_t slot = first % kPageTokens;
     runs.push_back(pages[first / kPageTokens % std::ssize(pages)]
-                       .narrow(0, cache.offset, shape.kv_heads * 2 * kPageTokens * shape.head_size)
-                       .view({shape.kv_heads, 2, kPageTokens, shape.head_size})
+                       .narrow(0, cache.offset, shape.kv_heads * planes * kPageTokens * shape.head_size)
+                       .view({shape.kv_heads, planes, kPageTokens, shape.head_size})
                        .slice(2, slot, slot + end - first));
   }
   return runs;
@@ -33,14 +35,15 @@ std::vector<Tensor> cached_runs(const BlockPages& cache, const AttentionShape& s
 void store_reference(const QkvColumns& tokens, const AttentionShape& shape, const RotaryTable& rotary,
                      const BlockPages& cache, const Sequences* sequences) {
   const auto by_head = [&](const Tensor& x) { return x.unflatten(1, {shape.kv_heads, shape.head_size}); };
-  const Tensor pairs = at::stack({rotate_reference(by_head(tokens.keys), rotary), by_head(tokens.values)}, 2)
-                           .permute({1, 2, 0, 3});
+  std::vector<Tensor> planes{rotate_reference(by_head(tokens.keys), rotary)};
+  if (!tokens.has_only_keys()) planes.push_back(by_head(tokens.values));
+  const Tensor pairs = at::stack(planes, 2).permute({1, 2, 0, 3});
   const PageTable& table = *cache.table;
   for (int64_t i = 0; i < std::ssize(table.pages); ++i) {
     const int64_t count =
         sequences != nullptr ? std::min(table.lengths[i], std::ssize(*table.pages[i]) * kPageTokens) : 1;
     int64_t row = (sequences != nullptr ? sequences->boundaries[i + 1] : i + 1) - count;
-    for (const Tensor& run : cached_runs(cache, shape, i, table.lengths[i] - count)) {
+    for (const Tensor& run : cached_runs(cache, shape, cached_planes(tokens), i, table.lengths[i] - count)) {
       run.copy_(pairs.narrow(2, row, run.size(2)));
       row += run.size(2);
     }
@@ -48,34 +51,39 @@ void store_reference(const QkvColumns& tokens, const AttentionShape& shape, cons
 }
 
 // A sequence at a time. One query sees all the keys that are read, so there is no mask.
-Tensor attend_cached_reference(const Tensor& queries, const AttentionShape& shape, const AttentionRule& rule,
-                               const RotaryTable& rotary, const BlockPages& cache) {
+Tensor attend_cached_reference(const QkvColumns& tokens, const AttentionShape& shape,
+                               const AttentionRule& rule, const RotaryTable& rotary,
+                               const BlockPages& cache) {
+  const Tensor& queries = tokens.queries;
   const Tensor grouped = rotate_reference(queries.unflatten(1, {shape.heads, shape.head_size}), rotary)
                              .to(at::kFloat)
                              .unflatten(1, {shape.kv_heads, -1});
   std::vector<Tensor> outputs;
   for (int64_t i = 0; i < grouped.size(0); ++i) {
     const int64_t first = rule.window > 0 ? std::max<int64_t>(0, cache.table->lengths[i] - rule.window) : 0;
-    const Tensor pairs = at::cat(cached_runs(cache, shape, i, first), 2).to(at::kFloat);
+    const Tensor pairs =
+        at::cat(cached_runs(cache, shape, cached_planes(tokens), i, first), 2).to(at::kFloat);
     const Tensor scores =
         grouped[i].bmm(pairs.select(1, 0).mT()).mul_(rule.scale);  // [kv_heads, group, keys]
     if (rule.cap > 0) scores.div_(rule.cap).tanh_().mul_(rule.cap);
     // A sink is one more score, whose value is zero.
     const Tensor all =
         rule.sinks.defined() ? at::cat({scores, rule.sinks.view({shape.kv_heads, -1, 1})}, 2) : scores;
-    outputs.push_back(all.softmax(2).narrow(2, 0, scores.size(2)).bmm(pairs.select(1, 1)).view({1, -1}));
+    outputs.push_back(all.softmax(2).narrow(2, 0, scores.size(2)).bmm(pairs.select(1, -1)).view({1, -1}));
   }
   return at::cat(outputs).to(queries.scalar_type());
 }
 
-kernels::KeyValuePages kernel_pages(const BlockPages& cache, const AttentionShape& shape) {
+kernels::KeyValuePages kernel_pages(const BlockPages& cache, const AttentionShape& shape,
+                                    const QkvColumns& tokens) {
   const Tensor& addresses = cache.table->addresses;
   return {.table = static_cast<void* const*>(addresses.data_ptr()),
           .pages = addresses.size(1),
           .offset = cache.offset,
           .sequences = addresses.size(0),
           .kv_heads = shape.kv_heads,
-          .head_size = shape.head_size};
+          .head_size = shape.head_size,
+          .keys_are_values = tokens.has_only_keys()};
 }
 
 kernels::Heads kernel_heads(const Tensor& x) {
@@ -107,7 +115,7 @@ void fill_caches(const QkvColumns& tokens, const AttentionShape& shape, const Se
                  const RotaryTable& rotary, const BlockPages& cache, const Compute& compute) {
   if (!compute.fuses()) return store_reference(tokens, shape, rotary, cache, &sequences);
   kernels_for(tokens.keys)
-      .run(kernels::FillCaches{kernel_type(tokens.keys), kernel_pages(cache, shape),
+      .run(kernels::FillCaches{kernel_type(tokens.keys), kernel_pages(cache, shape, tokens),
                                kernel_tokens(tokens, rotary),
                                sequences.device_boundaries.const_data_ptr<int32_t>()});
 }
@@ -117,12 +125,12 @@ Tensor attend_cached(const QkvColumns& tokens, const AttentionShape& shape, cons
                      const Compute& compute) {
   if (!compute.fuses()) {
     if (tokens.keys.defined()) store_reference(tokens, shape, rotary, cache, nullptr);
-    return attend_cached_reference(tokens.queries, shape, rule, rotary, cache);
+    return attend_cached_reference(tokens, shape, rule, rotary, cache);
   }
   Tensor output = at::empty(tokens.queries.sizes(), tokens.queries.options());
   const int64_t longest = std::ranges::max(cache.table->lengths);
   kernels::AttendCached call{.type = kernel_type(output),
-                             .cache = kernel_pages(cache, shape),
+                             .cache = kernel_pages(cache, shape, tokens),
                              .tokens = kernel_tokens(tokens, rotary),
                              .positions = positions.const_data_ptr<int64_t>(),
                              .longest = longest,

@@ -28,6 +28,9 @@ struct QkvColumns {
   Tensor queries;
   Tensor keys;
   Tensor values;
+
+  // If so, only the keys are cached, and they serve as the values too.
+  bool has_only_keys() const { return keys.defined() && !values.defined(); }
 };
 
 // Caches the rotated keys and the values of whole sequences.

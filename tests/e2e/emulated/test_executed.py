@@ -102,6 +102,15 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
     assert step.launches(TILED)
 
 
+@pytest.mark.parametrize(("dtype", "kernel"), [("bfloat16", FLASH), ("float32", MEMORY_EFFICIENT)])
+def test_latent_attention_follows_the_cpu(tmp_path, dtype, kernel):
+    model = families.make_model(tmp_path / "model", "deepseek_v3", num_hidden_layers=1)
+    job = Job(tmp_path, model, stack.token_rows(3, longest=14), TRAINING)
+    run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    assert read_trace(tmp_path).steps()[-1].launches(kernel)
+
+
 @pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
@@ -146,9 +155,15 @@ def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
         torch.testing.assert_close(stack.load_merged(run.folder / folder).state_dict(), wanted, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("sampling", [[], ["--temperature", 1, "--top-p", 0.9]])
-def test_generate_gives_the_cpus_tokens(tiny_model, tmp_path, sampling):
-    adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "adapter", use_dora=True)
+@pytest.mark.parametrize(
+    ("is_latent", "sampling"), [(False, []), (False, ["--temperature", 1, "--top-p", 0.9]), (True, [])]
+)
+def test_generate_gives_the_cpus_tokens(tiny_model, tmp_path, is_latent, sampling):
+    model, settings = tiny_model, {}
+    if is_latent:
+        model = families.make_model(tmp_path / "model", "deepseek_v3", num_hidden_layers=1)
+        settings = {"target_modules": ["kv_b_proj"]}
+    adapter = stack.make_adapter(stack.load_base(model), tmp_path / "adapter", use_dora=True, **settings)
     prompts = write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": list(range(7, end))} for end in (8, 20, 41)])
 
     def tokens(device, **options):
