@@ -19,6 +19,8 @@ Tensor split_pairs(const Tensor& x, int64_t head_size, int64_t pairs) {
   return at::cat({parts[0].unflatten(2, {pairs, 2}).mT().flatten(2), parts[1]}, 2).flatten(1);
 }
 
+}  // namespace
+
 Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
                     const BatchContext& batch) {
   if (!growth) return queries;
@@ -41,8 +43,6 @@ Sequences cut_into_chunks(const Sequences& sequences, int64_t chunk, at::Device 
   }
   return Sequences::from_boundaries(std::move(boundaries), device);
 }
-
-}  // namespace
 
 Attention::Attention(BlockParameters& parameters, AttentionConfig config)
     : config_(std::move(config)),

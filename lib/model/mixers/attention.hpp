@@ -32,6 +32,10 @@ struct QueryGrowth {
   bool is_power = false;  // or by (1 + n)^beta.
 };
 
+// queries: [tokens, any width].
+Tensor grow_queries(const Tensor& queries, const std::optional<QueryGrowth>& growth,
+                    const BatchContext& batch);
+
 struct AttentionConfig {
   int64_t hidden = 0;
   AttentionShape shape;
