@@ -76,6 +76,25 @@ struct ScanItem {
   }
 };
 
+// Stores (I + lower)^-1, by forward substitution. Four threads share a column, and each keeps every fourth
+// row of it in `inverse`, so they need no barrier.
+__device__ inline void invert(View<float> lower, View<float> inverse, int count, View<float> result) {
+  constexpr int kParts = kBlockThreads / kTileSide;
+  const int column = static_cast<int>(threadIdx.x) / kParts;
+  const int part = static_cast<int>(threadIdx.x) % kParts;
+  const int warp_column = static_cast<int>(threadIdx.x) / kWarpSize * (kWarpSize / kParts);
+  if (warp_column >= count) return;
+  for (int row = 0; row < count; ++row) {
+    float sum = 0;
+    if (row > warp_column) {
+      for (int m = warp_column + part; m < row; m += kParts) sum += lower(row, m) * inverse(m, column);
+      for (int distance = 1; distance < kParts; distance *= 2)
+        sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    }
+    if (row % kParts == part) result.at(row, column) = inverse.at(row, column) = row == column ? 1 : -sum;
+  }
+}
+
 // One value head's part of a chunk, in the call's arrays and in the first shape.scratch() of its scratch
 // memory.
 template <class T>
@@ -197,25 +216,6 @@ struct ChunkHead {
     }
   }
 };
-
-// Stores (I + lower)^-1, by forward substitution. Four threads share a column, and each keeps every fourth
-// row of it in `inverse`, so they need no barrier.
-__device__ inline void invert(View<float> lower, View<float> inverse, int count, View<float> result) {
-  constexpr int kParts = kBlockThreads / kTileSide;
-  const int column = static_cast<int>(threadIdx.x) / kParts;
-  const int part = static_cast<int>(threadIdx.x) % kParts;
-  const int warp_column = static_cast<int>(threadIdx.x) / kWarpSize * (kWarpSize / kParts);
-  if (warp_column >= count) return;
-  for (int row = 0; row < count; ++row) {
-    float sum = 0;
-    if (row > warp_column) {
-      for (int m = warp_column + part; m < row; m += kParts) sum += lower(row, m) * inverse(m, column);
-      for (int distance = 1; distance < kParts; distance *= 2)
-        sum += __shfl_xor_sync(kAllLanes, sum, distance);
-    }
-    if (row % kParts == part) result.at(row, column) = inverse.at(row, column) = row == column ? 1 : -sum;
-  }
-}
 
 // Calls `launch` with a value of the element type.
 template <class Launch>

@@ -38,6 +38,8 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"granite", "granite", kLlama | kMultipliers},
     {"granitemoe", "granitemoe", kLlama | kMultipliers},
     {"hunyuan_v1_dense", "hunyuan-dense"},
+    {"lfm2", "lfm2", kSquareAttention},
+    {"lfm2_moe", "lfm2moe", kSquareAttention},
     {"llama", "llama", kLlama},
     {"llama4", "llama4", kLlama4, 4},
     {"llama4_text", "llama4", kLlama4, 4},

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "export/lfm_metadata.hpp"
 #include "model/ffn/mlp_with_experts.hpp"
+#include "model/mixers/short_convolution.hpp"
 
 namespace peftrun::gguf {
 namespace {
 
-// Null for a gated delta net.
+// Null for any other mixer.
 const AttentionConfig* attention_in(const Block& block) {
   const auto* const attention = dynamic_cast<const Attention*>(block.mixer());
   return attention != nullptr ? &attention->config() : nullptr;
@@ -188,7 +190,7 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
   const Block& block = spec.block(layer);
   if (const auto* const net = dynamic_cast<const GatedDeltaNet*>(block.mixer())) {
     describe_delta_net(model, spec, net->config());
-  } else {
+  } else if (dynamic_cast<const ShortConvolution*>(block.mixer()) == nullptr) {
     describe_attention(model, spec, layer);
   }
   if (experts_in(block) != nullptr) describe_experts(model, *experts_in(block));
@@ -223,6 +225,7 @@ Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& con
   describe_feed_forwards(model, spec);
   require_fixed_settings(model, spec);
   describe_window(model, spec);
+  if (is_lfm2(architecture)) describe_short_convolutions(model, spec);
   if (architecture.has(kUnevenBlocks)) describe_uneven_blocks(model, spec);
   if (!spec.ropes.empty()) {
     const JsonFields config = JsonFields::read(config_folder / "config.json");

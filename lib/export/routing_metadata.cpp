@@ -14,7 +14,7 @@ void describe_dense_blocks(Hyperparameters& model, const std::vector<const Exper
                     "moe_layers at uneven steps");
     return model.set_count("interleave_moe_layer_step", leading + 1);
   }
-  const bool reads_count = model.architecture->has(kRoutingRule);
+  const bool reads_count = model.architecture->has(kRoutingRule) || model.architecture->name == "lfm2moe";
   model.require(std::ranges::count(experts, nullptr) == (reads_count ? leading : 0),
                 reads_count ? "a block without experts after one with them"
                             : "blocks without experts, as from mlp_only_layers or decoder_sparse_step");

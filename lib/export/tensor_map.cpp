@@ -10,6 +10,7 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/lfm_metadata.hpp"
 
 namespace peftrun::gguf {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 // By the end of a module's path. A name that starts with "/" lies outside the blocks.
 constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {".input_layernorm", "attn_norm"},
+    {".operator_norm", "attn_norm"},
+    {".ffn_norm", "ffn_norm"},
     {".ln_1", "attn_norm"},
     {".post_self_attn_layernorm", "post_attention_norm"},
     {".post_attention_layernorm", "ffn_norm"},
@@ -49,6 +52,12 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".key_layernorm", "attn_k_norm"},
     {".q_norm", "attn_q_norm"},
     {".k_norm", "attn_k_norm"},
+    {".q_layernorm", "attn_q_norm"},
+    {".k_layernorm", "attn_k_norm"},
+    {".self_attn.out_proj", "attn_output"},
+    {".conv.in_proj", "shortconv.in_proj"},
+    {".conv.conv.weight", "shortconv.conv.weight"},
+    {".conv.out_proj", "shortconv.out_proj"},
     {".sinks", "attn_sinks.weight"},
     {".in_proj_qkv", "attn_qkv"},
     {".in_proj_qkvz", "attn_qkv"},
@@ -177,7 +186,8 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
       }
     }
   }
-  all.push_back({"output_norm", {Module::final_norm(spec)}});
+  all.push_back(
+      {is_lfm2(*model.architecture) ? "token_embd_norm" : "output_norm", {Module::final_norm(spec)}});
   all.push_back({"output", {Module::head(spec)}});
   return all;
 }

@@ -1,9 +1,12 @@
 #include "ops/activation.hpp"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
+
+#include <cmath>
 
 #include "kernels/api/activation.hpp"
 #include "ops/autograd.hpp"
@@ -98,6 +101,15 @@ Tensor activate(const Tensor& x, Activation activation, bool gated, const Comput
 Tensor xielu(const Tensor& x, const Tensor& coefficients, const Compute& compute) {
   if (compute.reference) return xielu_reference(x, coefficients);
   return record({x}, [&](const Tensors& inputs) { return xielu_fast(inputs[0], coefficients); })[0];
+}
+
+Tensor limit_swiglu_inputs(const Tensor& x, double limit) {
+  // Where SiLU is positive it rises, so one gate reaches the limit, which these steps converge to.
+  constexpr int kSteps = 60;
+  double most_gate = limit;
+  for (int step = 0; step < kSteps; ++step) most_gate = limit * (1 + std::exp(-most_gate));
+  const Tensors parts = x.chunk(2, 1);
+  return at::cat({parts[0].clamp_max(most_gate), parts[1].clamp(-limit, limit)}, 1);
 }
 
 Tensor clamped_swiglu(const Tensor& x, SwigluClamp clamp, const Compute& compute) {

@@ -14,6 +14,9 @@ Tensor activate(const Tensor& x, Activation activation, bool gated, const Comput
 // coefficients: float32 [4], the fields of kernels::XieluCoefficients. They get no gradient.
 Tensor xielu(const Tensor& x, const Tensor& coefficients, const Compute& compute);
 
+// Clamps the x of a gated SiLU, so that SiLU's result is at most `limit`, and `up` is within it either way.
+Tensor limit_swiglu_inputs(const Tensor& x, double limit);
+
 // x: [tokens, 2 * width], gates and ups in turn.
 Tensor clamped_swiglu(const Tensor& x, SwigluClamp clamp, const Compute& compute);
 

@@ -73,9 +73,19 @@ LATENT = {
     "rms_norm_eps": 1e-2,  # Which the latents' norms must not take.
 }
 LATENT_YARN = {**YARN, "mscale": 1.3, "mscale_all_dim": 0.7}
+KIMI = {**LATENT, "num_experts": 6, "linear_num_heads": 3, "linear_head_dim": 12, "attention_bias": True}
 OWN_SETTINGS = {
     "afmoe": {"global_attn_every_n_layers": 2, "route_scale": 1.7, "mup_enabled": True, "attention_bias": True},
     "apertus": {"attention_bias": True},
+    "bailing_hybrid": {
+        **KIMI,
+        "layer_group_size": 2,
+        "first_k_dense_replace": 1,
+        "kda_lower_bound": -0.7,
+        "expert_swiglu_limit_list": [0, 0, 0.6],
+        "share_expert_swiglu_limit_list": [0, 0.9, 0.4],
+        "rope_parameters": LATENT_YARN,
+    },
     "beam": {
         "num_experts": 6,
         "n_group": 3,
@@ -103,6 +113,7 @@ OWN_SETTINGS = {
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
     "granite": GRANITE,
     "granitemoe": GRANITE,
+    "kimi_linear": {**KIMI, "layer_types": ["linear_attention", FULL, "linear_attention"], "n_shared_experts": 2},
     "lfm2": {"full_attn_idxs": [1], "conv_bias": True, "block_multiple_of": 19, "block_ffn_dim_multiplier": 1.3},
     "lfm2_moe": {"layer_types": ["conv", FULL, "conv"], "num_dense_layers": 1},
     "lfm3": {"layer_types": [SLIDING, "conv", FULL], "head_dim": 16, "attention_bias": True},
@@ -213,9 +224,11 @@ MULTIMODAL = {
 TOWERS = ".*(vision|visual|audio|multi_modal).*"
 # Where PEFT reaches the experts only as parameters.
 EXPERT_PARAMETERS = {
+    "bailing_hybrid": ["experts.gate_up_proj", "experts.down_proj"],
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "kimi_linear": ["experts.gate_up_proj", "experts.down_proj", "mlp.gate.weight"],
     "lfm2_moe": ["experts.gate_up_proj", "experts.down_proj", "feed_forward.gate.weight"],
     "llama4": ["experts.gate_up_proj", "experts.down_proj"],
     "llama4_text": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
@@ -225,6 +238,8 @@ EXPERT_PARAMETERS = {
 }
 # The modules whose names in memory, which are PEFT's and ours, differ from those on disk.
 NAMES_IN_MEMORY = {
+    "bailing_hybrid": {"dense": "o_proj", "word_embeddings": "embed_tokens"},
+    "kimi_linear": {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"},
     "lfm3": {"gate_proj": "g_proj"},
     "olmo_hybrid": {"attention_layer_norm": "input_layernorm", "feedforward_layer_norm": "post_attention_layernorm"},
 }

@@ -1,25 +1,13 @@
-#include <map>
-
 #include "model/families/common/deepseek_attention.hpp"
 #include "model/families/common/deepseek_experts.hpp"
 
 namespace peftrun::families {
 namespace {
 
-// DeepSeek's own code reads these keys. transformers assumes the published values.
-void refuse_other_deepseek_routers(const JsonFields& config) {
-  const std::map<std::string, std::string> published{
-      {"scoring_func", R"("sigmoid")"}, {"topk_method", R"("noaux_tc")"}, {"moe_layer_freq", "1"}};
-  for (const auto& [key, value] : published) {
-    if (config.has(key) && config.show(key) != value)
-      throw config.error(
-          key, fmt::format("is {}, which is not supported; use a model with {}", config.show(key), value));
-  }
-}
-
 ModelSpec read_deepseek_v3(const Family& family, const JsonFields& config) {
   Transformer model(family, config, {.head_size = 64, .max_positions = 4096, .grouped_query = false});
-  refuse_other_deepseek_routers(config);
+  require_published(
+      config, {{"scoring_func", R"("sigmoid")"}, {"topk_method", R"("noaux_tc")"}, {"moe_layer_freq", "1"}});
   read_deepseek_experts(model, config,
                         {.count = 256,
                          .top_k = 8,

@@ -18,7 +18,7 @@ Mlp::Mlp(BlockParameters& parameters, MlpConfig config)
 }
 
 Tensor Mlp::activated(const Tensor& x, const BlockCall& call) const {
-  if (xielu_.empty()) return activate(x, config_.activation, config_.gated, call.compute);
+  if (xielu_.empty()) return activate(x, config_, call.compute);
   const auto stored = [&](size_t which) { return call.tensor(xielu_[which]).flatten(); };
   const Tensor beta = stored(2);
   return xielu(x, at::cat({at::softplus(stored(0)), at::softplus(stored(1)) + beta, beta, stored(3)}),
@@ -32,12 +32,24 @@ Tensor Mlp::forward(const Tensor& x, const BlockCall& call, LinearOutput output)
 
 void Mlp::count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const {
   const Cost inner = ledger.matrix(config_.width);
-  count_activation(ledger.linear(parameters[in_], {}, /*is_input_saved=*/false, /*is_output_saved=*/true),
+  count_activation(config_,
+                   ledger.linear(parameters[in_], {}, /*is_input_saved=*/false, /*is_output_saved=*/true),
                    inner, {}, ledger);
   ledger.linear(parameters[out_], inner, /*is_input_saved=*/false);
 }
 
-void count_activation(const Cost& wide, const Cost& inner, const Cost& beside, MemoryLedger& ledger) {
+Tensor activate(const Tensor& x, const MlpConfig& config, const Compute& compute) {
+  return activate(config.limit > 0 ? limit_swiglu_inputs(x, config.limit) : x, config.activation,
+                  config.gated, compute);
+}
+
+void count_activation(const MlpConfig& config, const Cost& wide, const Cost& inner, const Cost& beside,
+                      MemoryLedger& ledger) {
+  if (config.limit > 0) {
+    ledger.forward(beside + wide * 3);
+    ledger.save(wide);
+    ledger.backward(beside + wide * 3);
+  }
   ledger.forward(beside + wide + inner);
   ledger.save(wide);
   ledger.backward(beside + inner + wide);

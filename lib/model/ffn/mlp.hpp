@@ -10,6 +10,7 @@ struct MlpConfig {
   int64_t width = 0;
   Activation activation = Activation::kSilu;
   bool gated = true;
+  double limit = 0;  // If above 0, that of limit_swiglu_inputs().
 
   LayerNames in{"mlp.gate_proj", "mlp.up_proj"};
   std::string out = "mlp.down_proj";
@@ -38,7 +39,11 @@ class Mlp final : public FeedForward {
   std::vector<BlockParameters::Handle> xielu_;  // alpha_p, alpha_n, beta and eps.
 };
 
-// From `wide` to `inner`, between an MLP's two matmuls.
-void count_activation(const Cost& wide, const Cost& inner, const Cost& beside, MemoryLedger& ledger);
+// What lies between an MLP's two matmuls, unless that is xIELU.
+Tensor activate(const Tensor& x, const MlpConfig& config, const Compute& compute);
+
+// From `wide` to `inner`.
+void count_activation(const MlpConfig& config, const Cost& wide, const Cost& inner, const Cost& beside,
+                      MemoryLedger& ledger);
 
 }  // namespace peftrun

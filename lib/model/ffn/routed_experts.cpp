@@ -35,7 +35,7 @@ Tensor RoutedExperts::forward(const Tensor& x, const Routing& routing, const Blo
   };
   const auto activation = [&](const Tensor& rows) {
     return config_.clamp ? clamped_swiglu(rows, *config_.clamp, call.compute)
-                         : activate(rows, config_.expert.activation, config_.expert.gated, call.compute);
+                         : activate(rows, config_.expert, call.compute);
   };
   return mix_experts(x, routing,
                      {projections_of(in_), projections_of(out_), activation, are_wide(), call.weights,
@@ -65,8 +65,8 @@ void RoutedExperts::count_memory(const BlockParameters& parameters, MemoryLedger
   // With `rows` for each token.
   const auto run = [&](int64_t rows, const Cost& inputs, const Cost& beside) {
     const Cost inner = ledger.matrix(config_.expert.width) * real(rows);
-    count_activation(ledger.expert_linear({in, way, rows, /*is_first=*/true}, inputs, beside), inner, beside,
-                     ledger);
+    count_activation(config_.expert, ledger.expert_linear({in, way, rows, /*is_first=*/true}, inputs, beside),
+                     inner, beside, ledger);
     ledger.expert_linear({out, way, rows, /*is_first=*/false}, inner, beside);
   };
   ledger.save(kToken * (2 * kFloat * real(config_.count) + kChoiceBytes * k));

@@ -24,12 +24,15 @@ LatentAttention::LatentAttention(BlockParameters& parameters, const LatentAttent
   }
   latent_norm_ = parameters.norm("self_attn.kv_a_layernorm", config.latent_size, norms);
   expansion_ = parameters.linears({"self_attn.kv_b_proj"}, config.latent_size, {expanded_width_}, kPart);
+  if (config.has_head_gate) head_gate_.emplace(parameters, config.hidden, config.shape.heads);
   out_ = parameters.linears({"self_attn.o_proj"}, config.shape.heads * config.shape.value_size,
                             {config.hidden}, kPart, config.bias);
 }
 
 Tensor LatentAttention::forward(const Tensor& x, const BlockCall& call) const {
-  return call.linear(out_, attend(x, call));
+  Tensor attended = attend(x, call);
+  if (head_gate_) attended = head_gate_->forward(attended, x, call);
+  return call.linear(out_, attended);
 }
 
 Tensor LatentAttention::attend(const Tensor& x, const BlockCall& call) const {
@@ -84,7 +87,9 @@ void LatentAttention::count_memory(const BlockParameters& parameters, MemoryLedg
   // A decoding step has kv_b_proj as one matrix, with its adapters, and may copy that.
   ledger.forward(queries + kOnce * ledger.matrix(expanded_width_).token * real(2 * config_.latent_size));
   const Cost expanded = ledger.linear(parameters[expansion_], queries, /*is_input_saved=*/false);
-  const auto [attended, is_saved] = ledger.latent_attention(config_.shape, queries + expanded);
+  const MemoryLedger::Attended ungated = ledger.latent_attention(config_.shape, queries + expanded);
+  const auto [attended, is_saved] =
+      head_gate_ ? head_gate_->count_memory(parameters, ledger, ungated, {}) : ungated;
   ledger.linear(parameters[out_], attended, is_saved);
 }
 

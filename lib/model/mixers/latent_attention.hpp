@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "model/mixers/attention.hpp"
+#include "model/mixers/head_gate.hpp"
 #include "ops/attention/latent_attention.hpp"
 
 namespace peftrun {
@@ -16,6 +17,7 @@ struct LatentAttentionConfig {
   std::optional<size_t> rope;   // An index into ModelSpec::ropes. Unset for no rotation.
   bool adjacent_pairs = false;  // As LatentRule's.
   std::optional<QueryGrowth> query_growth;
+  bool has_head_gate = false;
   Bias bias;                   // Of q_a_proj, kv_a_proj_with_mqa and o_proj.
   float norm_epsilon = 1e-6F;  // transformers does not give these two norms the model's.
 };
@@ -48,6 +50,7 @@ class LatentAttention final : public Mixer {
   Handle queries_;  // q_b_proj or q_proj
   Handle latent_norm_;
   Handle expansion_;  // kv_b_proj
+  std::optional<HeadGate> head_gate_;
   Handle out_;
 };
 

@@ -5,6 +5,7 @@
 #include "core/console/log.hpp"
 #include "formats/weight_files.hpp"
 #include "model/weights/fused_experts.hpp"
+#include "model/weights/qkv_convolutions.hpp"
 #include "model/weights/stored_names.hpp"
 
 namespace peftrun {
@@ -41,10 +42,12 @@ class TensorMatcher {
     for (const auto& block : spec.blocks) {
       for (const FusedExperts& fused : fused_experts_of(*block, spec)) split(fused);
     }
+    model_.tensors.merge(take_qkv_convolutions(stored_, spec));
     for (const Module& module : all_modules(spec)) {
       if (module.spans_vocabulary() && spec.tied_head) continue;
       if (module.kind == Module::Kind::kTensor) {
-        model_.tensors[module.path] = LazyTensor::from(take(stored_name(module.path), module.shape));
+        if (!model_.tensors.contains(module.path))
+          model_.tensors[module.path] = LazyTensor::from(take(stored_name(module.path), module.shape));
         continue;
       }
       const std::string path = stored_path(module);

@@ -51,10 +51,11 @@ inline double read_latent_mscale(const JsonFields& config) {
   return factor <= 1 ? 1 : 1 + 0.1 * rope->required(&JsonFields::number, "mscale_all_dim") * std::log(factor);
 }
 
-// With this attention in every block, and RoPE on its shared features. `rope_width` is what the family's
-// partial_rotary_factor is a share of.
-inline ModelSpec build_with_latent_attention(Transformer& model, const JsonFields& config,
-                                             LatentAttentionConfig attention, int64_t rope_width) {
+// With this attention in every block that has no local mixer, and RoPE on its shared features. `rope_width`
+// is what the family's partial_rotary_factor is a share of.
+inline ModelSpec build_with_latent_attention(
+    Transformer& model, const JsonFields& config, LatentAttentionConfig attention, int64_t rope_width,
+    const std::function<void(int64_t layer, LayerConfig&)>& adjust = {}) {
   const int64_t rotated = attention.shape.shared_size;
   if (rotated % 2 != 0) throw config.error("qk_rope_head_dim", fmt::format("is {}; make it even", rotated));
   attention.rope = 0;
@@ -62,8 +63,10 @@ inline ModelSpec build_with_latent_attention(Transformer& model, const JsonField
   attention.scale *= std::pow(read_latent_mscale(config), 2);
   model.attention.shape.head_size = rope_width;
   model.rope.rotary_factor = real(rotated) / real(rope_width);
-  model.local_mixer = make_half<LatentAttention>(attention);
-  ModelSpec spec = model.build();
+  ModelSpec spec = model.build([&](int64_t layer, LayerConfig& own) {
+    if (!model.local_mixer || !model.is_sliding[layer]) own.mixer = make_half<LatentAttention>(attention);
+    if (adjust) adjust(layer, own);
+  });
   if (2 * std::ssize(spec.ropes.front().frequencies) != rotated)
     throw config.error("partial_rotary_factor",
                        fmt::format("does not cover the {} features of qk_rope_head_dim; make it {}", rotated,

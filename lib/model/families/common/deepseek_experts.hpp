@@ -1,12 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <initializer_list>
+#include <utility>
 
 #include "model/transformer.hpp"
 
 // DeepSeek-V3's experts, which GLM and others took over: sigmoid scores, a stored bias that steers the
 // choice, groups of experts, and a shared expert.
 namespace peftrun::families {
+
+// For keys that a model's own code reads, and whose published values, given as JSON, transformers assumes.
+inline void require_published(const JsonFields& config,
+                              std::initializer_list<std::pair<const char*, const char*>> published) {
+  for (const auto& [key, value] : published) {
+    if (config.has(key) && config.show(key) != value)
+      throw config.error(
+          key, fmt::format("is {}, which is not supported; use a model with {}", config.show(key), value));
+  }
+}
 
 struct DeepseekExpertDefaults {
   int64_t count = 0;
