@@ -27,6 +27,8 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
+void xielu(const Backend& backend, const Case& c, Trial& trial);
+void xielu_backward(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
@@ -37,6 +39,8 @@ void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
 void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve_backward(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule_backward(const Backend& backend, const Case& c, Trial& trial);
 
@@ -132,6 +136,8 @@ std::vector<Kernel> all_kernels() {
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
+      {"xielu", check::xielu, {"plain", "extreme"}},
+      {"xielu_backward", check::xielu_backward, {"plain"}},
       {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
       {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
@@ -146,15 +152,26 @@ std::vector<Kernel> all_kernels() {
       {"attention_weights",
        check::attention_weights,
        {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
-      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
+      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride", "latent"}, kCacheShapes},
       {"attend_cached",
        check::attend_cached,
-       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
+       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group",
+        "chunked window", "latent, partial, grouped"},
        kCacheShapes},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},
       {"convolve_backward", check::convolve_backward, {"packed", "packed bias", "packed linear"}},
+      {"gated_convolve", check::gated_convolve, {"packed", "packed bias long"}},
+      {"gated_convolve_backward", check::gated_convolve_backward, {"packed", "packed bias long"}},
+      {"channel_delta_rule",
+       check::delta_rule,
+       {"by channel", "by channel, packed, grouped, strong decay, states"},
+       kRecurrenceShapes},
+      {"channel_delta_rule_backward",
+       check::delta_rule_backward,
+       {"by channel", "by channel, packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"delta_rule",
        check::delta_rule,
        {"plain", "packed, grouped, strong decay, states"},

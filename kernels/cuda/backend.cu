@@ -1,10 +1,12 @@
 #include "kernels/api/activation.hpp"
 #include "kernels/api/cached_attention.hpp"
+#include "kernels/api/channel_delta_rule.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/gated_convolution.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
@@ -31,6 +33,8 @@ void enqueue(const Queue& queue, const NormBackward& call);
 void enqueue(const Queue& queue, const Rotary& call);
 void enqueue(const Queue& queue, const Activate& call);
 void enqueue(const Queue& queue, const ActivateBackward& call);
+void enqueue(const Queue& queue, const Xielu& call);
+void enqueue(const Queue& queue, const XieluBackward& call);
 void enqueue(const Queue& queue, const ClampedSwiglu& call);
 void enqueue(const Queue& queue, const ClampedSwigluBackward& call);
 void enqueue(const Queue& queue, const Dropout& call);
@@ -47,6 +51,10 @@ void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
 void enqueue(const Queue& queue, const ConvolveBackward& call);
+void enqueue(const Queue& queue, const GatedConvolve& call);
+void enqueue(const Queue& queue, const GatedConvolveBackward& call);
+void enqueue(const Queue& queue, const ChannelDeltaRule& call);
+void enqueue(const Queue& queue, const ChannelDeltaRuleBackward& call);
 void enqueue(const Queue& queue, const DeltaRule& call);
 void enqueue(const Queue& queue, const DeltaRuleBackward& call);
 
@@ -102,6 +110,8 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<Rotary>(backend, queue);
   add_queued<Activate>(backend, queue);
   add_queued<ActivateBackward>(backend, queue);
+  add_queued<Xielu>(backend, queue);
+  add_queued<XieluBackward>(backend, queue);
   add_queued<ClampedSwiglu>(backend, queue);
   add_queued<ClampedSwigluBackward>(backend, queue);
   add_queued<Dropout>(backend, queue);
@@ -118,6 +128,10 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<MixRowsBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);
   add_queued<ConvolveBackward>(backend, queue);
+  add_queued<GatedConvolve>(backend, queue);
+  add_queued<GatedConvolveBackward>(backend, queue);
+  add_queued<ChannelDeltaRule>(backend, queue);
+  add_queued<ChannelDeltaRuleBackward>(backend, queue);
   add_queued<DeltaRule>(backend, queue);
   add_queued<DeltaRuleBackward>(backend, queue);
   return backend;

@@ -10,6 +10,7 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/lfm_metadata.hpp"
 
 namespace peftrun::gguf {
 namespace {
@@ -17,10 +18,13 @@ namespace {
 // By the end of a module's path. A name that starts with "/" lies outside the blocks.
 constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {".input_layernorm", "attn_norm"},
+    {".operator_norm", "attn_norm"},
+    {".ffn_norm", "ffn_norm"},
     {".ln_1", "attn_norm"},
     {".post_self_attn_layernorm", "post_attention_norm"},
     {".post_attention_layernorm", "ffn_norm"},
     {".pre_feedforward_layernorm", "ffn_norm"},
+    {".pre_mlp_layernorm", "ffn_norm"},
     {".ln_2", "ffn_norm"},
     {".post_feedforward_layernorm", "post_ffw_norm"},
     {".post_mlp_layernorm", "post_ffw_norm"},
@@ -42,8 +46,18 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".o_proj", "attn_output"},
     {".attn.c_proj", "attn_output"},
     {".attention.dense", "attn_output"},
+    {".self_attn.dense", "attn_output"},
+    {".self_attn.gate_proj", "attn_gate"},
+    {".query_layernorm", "attn_q_norm"},
+    {".key_layernorm", "attn_k_norm"},
     {".q_norm", "attn_q_norm"},
     {".k_norm", "attn_k_norm"},
+    {".q_layernorm", "attn_q_norm"},
+    {".k_layernorm", "attn_k_norm"},
+    {".self_attn.out_proj", "attn_output"},
+    {".conv.in_proj", "shortconv.in_proj"},
+    {".conv.conv.weight", "shortconv.conv.weight"},
+    {".conv.out_proj", "shortconv.out_proj"},
     {".sinks", "attn_sinks.weight"},
     {".in_proj_qkv", "attn_qkv"},
     {".in_proj_qkvz", "attn_qkv"},
@@ -59,6 +73,11 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".shared_expert.gate_proj", "ffn_gate_shexp"},
     {".shared_expert.up_proj", "ffn_up_shexp"},
     {".shared_expert.down_proj", "ffn_down_shexp"},
+    {".shared_experts.gate_proj", "ffn_gate_shexp"},
+    {".shared_experts.up_proj", "ffn_up_shexp"},
+    {".shared_experts.down_proj", "ffn_down_shexp"},
+    {".e_score_correction_bias", "exp_probs_b.bias"},
+    {".expert_bias", "exp_probs_b.bias"},
     {".shared_expert_gate", "ffn_gate_inp_shexp"},
     {".gate", "ffn_gate_inp"},
     {".router", "ffn_gate_inp"},
@@ -70,10 +89,12 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".up_proj", "ffn_up"},
     {".gate_up_proj", "ffn_up"},
     {".w3", "ffn_up"},
+    {".fc1", "ffn_up"},
     {".c_fc", "ffn_up"},
     {".dense_h_to_4h", "ffn_up"},
     {".down_proj", "ffn_down"},
     {".w2", "ffn_down"},
+    {".fc2", "ffn_down"},
     {".mlp.c_proj", "ffn_down"},
     {".dense_4h_to_h", "ffn_down"},
 });
@@ -165,7 +186,8 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
       }
     }
   }
-  all.push_back({"output_norm", {Module::final_norm(spec)}});
+  all.push_back(
+      {is_lfm2(*model.architecture) ? "token_embd_norm" : "output_norm", {Module::final_norm(spec)}});
   all.push_back({"output", {Module::head(spec)}});
   return all;
 }
