@@ -5,5 +5,6 @@ endif()
 
 add_library(peftrun_kernels_check STATIC cache_references.cpp check.cpp compare.cpp
             elementwise_references.cpp format.cpp matmul_references.cpp quantized_references.cpp
-            recurrent_references.cpp reduction_references.cpp softmax_references.cpp stored_matrix.cpp trial.cpp)
+            recurrent_references.cpp reduction_references.cpp softmax_references.cpp ssd_references.cpp
+            stored_matrix.cpp trial.cpp)
 target_link_libraries(peftrun_kernels_check PUBLIC peftrun_kernels_api)

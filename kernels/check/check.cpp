@@ -35,6 +35,8 @@ void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
 void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule(const Backend& backend, const Case& c, Trial& trial);
@@ -65,7 +67,7 @@ constexpr Shape kShapes[] = {
     {131, 264},     // Several CPU threads, GPU blocks and nested scales.
 };
 
-// Tokens, and the size of a key.
+// Tokens, and the size of a key or a state.
 constexpr Shape kRecurrenceShapes[] = {
     {0, 8},    {1, 1}, {4, 5}, {200, 6},  // Chunks that have one before them and one after.
     {69, 128},                            // A real head, which is several GPU tiles.
@@ -153,6 +155,11 @@ std::vector<Kernel> all_kernels() {
        kCacheShapes},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
+      {"ssd_scan", check::ssd_scan, {"plain", "packed, grouped, strong decay, states"}, kRecurrenceShapes},
+      {"ssd_scan_backward",
+       check::ssd_scan_backward,
+       {"plain", "packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},
       {"convolve_backward", check::convolve_backward, {"packed", "packed bias", "packed linear"}},
       {"delta_rule",

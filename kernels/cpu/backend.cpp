@@ -23,6 +23,8 @@
 #include "kernels/cpu/sampling-inl.hpp"
 #include "kernels/cpu/scale_columns-inl.hpp"
 #include "kernels/cpu/softmax-inl.hpp"
+#include "kernels/cpu/ssd-inl.hpp"
+#include "kernels/cpu/ssd_backward-inl.hpp"
 
 namespace peftrun::kernels::HWY_NAMESPACE {
 
@@ -80,6 +82,8 @@ Backend make_backend() {
   backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
   backend.add<MixRowsBackward>(
       [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });
+  backend.add<SsdScan>([](const SsdScan& call) { run_by_head_batches<SsdForward>(call); });
+  backend.add<SsdScanBackward>([](const SsdScanBackward& call) { ssd_scan_backward(call); });
   add_by_rows<Convolve>(backend);
   backend.add<ConvolveBackward>([](const ConvolveBackward& call) {
     const int64_t tiles =

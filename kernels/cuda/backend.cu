@@ -13,6 +13,7 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/ssd.hpp"
 #include "kernels/cuda/backend.hpp"
 #include "kernels/cuda/launch.cuh"
 
@@ -45,6 +46,8 @@ void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
+void enqueue(const Queue& queue, const SsdScan& call);
+void enqueue(const Queue& queue, const SsdScanBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
 void enqueue(const Queue& queue, const ConvolveBackward& call);
 void enqueue(const Queue& queue, const DeltaRule& call);
@@ -116,6 +119,8 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<AttendCached>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
+  add_queued<SsdScan>(backend, queue);
+  add_queued<SsdScanBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);
   add_queued<ConvolveBackward>(backend, queue);
   add_queued<DeltaRule>(backend, queue);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/api/delta_rule.hpp"
+#include "kernels/cuda/chunks.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 // What the gated delta rule's kernels share, in the terms of its header. Only the scans over a sequence's
@@ -24,33 +25,6 @@ __device__ inline View<float> shared_square(int index = 0) {
 __device__ inline float* shared_vector(SharedVector name) {
   return &block_memory[kStageFloats + 2 * kSquareFloats + static_cast<int>(name) * kTileSide];
 }
-
-struct Chunk {
-  int first;  // Token.
-  int count;
-  bool is_first;  // In its sequence.
-  bool is_last;
-
-  __device__ static Chunk at(const DeltaInputs& in, int64_t sequence, int index) {
-    const int first = in.boundaries[sequence] + index * kTileSide;
-    const int end = in.boundaries[sequence + 1];
-    return {first, tile_extent(end, first), index == 0, first + kDeltaChunk >= end};
-  }
-
-  // A sequence's chunks are numbered from its first token / kDeltaChunk + its own number, which needs no
-  // running sum. A number that falls between two sequences gives a count of at most 0.
-  __host__ __device__ static int64_t numbers(const DeltaInputs& in) {
-    return in.tokens / kDeltaChunk + in.sequences;
-  }
-  __device__ static Chunk numbered(const DeltaInputs& in, int64_t number) {
-    const auto start_of = [&](int64_t sequence) { return in.boundaries[sequence] / kDeltaChunk + sequence; };
-    int64_t sequence = 0;
-    for (int64_t count = in.sequences; count > 1; count -= count / 2) {
-      if (start_of(sequence + count / 2) <= number) sequence += count / 2;
-    }
-    return at(in, sequence, static_cast<int>(number - start_of(sequence)));
-  }
-};
 
 constexpr int kMinScanBlocks = 1;  // On a multiprocessor. For two, ptxas would spill registers.
 
@@ -187,14 +161,6 @@ struct ChunkHead {
     }
   }
 };
-
-// Calls `launch` with a value of the element type.
-template <class Launch>
-void with_element(Type type, const Launch& launch) {
-  if (type == Type::kFloat32) return launch(float{});
-  if (type == Type::kBFloat16) return launch(__nv_bfloat16{});
-  launch(__half{});
-}
 
 // Computes into `scratch` all that does not depend on the state.
 void prepare_chunks(const Queue& queue, const DeltaInputs& in, float* scratch);

@@ -57,6 +57,24 @@ std::string_view cause_of(const Json::exception& error) {
   return cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
 }
 
+// Python writes infinity as a bare word, which is not JSON. transformers 5 writes and reads this object.
+std::string with_infinity_as_object(std::string_view text) {
+  constexpr std::string_view kWord = "Infinity";
+  std::string changed;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!in_string && text.substr(i).starts_with(kWord)) {
+      changed += R"({"__float__":"Infinity"})";
+      i += kWord.size() - 1;
+      continue;
+    }
+    changed += text[i];
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string && text[i] == '\\' && i + 1 < text.size()) changed += text[++i];
+  }
+  return changed;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source, int64_t first_line) {
@@ -84,7 +102,9 @@ OrderedJson in_written_order(const Json& value, std::string_view text, std::stri
 }
 
 Json read_json_object(const std::filesystem::path& path) {
-  Json value = parse_json(read_text_file(path), path.string());
+  std::string text = read_text_file(path);
+  if (path.filename() == "config.json") text = with_infinity_as_object(text);
+  Json value = parse_json(text, path.string());
   if (!value.is_object()) {
     throw InputError("{}: it holds a JSON {}, not an object; check that it is the right file", path.string(),
                      value.type_name());

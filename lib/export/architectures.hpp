@@ -14,6 +14,7 @@ enum Trait : unsigned {
   kOwnHead = 1U << 2U,            // lm_head must be in the file,
   kTiedHead = 1U << 3U,           // or cannot be.
   kSquareAttention = 1U << 4U,    // The heads together are as wide as the hidden state.
+  kMamba = 1U << 28U,             // See mamba_models.hpp.
   kQkvBiases = 1U << 5U,
   kAnyBiases = 1U << 6U,
   kNeedsBiases = 1U << 7U,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "export/mamba_models.hpp"
 #include "model/ffn/mlp_with_experts.hpp"
 
 namespace peftrun::gguf {
@@ -193,7 +194,7 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
 
 Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& config_folder,
                                       const std::string& place) {
-  const Architecture& architecture = Architecture::of(*spec.family, place);
+  const Architecture& architecture = form_for(Architecture::of(*spec.family, place), spec);
   Hyperparameters model{place, &architecture};
   model.metadata["general.architecture"] = std::string(architecture.name);
   model.set_count("vocab_size", spec.vocabulary);
@@ -212,6 +213,10 @@ Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& con
     model.set_real("logit_scale", 1 / spec.logit_scale);  // Here it divides.
     model.set_real("embedding_scale", spec.embedding_scale);
     model.set_real("residual_scale", spec.block(0).branch_scale());
+  }
+  if (architecture.has(kMamba)) {
+    describe_mamba_model(model, spec, JsonFields::read(config_folder / "config.json"));
+    return model;
   }
   for (int64_t layer = 0; layer < spec.layers; ++layer) describe_block(model, spec, layer);
   describe_window(model, spec);

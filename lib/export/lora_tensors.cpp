@@ -44,7 +44,8 @@ void check_is_plain_lora(const AdapterSpec& adapter, const std::string& place) {
 }
 
 bool can_take_lora(const Destination& to, const Architecture& architecture) {
-  if (to.name == "per_layer_model_proj") return false;  // llama.cpp would load it, and never apply it.
+  // llama.cpp would load these, and never apply them.
+  if (to.name == "per_layer_model_proj" || to.name.find(".ffn_latent_") != std::string::npos) return false;
   return !architecture.has(kNoLoraOnOutputs) ||
          !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
 }
@@ -97,8 +98,8 @@ void add_lora_pair(const Destination& to, const std::vector<LazyChange>& changes
       const Tensor values = factors_of(change, alpha).a;
       return is_embedding ? LazyTensor::from(values.t()) : rearranged(LazyTensor::from(values), {}, columns);
     });
-    b.parts.emplace_back([change, alpha, rows = to.rows](MergeProgress&) {
-      return rearranged(LazyTensor::from(factors_of(change, alpha).b), rows, {});
+    b.parts.emplace_back([change, alpha, rows = to.rows, factors = to.row_factors](MergeProgress&) {
+      return with_row_factors(rearranged(LazyTensor::from(factors_of(change, alpha).b), rows, {}), factors);
     });
   }
   tensors.insert(tensors.end(), {std::move(a), std::move(b)});

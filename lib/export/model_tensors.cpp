@@ -40,16 +40,20 @@ FileTensor merged_file_tensor(const Destination& to, bool is_bias, const FrozenM
   const Module& first = to.modules.front();
   std::vector<int64_t> shape = is_bias ? std::vector{first.out} : first.weight_shape();
   if (to.rows.defined()) shape[0] = to.rows.numel();
-  const char* const suffix = first.kind == Module::Kind::kTensor ? "" : is_bias ? ".bias" : ".weight";
+  const char* const suffix = first.kind == Module::Kind::kTensor || to.is_whole_name ? ""
+                             : is_bias                                               ? ".bias"
+                                                                                     : ".weight";
   FileTensor tensor{{to.name + suffix, to.shape_in_file(shape)},
                     is_bias ? Use::kFloat32 : use_of(to, weights.sources().spec)};
   for (const Module& module : to.modules) {
     const std::string name = is_bias ? module.bias() : module.weight();
     tensor.is_changed |= weights.is_replaced(name) || !weights.terms(module).empty();
     tensor.parts.emplace_back([&weights, target, module, name, is_bias, rows = to.rows,
+                               factors = to.row_factors,
                                columns = is_bias ? Tensor() : to.columns](MergeProgress& progress) {
       const MergedTensor merged = MergedTensor::open(weights, target, module, name, progress);
-      return rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns);
+      return with_row_factors(rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns),
+                              factors);
     });
   }
   return tensor;

@@ -10,6 +10,7 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/mamba_models.hpp"
 
 namespace peftrun::gguf {
 namespace {
@@ -138,6 +139,7 @@ std::vector<Destination> block_destinations(const Module& module, const Hyperpar
 }  // namespace
 
 std::vector<int64_t> Destination::shape_in_file(std::vector<int64_t> shape) const {
+  if (!file_shape.empty()) return file_shape;
   if (shape.size() == 3) shape = {shape[0], shape[1] * shape[2]};  // A convolution's [channels, 1, width].
   if (is_stacked()) shape.insert(shape.begin(), std::ssize(modules));
   return shape;
@@ -152,7 +154,10 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
   for (const auto& block : spec.blocks) {
     std::map<std::string, size_t> places;
     for (const Module& module : block->modules()) {
-      for (Destination& to : block_destinations(module, model)) {
+      std::vector<Destination> own;
+      if (model.architecture->has(kMamba)) own = mamba_destinations(module, spec);
+      if (own.empty()) own = block_destinations(module, model);
+      for (Destination& to : own) {
         to.name =
             to.name.starts_with('/') ? to.name.substr(1) : fmt::format("blk.{}.{}", module.layer, to.name);
         const auto [place, is_new] = places.try_emplace(to.name, all.size());
@@ -167,6 +172,7 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
   }
   all.push_back({"output_norm", {Module::final_norm(spec)}});
   all.push_back({"output", {Module::head(spec)}});
+  fold_falcon_multipliers(all, spec);
   return all;
 }
 
@@ -188,6 +194,16 @@ LazyTensor rearranged(const LazyTensor& tensor, const Tensor& rows, const Tensor
     return (columns.defined() ? values.index_select(1, columns) : values).to(at::kFloat);
   };
   return result;
+}
+
+LazyTensor with_row_factors(LazyTensor tensor, const Tensor& factors) {
+  if (!factors.defined()) return tensor;
+  tensor.read_rows = [read = tensor.read_rows, by_row = factors.expand({tensor.rows()})](int64_t first,
+                                                                                         int64_t count) {
+    const Tensor rows = read(first, count);
+    return (rows.reshape({count, -1}) * by_row.narrow(0, first, count).unsqueeze(1)).reshape(rows.sizes());
+  };
+  return tensor;
 }
 
 }  // namespace peftrun::gguf

@@ -15,6 +15,9 @@ struct Destination {
   // The module's rows and columns that it takes, in order. Undefined for all as they are.
   Tensor rows;
   Tensor columns;
+  Tensor row_factors;               // Float32, for each row that it takes or one for all. May be undefined.
+  std::vector<int64_t> file_shape;  // Empty if it follows from the module's.
+  bool is_whole_name = false;       // No ".weight" follows.
 
   bool is_stacked() const { return modules.front().part == Module::Part::kExpert; }
   // From the shape of one module's tensor, after `rows` have been taken, to that in the file.
@@ -26,5 +29,8 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
 
 // As float32, with those rows and columns. Either may be undefined.
 LazyTensor rearranged(const LazyTensor& tensor, const Tensor& rows, const Tensor& columns);
+
+// Times a Destination's row_factors.
+LazyTensor with_row_factors(LazyTensor tensor, const Tensor& factors);
 
 }  // namespace peftrun::gguf

@@ -17,7 +17,7 @@ import workbench
 from workbench import Shape
 
 Event = dict[str, Any]  # A line of the emulator's trace.
-ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass", "delta_rule")
+ATTENTION_KERNELS = ("flash_fwd", "flash_bwd", "fmha_cutlass", "delta_rule", "ssd_")
 
 
 def write_sparse(path: Path, sizes: Mapping[str, tuple[int, ...]]) -> None:
@@ -101,7 +101,7 @@ class Trace:
         return [step for step in steps if step.launches("FusedAdam")]
 
     def waits_among_blocks(self) -> list[Event]:
-        """The host's waits from the first kernel of attention or the delta rule to the last."""
+        """The host's waits from the first kernel of attention or a recurrence to the last."""
         attention = {id(event) for event in self.launches(*ATTENTION_KERNELS)}
         places = [place for place, event in enumerate(self.events) if id(event) in attention]
         return Trace(self.events[places[0] : places[-1]]).of("host_wait")

@@ -7,6 +7,7 @@ The row qwen3.5 has its own work: 2,048 random tokens with recomputation, as mos
 on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary. The row experts has four
 blocks of 128 small experts, 8 to a token, with LoRA on each through `target_parameters`.
 
+The row mamba2 is like qwen3.5, on a twentieth of Granite-4.0-H-1B: two blocks, both with Mamba-2.
 The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
 """
 
@@ -36,6 +37,7 @@ END_TOKEN = "<|im_end|>"
 LENGTH = 512
 START_ROUNDS = 3  # It is quick, so takes at least so many turns.
 QWEN_SIXTH = dataclasses.replace(workbench.SHAPES["qwen3.5-0.8b"], layers=24 // 6, vocabulary=248320 // 6)
+GRANITE_TWENTIETH = dataclasses.replace(workbench.SHAPES["granite-4.0-h-1b"], layers=40 // 20, vocabulary=100352 // 20)
 EXPERTS = workbench.Shape(512, 192, 4, 8, 2, 8192, False, experts=128, experts_per_token=8, stated_head_size=64)
 
 Peer = Sequence[Sequence[str]]  # The ways to run it: an allocator's setting, then flags of peer.py.
@@ -158,6 +160,11 @@ class Bench:
         title = f"{name}, {'' if recompute else 'no '}recomputation, against TRL"
         self.compare(title, Work(self.text_model, steps, recompute=recompute, objective=name.lower()))
 
+    def mamba2(self) -> None:
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, 2048, GRANITE_TWENTIETH.vocabulary)
+        work = Work(workbench.write_model(self.scratch / "mamba2", GRANITE_TWENTIETH), steps, recompute=True)
+        self.compare("QLoRA on a twentieth of Granite-4.0-H-1B, recomputation", work)
+
     @functools.cached_property
     def qwen_model(self) -> Path:
         return workbench.write_model(self.scratch / "qwen3.5", QWEN_SIXTH)
@@ -208,6 +215,7 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "kto": functools.partial(Bench.preferences, name="KTO"),
     "orpo": functools.partial(Bench.preferences, name="ORPO"),
     "simpo": functools.partial(Bench.preferences, name="SimPO"),
+    "mamba2": Bench.mamba2,
     "qwen3.5": Bench.qwen3_5,
     "qwen3.5-gsm8k": Bench.qwen3_5_gsm8k,
     "start": Bench.start,

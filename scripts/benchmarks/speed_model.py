@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from mixer_work import attended_keys, delta_rule_flops
+from mixer_work import attended_keys, delta_rule_flops, ssd_flops
 from recording import Event, Trace
 from workbench import Shape
 
@@ -131,6 +131,7 @@ class Estimate:
         is_backward = name.startswith(("flash_bwd_dq_dk_dv", "fmha_cutlassB"))
         if not is_backward and not name.startswith(("flash_fwd", "fmha_cutlassF")):
             flops = delta_rule_flops(name, event["grid"][0], self._shape, self._length)
+            flops += ssd_flops(name, event["grid"][0], self._shape, self._length)
             return name, self._work(event["bytes"], flops, ATTENTION_SHARE * self._rates.float32_flops)
         # The grid's last two sizes are heads and examples. Keys are read again from the cache, so the sampled
         # bytes do not hold: the forward pass moves four matrices of 16 bits, and the backward pass eight.

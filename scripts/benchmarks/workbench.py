@@ -37,9 +37,12 @@ class Shape:
     delta_heads: int = 0  # With any, it is a Qwen3.5: three blocks in four have a gated delta net of so many heads.
     delta_group: int = 1  # The delta net's value heads for each of its key heads.
     window: int = 0  # With one, it is a gpt-oss, every other block of which attends to so many tokens.
+    mamba_heads: int = 0  # With any, it is a dense Granite 4: nine blocks in ten have Mamba-2, of so many heads.
 
     @property
     def model_type(self) -> str:
+        if self.mamba_heads:
+            return "granitemoehybrid"
         if self.window:
             return "gpt_oss"
         if self.delta_heads:
@@ -60,9 +63,11 @@ SHAPES = {
     "qwen3-30b-a3b": Shape(2048, 768, 48, 32, 4, 151936, False, experts=128, experts_per_token=8, stated_head_size=128),
     "qwen3.5-0.8b": Shape(1024, 3584, 24, 8, 2, 248320, tied=True, stated_head_size=256, delta_heads=16),
     "qwen3.5-9b": Shape(4096, 12288, 32, 16, 4, 248320, False, stated_head_size=256, delta_heads=32, delta_group=2),
+    "granite-4.0-h-1b": Shape(1536, 4096, 40, 12, 4, 100352, tied=True, mamba_heads=48),
     "gpt-oss-20b": Shape(2880, 2880, 24, 64, 8, 201088, False, 32, 4, stated_head_size=64, window=128),
 }
 DELTA_HEAD_SIZE = 128
+MAMBA_STATE_SIZE = 128
 MXFP4_GROUP = 32  # Weights that share a scale.
 # With these, peftrun's adapter has the shapes that PEFT gives it on transformers' fused experts.
 FUSED_EXPERT_TARGETS = {
@@ -79,6 +84,10 @@ def describe_processor() -> str:
     # A virtual machine's name may leave the generation out.
     generation = f" (family {facts['cpu family']}, model {facts['model']})" if "cpu family" in facts else ""
     return f"{facts.get('model name', 'A processor')}{generation} with {vectors}; cores: {len(os.sched_getaffinity(0))}"
+
+
+def has_mamba(layer: int) -> bool:
+    return layer % 10 != 5
 
 
 def write_config(folder: Path, shape: Shape) -> Path:
@@ -104,6 +113,14 @@ def write_config(folder: Path, shape: Shape) -> Path:
     if shape.delta_heads:
         for kind, heads in [("key", shape.delta_heads // shape.delta_group), ("value", shape.delta_heads)]:
             config |= {f"linear_num_{kind}_heads": heads, f"linear_{kind}_head_dim": DELTA_HEAD_SIZE}
+    if shape.mamba_heads:
+        config |= {
+            "layer_types": ["mamba" if has_mamba(layer) else "attention" for layer in range(shape.layers)],
+            "mamba_n_heads": shape.mamba_heads,
+            "mamba_d_state": MAMBA_STATE_SIZE,
+            "num_local_experts": 0,
+            "shared_intermediate_size": shape.intermediate,
+        }
     if shape.window:
         unquantized = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
         config |= {
@@ -155,10 +172,30 @@ def gpt_oss_tensors(shape: Shape) -> dict[str, tuple[int, ...]]:
     return tensors
 
 
+def granite_hybrid_tensors(shape: Shape, layer: int) -> dict[str, tuple[int, ...]]:
+    replaced = ("mlp.", "self_attn.") if has_mamba(layer) else ("mlp.",)
+    tensors = {f"{name}.weight": size for name, size in block_weights(shape).items() if not name.startswith(replaced)}
+    tensors["shared_mlp.input_linear.weight"] = (2 * shape.intermediate, shape.hidden)
+    tensors["shared_mlp.output_linear.weight"] = (shape.hidden, shape.intermediate)
+    width = 2 * shape.hidden
+    channels = width + 2 * MAMBA_STATE_SIZE
+    mixer: dict[str, tuple[int, ...]] = {
+        "in_proj.weight": (width + channels + shape.mamba_heads, shape.hidden),
+        "conv1d.weight": (channels, 1, 4),
+        "conv1d.bias": (channels,),
+        **dict.fromkeys(["A_log", "dt_bias", "D"], (shape.mamba_heads,)),
+        "norm.weight": (width,),
+        "out_proj.weight": (shape.hidden, width),
+    }
+    return tensors | {f"mamba.{name}": size for name, size in mixer.items() if has_mamba(layer)}
+
+
 def block_tensors(shape: Shape, layer: int) -> dict[str, tuple[int, ...]]:
     """The sizes of all that one block stores, by their whole names inside it."""
     if shape.window:
         return gpt_oss_tensors(shape)
+    if shape.mamba_heads:
+        return granite_hybrid_tensors(shape, layer)
     tensors = {f"{name}.weight": size for name, size in block_weights(shape).items()}
     if not shape.delta_heads or layer % 4 == 3:
         return tensors
@@ -206,7 +243,7 @@ def write_model(folder: Path, shape: Shape, device: str = "cpu") -> Path:
         }
         for name in (name for name in sizes if name.endswith("A_log")):
             # The heads remember from about one token to hundreds.
-            tensors[name] = torch.linspace(-6, -0.5, shape.delta_heads).bfloat16()
+            tensors[name] = torch.linspace(-6, -0.5, sizes[name][0]).bfloat16()
         save_file(tensors, folder / f"part-{number}.safetensors", {"format": "pt"})
         index.update(dict.fromkeys(tensors, f"part-{number}.safetensors"))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": index}))

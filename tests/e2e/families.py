@@ -60,8 +60,41 @@ SHARED_KEYS = {
 }
 GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.6, "logits_scaling": 1.5}
 EXPERT_GROUPS = {"n_routed_experts": 6, "num_local_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
+MAMBA = {"mamba_n_groups": 2, "mamba_d_state": 7, "mamba_proj_bias": True, "time_step_limit": (0.4, 1.9)}
+FALCON_H1 = {
+    **MAMBA,
+    "mamba_d_ssm": 36,
+    "mamba_n_heads": 6,
+    "mamba_rms_norm": True,
+    "mamba_norm_before_gate": False,
+    **dict.fromkeys(["attention_bias", "mlp_bias", "projectors_bias"], True),
+    "embedding_multiplier": 2.5,
+    "lm_head_multiplier": 0.7,
+    "key_multiplier": 0.6,
+    "attention_in_multiplier": 1.2,
+    "attention_out_multiplier": 0.8,
+    "ssm_in_multiplier": 1.3,
+    "ssm_out_multiplier": 0.5,
+    "ssm_multipliers": [0.9, 0.6, 1.4, 0.75, 1.1],
+    "mlp_multipliers": [0.7, 0.55],
+}
+NEMOTRON_H = {
+    **EXPERT_GROUPS,
+    "layers_block_type": ["linear_attention", "moe", "full_attention", "mlp", "linear_attention", "moe"],
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 6,
+    "n_groups": 2,
+    "ssm_state_size": 7,
+    "conv_kernel": 3,
+    "time_step_limit": (0.01, 0.1),
+    "moe_shared_expert_intermediate_size": 26,
+    "moe_latent_size": 18,
+    "use_bias": True,
+    "mlp_bias": True,
+}
 OWN_SETTINGS = {
     "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
+    "falcon_h1": FALCON_H1,
     # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
     "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
     "gemma4_unified_text": SHARED_KEYS,
@@ -70,10 +103,19 @@ OWN_SETTINGS = {
     "gpt_oss": {"swiglu_limit": 1.2, "rope_parameters": {**YARN, "truncate": False}},
     "granite": GRANITE,
     "granitemoe": GRANITE,
+    "granitemoehybrid": {
+        **GRANITE,
+        **MAMBA,
+        "mamba_n_heads": 10,
+        "layer_types": ["linear_attention", FULL, "linear_attention"],
+        "position_embedding_type": "rope",
+        "shared_intermediate_size": 26,
+    },
     "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
+    "nemotron_h": NEMOTRON_H,
     "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
     "qwen3_5_moe_text": HYBRID,
     "qwen3_5_text": HYBRID,
@@ -153,6 +195,8 @@ EXPERT_PARAMETERS = {
     "gemma4_text": ["experts.gate_up_proj", "experts.down_proj"],
     "gpt_oss": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.router.weight"],
     "granitemoe": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "granitemoehybrid": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "nemotron_h": ["experts.up_proj", "experts.down_proj", "gate.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
 }
@@ -181,12 +225,18 @@ def has_experts(family):
     return family in EXPERT_PARAMETERS or hasattr(transformers.AutoConfig.for_model(family), "num_experts_per_tok")
 
 
+def out_of_reach(family):
+    """A regex for the linear layers that an adapter leaves out. PEFT refuses out_proj in two families."""
+    return TOWERS + ("|.*out_proj" if family in ("falcon_h1", "nemotron_h") else "")
+
+
 def make_adapter(family, model, folder, quantization="none"):
     """On every layer that PEFT can adapt: LoRA in a model with experts, and otherwise DoRA."""
     if has_experts(family) and family not in EXPERT_PARAMETERS:
         return make_expert_adapter(model, folder)
     settings = {"target_parameters": EXPERT_PARAMETERS[family]} if has_experts(family) else {"use_dora": True}
-    return stack.make_adapter(stack.load_base(model, quantization), folder, exclude_modules=TOWERS, **settings)
+    base = stack.load_base(model, quantization)
+    return stack.make_adapter(base, folder, exclude_modules=out_of_reach(family), **settings)
 
 
 def make_expert_adapter(model, folder, rank=3):

@@ -39,10 +39,14 @@ TOKENS = 12
 NO_WINDOW = {"sliding_window": None}
 GEMMA = {"query_pre_attn_scalar": 14}
 DELTA_NET = {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "mlp_only_layers": []}
+ANY_STEP = {"time_step_limit": (0.0, math.inf)}
+MAMBA = {**ANY_STEP, "mamba_d_state": 4, "mamba_proj_bias": False}
+NEMOTRON_H = {**ANY_STEP, "ssm_state_size": 4, "use_bias": False, "mlp_bias": False, "moe_latent_size": None}
 LLAMA3 = {**families.YARN, "rope_type": "llama3", "low_freq_factor": 0.5, "high_freq_factor": 2.0}
 YARN = {"rope_parameters": families.YARN}
 SETTINGS = {
     "cohere2": {"tie_word_embeddings": True},
+    "falcon_h1": {**MAMBA, "attention_bias": False, "mlp_bias": False, "projectors_bias": False},
     "gemma2": {**GEMMA, "tie_word_embeddings": True},
     "gemma3": GEMMA,
     "gemma3_text": GEMMA,
@@ -51,10 +55,12 @@ SETTINGS = {
     "gpt2": {"scale_attn_by_inverse_layer_idx": False},
     "gpt_oss": {"swiglu_limit": 7.0, "rope_parameters": {**families.YARN, "truncate": True}},
     "granite": {"attention_bias": True, "mlp_bias": True},
+    "granitemoehybrid": MAMBA,
     "llama": {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
     "ministral": {"sliding_window": 128},
     "mistral": NO_WINDOW,
     "mixtral": NO_WINDOW,
+    "nemotron_h": {**NEMOTRON_H, "layers_block_type": ["linear_attention", "moe", "full_attention", "moe"]},
     "olmo3": {
         "rope_parameters": {
             families.FULL: families.YARN,
@@ -121,7 +127,7 @@ def with_words_for_bytes(model):
 def lora_for(family, model, folder):
     if families.has_experts(family):
         return families.make_adapter(family, model, folder)
-    left_out = f"{families.TOWERS}|{NO_LORA.get(family, '')}"
+    left_out = f"{families.out_of_reach(family)}|{NO_LORA.get(family, '')}"
     return stack.make_adapter(stack.load_base(model, "none"), folder, exclude_modules=left_out)
 
 
@@ -138,6 +144,23 @@ def test_llama_cpp_gives_generates_tokens_merged_and_as_a_lora(tmp_path, family)
     assert served(export(adapter, tmp_path / "merged.gguf", "--type", "f32", "--base", model)) == expected
     lora = export(adapter, tmp_path / "lora.gguf", "--adapter-only", "--base", model)
     assert served(base, "--lora", lora) == expected
+
+
+MAMBA_FORMS = {
+    "tied": ("falcon_h1", {"tie_word_embeddings": True, "mamba_rms_norm": False, "embedding_multiplier": 0.3}),
+    "dense": ("granitemoehybrid", {"num_local_experts": 0, "position_embedding_type": "nope"}),
+    "latent": ("nemotron_h", {"moe_latent_size": 18}),
+    "mlp": ("nemotron_h", {"layers_block_type": ["linear_attention", "mlp", "full_attention", "mlp"]}),
+}
+
+
+@pytest.mark.parametrize("form", some(MAMBA_FORMS, ["mlp"]))
+def test_llama_cpp_runs_the_other_forms_of_the_families_with_mamba(tmp_path, form):
+    family, changes = MAMBA_FORMS[form]
+    model = with_words_for_bytes(families.make_model(tmp_path / "model", family, **{**SETTINGS[family], **changes}))
+    expected = generated(model, tmp_path)
+    assert len({token for answer in expected for token in answer}) > TOKENS
+    assert served(export(model, tmp_path / "model.gguf", "--type", "f32")) == expected
 
 
 def test_a_lora_keeps_each_modules_scale_and_reaches_the_embedding_and_head(tiny_model, tmp_path):

@@ -68,7 +68,7 @@ def test_training_saving_and_merging_match(tmp_path, family, record_property):
     stack.assert_same_logits(merged(run.folder, quantized=quantization == "nf4"), expected, ROWS[:3], 2e-3)
 
 
-@pytest.mark.parametrize("family", ["gemma2", "gpt_neox", "qwen3_moe", "qwen3_next"])
+@pytest.mark.parametrize("family", ["falcon_h1", "gemma2", "gpt_neox", "qwen3_moe", "qwen3_next"])
 def test_reference_kernels_and_one_long_example_give_the_same_curve(tmp_path, family):
     model = families.make_model(tmp_path / "model", family, max_position_embeddings=512)
     rows = [*ROWS[:7], {"input_ids": list(range(300))}]  # Several tiles of attention.

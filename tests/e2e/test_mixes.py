@@ -18,7 +18,7 @@ TOLERANCE = 1e-4
 MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
 TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
 FROZEN = {"wpe", "conv1d", "embed_tokens_per_layer", "embed_out"}
-EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
+EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "embeddings", "wte"}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def module_names(model):
         for key in tensors.keys():  # noqa: SIM118
             *_, name, role = key.split(".")
             dimensions = len(tensors.get_slice(key).get_shape())
-            if role != "weight" or name in FROZEN or re.fullmatch(families.TOWERS, key):
+            if role != "weight" or dimensions > 2 or name in FROZEN or re.fullmatch(families.TOWERS, key):
                 continue
             (norms if dimensions == 1 else embeddings if name in EMBEDDINGS else linears).add(name)
     return sorted(linears), sorted(norms), sorted(embeddings)
@@ -46,7 +46,7 @@ def some(draw, names, share):
 def draw_adapter(draw, family, model, may_add_tokens):
     linears, norms, embeddings = module_names(model)
     if family in families.EXPERT_PARAMETERS:
-        linears = [name for name in linears if name not in ("gate", "router")]
+        linears = [name for name in linears if name not in ("gate", "router", "layer")]
     has_embedding_norm = family == "muse_glimmer"  # Which can be trained only as a whole.
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.

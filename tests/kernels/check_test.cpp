@@ -21,6 +21,7 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/ssd.hpp"
 #include "kernels/check/compare.hpp"
 #include "kernels/cpu/backend.hpp"
 
@@ -148,6 +149,14 @@ Backend faulty_backend() {
   });
   faulty.add<MixRowsBackward>(
       [](const MixRowsBackward& /*call*/) { throw std::runtime_error("no such device"); });
+  faulty.add<SsdScan>([&cpu](SsdScan call) {
+    call.states = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<SsdScanBackward>([&cpu](const SsdScanBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kSsdChunk) call.step_grad[kSsdChunk] *= 1.01F;
+  });
   faulty.add<Convolve>([&cpu](const Convolve& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.rows)};
     cpu.run(Convolve{call.type, call.x, call.weight, whole, 1, call.rows, call.width, call.y});
@@ -203,6 +212,8 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"dora_scales", "scales: element 7"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},
+      {"ssd_scan", "states): "},
+      {"ssd_scan_backward", "step_grad: element 64"},
       {"convolve", "3 x 7 (packed): y: element 7"},
       {"convolve_backward", "x_grad: element 0"},
       {"delta_rule", "states): output: element"},

@@ -9,6 +9,7 @@
 
 #include "adapter/kinds.hpp"
 #include "adapter/peft/expert_layouts.hpp"
+#include "adapter/peft/refused_targets.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "core/strings.hpp"
 #include "core/units.hpp"
@@ -102,6 +103,9 @@ std::optional<Verdict> experts_verdict(const StoredAdapter& adapter) {
 
 Verdict peft_verdict(const StoredAdapter& adapter) {
   if (const auto verdict = common_verdict(adapter)) return *verdict;
+  if (adapter.has_refused_target)
+    return {false,
+            fmt::format("it refuses {} in this family; serve the result of `peftrun merge`", kMambaOutput)};
   const bool has_tokens = any_has(adapter, {Role::kRows});
   return experts_verdict(adapter).value_or(
       Verdict{true, has_tokens ? "where the tokenizer has grown, call resize_token_embeddings first, or use "

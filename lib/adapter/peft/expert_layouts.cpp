@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "adapter/peft/refused_targets.hpp"
 #include "adapter/setup/targets.hpp"
 #include "model/weights/expert_paths.hpp"
 
@@ -167,7 +168,7 @@ std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {
     if (change.has(Role::kMagnitude)) return "DoRA on experts or routers";
     if (change.has(Role::kBBias)) return "lora_bias on experts or routers";
     const std::string common = common_spelling(path);
-    ++counts[common.substr(common.rfind('.') + 1)];
+    if (has_gated_experts(path)) ++counts[common.substr(common.rfind('.') + 1)];
   }
   if (!adapter.fuses_experts && counts["gate_proj"] != counts["up_proj"])
     return "an expert's gate without its up projection, or the reverse";
@@ -177,14 +178,16 @@ std::optional<std::string> obstacle_to_fusing(const AdapterSpec& adapter) {
 std::optional<std::string> obstacle_to_loading(const AdapterSpec& trained, const FrozenModel& frozen,
                                                AdapterType combined) {
   const ModelSpec& model = frozen.sources().spec;
-  if (model.experts == 0 || combined == AdapterType::kSsf) return std::nullopt;
+  if (combined == AdapterType::kSsf) return std::nullopt;
   const Modules modules = all_modules(model);
   AdapterSpec whole = trained;  // Only which tensors it has matters.
   for (const Module& module : modules) {
     auto& tensors = whole.changes[module.path].tensors;
     if (!frozen.terms(module).empty()) tensors.try_emplace(Role::kA);
     if (combined == AdapterType::kDora && tensors.contains(Role::kA)) tensors.try_emplace(Role::kMagnitude);
+    if (tensors.contains(Role::kA) && is_refused_by_peft(*model.family, module.path)) return kMambaOutput;
   }
+  if (model.experts == 0) return std::nullopt;
   whole.fuses_experts = needs_fused_experts(whole, model);
   if (!whole.fuses_experts && std::ranges::any_of(short_names(whole.targets(), modules), is_expert_path))
     return kSomeExperts;

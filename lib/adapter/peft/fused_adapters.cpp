@@ -19,7 +19,8 @@ std::string sibling(const std::string& path, std::string_view name) {
 
 // The gate of an expert's up projection; empty for any other path.
 std::string gate_of(const std::string& path) {
-  if (!is_expert_path(path) || !common_spelling(path).ends_with(".up_proj")) return {};
+  if (!is_expert_path(path) || !has_gated_experts(path) || !common_spelling(path).ends_with(".up_proj"))
+    return {};
   return sibling(path, path.ends_with(".w3") ? "w1" : "gate_proj");
 }
 

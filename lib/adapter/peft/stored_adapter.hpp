@@ -37,9 +37,10 @@ struct StoredAdapter {
   bool has_foreign_names = false;
   bool has_fused_experts = false;
   bool has_swapped_experts = false;  // Fused, in the order of PEFT before 0.19.
-  // These two are known after check_fit().
+  // These three are known after check_fit().
   std::optional<bool> wants_fused_experts;  // PEFT reads no other layout in this family.
   bool has_other_class_names = false;       // See Family::has_text_class.
+  bool has_refused_target = false;          // See is_refused_by_peft().
   std::vector<Problem> problems;
 
   // Reads every tensor once. It throws for no fault of the files: those become problems.

@@ -73,6 +73,9 @@ std::string module_path(Segments segments) {
   if (is_one_of(segments.back(), {kHeadPath, "embed_out"}) && segments.end() - own <= 2) return kHeadPath;
   if (*own == "language_model" && own + 1 != segments.end() && own[1] == "model")
     return "model.language_model." + join(Segments(own + 2, segments.end()), ".");
+  // Nemotron-H's own code has its decoder under this name.
+  if (*own == "backbone" && own + 1 != segments.end())
+    return "model." + join(Segments(own + 1, segments.end()), ".");
   // One "model" belongs to the path of what lies in the decoder. Other families have it where two are stored.
   const bool ends_in_two = own - segments.begin() >= 2 && own[-1] == "model" && own[-2] == "model";
   const bool is_in_decoder = is_one_of(*own, {"layers", "embed_tokens", "norm", "language_model"}) ||

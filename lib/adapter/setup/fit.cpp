@@ -7,6 +7,7 @@
 #include "adapter/peft/adapter_checks.hpp"
 #include "adapter/peft/expert_layouts.hpp"
 #include "adapter/peft/fused_adapters.hpp"
+#include "adapter/peft/refused_targets.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "model/weights/expert_paths.hpp"
 #include "model/weights/stored_names.hpp"
@@ -154,6 +155,8 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
   respell_decoder(*this, model, modules);
   respell_experts(*this, modules);
   drop_other_parts(*this, model);
+  has_refused_target = std::ranges::any_of(
+      spec.targets(), [&](const std::string& path) { return is_refused_by_peft(*model.family, path); });
   ModelSpec resized = model;
   resized.vocabulary = vocabulary_of(spec.changes, model.vocabulary);
   check_tensors(*this, resized);

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "adapter/peft/refused_targets.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "adapter/setup/path_regex.hpp"
 #include "core/strings.hpp"
@@ -75,7 +76,7 @@ Modules match_targets(const Targets& targets, Modules candidates, const ModelSpe
   Modules modules = filtered(std::move(candidates), matches);
   if (targets.kind == Targets::Kind::kAllLinear) {
     std::erase_if(modules, [&](const Module& module) {
-      return module.kind != Module::Kind::kLinear ||
+      return module.kind != Module::Kind::kLinear || is_refused_by_peft(*model.family, module.path) ||
              (module.part == Module::Part::kRouter && experts == ExpertTargets::kByName);
     });
   }

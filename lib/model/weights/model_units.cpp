@@ -7,12 +7,14 @@
 namespace peftrun {
 namespace {
 
-// A slice in 16 bits is about as large as a block in 4, so neither makes the gather buffers larger.
+// A slice in 16 bits is about as large as the largest block in 4, so neither makes the gather buffers larger.
 int64_t slice_rows(const ModelSpec& spec, int64_t width) {
   constexpr int64_t kMostSlices = 64;
   constexpr int64_t kRowMultiple = 64;  // Keeps a GEMM's leading dimension aligned.
   constexpr int64_t kMostRows = 16384;  // A slice's logits are held whole.
-  const int64_t active_weights = spec.block(0).flops().per_token / Flops::kPerFrozenWeight;
+  int64_t flops = 0;
+  for (const auto& block : spec.blocks) flops = std::max(flops, block->flops().per_token);
+  const int64_t active_weights = flops / Flops::kPerFrozenWeight;
   const int64_t like_a_block = std::min(kMostRows, active_weights / 4 / width);
   return round_up(std::max(like_a_block, ceil_div(spec.vocabulary, kMostSlices)), kRowMultiple);
 }

@@ -102,6 +102,23 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
     assert step.launches(TILED)
 
 
+@pytest.mark.parametrize(
+    ("family", "dtype", "layers"),
+    [
+        ("falcon_h1", "float32", {"num_hidden_layers": 1, "max_position_embeddings": 256}),
+        ("nemotron_h", "bfloat16", {"layers_block_type": ["linear_attention", "mlp"], "max_position_embeddings": 256}),
+    ],
+)
+def test_mamba_2_follows_the_cpu(tmp_path, family, dtype, layers):
+    model = families.make_model(tmp_path / "model", family, **layers)
+    rows = [{"input_ids": [11 * index % 40 for index in range(length)]} for length in (5, 135)]  # Up to three chunks.
+    job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(f"ssd_{name}") for name in ("pass_states", "pass_state_grads", "chunk_grads"))
+
+
 @pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
