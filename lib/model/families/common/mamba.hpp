@@ -28,7 +28,7 @@ inline int64_t read_mamba_groups(const JsonFields& config, const std::string& ke
 
 inline void read_step_limits(const JsonFields& config, const std::string& key, Mamba2Config& mamba) {
   if (!config.has(key)) return;
-  const Json& limits = config[key].as_list();
+  const Json limits = config[key].as_list();
   // transformers writes infinity as an object.
   const auto value = [](const Json& limit) {
     if (limit.is_number()) return limit.get<double>();
