@@ -27,7 +27,7 @@ UnitSizes UnitSizes::of(const ModelUnits& model, int64_t expert_units, const Sto
       if (backward_reads_experts(model.spec, layer)) sizes.rerun_experts += shards[part.unit];
     }
   }
-  for (const auto* slices : {&model.embedding, &model.layer_embedding}) {
+  for (const auto* slices : {&model.embedding, &model.layer_embedding, &model.ngrams}) {
     for (const VocabularySlice& slice : *slices) sizes.embeddings += shards[slice.unit];
   }
   for (const VocabularySlice& slice : model.head) sizes.head += shards[slice.unit];

@@ -359,6 +359,7 @@ def test_each_type_has_the_tensors_that_llama_quantize_makes(wide_model, wide_gg
     ("changes", "named"),
     [
         ({"model_type": "muse_glimmer_text"}, "muse_glimmer"),
+        ({"model_type": "qwen4_text"}, "qwen4_text"),
         ({"model_type": "mistral", "sliding_window": 5}, "does not run a sliding_window of 5"),
         ({"model_type": "beam", "rope_parameters": None}, "a model of type beam"),
         ({"model_type": "llama4_text", "attention_chunk_size": 64}, "attention_chunk_size"),

@@ -31,6 +31,8 @@ def module_names(family, model):
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
+            if ".indexer." in key or ".ple_embedding." in key:  # Neither gets a gradient.
+                continue
             *_, name, role = key.split(".")
             name = families.NAMES_IN_MEMORY.get(family, {}).get(name, name)
             dimensions = len(tensors.get_slice(key).get_shape())
