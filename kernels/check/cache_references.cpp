@@ -22,7 +22,9 @@ struct CacheCase {
   int64_t sequences = c.rows == 0 ? 0 : 2;
   int64_t window = c.has("window") ? c.rows / 2 + 1 : std::max<int64_t>(c.rows, 1);
   int64_t ring = divide_up(window, kPageTokens);
-  int64_t page_size = kOffset + kHeads * 2 * kPageTokens * c.width;
+  bool keys_are_values = c.has("latent");
+  int64_t planes = keys_are_values ? 1 : 2;
+  int64_t page_size = kOffset + kHeads * planes * kPageTokens * c.width;
   int64_t pairs = c.has("unrotated") ? 0 : c.width / (c.has("partial") ? 5 : 2);
   int64_t stride = c.stride(kHeads * c.width);
   Array* pages = nullptr;
@@ -39,10 +41,10 @@ struct CacheCase {
 
   int64_t key_at(int64_t sequence, int64_t head, int64_t position) const {
     const int64_t page = sequences * ring - 1 - (sequence * ring + position / kPageTokens % ring);
-    return page * page_size + kOffset + (2 * head * kPageTokens + position % kPageTokens) * c.width;
+    return page * page_size + kOffset + (planes * head * kPageTokens + position % kPageTokens) * c.width;
   }
   int64_t value_at(int64_t sequence, int64_t head, int64_t position) const {
-    return key_at(sequence, head, position) + kPageTokens * c.width;
+    return key_at(sequence, head, position) + (planes - 1) * kPageTokens * c.width;
   }
 
   // All but the last `missing` tokens of each sequence are in the pages, and the rest is NaN.
@@ -66,7 +68,8 @@ struct CacheCase {
             kOffset,
             sequences,
             kHeads,
-            c.width};
+            c.width,
+            keys_are_values};
   }
 
   NewTokens make_tokens(int64_t rows) {
@@ -90,7 +93,7 @@ struct CacheCase {
       const int64_t start = row * stride + head * c.width;
       for (int64_t i = 0; i < c.width; ++i) {
         cached[key_at(sequence, head, position) + i] = rotated(*keys, start, row, i);
-        cached[value_at(sequence, head, position) + i] = (*values)[start + i];
+        if (!keys_are_values) cached[value_at(sequence, head, position) + i] = (*values)[start + i];
       }
     }
   }
@@ -169,6 +172,7 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial) {
                     .window = setup.window,
                     .sinks = c.has("sinks") ? sinks.data<float>() : nullptr,
                     .output = output.data()};
+  call.is_chunked = c.has("chunked");
   if (is_borrowed) call.tokens.keys = call.tokens.values = {};
   Array& scratch = trial.output("scratch", call.scratch_floats(), Format::kFloat32);
   for (int64_t i = 0; i < call.scratch_floats(); ++i) scratch.expect(i, {.rule = Expected::Rule::kAnything});
@@ -190,7 +194,8 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial) {
     double score_error = 0;
     std::vector<double> totals(c.width);
     std::vector<double> magnitudes(c.width);
-    for (int64_t position = std::max<int64_t>(0, length - setup.window); position < length; ++position) {
+    const int64_t seen = call.is_chunked ? (length - 1) % setup.window + 1 : std::min(length, setup.window);
+    for (int64_t position = length - seen; position < length; ++position) {
       const double* key = &cached[setup.key_at(sequence, head / group, position)];
       const double* value = &cached[setup.value_at(sequence, head / group, position)];
       double score = 0;

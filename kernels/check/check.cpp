@@ -28,6 +28,8 @@ void attend_cached(const Backend& backend, const Case& c, Trial& trial);
 void rotary(const Backend& backend, const Case& c, Trial& trial);
 void activate(const Backend& backend, const Case& c, Trial& trial);
 void activate_backward(const Backend& backend, const Case& c, Trial& trial);
+void xielu(const Backend& backend, const Case& c, Trial& trial);
+void xielu_backward(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu(const Backend& backend, const Case& c, Trial& trial);
 void clamped_swiglu_backward(const Backend& backend, const Case& c, Trial& trial);
 void dropout(const Backend& backend, const Case& c, Trial& trial);
@@ -40,8 +42,12 @@ void add_to_streams(const Backend& backend, const Case& c, Trial& trial);
 void add_to_streams_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
 void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve(const Backend& backend, const Case& c, Trial& trial);
+void gated_convolve_backward(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule(const Backend& backend, const Case& c, Trial& trial);
 void delta_rule_backward(const Backend& backend, const Case& c, Trial& trial);
 
@@ -70,7 +76,7 @@ constexpr Shape kShapes[] = {
     {131, 264},     // Several CPU threads, GPU blocks and nested scales.
 };
 
-// Tokens, and the size of a key.
+// Tokens, and the size of a key or a state.
 constexpr Shape kRecurrenceShapes[] = {
     {0, 8},    {1, 1}, {4, 5}, {200, 6},  // Chunks that have one before them and one after.
     {69, 128},                            // A real head, which is several GPU tiles.
@@ -137,6 +143,8 @@ std::vector<Kernel> all_kernels() {
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
+      {"xielu", check::xielu, {"plain", "extreme"}},
+      {"xielu_backward", check::xielu_backward, {"plain"}},
       {"clamped_swiglu", check::clamped_swiglu, {"gated", "gated, extreme"}},
       {"clamped_swiglu_backward", check::clamped_swiglu_backward, {"gated"}},
       {"dropout", check::dropout, {"plain", "accumulate", "in place", "keep all"}},
@@ -152,10 +160,11 @@ std::vector<Kernel> all_kernels() {
        check::attention_weights,
        {"capped, window", "grads", "grads, capped, window", "grads, sinks"}},
       {"gather_page_rows", check::gather_page_rows, {"plain"}, kCacheShapes},
-      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride"}, kCacheShapes},
+      {"fill_caches", check::fill_caches, {"plain", "window, partial, odd stride", "latent"}, kCacheShapes},
       {"attend_cached",
        check::attend_cached,
-       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group"},
+       {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group",
+        "chunked window", "latent, partial, grouped"},
        kCacheShapes},
       {"mix_streams", check::mix_streams, {"plain"}},
       {"mix_streams_backward", check::mix_streams_backward, {"plain"}},
@@ -163,8 +172,23 @@ std::vector<Kernel> all_kernels() {
       {"add_to_streams_backward", check::add_to_streams_backward, {"plain"}},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
+      {"ssd_scan", check::ssd_scan, {"plain", "packed, grouped, strong decay, states"}, kRecurrenceShapes},
+      {"ssd_scan_backward",
+       check::ssd_scan_backward,
+       {"plain", "packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},
       {"convolve_backward", check::convolve_backward, {"packed", "packed bias", "packed linear"}},
+      {"gated_convolve", check::gated_convolve, {"packed", "packed bias long"}},
+      {"gated_convolve_backward", check::gated_convolve_backward, {"packed", "packed bias long"}},
+      {"channel_delta_rule",
+       check::delta_rule,
+       {"by channel", "by channel, packed, grouped, strong decay, states"},
+       kRecurrenceShapes},
+      {"channel_delta_rule_backward",
+       check::delta_rule_backward,
+       {"by channel", "by channel, packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"delta_rule",
        check::delta_rule,
        {"plain", "packed, grouped, strong decay, states"},

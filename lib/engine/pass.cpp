@@ -5,16 +5,14 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
+
+#include "engine/head_slices.hpp"
 
 #include "engine/ngram_rows.hpp"
 
 namespace peftrun {
 namespace {
-
-bool changes_slice(const PeftModel& model, const VocabularySlice& slice) {
-  const std::optional<AdaptedHead>& head = model.adapter.head();
-  return head && head->touches(slice.first_token, slice.tokens);
-}
 
 // Null past the end of its vocabulary.
 const VocabularySlice* slice_of(const Teacher& teacher, int64_t first_token) {
@@ -118,10 +116,16 @@ std::vector<int> Pass::route() const {
   for (const VocabularySlice& slice : context_.model.embedding) units.push_back(slice.unit);
   for (const VocabularySlice& slice : context_.model.layer_embedding) units.push_back(slice.unit);
   for (const VocabularySlice& slice : context_.model.ngrams) units.push_back(slice.unit);
-  for (int layer = 0; layer < layers_; ++layer) units.push_back(layer);
+  const auto add_block = [&](int layer, int expert_visits) {
+    units.push_back(layer);
+    for (int visit = 0; visit < expert_visits; ++visit) {
+      for (const ExpertUnit& part : context_.window.expert_units(layer)) units.push_back(part.unit);
+    }
+  };
+  for (int layer = 0; layer < layers_; ++layer) add_block(layer, 1);
   for (const VocabularySlice& slice : head_route()) units.push_back(slice.unit);
   if (training_lanes_.empty()) return units;
-  for (int layer = layers_ - 1; layer >= 0; --layer) units.push_back(layer);
+  for (int layer = layers_ - 1; layer >= 0; --layer) add_block(layer, reruns_experts(layer) ? 2 : 1);
   return units;
 }
 
@@ -141,9 +145,8 @@ void Pass::with_teacher_slice(const VocabularySlice& slice, const Lease& lease,
   const Teacher& teacher = *context_.teacher;
   const auto work_under = [&](const Lease& held) {
     if (in_flight_.empty()) return;
-    Tensor weight = held.weights().weight(own->weight).dense(context_.compute);
-    if (changes_slice(*teacher.model, *own))
-      weight = teacher.model->adapter.head()->slice(weight, own->first_token);
+    const Tensor weight = head_slice(
+        *teacher.model, *own, held.weights().weight(own->weight).dense(context_.compute), held.weights());
     for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice(weight);
     work();
     for (const Lane* lane : student_lanes_) lane->head->set_teacher_slice({});
@@ -186,10 +189,21 @@ void Pass::embed() {
   }
 }
 
-void Pass::forward_block(int layer) {
-  const Lease lease = context_.window.acquire(layer);
+bool Pass::reruns_experts(int layer) const {
+  return context_.memory.recompute && !context_.window.expert_units(layer).empty() &&
+         backward_reads_experts(context_.model.spec, layer);
+}
+
+void Pass::visit_experts(int layer, void (SplitBlock::*step)(ExpertRange)) {
+  for (const ExpertUnit& part : context_.window.expert_units(layer)) {
+    const Lease lease = context_.window.acquire(part.unit);
+    for (InFlight& item : in_flight_) (item.splits.back().*step)(part.experts);
+  }
+}
+
+void Pass::forward_whole_block(int layer, const Lease& lease) {
   for (InFlight& item : in_flight_) {
-    if (item.trains() && !context_.memory.recompute) {
+    if (keeps_graph(item)) {
       item.flow = item.graphs.emplace_back(item.record_block(layer, item.flow, lease)).outputs();
       continue;
     }
@@ -197,6 +211,24 @@ void Pass::forward_block(int layer) {
     item.flow =
         item.lane->model->decoder.block_forward(layer, item.flow, item.batch->context, lease.weights());
   }
+}
+
+void Pass::forward_split_block(int layer, const Lease& lease) {
+  for (InFlight& item : in_flight_) {
+    if (item.trains() && !keeps_graph(item)) item.inputs.push(item.flow);
+    item.start_split_block(layer, std::exchange(item.flow, {}), lease, keeps_graph(item));
+  }
+  visit_experts(layer, &SplitBlock::run_experts);
+  for (InFlight& item : in_flight_) {
+    item.flow = item.splits.back().finish();
+    if (!keeps_graph(item)) item.splits.pop_back();
+  }
+}
+
+void Pass::forward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  context_.window.expert_units(layer).empty() ? forward_whole_block(layer, lease)
+                                              : forward_split_block(layer, lease);
   context_.dense_weights.release();
   for (const Lane& lane : lanes_) {
     if (lane.after_block) lane.after_block();
@@ -213,7 +245,7 @@ void Pass::forward_head_inputs() {
       hidden =
           item.through(item.head_input, hidden, [&](const Tensor& x) { return adapted->input(x, keys); });
     }
-    item.lane->head->add_input(std::move(hidden));
+    item.lane->head->add_input(with_bias_columns(*item.lane->model, hidden));
   }
 }
 
@@ -224,11 +256,10 @@ void Pass::forward_head_slice(const VocabularySlice& slice, int visit) {
     Tensor frozen;
     for (const Lane& lane : lanes_) {
       if (lane.batches.empty() || visit >= lane.head->visits()) continue;
-      const bool is_changed = changes_slice(*lane.model, slice);
-      if (!is_changed && lane.head->add_stored_slice(stored, slice.first_token)) continue;
+      const bool is_as_stored = !changes_slice(*lane.model, slice) && !context_.model.spec.head_has_bias;
+      if (is_as_stored && lane.head->add_stored_slice(stored, slice.first_token)) continue;
       if (!frozen.defined()) frozen = stored.dense(context_.compute);
-      lane.head->add_slice(is_changed ? lane.model->adapter.head()->slice(frozen, slice.first_token) : frozen,
-                           slice.first_token);
+      lane.head->add_slice(head_slice(*lane.model, slice, frozen, lease.weights()), slice.first_token);
     }
   });
 }
@@ -239,7 +270,7 @@ void Pass::backward_head_slice(const VocabularySlice& slice) {
     for (const Lane* lane : training_lanes_) {
       if (lane->batches.empty() || !changes_slice(*lane->model, slice)) continue;
       Graph graph(lease.weights().weight(slice.weight).dense(context_.compute), [&](const Tensor& frozen) {
-        return lane->model->adapter.head()->slice(frozen, slice.first_token);
+        return head_slice(*lane->model, slice, frozen, lease.weights());
       });
       const Tensor weight = graph.output();
       std::move(graph).backward(
@@ -251,23 +282,43 @@ void Pass::backward_head_slice(const VocabularySlice& slice) {
 void Pass::backward_head_inputs() {
   for (InFlight& item : in_flight_) {
     Tensor gradient = item.lane->training->head->take_input_gradient(item.batch - item.lane->batches.data());
+    gradient = without_bias_columns(*item.lane->model, gradient);
     if (item.head_input) gradient = std::move(*item.head_input).backward(gradient);
     item.flow = {gradient.new_zeros({item.batch->tokens.size(), gradient.size(1)})
                      .index_copy_(0, item.batch->head_positions, gradient)};
   }
 }
 
-void Pass::backward_block(int layer) {
-  const Lease lease = context_.window.acquire(layer);
-  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layer);
+void Pass::backward_whole_block(int layer, const Lease& lease) {
   for (InFlight& item : in_flight_) {
-    if (context_.memory.recompute) {
-      item.batch->context.recomputing = true;
-      item.graphs.push_back(item.record_block(layer, item.inputs.pop(), lease));
-    }
+    if (context_.memory.recompute) item.graphs.push_back(item.record_block(layer, item.inputs.pop(), lease));
     item.flow = std::move(item.graphs.back()).backward(item.flow);
     item.graphs.pop_back();
   }
+}
+
+void Pass::backward_split_block(int layer, const Lease& lease) {
+  for (InFlight& item : in_flight_) {
+    if (context_.memory.recompute) item.start_split_block(layer, item.inputs.pop(), lease, /*records=*/true);
+  }
+  if (reruns_experts(layer)) visit_experts(layer, &SplitBlock::run_experts);
+  for (InFlight& item : in_flight_) {
+    if (context_.memory.recompute) item.splits.back().finish();
+    item.splits.back().backward_finish(std::exchange(item.flow, {}));
+  }
+  visit_experts(layer, &SplitBlock::backward_experts);
+  for (InFlight& item : in_flight_) {
+    item.flow = item.splits.back().backward_start();
+    item.splits.pop_back();
+  }
+}
+
+void Pass::backward_block(int layer) {
+  const Lease lease = context_.window.acquire(layer);
+  for (const Lane* lane : training_lanes_) lane->training->gradients->begin_block(layer);
+  for (InFlight& item : in_flight_) item.batch->context.recomputing = context_.memory.recompute;
+  context_.window.expert_units(layer).empty() ? backward_whole_block(layer, lease)
+                                              : backward_split_block(layer, lease);
   context_.dense_weights.release();
   for (const Lane* lane : training_lanes_) lane->training->gradients->end_block(layer);
 }

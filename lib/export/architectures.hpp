@@ -14,6 +14,7 @@ enum Trait : unsigned {
   kOwnHead = 1U << 2U,            // lm_head must be in the file,
   kTiedHead = 1U << 3U,           // or cannot be.
   kSquareAttention = 1U << 4U,    // The heads together are as wide as the hidden state.
+  kMamba = 1U << 28U,             // See mamba_models.hpp.
   kQkvBiases = 1U << 5U,
   kAnyBiases = 1U << 6U,
   kNeedsBiases = 1U << 7U,
@@ -31,6 +32,8 @@ enum Trait : unsigned {
   // Gemma 4: blocks differ in shape and share keys, scores are not scaled, and RoPE's factors are required.
   kUnevenBlocks = 1U << 19U,
   kNoLoraOnOutputs = 1U << 20U,  // It aborts on a LoRA for o_proj or down_proj.
+  // It reads whether the chosen experts' weights sum to 1, their scale, and how many first blocks are dense.
+  kRoutingRule = 1U << 21U,
 };
 
 struct Architecture {

@@ -10,6 +10,8 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/lfm_metadata.hpp"
+#include "export/mamba_models.hpp"
 
 namespace peftrun::gguf {
 namespace {
@@ -17,10 +19,13 @@ namespace {
 // By the end of a module's path. A name that starts with "/" lies outside the blocks.
 constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {".input_layernorm", "attn_norm"},
+    {".operator_norm", "attn_norm"},
+    {".ffn_norm", "ffn_norm"},
     {".ln_1", "attn_norm"},
     {".post_self_attn_layernorm", "post_attention_norm"},
     {".post_attention_layernorm", "ffn_norm"},
     {".pre_feedforward_layernorm", "ffn_norm"},
+    {".pre_mlp_layernorm", "ffn_norm"},
     {".ln_2", "ffn_norm"},
     {".post_feedforward_layernorm", "post_ffw_norm"},
     {".post_mlp_layernorm", "post_ffw_norm"},
@@ -42,8 +47,18 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".o_proj", "attn_output"},
     {".attn.c_proj", "attn_output"},
     {".attention.dense", "attn_output"},
+    {".self_attn.dense", "attn_output"},
+    {".self_attn.gate_proj", "attn_gate"},
+    {".query_layernorm", "attn_q_norm"},
+    {".key_layernorm", "attn_k_norm"},
     {".q_norm", "attn_q_norm"},
     {".k_norm", "attn_k_norm"},
+    {".q_layernorm", "attn_q_norm"},
+    {".k_layernorm", "attn_k_norm"},
+    {".self_attn.out_proj", "attn_output"},
+    {".conv.in_proj", "shortconv.in_proj"},
+    {".conv.conv.weight", "shortconv.conv.weight"},
+    {".conv.out_proj", "shortconv.out_proj"},
     {".sinks", "attn_sinks.weight"},
     {".in_proj_qkv", "attn_qkv"},
     {".in_proj_qkvz", "attn_qkv"},
@@ -59,6 +74,11 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".shared_expert.gate_proj", "ffn_gate_shexp"},
     {".shared_expert.up_proj", "ffn_up_shexp"},
     {".shared_expert.down_proj", "ffn_down_shexp"},
+    {".shared_experts.gate_proj", "ffn_gate_shexp"},
+    {".shared_experts.up_proj", "ffn_up_shexp"},
+    {".shared_experts.down_proj", "ffn_down_shexp"},
+    {".e_score_correction_bias", "exp_probs_b.bias"},
+    {".expert_bias", "exp_probs_b.bias"},
     {".shared_expert_gate", "ffn_gate_inp_shexp"},
     {".gate", "ffn_gate_inp"},
     {".router", "ffn_gate_inp"},
@@ -70,10 +90,12 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".up_proj", "ffn_up"},
     {".gate_up_proj", "ffn_up"},
     {".w3", "ffn_up"},
+    {".fc1", "ffn_up"},
     {".c_fc", "ffn_up"},
     {".dense_h_to_4h", "ffn_up"},
     {".down_proj", "ffn_down"},
     {".w2", "ffn_down"},
+    {".fc2", "ffn_down"},
     {".mlp.c_proj", "ffn_down"},
     {".dense_4h_to_h", "ffn_down"},
 });
@@ -138,6 +160,7 @@ std::vector<Destination> block_destinations(const Module& module, const Hyperpar
 }  // namespace
 
 std::vector<int64_t> Destination::shape_in_file(std::vector<int64_t> shape) const {
+  if (!file_shape.empty()) return file_shape;
   if (shape.size() == 3) shape = {shape[0], shape[1] * shape[2]};  // A convolution's [channels, 1, width].
   if (is_stacked()) shape.insert(shape.begin(), std::ssize(modules));
   return shape;
@@ -152,7 +175,10 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
   for (const auto& block : spec.blocks) {
     std::map<std::string, size_t> places;
     for (const Module& module : block->modules()) {
-      for (Destination& to : block_destinations(module, model)) {
+      std::vector<Destination> own;
+      if (model.architecture->has(kMamba)) own = mamba_destinations(module, spec);
+      if (own.empty()) own = block_destinations(module, model);
+      for (Destination& to : own) {
         to.name =
             to.name.starts_with('/') ? to.name.substr(1) : fmt::format("blk.{}.{}", module.layer, to.name);
         const auto [place, is_new] = places.try_emplace(to.name, all.size());
@@ -165,8 +191,10 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
       }
     }
   }
-  all.push_back({"output_norm", {Module::final_norm(spec)}});
+  all.push_back(
+      {is_lfm2(*model.architecture) ? "token_embd_norm" : "output_norm", {Module::final_norm(spec)}});
   all.push_back({"output", {Module::head(spec)}});
+  fold_falcon_multipliers(all, spec);
   return all;
 }
 
@@ -188,6 +216,16 @@ LazyTensor rearranged(const LazyTensor& tensor, const Tensor& rows, const Tensor
     return (columns.defined() ? values.index_select(1, columns) : values).to(at::kFloat);
   };
   return result;
+}
+
+LazyTensor with_row_factors(LazyTensor tensor, const Tensor& factors) {
+  if (!factors.defined()) return tensor;
+  tensor.read_rows = [read = tensor.read_rows, by_row = factors.expand({tensor.rows()})](int64_t first,
+                                                                                         int64_t count) {
+    const Tensor rows = read(first, count);
+    return (rows.reshape({count, -1}) * by_row.narrow(0, first, count).unsqueeze(1)).reshape(rows.sizes());
+  };
+  return tensor;
 }
 
 }  // namespace peftrun::gguf

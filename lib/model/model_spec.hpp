@@ -39,6 +39,7 @@ struct ModelSpec {
   std::vector<std::string> unused_paths;
   std::vector<NgramTable> ngram_tables;  // All have as many heads, of one width.
   bool tied_head = false;
+  bool head_has_bias = false;
   std::optional<StoredFormat> quantized;  // Of a checkpoint that is already so.
 
   int64_t residual_width() const { return streams * hidden; }

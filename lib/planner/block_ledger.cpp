@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "ops/attention/latent_attention.hpp"
 #include "planner/attention_costs.hpp"
 
 namespace peftrun {
@@ -15,6 +17,7 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       linears_(job, layer, settings, machine),
       shares_prompts_(shares_prompts),
       uses_references_(settings.kernels == KernelChoice::kReference),
+      pads_latent_heads_(!math_.on_cpu || settings.kernels != KernelChoice::kFast),
       hidden_(matrix(job.model.spec.residual_width())) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
   const ModelSpec& spec = job.model.spec;
@@ -63,6 +66,10 @@ Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_
 // The routing cannot be known, so this is the worst: all tokens choose the same experts, with the most
 // adapters.
 Cost BlockLedger::expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) {
+  if (!std::exchange(has_reached_experts_, true)) {
+    saved_before_experts = saved;
+    held_at_experts = locals_;
+  }
   const Modules& heaviest = **std::ranges::max_element(call.by_expert, {}, [&](const Modules* layers) {
     int64_t count = 0;
     for (const Module& layer : *layers) count += count_parameters(job_.adapter, layer.path);
@@ -108,6 +115,18 @@ MemoryLedger::Attended BlockLedger::attention(const AttentionShape& shape, const
   save(operands);
   backward(operands + back);
   return {output + when(shares_prompts_, matrix(shape.heads * shape.head_size)), !shares_prompts_};
+}
+
+MemoryLedger::Attended BlockLedger::latent_attention(const LatentShape& shape, const Cost& projected) {
+  attention_shape = shape.padded();
+  const auto [kept, ahead, back] = pads_latent_heads_ ? LatentCosts::padded(shape, dtype_, math_.on_cpu)
+                                                      : LatentCosts::on_cpu(shape, dtype_);
+  const int64_t width = shape.heads * shape.value_size;
+  forward(when(shares_prompts_, projected) + kept + ahead);
+  save(kept);
+  backward(back);
+  return {by_place(width) + when(shares_prompts_, matrix(width)),
+          !shares_prompts_ && (!pads_latent_heads_ || shape.value_size == attention_shape.head_size)};
 }
 
 }  // namespace peftrun

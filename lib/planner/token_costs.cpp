@@ -2,10 +2,18 @@
 
 #include <algorithm>
 
+#include "model/weights/expert_units.hpp"
 #include "planner/block_ledger.hpp"
+
+#include "engine/head_slices.hpp"
 
 namespace peftrun {
 namespace {
+
+void cover(Cost& most, const Cost& other) {
+  most = {std::max(most.token, other.token), std::max(most.place, other.place),
+          std::max(most.label, other.label), std::max(most.fixed, other.fixed)};
+}
 
 // Follows Pass's embedding and head, both ways.
 void count_embedding_and_head(const JobShape& job, const Arithmetic& math, TokenCosts& costs) {
@@ -29,15 +37,17 @@ void count_embedding_and_head(const JobShape& job, const Arithmetic& math, Token
   const bool is_adapted = !job.change(Module::head(spec)).tensors.empty();
   const ModuleTerms terms = ModuleTerms::of(job, Module::head(spec));
   const bool has_rank = terms.rank > 0;
-  const double width = has_rank ? 2 * hidden : hidden;  // See AdaptedHead.
-  constexpr double kLabelBytes = 64;                    // Its ids, its three sums, its score and its weight.
+  const double width = (has_rank ? 2 * hidden : hidden) +
+                       (spec.head_has_bias ? real(kHeadBiasColumns) : 0);  // See AdaptedHead.
+  constexpr double kLabelBytes = 64;  // Its ids, its three sums, its score and its weight.
   costs.scored_head = kLabel * (element * width + kLabelBytes);
   costs.trained_head =
       costs.scored_head + kLabel * ((element + kFloat) * width + (has_rank ? (element + 1) * hidden : 0));
 
   const Cost frozen = kOnce * element * slice * hidden;
   const Cost floats = kOnce * kFloat * slice * hidden;
-  const Cost rows = frozen + when(is_adapted, kOnce * element * slice * width);
+  const Cost rows =
+      frozen + kOnce * element * slice * width * ((is_adapted ? 1 : 0) + (spec.head_has_bias ? 1 : 0));
   const Cost matmul = math.matmul(kLabel, width, slice);
   const Cost logits = kLabel * element * slice;
   // AdaptedHead::slice() holds W in float32, and with a rank W + BA, its difference from W, and the two
@@ -116,6 +126,13 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
     costs.forward.add(block.unrecorded, plain);
     costs.recomputed.add(block.recorded, plain + saved - block.saved);
     costs.beyond_graph.add(block.recorded, plain - block.saved);
+    if (routed_ffn_of(spec.block(layer)) == nullptr) continue;
+    costs.split.beside.add(block.recorded, plain + saved - block.saved - block.saved_before_experts);
+    // Beside what the block holds: a float32 sum, and the routing weights with their gradient.
+    const Cost waiting =
+        block.held_at_experts + kToken * kFloat * real(spec.hidden + 2 * spec.experts_per_token);
+    cover(costs.split.forward, waiting);
+    cover(costs.split.backward, waiting + block.saved_before_experts);
   }
   count_embedding_and_head(job, math, costs);
   return costs;

@@ -17,8 +17,8 @@ from safetensors import safe_open
 TOLERANCE = 1e-4
 MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
 TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
-FROZEN = {"wpe", "conv1d", "embed_tokens_per_layer", "embed_out"}
-EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
+FROZEN = {"wpe", "embed_tokens_per_layer", "embed_out"}
+EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "embeddings", "wte"}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def model_of(tmp_path_factory):
     return functools.cache(lambda family: families.make_steady_model(tmp_path_factory.mktemp(family), family))
 
 
-def module_names(model):
+def module_names(family, model):
     """The last words of the paths of the linear layers, of the norms and of the two embeddings."""
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
@@ -34,8 +34,9 @@ def module_names(model):
             if ".indexer." in key or ".ple_embedding." in key:  # Neither gets a gradient.
                 continue
             *_, name, role = key.split(".")
+            name = families.NAMES_IN_MEMORY.get(family, {}).get(name, name)
             dimensions = len(tensors.get_slice(key).get_shape())
-            if role != "weight" or name in FROZEN or re.fullmatch(families.TOWERS, key):
+            if role != "weight" or dimensions > 2 or name in FROZEN or re.fullmatch(families.TOWERS, key):
                 continue
             (norms if dimensions == 1 else embeddings if name in EMBEDDINGS else linears).add(name)
     return sorted(linears), sorted(norms), sorted(embeddings)
@@ -46,9 +47,9 @@ def some(draw, names, share):
 
 
 def draw_adapter(draw, family, model, may_add_tokens):
-    linears, norms, embeddings = module_names(model)
+    linears, norms, embeddings = module_names(family, model)
     if family in families.EXPERT_PARAMETERS:
-        linears = [name for name in linears if name not in ("gate", "router")]
+        linears = [name for name in linears if name not in ("gate", "router", "layer")]
     has_embedding_norm = family == "muse_glimmer"  # Which can be trained only as a whole.
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
@@ -103,6 +104,8 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
         earlier = job.train(draw_adapter(draw, family, model, may_add_tokens)).folder
         adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
     ranks, layout = draw_layout(draw)
+    if families.has_experts(family):
+        layout["distributed.expert_units"] = draw.choice([0, 1, 2, 3, 9])
     print(family, settings, adapter, ranks, layout, sep="\n")
 
     expected = job.train({**adapter, "distributed.kernels": "reference"})

@@ -8,11 +8,13 @@
 
 #include "kernels/api/activation.hpp"
 #include "kernels/api/cached_attention.hpp"
+#include "kernels/api/channel_delta_rule.hpp"
 #include "kernels/api/convolution.hpp"
 #include "kernels/api/delta_rule.hpp"
 #include "kernels/api/divergence.hpp"
 #include "kernels/api/dora_scales.hpp"
 #include "kernels/api/dropout.hpp"
+#include "kernels/api/gated_convolution.hpp"
 #include "kernels/api/mix_rows.hpp"
 #include "kernels/api/norm.hpp"
 #include "kernels/api/packed_matmul.hpp"
@@ -22,6 +24,7 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/ssd.hpp"
 #include "kernels/api/streams.hpp"
 #include "kernels/check/compare.hpp"
 #include "kernels/cpu/backend.hpp"
@@ -105,6 +108,16 @@ Backend faulty_backend() {
   faulty.add<ActivateBackward>([&cpu](const ActivateBackward& call) {
     if (reinterpret_cast<uintptr_t>(call.x_grad) % 16 == 0) cpu.run(call);
   });
+  faulty.add<Xielu>([&cpu](Xielu call) {
+    const XieluCoefficients mistaken{call.coefficients->positive, call.coefficients->negative,
+                                     call.coefficients->beta, 0};
+    call.coefficients = &mistaken;
+    cpu.run(call);
+  });
+  faulty.add<XieluBackward>([&cpu](XieluBackward call) {
+    std::swap(call.x, call.y_grad);
+    cpu.run(call);
+  });
   faulty.add<ClampedSwiglu>([&cpu](ClampedSwiglu call) {
     call.clamp.limit *= 2;
     cpu.run(call);
@@ -170,6 +183,14 @@ Backend faulty_backend() {
   });
   faulty.add<MixRowsBackward>(
       [](const MixRowsBackward& /*call*/) { throw std::runtime_error("no such device"); });
+  faulty.add<SsdScan>([&cpu](SsdScan call) {
+    call.states = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<SsdScanBackward>([&cpu](const SsdScanBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kSsdChunk) call.step_grad[kSsdChunk] *= 1.01F;
+  });
   faulty.add<Convolve>([&cpu](const Convolve& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.rows)};
     cpu.run(Convolve{call.type, call.x, call.weight, whole, 1, call.rows, call.width, call.y});
@@ -178,6 +199,20 @@ Backend faulty_backend() {
     ConvolveBackward swapped = call;
     swapped.x = call.y_grad;
     cpu.run(swapped);
+  });
+  faulty.add<GatedConvolve>([&cpu](GatedConvolve call) {
+    call.in.taps = std::min(call.in.taps, kConvolutionTaps);
+    cpu.run(call);
+  });
+  faulty.add<GatedConvolveBackward>([&cpu](GatedConvolveBackward call) {
+    call.in.bias = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<ChannelDeltaRule>(
+      [&cpu](const ChannelDeltaRule& call) { cpu.run(static_cast<const DeltaRule&>(call)); });
+  faulty.add<ChannelDeltaRuleBackward>([&cpu](const ChannelDeltaRuleBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kDeltaChunk) std::swap(call.log_decay_grad[600], call.log_decay_grad[601]);
   });
   faulty.add<DeltaRule>([&cpu](const DeltaRule& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.in.tokens)};
@@ -224,14 +259,22 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},
+      {"xielu", "y: element"},
+      {"xielu_backward", "x_grad: element"},
       {"clamped_swiglu", "y: element"},
       {"clamped_swiglu_backward", "x_grad: element"},
       {"dropout", "row_keys: changed"},
       {"dora_scales", "scales: element 7"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},
+      {"ssd_scan", "states): "},
+      {"ssd_scan_backward", "step_grad: element 64"},
       {"convolve", "3 x 7 (packed): y: element 7"},
       {"convolve_backward", "x_grad: element 0"},
+      {"gated_convolve", "long): y: element"},
+      {"gated_convolve_backward", "bias long): x_grad: element"},
+      {"channel_delta_rule", "4 x 5 (by channel): output: element"},
+      {"channel_delta_rule_backward", "log_decay_grad: element 600"},
       {"delta_rule", "states): output: element"},
       {"delta_rule_backward", "log_decay_grad: element 64"},
       {"sample_tokens", "(least, capped): tokens: element"},

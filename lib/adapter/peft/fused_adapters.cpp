@@ -19,7 +19,8 @@ std::string sibling(const std::string& path, std::string_view name) {
 
 // The gate of an expert's up projection; empty for any other path.
 std::string gate_of(const std::string& path) {
-  if (!is_expert_path(path) || !common_spelling(path).ends_with(".up_proj")) return {};
+  if (!is_expert_path(path) || !has_gated_experts(path) || !common_spelling(path).ends_with(".up_proj"))
+    return {};
   return sibling(path, path.ends_with(".w3") ? "w1" : "gate_proj");
 }
 
@@ -118,14 +119,17 @@ std::vector<std::string> stack_experts(AdapterSpec& adapter, const ModelSpec& mo
       adapter.changes[common_spelling(path)] = change;
       continue;
     }
+    const bool is_swapped = model.family->hides_transposed_experts;
+    const Tensor own_a = is_swapped ? change.at(Role::kB).read().t() : change.at(Role::kA).read();
+    const Tensor own_b = is_swapped ? change.at(Role::kA).read().t() : change.at(Role::kB).read();
     auto& [a, b] = stacks[*name];
     if (!a.defined()) {
-      a = at::zeros({model.experts, adapter.rank, change.at(Role::kA).columns()});
-      b = at::zeros({change.at(Role::kB).rows(), adapter.rank, model.experts});
+      a = at::zeros({model.experts, adapter.rank, own_a.size(1)});
+      b = at::zeros({own_b.size(0), adapter.rank, model.experts});
     }
     const int64_t expert = std::stoll(path.substr(path.rfind('.', path.rfind('.') - 1) + 1));
-    a[expert].copy_(change.at(Role::kA).read());
-    b.select(2, expert).copy_(change.at(Role::kB).read());
+    a[expert].copy_(own_a);
+    b.select(2, expert).copy_(own_b);
   }
   for (const auto& [name, stack] : stacks) {
     const bool is_inner = name.ends_with("up_proj") && stacks.contains(sibling(name, "down_proj"));

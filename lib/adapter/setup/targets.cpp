@@ -4,10 +4,12 @@
 #include <map>
 #include <set>
 
+#include "adapter/peft/refused_targets.hpp"
 #include "adapter/peft/tensor_keys.hpp"
 #include "adapter/setup/path_regex.hpp"
 #include "core/strings.hpp"
 #include "model/weights/expert_paths.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -75,7 +77,7 @@ Modules match_targets(const Targets& targets, Modules candidates, const ModelSpe
   Modules modules = filtered(std::move(candidates), matches);
   if (targets.kind == Targets::Kind::kAllLinear) {
     std::erase_if(modules, [&](const Module& module) {
-      return module.kind != Module::Kind::kLinear ||
+      return module.kind != Module::Kind::kLinear || is_refused_by_peft(*model.family, module.path) ||
              (module.part == Module::Part::kRouter && experts == ExpertTargets::kByName);
     });
   }
@@ -118,6 +120,11 @@ std::string other_decoder_path(const std::string& path) {
 }
 
 PathTest in_either_decoder(PathTest test, const ModelSpec& model) {
+  if (model.family->keeps_saved_names) {
+    test = [test, names = ModelSpec{.family = model.family}](const std::string& path) {
+      return test(path) || test(saved_path(names, path));
+    };
+  }
   if (!model.family->has_text_class) return test;
   return [test = std::move(test)](const std::string& path) {
     return test(path) || test(other_decoder_path(path));

@@ -102,6 +102,40 @@ def test_sinks_and_heads_of_512_follow_the_cpu_in_tiles_and_in_the_memory_effici
     assert step.launches(TILED)
 
 
+@pytest.mark.parametrize(("family", "kernel"), [("apertus", "xielu_backward"), ("llama4_text", MEMORY_EFFICIENT)])
+def test_xielu_and_chunked_attention_follow_the_cpu(tmp_path, family, kernel):
+    model = families.make_model(tmp_path / "model", family, num_hidden_layers=1)
+    job = Job(tmp_path, model, stack.token_rows(2, longest=14), {**TRAINING, **FLOAT32})
+    assert_same_curve(job.train(env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
+    assert read_trace(tmp_path).steps()[-1].launches(kernel)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("bfloat16", FLASH), ("float32", MEMORY_EFFICIENT)])
+def test_latent_attention_follows_the_cpu(tmp_path, dtype, kernel):
+    model = families.make_model(tmp_path / "model", "deepseek_v3", num_hidden_layers=1)
+    job = Job(tmp_path, model, stack.token_rows(3, longest=14), TRAINING)
+    run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    assert read_trace(tmp_path).steps()[-1].launches(kernel)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "layers"),
+    [
+        ("falcon_h1", "float32", {"num_hidden_layers": 1, "max_position_embeddings": 256}),
+        ("nemotron_h", "bfloat16", {"layers_block_type": ["linear_attention", "mlp"], "max_position_embeddings": 256}),
+    ],
+)
+def test_mamba_2_follows_the_cpu(tmp_path, family, dtype, layers):
+    model = families.make_model(tmp_path / "model", family, **layers)
+    rows = [{"input_ids": [11 * index % 40 for index in range(length)]} for length in (5, 135)]  # Up to three chunks.
+    job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(f"ssd_{name}") for name in ("pass_states", "pass_state_grads", "chunk_grads"))
+
+
 @pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
@@ -115,6 +149,26 @@ def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
     step = read_trace(tmp_path).steps()[-1]
     assert all(step.launches(name) for name in ("convolve_backward", "delta_rule_scan", "delta_rule_chunk_grads"))
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "kernels"),
+    [
+        ("lfm2", {}, ["gated_convolve", "gated_convolve_backward"]),
+        (
+            "kimi_linear",
+            {"layer_types": ["linear_attention"] * 2, "mlp_layer_types": ["dense", "sparse"]},
+            ["channel_delta_rule_prepare", "delta_rule_scan", "channel_delta_rule_chunk_grads"],
+        ),
+    ],
+)
+def test_the_short_convolution_and_kimi_delta_attention_follow_the_cpu(tmp_path, family, settings, kernels):
+    model = families.make_model(tmp_path / "model", family, num_hidden_layers=2, **settings)
+    rows = [*stack.token_rows(1, longest=8), {"input_ids": [7 * index % 50 for index in range(70)]}]  # Two chunks.
+    job = Job(tmp_path, model, rows, {**TRAINING, **FLOAT32, "train.batch_size": len(rows)})
+    assert_same_curve(job.train(env=emulator(trace=tmp_path)), job.train(ON_CPU), TOLERANCES["float32"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(name) for name in kernels)
 
 
 def test_streams_sparse_attention_and_ngrams_follow_the_cpu(tmp_path):
@@ -145,6 +199,15 @@ def test_offload_equals_the_cpu_and_a_late_order_changes_no_byte(sharded):
         assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
 
 
+def test_experts_in_parts_follow_the_cpu_and_a_late_order_changes_no_byte(tmp_path):
+    model = families.make_model(tmp_path / "model", "glm4_moe", num_hidden_layers=2, first_k_dense_replace=0)
+    settings = {"distributed.expert_units": 3, "train.micro_batch_tokens": 16, "train.gradient_checkpointing": True}
+    job = Job(tmp_path, model, stack.token_rows(4, longest=12), {**TRAINING, **FLOAT32, **settings})
+    early, late = (job.train(ranks=2, env=emulator(order=order)) for order in ("early", "late"))
+    assert_same_curve(early, job.train({**ON_CPU, "distributed.expert_units": 0}), TOLERANCES["float32"])
+    assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
+
+
 def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
     settings = {"output.merged": True, "distributed.offload": "none", "model.quantization": "none"}
     expected = sharded.train({**settings, **ON_CPU})
@@ -158,9 +221,15 @@ def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
         torch.testing.assert_close(stack.load_merged(run.folder / folder).state_dict(), wanted, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("sampling", [[], ["--temperature", 1, "--top-p", 0.9]])
-def test_generate_gives_the_cpus_tokens(tiny_model, tmp_path, sampling):
-    adapter = stack.make_adapter(stack.load_base(tiny_model), tmp_path / "adapter", use_dora=True)
+@pytest.mark.parametrize(
+    ("is_latent", "sampling"), [(False, []), (False, ["--temperature", 1, "--top-p", 0.9]), (True, [])]
+)
+def test_generate_gives_the_cpus_tokens(tiny_model, tmp_path, is_latent, sampling):
+    model, settings = tiny_model, {}
+    if is_latent:
+        model = families.make_model(tmp_path / "model", "deepseek_v3", num_hidden_layers=1)
+        settings = {"target_modules": ["kv_b_proj"]}
+    adapter = stack.make_adapter(stack.load_base(model), tmp_path / "adapter", use_dora=True, **settings)
     prompts = write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": list(range(7, end))} for end in (8, 20, 41)])
 
     def tokens(device, **options):
