@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "export/latent_attention.hpp"
 #include "export/lfm_metadata.hpp"
 #include "model/ffn/mlp_with_experts.hpp"
 #include "model/mixers/short_convolution.hpp"
@@ -57,7 +58,6 @@ void describe_window(Hyperparameters& model, const ModelSpec& spec) {
 
 void describe_attention(Hyperparameters& model, const ModelSpec& spec, int64_t layer) {
   const Architecture& architecture = *model.architecture;
-  model.require(attention_in(spec.block(layer)) != nullptr, "latent attention");
   const AttentionConfig& attention = *attention_in(spec.block(layer));
   const AttentionShape& shape = model.attention = attention.shape;
   model.set_count("attention.head_count", shape.heads);
@@ -190,6 +190,8 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
   const Block& block = spec.block(layer);
   if (const auto* const net = dynamic_cast<const GatedDeltaNet*>(block.mixer())) {
     describe_delta_net(model, spec, net->config());
+  } else if (const LatentAttentionConfig* const latent = latent_attention_in(block)) {
+    describe_latent_attention(model, spec, *latent);
   } else if (dynamic_cast<const ShortConvolution*>(block.mixer()) == nullptr) {
     describe_attention(model, spec, layer);
   }
@@ -201,7 +203,10 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
 
 Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& config_folder,
                                       const std::string& place) {
-  const Architecture& architecture = Architecture::of(*spec.family, place);
+  const bool is_mistral4 =
+      spec.family->model_type == "mistral3" && latent_attention_in(spec.block(0)) != nullptr;
+  const Family family = is_mistral4 ? Family{.model_type = "mistral4"} : *spec.family;
+  const Architecture& architecture = Architecture::of(family, place);
   Hyperparameters model{place, &architecture};
   model.metadata["general.architecture"] = std::string(architecture.name);
   model.set_count("vocab_size", spec.vocabulary);

@@ -10,6 +10,7 @@
 #include "model/ffn/routed_experts.hpp"
 #include "model/mixers/attention.hpp"
 #include "model/mixers/gated_delta_net.hpp"
+#include "ops/attention/latent_attention.hpp"
 
 namespace peftrun::gguf {
 
@@ -21,6 +22,7 @@ struct Hyperparameters {
   std::map<std::string, std::vector<float>> rope_factors;  // Tensors, by name.
   AttentionShape attention;
   std::optional<DeltaNetConfig> delta_net;
+  std::optional<LatentShape> latent;
   std::vector<std::string> warnings;
 
   // Throws InputError for a family or a feature that llama.cpp would not run as peftrun does.

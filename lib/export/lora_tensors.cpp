@@ -45,6 +45,8 @@ void check_is_plain_lora(const AdapterSpec& adapter, const std::string& place) {
 
 bool can_take_lora(const Destination& to, const Architecture& architecture) {
   if (to.name == "per_layer_model_proj") return false;  // llama.cpp would load it, and never apply it.
+  if (architecture.name == "deepseek2" && to.modules.front().part == Module::Part::kMixer)
+    return to.name.ends_with("attn_output");  // Likewise for the others.
   return !architecture.has(kNoLoraOnOutputs) ||
          !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/tensor.h>
 
+#include "export/latent_attention.hpp"
 #include "export/tensor_map.hpp"
 #include "merge/merged_tensor.hpp"
 
@@ -46,11 +47,13 @@ FileTensor merged_file_tensor(const Destination& to, bool is_bias, const FrozenM
   for (const Module& module : to.modules) {
     const std::string name = is_bias ? module.bias() : module.weight();
     tensor.is_changed |= weights.is_replaced(name) || !weights.terms(module).empty();
-    tensor.parts.emplace_back([&weights, target, module, name, is_bias, rows = to.rows,
-                               columns = is_bias ? Tensor() : to.columns](MergeProgress& progress) {
-      const MergedTensor merged = MergedTensor::open(weights, target, module, name, progress);
-      return rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns);
-    });
+    tensor.parts.emplace_back(
+        [&weights, target, module, name, is_bias, rows = to.rows, columns = is_bias ? Tensor() : to.columns,
+         transposed_heads = to.transposes_heads ? to.heads : 0](MergeProgress& progress) {
+          const MergedTensor merged = MergedTensor::open(weights, target, module, name, progress);
+          const LazyTensor values = rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns);
+          return transposed_heads > 0 ? transpose_each_head(values, transposed_heads) : values;
+        });
   }
   return tensor;
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "export/hyperparameters.hpp"
+#include "export/latent_attention.hpp"
 
 // A Rope holds only frequencies. llama.cpp computes its own from a base and a rule, so those are read from
 // the config, and checked against the frequencies.
@@ -63,6 +64,7 @@ void describe_yarn(Hyperparameters& model, const ModelSpec& spec, const JsonFiel
   model.set("rope.scaling.type", std::string("yarn"));
   model.set_real("rope.scaling.factor", factor);
   model.set_count("rope.scaling.original_context_length", original);
+  if (model.latent) return describe_latent_mscale(model, spec.ropes.front(), settings);
   // It multiplies YaRN's usual amplitude.
   const double beyond_usual = spec.ropes.front().amplitude / (1 + 0.1 * std::log(factor));
   if (std::abs(beyond_usual - 1) > 1e-6) model.set_real("rope.scaling.attn_factor", beyond_usual);
@@ -117,6 +119,7 @@ void describe_rope(Hyperparameters& model, const ModelSpec& spec, const JsonFiel
   if (spec.ropes.size() > 1) describe_window_rope(model, spec.ropes[1], config, base);
 
   const double factor = settings.positive("factor").value_or(1);
+  model.require(!model.latent || type == "default" || type == "yarn", "the rope_type " + type);
   if (!rope.long_frequencies.empty()) return describe_longrope(model, rope, base);
   if (!model.architecture->has(kUnevenBlocks)) {
     if (type == "yarn") return describe_yarn(model, spec, config, settings);

@@ -10,6 +10,7 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/latent_attention.hpp"
 #include "export/lfm_metadata.hpp"
 
 namespace peftrun::gguf {
@@ -40,6 +41,11 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".q_proj", "attn_q"},
     {".k_proj", "attn_k"},
     {".v_proj", "attn_v"},
+    {".q_a_proj", "attn_q_a"},
+    {".q_a_layernorm", "attn_q_a_norm"},
+    {".q_b_proj", "attn_q_b"},
+    {".kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+    {".kv_a_layernorm", "attn_kv_a_norm"},
     {".qkv_proj", "attn_qkv"},
     {".c_attn", "attn_qkv"},
     {".query_key_value", "attn_qkv"},
@@ -140,6 +146,7 @@ std::vector<Destination> split_qkvz(const Module& module, const DeltaNetConfig& 
 
 // With their names within the block.
 std::vector<Destination> block_destinations(const Module& module, const Hyperparameters& model) {
+  if (module.path.ends_with(".kv_b_proj")) return split_latent_expansion(module, *model.latent);
   const Architecture& architecture = *model.architecture;
   Destination to{name_in_block(module, architecture), {module}};
   const int64_t head_size = model.attention.head_size;
@@ -160,6 +167,8 @@ std::vector<Destination> block_destinations(const Module& module, const Hyperpar
 
 std::vector<int64_t> Destination::shape_in_file(std::vector<int64_t> shape) const {
   if (shape.size() == 3) shape = {shape[0], shape[1] * shape[2]};  // A convolution's [channels, 1, width].
+  if (heads > 0) shape = {heads, shape[0] / heads, shape[1]};
+  if (transposes_heads) std::swap(shape[1], shape[2]);
   if (is_stacked()) shape.insert(shape.begin(), std::ssize(modules));
   return shape;
 }

@@ -15,6 +15,8 @@ struct Destination {
   // The module's rows and columns that it takes, in order. Undefined for all as they are.
   Tensor rows;
   Tensor columns;
+  int64_t heads = 0;              // With any, those rows make a matrix for each,
+  bool transposes_heads = false;  // which the file may hold transposed.
 
   bool is_stacked() const { return modules.front().part == Module::Part::kExpert; }
   // From the shape of one module's tensor, after `rows` have been taken, to that in the file.

@@ -39,6 +39,7 @@ class BlockLedger final : private MemoryLedger {
   Cost expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) override;
   Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) override;
   Attended latent_attention(const LatentShape& shape, const Cost& projected) override;
+  bool latent_attention_saves_inputs() const override { return !shares_prompts_ && !pads_latent_heads_; }
 
   // `gradients` exist beside it on the way back.
   Cost count_linear(const LinearCosts& costs, const Cost& live, const Cost& gradients, bool is_input_saved,

@@ -43,9 +43,12 @@ LLAMA3 = {**families.YARN, "rope_type": "llama3", "low_freq_factor": 0.5, "high_
 YARN = {"rope_parameters": families.YARN}
 LLAMA4 = {"attention_chunk_size": 8192, "floor_scale": 8192, "attn_scale": 0.1, "attention_bias": False}
 LLAMA4 |= {"num_hidden_layers": 5, "no_rope_layer_interval": 4, "moe_layers": [1, 3], "rope_parameters": LLAMA3}
+LATENT = {"rms_norm_eps": 1e-6, "attention_bias": False, "rope_interleave": True}
+LATENT_YARN = {**families.YARN, "mscale": 0.7, "mscale_all_dim": 0.7}
 SETTINGS = {
     "afmoe": {"global_attn_every_n_layers": 4, "num_hidden_layers": 5, "attention_bias": False},
     "cohere2": {"tie_word_embeddings": True},
+    "deepseek_v3": {**LATENT, "rope_parameters": LATENT_YARN},
     "ernie4_5": {"use_bias": False},
     "gemma": {"tie_word_embeddings": True},
     "gemma2": {**GEMMA, "tie_word_embeddings": True},
@@ -53,6 +56,7 @@ SETTINGS = {
     "gemma3_text": GEMMA,
     "gemma4": {"num_kv_shared_layers": 4},
     "gemma4_unified_text": {"num_kv_shared_layers": 4},
+    "glm4_moe_lite": {**LATENT, "mlp_layer_types": None},
     "gpt2": {"scale_attn_by_inverse_layer_idx": False},
     "gpt_oss": {"swiglu_limit": 7.0, "rope_parameters": {**families.YARN, "truncate": True}},
     "granite": {"attention_bias": True, "mlp_bias": True},
@@ -63,6 +67,7 @@ SETTINGS = {
     "llama4_text": LLAMA4,
     "ministral": {"sliding_window": 128},
     "mistral": NO_WINDOW,
+    "mistral4": {**LATENT, "rope_parameters": {**LATENT_YARN, "llama_4_scaling_beta": 0.4}},
     "mixtral": NO_WINDOW,
     "nemotron": {"hidden_size": 48},
     "olmo3": {
@@ -89,6 +94,7 @@ SETTINGS = {
 
 # Where llama.cpp takes no LoRA.
 NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj"}
+NO_LORA |= dict.fromkeys(["deepseek_v3", "glm4_moe_lite", "mistral4"], r".*self_attn\.(q|kv)_\w+")
 
 
 def some(cases, usual):
@@ -130,7 +136,7 @@ def with_words_for_bytes(model):
 
 
 def lora_for(family, model, folder):
-    if families.has_experts(family):
+    if families.has_experts(family) and family not in NO_LORA:
         return families.make_adapter(family, model, folder)
     left_out = f"{families.TOWERS}|{NO_LORA.get(family, '')}"
     return stack.make_adapter(stack.load_base(model, "none"), folder, exclude_modules=left_out)

@@ -77,7 +77,8 @@ def test_mistral_small_4_has_its_decoder_beside_a_tower(tmp_path):
     assert after < before - 0.02
     for trained in [stack.load_adapter(stack.load_base(model, "none"), run.folder), merged(run.folder)]:
         assert stack.evaluate(trained, ROWS) == pytest.approx(after, abs=1e-4)
-    assert "latent attention" in only_error(peftrun("export", model, "--output", tmp_path / "model.gguf", code=2))
+    refusal = only_error(peftrun("export", model, "--output", tmp_path / "model.gguf", code=2))
+    assert "deepseek2 does not run YaRN without an mscale_all_dim that equals mscale" in refusal
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ class MemoryLedger {
   virtual Attended attention(const AttentionShape& shape, const AttentionRule& rule, const Cost& qkv) = 0;
   // `projected` is the queries, keys and values of the tokens.
   virtual Attended latent_attention(const LatentShape& shape, const Cost& projected) = 0;
+  // Whether it saves those very tensors, and not copies.
+  virtual bool latent_attention_saves_inputs() const = 0;
 
   // Where nothing else keeps the input.
   void norm_of_new(const Module& module, const Cost& size) {

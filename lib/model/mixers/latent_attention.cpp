@@ -86,7 +86,8 @@ void LatentAttention::count_memory(const BlockParameters& parameters, MemoryLedg
   ledger.norm_of_new(parameters[latent_norm_].front(), ledger.matrix(config_.latent_size));
   // A decoding step has kv_b_proj as one matrix, with its adapters, and may copy that.
   ledger.forward(queries + kOnce * ledger.matrix(expanded_width_).token * real(2 * config_.latent_size));
-  const Cost expanded = ledger.linear(parameters[expansion_], queries, /*is_input_saved=*/false);
+  const Cost expanded = ledger.linear(parameters[expansion_], queries, /*is_input_saved=*/false,
+                                      ledger.latent_attention_saves_inputs());
   const MemoryLedger::Attended ungated = ledger.latent_attention(config_.shape, queries + expanded);
   const auto [attended, is_saved] =
       head_gate_ ? head_gate_->count_memory(parameters, ledger, ungated, {}) : ungated;
