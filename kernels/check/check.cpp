@@ -35,8 +35,14 @@ void dropout(const Backend& backend, const Case& c, Trial& trial);
 void dora_scales(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns(const Backend& backend, const Case& c, Trial& trial);
 void scale_columns_backward(const Backend& backend, const Case& c, Trial& trial);
+void mix_streams(const Backend& backend, const Case& c, Trial& trial);
+void mix_streams_backward(const Backend& backend, const Case& c, Trial& trial);
+void add_to_streams(const Backend& backend, const Case& c, Trial& trial);
+void add_to_streams_backward(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows(const Backend& backend, const Case& c, Trial& trial);
 void mix_rows_backward(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan(const Backend& backend, const Case& c, Trial& trial);
+void ssd_scan_backward(const Backend& backend, const Case& c, Trial& trial);
 void convolve(const Backend& backend, const Case& c, Trial& trial);
 void convolve_backward(const Backend& backend, const Case& c, Trial& trial);
 void gated_convolve(const Backend& backend, const Case& c, Trial& trial);
@@ -69,7 +75,7 @@ constexpr Shape kShapes[] = {
     {131, 264},     // Several CPU threads, GPU blocks and nested scales.
 };
 
-// Tokens, and the size of a key.
+// Tokens, and the size of a key or a state.
 constexpr Shape kRecurrenceShapes[] = {
     {0, 8},    {1, 1}, {4, 5}, {200, 6},  // Chunks that have one before them and one after.
     {69, 128},                            // A real head, which is several GPU tiles.
@@ -131,8 +137,8 @@ std::vector<Kernel> all_kernels() {
        {"plain", "scaled, experts, indices, padded", "high rank, odd stride"},
        kRowSumShapes},
       {"column_dots", check::column_dots, {"plain", "experts, padded", "odd stride"}, kRowSumShapes},
-      {"norm", check::norm, {"plain", "residual, offset", "residual, centred"}},
-      {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred"}},
+      {"norm", check::norm, {"plain", "residual, offset", "residual, centred", "grouped"}},
+      {"norm_backward", check::norm_backward, {"plain", "sum_grad, offset", "centred", "grouped"}},
       {"rotary", check::rotary, {"plain", "backward, padded, partial", "odd stride"}},
       {"activate", check::activate, activations},
       {"activate_backward", check::activate_backward, activations},
@@ -158,8 +164,17 @@ std::vector<Kernel> all_kernels() {
        {"grouped", "window, capped, sinks, partial, odd stride", "borrowed, unrotated, large group",
         "chunked window", "latent, partial, grouped"},
        kCacheShapes},
+      {"mix_streams", check::mix_streams, {"plain"}},
+      {"mix_streams_backward", check::mix_streams_backward, {"plain"}},
+      {"add_to_streams", check::add_to_streams, {"plain"}},
+      {"add_to_streams_backward", check::add_to_streams_backward, {"plain"}},
       {"mix_rows", check::mix_rows, {"weighted", "plain", "weighted skipping"}},
       {"mix_rows_backward", check::mix_rows_backward, {"weighted", "weighted skipping"}},
+      {"ssd_scan", check::ssd_scan, {"plain", "packed, grouped, strong decay, states"}, kRecurrenceShapes},
+      {"ssd_scan_backward",
+       check::ssd_scan_backward,
+       {"plain", "packed, grouped, strong decay"},
+       kRecurrenceShapes},
       {"convolve", check::convolve, {"packed", "packed bias", "packed linear"}},
       {"convolve_backward", check::convolve_backward, {"packed", "packed bias", "packed linear"}},
       {"gated_convolve", check::gated_convolve, {"packed", "packed bias long"}},

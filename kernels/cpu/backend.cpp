@@ -26,6 +26,9 @@
 #include "kernels/cpu/sampling-inl.hpp"
 #include "kernels/cpu/scale_columns-inl.hpp"
 #include "kernels/cpu/softmax-inl.hpp"
+#include "kernels/cpu/ssd-inl.hpp"
+#include "kernels/cpu/ssd_backward-inl.hpp"
+#include "kernels/cpu/streams-inl.hpp"
 
 namespace peftrun::kernels::HWY_NAMESPACE {
 
@@ -82,9 +85,15 @@ Backend make_backend() {
     run_parallel(call, call.cache.sequences * call.cache.kv_heads, call.cache.room() * call.cache.head_size);
   });
   backend.add<AttendCached>([](const AttendCached& call) { attend_cached(call); });
+  add_by_rows<MixStreams>(backend);
+  add_by_rows<MixStreamsBackward>(backend);
+  add_by_rows<AddToStreams>(backend);
+  add_by_rows<AddToStreamsBackward>(backend);
   backend.add<MixRows>([](const MixRows& call) { run_parallel(call, call.rows, call.top_k * call.width); });
   backend.add<MixRowsBackward>(
       [](const MixRowsBackward& call) { run_parallel(call, call.rows, call.top_k * call.width); });
+  backend.add<SsdScan>([](const SsdScan& call) { run_by_head_batches<SsdForward>(call); });
+  backend.add<SsdScanBackward>([](const SsdScanBackward& call) { ssd_scan_backward(call); });
   add_by_rows<Convolve>(backend);
   backend.add<ConvolveBackward>([](const ConvolveBackward& call) {
     const int64_t tiles =

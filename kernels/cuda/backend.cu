@@ -15,6 +15,8 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/ssd.hpp"
+#include "kernels/api/streams.hpp"
 #include "kernels/cuda/backend.hpp"
 #include "kernels/cuda/launch.cuh"
 
@@ -47,8 +49,14 @@ void enqueue(const Queue& queue, const DivergenceSlice& call);
 void enqueue(const Queue& queue, const AttentionWeights& call);
 void enqueue(const Queue& queue, const FillCaches& call);
 void enqueue(const Queue& queue, const AttendCached& call);
+void enqueue(const Queue& queue, const MixStreams& call);
+void enqueue(const Queue& queue, const MixStreamsBackward& call);
+void enqueue(const Queue& queue, const AddToStreams& call);
+void enqueue(const Queue& queue, const AddToStreamsBackward& call);
 void enqueue(const Queue& queue, const MixRows& call);
 void enqueue(const Queue& queue, const MixRowsBackward& call);
+void enqueue(const Queue& queue, const SsdScan& call);
+void enqueue(const Queue& queue, const SsdScanBackward& call);
 void enqueue(const Queue& queue, const Convolve& call);
 void enqueue(const Queue& queue, const ConvolveBackward& call);
 void enqueue(const Queue& queue, const GatedConvolve& call);
@@ -124,8 +132,14 @@ Backend make_cuda_backend(void* stream, int64_t max_blocks) {
   add_queued<AttentionWeights>(backend, queue);
   add_queued<FillCaches>(backend, queue);
   add_queued<AttendCached>(backend, queue);
+  add_queued<MixStreams>(backend, queue);
+  add_queued<MixStreamsBackward>(backend, queue);
+  add_queued<AddToStreams>(backend, queue);
+  add_queued<AddToStreamsBackward>(backend, queue);
   add_queued<MixRows>(backend, queue);
   add_queued<MixRowsBackward>(backend, queue);
+  add_queued<SsdScan>(backend, queue);
+  add_queued<SsdScanBackward>(backend, queue);
   add_queued<Convolve>(backend, queue);
   add_queued<ConvolveBackward>(backend, queue);
   add_queued<GatedConvolve>(backend, queue);

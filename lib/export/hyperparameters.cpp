@@ -5,6 +5,7 @@
 
 #include "export/latent_attention.hpp"
 #include "export/lfm_metadata.hpp"
+#include "export/mamba_models.hpp"
 #include "model/ffn/mlp_with_experts.hpp"
 #include "model/mixers/short_convolution.hpp"
 
@@ -206,7 +207,7 @@ Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& con
   const bool is_mistral4 =
       spec.family->model_type == "mistral3" && latent_attention_in(spec.block(0)) != nullptr;
   const Family family = is_mistral4 ? Family{.model_type = "mistral4"} : *spec.family;
-  const Architecture& architecture = Architecture::of(family, place);
+  const Architecture& architecture = form_for(Architecture::of(family, place), spec);
   Hyperparameters model{place, &architecture};
   model.metadata["general.architecture"] = std::string(architecture.name);
   model.set_count("vocab_size", spec.vocabulary);
@@ -225,6 +226,10 @@ Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& con
     model.set_real("logit_scale", 1 / spec.logit_scale);  // Here it divides.
     model.set_real("embedding_scale", spec.embedding_scale);
     model.set_real("residual_scale", spec.block(0).branch_scale());
+  }
+  if (architecture.has(kMamba)) {
+    describe_mamba_model(model, spec, JsonFields::read(config_folder / "config.json"));
+    return model;
   }
   for (int64_t layer = 0; layer < spec.layers; ++layer) describe_block(model, spec, layer);
   describe_feed_forwards(model, spec);

@@ -57,9 +57,12 @@ std::vector<Destination> split_latent_expansion(const Module& module, const Late
   return {{.name = "attn_k_b",
            .modules = {module},
            .rows = rows[0].flatten(),
-           .heads = shape.heads,
-           .transposes_heads = true},
-          {.name = "attn_v_b", .modules = {module}, .rows = rows[1].flatten(), .heads = shape.heads}};
+           .file_shape = {shape.heads, module.in, shape.own_size},
+           .transposed_heads = shape.heads},
+          {.name = "attn_v_b",
+           .modules = {module},
+           .rows = rows[1].flatten(),
+           .file_shape = {shape.heads, shape.value_size, module.in}}};
 }
 
 LazyTensor transpose_each_head(const LazyTensor& tensor, int64_t heads) {

@@ -15,8 +15,10 @@ struct Destination {
   // The module's rows and columns that it takes, in order. Undefined for all as they are.
   Tensor rows;
   Tensor columns;
-  int64_t heads = 0;              // With any, those rows make a matrix for each,
-  bool transposes_heads = false;  // which the file may hold transposed.
+  Tensor row_factors;               // Float32, for each row that it takes or one for all. May be undefined.
+  std::vector<int64_t> file_shape;  // Empty if it follows from the module's.
+  bool is_whole_name = false;       // No ".weight" follows.
+  int64_t transposed_heads = 0;     // With any, the rows make a matrix for each, which is transposed.
 
   bool is_stacked() const { return modules.front().part == Module::Part::kExpert; }
   // From the shape of one module's tensor, after `rows` have been taken, to that in the file.
@@ -28,5 +30,8 @@ std::vector<Destination> destinations_of(const ModelSpec& spec, const Hyperparam
 
 // As float32, with those rows and columns. Either may be undefined.
 LazyTensor rearranged(const LazyTensor& tensor, const Tensor& rows, const Tensor& columns);
+
+// Times a Destination's row_factors.
+LazyTensor with_row_factors(LazyTensor tensor, const Tensor& factors);
 
 }  // namespace peftrun::gguf

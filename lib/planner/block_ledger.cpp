@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "ops/attention/latent_attention.hpp"
 #include "planner/attention_costs.hpp"
@@ -17,19 +18,20 @@ BlockLedger::BlockLedger(const JobShape& job, int64_t layer, const MemorySetting
       shares_prompts_(shares_prompts),
       uses_references_(settings.kernels == KernelChoice::kReference),
       pads_latent_heads_(!math_.on_cpu || settings.kernels != KernelChoice::kFast),
-      hidden_(matrix(job.model.spec.hidden)) {
+      hidden_(matrix(job.model.spec.residual_width())) {
   constexpr double kNodeBytes = 4096;  // For each module in a graph: its node, closure and tensors' handles.
   const ModelSpec& spec = job.model.spec;
   const Block& block = spec.block(layer);
   save(kOnce * kNodeBytes * real(std::ssize(block.modules())));
-  if (layer == 0 && (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding))
+  if (layer == 0 &&
+      (Module::positions(spec) || spec.embedding_scale != 1 || spec.norms_embedding || spec.streams > 1))
     save(hidden_);
   if (layer == 0 && settings.has_neftune) {
     save(hidden_);
     forward(hidden_ * 3);  // The noise, and the hash's temporaries.
   }
   block.count_memory(*this);
-  if (layer + 1 == spec.layers) norm_of_new(Module::final_norm(spec), hidden_);
+  if (layer + 1 == spec.layers && spec.has_final_norm()) norm_of_new(Module::final_norm(spec), hidden_);
   forward(hidden_ * 3);
 }
 
@@ -64,6 +66,10 @@ Cost BlockLedger::linear(const Modules& layers, const Cost& live, bool is_input_
 // The routing cannot be known, so this is the worst: all tokens choose the same experts, with the most
 // adapters.
 Cost BlockLedger::expert_linear(const ExpertCall& call, const Cost& live, const Cost& beside) {
+  if (!std::exchange(has_reached_experts_, true)) {
+    saved_before_experts = saved;
+    held_at_experts = locals_;
+  }
   const Modules& heaviest = **std::ranges::max_element(call.by_expert, {}, [&](const Modules* layers) {
     int64_t count = 0;
     for (const Module& layer : *layers) count += count_parameters(job_.adapter, layer.path);

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "model/weights/expert_units.hpp"
 #include "planner/block_ledger.hpp"
 
 #include "engine/head_slices.hpp"
 
 namespace peftrun {
 namespace {
+
+void cover(Cost& most, const Cost& other) {
+  most = {std::max(most.token, other.token), std::max(most.place, other.place),
+          std::max(most.label, other.label), std::max(most.fixed, other.fixed)};
+}
 
 // Follows Pass's embedding and head, both ways.
 void count_embedding_and_head(const JobShape& job, const Arithmetic& math, TokenCosts& costs) {
@@ -78,11 +84,17 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
   constexpr double kPlaceBytes = 160;  // A PackedBatch's vectors, and their copies as tensors.
   const ModelSpec& spec = job.model.spec;
   const Arithmetic math(machine);
-  TokenCosts costs{.hidden = kToken * math.element * real(spec.hidden), .context = kPlace * kPlaceBytes};
+  TokenCosts costs{.hidden = kToken * math.element * real(spec.residual_width()),
+                   .context = kPlace * kPlaceBytes};
   for (const Rope& rope : spec.ropes)
     costs.context += kPlace * 2 * kFloat * real(std::ssize(rope.frequencies));
   if (const auto table = Module::layer_embedding(spec))
     costs.context += kToken * math.element * real(table->out);
+  constexpr double kNgramIdBytes = 32;  // In a TokenList.
+  for (const NgramTable& table : spec.ngram_tables) {
+    costs.context += kToken * (job.needs.reference ? 2 : 1) * real(std::ssize(table.head_rows)) *
+                     (math.element * real(table.width) + kNgramIdBytes);
+  }
 
   for (int64_t layer = 0; layer < spec.layers; ++layer) {
     const BlockLedger block(job, layer, settings, machine, shares_prompts);
@@ -114,6 +126,13 @@ TokenCosts TokenCosts::of(const JobShape& job, const MemorySettings& settings, c
     costs.forward.add(block.unrecorded, plain);
     costs.recomputed.add(block.recorded, plain + saved - block.saved);
     costs.beyond_graph.add(block.recorded, plain - block.saved);
+    if (routed_ffn_of(spec.block(layer)) == nullptr) continue;
+    costs.split.beside.add(block.recorded, plain + saved - block.saved - block.saved_before_experts);
+    // Beside what the block holds: a float32 sum, and the routing weights with their gradient.
+    const Cost waiting =
+        block.held_at_experts + kToken * kFloat * real(spec.hidden + 2 * spec.experts_per_token);
+    cover(costs.split.forward, waiting);
+    cover(costs.split.backward, waiting + block.saved_before_experts);
   }
   count_embedding_and_head(job, math, costs);
   return costs;

@@ -48,6 +48,30 @@ LONGROPE = {"short_factor": [1.0, 1.1, 1.3, 1.5], "long_factor": [1.5, 2.0, 4.0,
 YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 16.0, "original_max_position_embeddings": 8}
 # With the usual epsilon, the gated norm magnifies the rounding of heads this small a thousand times.
 HYBRID = {"num_hidden_layers": 4, "head_dim": 16, "rms_norm_eps": 1e-3}
+# Most rows are past the indexer's budget. With few heads its scores would tie at 0, which transformers leaves open.
+QWEN4 = {
+    **HYBRID,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "hc_count": 3,
+    "hc_lowrank": 7,
+    "indexer_n_heads": 19,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 18,
+    "indexer_budget": 9,
+    "indexer_compress_ratio": 3,
+}
+QWEN4_EXPERTS = {
+    **QWEN4,
+    "output_gate_type": "sigmoid",
+    "rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.5},
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 20,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "make_ngram_vocab_size_divisible_by": 7,
+    "split_ngram_parts": 3,
+}
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA4 = {"global_head_dim": 24, "layer_types": [SLIDING, SLIDING, FULL], "initializer_range": 0.1}
 KEYS_ARE_VALUES = {**GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
@@ -74,6 +98,38 @@ LATENT = {
 }
 LATENT_YARN = {**YARN, "mscale": 1.3, "mscale_all_dim": 0.7}
 KIMI = {**LATENT, "num_experts": 6, "linear_num_heads": 3, "linear_head_dim": 12, "attention_bias": True}
+MAMBA = {"mamba_n_groups": 2, "mamba_d_state": 7, "mamba_proj_bias": True, "time_step_limit": (0.4, 1.9)}
+FALCON_H1 = {
+    **MAMBA,
+    "mamba_d_ssm": 36,
+    "mamba_n_heads": 6,
+    "mamba_rms_norm": True,
+    "mamba_norm_before_gate": False,
+    **dict.fromkeys(["attention_bias", "mlp_bias", "projectors_bias"], True),
+    "embedding_multiplier": 2.5,
+    "lm_head_multiplier": 0.7,
+    "key_multiplier": 0.6,
+    "attention_in_multiplier": 1.2,
+    "attention_out_multiplier": 0.8,
+    "ssm_in_multiplier": 1.3,
+    "ssm_out_multiplier": 0.5,
+    "ssm_multipliers": [0.9, 0.6, 1.4, 0.75, 1.1],
+    "mlp_multipliers": [0.7, 0.55],
+}
+NEMOTRON_H = {
+    **EXPERT_GROUPS,
+    "layers_block_type": ["linear_attention", "moe", "full_attention", "mlp", "linear_attention", "moe"],
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 6,
+    "n_groups": 2,
+    "ssm_state_size": 7,
+    "conv_kernel": 3,
+    "time_step_limit": (0.01, 0.1),
+    "moe_shared_expert_intermediate_size": 26,
+    "moe_latent_size": 18,
+    "use_bias": True,
+    "mlp_bias": True,
+}
 OWN_SETTINGS = {
     "afmoe": {"global_attn_every_n_layers": 2, "route_scale": 1.7, "mup_enabled": True, "attention_bias": True},
     "apertus": {"attention_bias": True},
@@ -98,6 +154,7 @@ OWN_SETTINGS = {
     "cohere2": {"sliding_window_pattern": 3, "head_dim": 10, "logit_scale": 0.7},
     "ernie4_5": {"use_bias": True},
     "deepseek_v3": {**LATENT, "first_k_dense_replace": 1, "attention_bias": True, "rope_parameters": LATENT_YARN},
+    "falcon_h1": FALCON_H1,
     # The form of 26B-A4B. That of E2B is in `gemma4`, and that of 12B and 31B in `gemma4_unified`.
     "gemma4_text": {**KEYS_ARE_VALUES, "hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
     "gemma4_unified_text": SHARED_KEYS,
@@ -128,6 +185,14 @@ OWN_SETTINGS = {
         "attn_scale": 0.4,
         "attention_bias": True,
     },
+    "granitemoehybrid": {
+        **GRANITE,
+        **MAMBA,
+        "mamba_n_heads": 10,
+        "layer_types": ["linear_attention", FULL, "linear_attention"],
+        "position_embedding_type": "rope",
+        "shared_intermediate_size": 26,
+    },
     "minimax_m2": {"head_dim": 12, "rotary_dim": 6},
     "ministral": {"layer_types": [FULL, SLIDING, SLIDING]},
     "ministral3": {"sliding_window": None, "rope_parameters": {**YARN, "llama_4_scaling_beta": 0.4}},
@@ -140,12 +205,23 @@ OWN_SETTINGS = {
     },
     "muse_glimmer_text": {"qk_scale_factor": 1.6, "output_multiplier": 0.8, "post_norm_eps": 0.05},
     "nemotron": {"head_dim": 12, "attention_bias": True, "mlp_bias": True},
+    "nemotron_h": NEMOTRON_H,
     "olmo3": {"layer_types": [SLIDING, FULL, SLIDING], "rope_parameters": {**GEMMA3_ROPES, FULL: YARN}},
     "olmo_hybrid": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}},
     "phi": {"hidden_size": 48, "qk_layernorm": True},
     "qwen3_5_moe_text": HYBRID,
     "qwen3_5_text": HYBRID,
     "qwen3_next": HYBRID,
+    "qwen4_exp_text": QWEN4_EXPERTS,
+    "qwen4_moe_text": {
+        **QWEN4_EXPERTS,
+        "ple_layer_ids": [1, 2],
+        "ple_embed_dim": 18,
+        "ngram_size": 4,
+        "ple_conv_kernel_size": 3,
+        "norm_topk_prob": False,
+    },
+    "qwen4_text": {**QWEN4, "layer_types": ["linear_attention", FULL, "linear_attention"]},
     "smollm3": {"no_rope_layer_interval": 2},
     "gemma3_text": {"sliding_window_pattern": 3, "rope_parameters": GEMMA3_ROPES},
     "gpt_neox": {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.4}},
@@ -220,6 +296,9 @@ MULTIMODAL = {
     "qwen3_5": ("qwen3_5_text", {}, QWEN_PARTS),
     "qwen3_5_moe": ("qwen3_5_moe_text", {}, QWEN_PARTS),
     "qwen3_vl": ("qwen3_vl_text", {}, QWEN_PARTS),
+    "qwen4": ("qwen4_text", {}, QWEN_PARTS),
+    "qwen4_exp": ("qwen4_exp_text", {}, QWEN_PARTS),
+    "qwen4_moe": ("qwen4_moe_text", {}, QWEN_PARTS),
 }
 TOWERS = ".*(vision|visual|audio|multi_modal).*"
 # Where PEFT reaches the experts only as parameters.
@@ -233,8 +312,14 @@ EXPERT_PARAMETERS = {
     "llama4": ["experts.gate_up_proj", "experts.down_proj"],
     "llama4_text": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
     "mistral4": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+    "granitemoehybrid": ["experts.gate_up_proj", "experts.down_proj", "router.weight"],
+    "nemotron_h": ["experts.up_proj", "experts.down_proj", "gate.weight"],
     "qwen3_5_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
     "qwen3_5_moe_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+    "qwen4_exp": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+    "qwen4_exp_text": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"],
+    "qwen4_moe": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"],
+    "qwen4_moe_text": ["mlp.experts.down_proj"],
 }
 # The modules whose names in memory, which are PEFT's and ours, differ from those on disk.
 NAMES_IN_MEMORY = {
@@ -268,6 +353,11 @@ def has_experts(family):
     return family in EXPERT_PARAMETERS or hasattr(transformers.AutoConfig.for_model(family), "num_experts_per_tok")
 
 
+def out_of_reach(family):
+    """A regex for the linear layers that an adapter leaves out. PEFT refuses out_proj in two families."""
+    return TOWERS + ("|.*out_proj" if family in ("falcon_h1", "nemotron_h") else "")
+
+
 def make_adapter(family, model, folder, quantization="none"):
     """On every layer that PEFT can adapt: LoRA in a model with experts, and otherwise DoRA."""
     if has_experts(family) and family not in EXPERT_PARAMETERS:
@@ -275,7 +365,8 @@ def make_adapter(family, model, folder, quantization="none"):
     settings = {"target_parameters": EXPERT_PARAMETERS[family]} if has_experts(family) else {"use_dora": True}
     if family.startswith("llama4"):  # PEFT's all-linear takes the router for a linear layer, and then fails.
         settings["target_modules"] = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
-    return stack.make_adapter(stack.load_base(model, quantization), folder, exclude_modules=TOWERS, **settings)
+    base = stack.load_base(model, quantization)
+    return stack.make_adapter(base, folder, exclude_modules=out_of_reach(family), **settings)
 
 
 def make_expert_adapter(model, folder, rank=3):

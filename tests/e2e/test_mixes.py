@@ -18,7 +18,7 @@ TOLERANCE = 1e-4
 MIXES = range(*map(int, os.environ.get("PEFTRUN_TEST_MIXES", str(len(families.FAMILIES))).split(":")))
 TRAINING = {"train.batch_size": 5, "train.epochs": 2, "train.learning_rate": 3e-3, "train.warmup": 0, "data.eval": 2}
 FROZEN = {"wpe", "embed_tokens_per_layer", "embed_out"}
-EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "wte"}
+EMBEDDINGS = {"lm_head", "embed_tokens", "embed_in", "embeddings", "wte"}
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +31,8 @@ def module_names(family, model):
     linears, norms, embeddings = set(), set(), {"lm_head"}
     with safe_open(model / "model.safetensors", "pt") as tensors:
         for key in tensors.keys():  # noqa: SIM118
+            if ".indexer." in key or ".ple_embedding." in key:  # Neither gets a gradient.
+                continue
             *_, name, role = key.split(".")
             name = families.NAMES_IN_MEMORY.get(family, {}).get(name, name)
             dimensions = len(tensors.get_slice(key).get_shape())
@@ -47,7 +49,7 @@ def some(draw, names, share):
 def draw_adapter(draw, family, model, may_add_tokens):
     linears, norms, embeddings = module_names(family, model)
     if family in families.EXPERT_PARAMETERS:
-        linears = [name for name in linears if name not in ("gate", "router")]
+        linears = [name for name in linears if name not in ("gate", "router", "layer")]
     has_embedding_norm = family == "muse_glimmer"  # Which can be trained only as a whole.
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
@@ -102,6 +104,8 @@ def test_the_defaults_and_a_drawn_layout_follow_the_reference_kernels(model_of, 
         earlier = job.train(draw_adapter(draw, family, model, may_add_tokens)).folder
         adapter = {start: earlier} if start == "adapter.init_from" else {**adapter, start: [earlier]}
     ranks, layout = draw_layout(draw)
+    if families.has_experts(family):
+        layout["distributed.expert_units"] = draw.choice([0, 1, 2, 3, 9])
     print(family, settings, adapter, ranks, layout, sep="\n")
 
     expected = job.train({**adapter, "distributed.kernels": "reference"})

@@ -23,6 +23,8 @@
 #include "kernels/api/sampling.hpp"
 #include "kernels/api/scale_columns.hpp"
 #include "kernels/api/softmax.hpp"
+#include "kernels/api/ssd.hpp"
+#include "kernels/api/streams.hpp"
 #include "kernels/check/compare.hpp"
 #include "kernels/cpu/backend.hpp"
 
@@ -153,6 +155,22 @@ Backend faulty_backend() {
     call.window = call.cache.room();
     cpu.run(call);
   });
+  faulty.add<MixStreams>([&cpu](MixStreams call) {
+    call.gates = call.x;
+    cpu.run(call);
+  });
+  faulty.add<MixStreamsBackward>([&cpu](MixStreamsBackward call) {
+    call.x = call.gates;
+    cpu.run(call);
+  });
+  faulty.add<AddToStreams>([&cpu](AddToStreams call) {
+    call.update = call.x;
+    cpu.run(call);
+  });
+  faulty.add<AddToStreamsBackward>([&cpu](AddToStreamsBackward call) {
+    call.update = call.y_grad;
+    cpu.run(call);
+  });
   faulty.add<MixRows>([&cpu](const MixRows& call) {
     MixRows unweighted = call;
     unweighted.weights = nullptr;
@@ -160,6 +178,14 @@ Backend faulty_backend() {
   });
   faulty.add<MixRowsBackward>(
       [](const MixRowsBackward& /*call*/) { throw std::runtime_error("no such device"); });
+  faulty.add<SsdScan>([&cpu](SsdScan call) {
+    call.states = nullptr;
+    cpu.run(call);
+  });
+  faulty.add<SsdScanBackward>([&cpu](const SsdScanBackward& call) {
+    cpu.run(call);
+    if (call.in.tokens > 2 * kSsdChunk) call.step_grad[kSsdChunk] *= 1.01F;
+  });
   faulty.add<Convolve>([&cpu](const Convolve& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.rows)};
     cpu.run(Convolve{call.type, call.x, call.weight, whole, 1, call.rows, call.width, call.y});
@@ -220,6 +246,10 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"attention_weights", "window): scores: element"},
       {"fill_caches", "pages: element"},
       {"attend_cached", "odd stride): output: element"},
+      {"mix_streams", "y: element"},
+      {"mix_streams_backward", "gates_grad: element"},
+      {"add_to_streams", "y: element"},
+      {"add_to_streams_backward", "weights_grad: element"},
       {"mix_rows", "(weighted): y: element"},
       {"mix_rows_backward", "no such device"},
       {"activate_backward", "array 2 misaligned"},
@@ -231,6 +261,8 @@ TEST_CASE("planted mistakes fail in every type, and the result says where") {
       {"dora_scales", "scales: element 7"},
       {"scale_columns", ": written past its end"},
       {"scale_columns_backward", "scale_grad_parts: element 33"},
+      {"ssd_scan", "states): "},
+      {"ssd_scan_backward", "step_grad: element 64"},
       {"convolve", "3 x 7 (packed): y: element 7"},
       {"convolve_backward", "x_grad: element 0"},
       {"gated_convolve", "long): y: element"},

@@ -8,6 +8,8 @@
 
 namespace peftrun {
 
+struct KeySelection;
+
 // An RMSNorm of the queries and one of the keys.
 enum class QkNorm { kNone, kEachHead, kAllHeads, kWeightless };
 
@@ -68,7 +70,11 @@ class Attention final : public Mixer {
   Attention(BlockParameters& parameters, AttentionConfig config);
 
   const AttentionConfig& config() const { return config_; }
-  Tensor forward(const Tensor& x, const BlockCall& call) const override;
+  Tensor forward(const Tensor& x, const BlockCall& call) const override {
+    return forward_among(nullptr, x, call);
+  }
+  // Each query sees only the keys that are selected for it, or with null all.
+  Tensor forward_among(const KeySelection* selection, const Tensor& x, const BlockCall& call) const;
   CacheShape cache_shape() const override;
   Flops flops() const override;
   void count_memory(const BlockParameters& parameters, MemoryLedger& ledger) const override;
@@ -89,7 +95,7 @@ class Attention final : public Mixer {
   Tensor rotate_ahead(const Tensor& projected, const RotaryTable& rotary, const BlockCall& call) const;
   Tensor own_gate(const Tensor& x, const BlockCall& call) const;
   // Everything between the projections and the gate.
-  Tensor attend(Tensor qkv, Tensor& gate, const BlockCall& call) const;
+  Tensor attend(Tensor qkv, const KeySelection* selection, Tensor& gate, const BlockCall& call) const;
   void count_preparation(const BlockParameters& parameters, const Cost& projected,
                          MemoryLedger& ledger) const;
 

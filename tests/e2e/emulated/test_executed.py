@@ -119,6 +119,23 @@ def test_latent_attention_follows_the_cpu(tmp_path, dtype, kernel):
     assert read_trace(tmp_path).steps()[-1].launches(kernel)
 
 
+@pytest.mark.parametrize(
+    ("family", "dtype", "layers"),
+    [
+        ("falcon_h1", "float32", {"num_hidden_layers": 1, "max_position_embeddings": 256}),
+        ("nemotron_h", "bfloat16", {"layers_block_type": ["linear_attention", "mlp"], "max_position_embeddings": 256}),
+    ],
+)
+def test_mamba_2_follows_the_cpu(tmp_path, family, dtype, layers):
+    model = families.make_model(tmp_path / "model", family, **layers)
+    rows = [{"input_ids": [11 * index % 40 for index in range(length)]} for length in (5, 135)]  # Up to three chunks.
+    job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": dtype}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES[dtype])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(f"ssd_{name}") for name in ("pass_states", "pass_state_grads", "chunk_grads"))
+
+
 @pytest.mark.parametrize(("family", "dtype"), [("qwen3_next", "float32"), ("qwen3_5_text", "bfloat16")])
 def test_the_gated_delta_net_follows_the_cpu(tmp_path, family, dtype):
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
@@ -154,6 +171,18 @@ def test_the_short_convolution_and_kimi_delta_attention_follow_the_cpu(tmp_path,
     assert all(step.launches(name) for name in kernels)
 
 
+def test_streams_sparse_attention_and_ngrams_follow_the_cpu(tmp_path):
+    layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "ple_layer_ids": [1]}
+    heads = {"linear_key_head_dim": 24, "linear_value_head_dim": 32}
+    model = families.make_model(tmp_path / "model", "qwen4_exp_text", **layers, **heads)
+    rows = [{"input_ids": list(range(5, 5 + length))} for length in (4, 19)]  # One is past the indexer's budget.
+    job = Job(tmp_path, model, rows, {**TRAINING, "train.batch_size": len(rows)})
+    run = job.train({"model.dtype": "float32"}, env=emulator(trace=tmp_path))
+    assert_same_curve(run, job.train(ON_CPU), TOLERANCES["float32"])
+    step = read_trace(tmp_path).steps()[-1]
+    assert all(step.launches(name) for name in ("mix_streams_backward", "add_to_streams_backward", TILED))
+
+
 @pytest.fixture
 def sharded(tiny_model, tmp_path):
     """Several micro-batches to a rank, with everything that runs beside the compute."""
@@ -168,6 +197,15 @@ def test_offload_equals_the_cpu_and_a_late_order_changes_no_byte(sharded):
         late = sharded.train(ranks=2, env=emulator(order=order))
         assert late.losses == early.losses
         assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
+
+
+def test_experts_in_parts_follow_the_cpu_and_a_late_order_changes_no_byte(tmp_path):
+    model = families.make_model(tmp_path / "model", "glm4_moe", num_hidden_layers=2, first_k_dense_replace=0)
+    settings = {"distributed.expert_units": 3, "train.micro_batch_tokens": 16, "train.gradient_checkpointing": True}
+    job = Job(tmp_path, model, stack.token_rows(4, longest=12), {**TRAINING, **FLOAT32, **settings})
+    early, late = (job.train(ranks=2, env=emulator(order=order)) for order in ("early", "late"))
+    assert_same_curve(early, job.train({**ON_CPU, "distributed.expert_units": 0}), TOLERANCES["float32"])
+    assert contents(late.folder)["adapter_model.safetensors"] == contents(early.folder)["adapter_model.safetensors"]
 
 
 def test_a_resumed_run_and_its_merge_equal_the_cpus(sharded):
