@@ -46,6 +46,8 @@ void check_is_plain_lora(const AdapterSpec& adapter, const std::string& place) {
 bool can_take_lora(const Destination& to, const Architecture& architecture) {
   // llama.cpp would load these, and never apply them.
   if (to.name == "per_layer_model_proj" || to.name.find(".ffn_latent_") != std::string::npos) return false;
+  if (architecture.name == "deepseek2" && to.modules.front().part == Module::Part::kMixer)
+    return to.name.ends_with("attn_output");  // Likewise for the mixer's other layers.
   return !architecture.has(kNoLoraOnOutputs) ||
          !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
 }

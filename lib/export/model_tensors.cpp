@@ -2,6 +2,7 @@
 
 #include <ATen/ops/tensor.h>
 
+#include "export/latent_attention.hpp"
 #include "export/tensor_map.hpp"
 #include "merge/merged_tensor.hpp"
 
@@ -49,11 +50,12 @@ FileTensor merged_file_tensor(const Destination& to, bool is_bias, const FrozenM
     const std::string name = is_bias ? module.bias() : module.weight();
     tensor.is_changed |= weights.is_replaced(name) || !weights.terms(module).empty();
     tensor.parts.emplace_back([&weights, target, module, name, is_bias, rows = to.rows,
-                               factors = to.row_factors,
+                               factors = to.row_factors, heads = to.transposed_heads,
                                columns = is_bias ? Tensor() : to.columns](MergeProgress& progress) {
       const MergedTensor merged = MergedTensor::open(weights, target, module, name, progress);
-      return with_row_factors(rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns),
-                              factors);
+      const LazyTensor values =
+          with_row_factors(rearranged(values_for_llama_cpp(merged, module, is_bias), rows, columns), factors);
+      return heads > 0 ? transpose_each_head(values, heads) : values;
     });
   }
   return tensor;

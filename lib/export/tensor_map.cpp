@@ -10,6 +10,7 @@
 
 #include "core/strings.hpp"
 #include "core/units.hpp"
+#include "export/latent_attention.hpp"
 #include "export/lfm_metadata.hpp"
 #include "export/mamba_models.hpp"
 
@@ -41,6 +42,11 @@ constexpr auto kBlockNames = std::to_array<std::pair<std::string_view, std::stri
     {".q_proj", "attn_q"},
     {".k_proj", "attn_k"},
     {".v_proj", "attn_v"},
+    {".q_a_proj", "attn_q_a"},
+    {".q_a_layernorm", "attn_q_a_norm"},
+    {".q_b_proj", "attn_q_b"},
+    {".kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+    {".kv_a_layernorm", "attn_kv_a_norm"},
     {".qkv_proj", "attn_qkv"},
     {".c_attn", "attn_qkv"},
     {".query_key_value", "attn_qkv"},
@@ -141,6 +147,7 @@ std::vector<Destination> split_qkvz(const Module& module, const DeltaNetConfig& 
 
 // With their names within the block.
 std::vector<Destination> block_destinations(const Module& module, const Hyperparameters& model) {
+  if (module.path.ends_with(".kv_b_proj")) return split_latent_expansion(module, *model.latent);
   const Architecture& architecture = *model.architecture;
   Destination to{name_in_block(module, architecture), {module}};
   const int64_t head_size = model.attention.head_size;

@@ -18,6 +18,7 @@ struct Destination {
   Tensor row_factors;               // Float32, for each row that it takes or one for all. May be undefined.
   std::vector<int64_t> file_shape;  // Empty if it follows from the module's.
   bool is_whole_name = false;       // No ".weight" follows.
+  int64_t transposed_heads = 0;     // With any, the rows make a matrix for each, which is transposed.
 
   bool is_stacked() const { return modules.front().part == Module::Part::kExpert; }
   // From the shape of one module's tensor, after `rows` have been taken, to that in the file.
