@@ -159,7 +159,7 @@ def test_llama_cpp_runs_the_other_forms_of_the_families_with_mamba(tmp_path, for
     family, changes = MAMBA_FORMS[form]
     model = with_words_for_bytes(families.make_model(tmp_path / "model", family, **{**SETTINGS[family], **changes}))
     expected = generated(model, tmp_path)
-    assert len({token for answer in expected for token in answer}) > TOKENS
+    assert len({token for answer in expected for token in answer}) > 2 * len(PROMPTS)
     assert served(export(model, tmp_path / "model.gguf", "--type", "f32")) == expected
 
 

@@ -40,6 +40,7 @@ def test_all_linear_loads_in_peft_and_a_named_out_proj_needs_a_merge(tmp_path):
     model = families.make_model(tmp_path / "model", "nemotron_h")
     run, loss = train(tmp_path / "default", model)
     assert loss_in_peft(model, run.folder) == loss
+    assert inspect(run.folder)["peft"]["loads"]
     assert "in_proj" in json.loads((run.folder / "adapter_config.json").read_text())["target_modules"]
 
     run, loss = train(tmp_path / "named", model, {"adapter.targets": ["out_proj"]})
@@ -48,6 +49,13 @@ def test_all_linear_loads_in_peft_and_a_named_out_proj_needs_a_merge(tmp_path):
     with pytest.raises(ValueError, match="incompatible with Mamba"):
         loss_in_peft(model, run.folder)
     assert stack.evaluate(merged(run.folder), ROWS) == loss
+
+
+@pytest.mark.parametrize("targets", [["q_proj"], ["q_proj", "in_proj"]])
+def test_without_the_base_granites_scattered_attention_is_not_taken_for_lost_tensors(tmp_path, targets):
+    kinds = ["full_attention" if layer in (2, 5) else "linear_attention" for layer in range(7)]
+    model = families.make_model(tmp_path / "model", "granitemoehybrid", **DENSE, num_hidden_layers=7, layer_types=kinds)
+    assert inspect(stack.make_adapter(stack.load_base(model, "none"), tmp_path / "lora", target_modules=targets))["ok"]
 
 
 def test_a_quantized_nemotron_merges_an_adapter_of_its_own_code_and_keeps_its_mtp(tmp_path):

@@ -126,6 +126,24 @@ Role first_role(const StoredAdapter& adapter) {
   return adapter.config->type == AdapterType::kSsf ? Role::kScale : Role::kA;
 }
 
+// Nemotron-H has only one kind of layer in a block, and Granite 4 has attention in a few scattered blocks and
+// Mamba-2 in the others. Tensors that only some pipeline stages saved lie in neighbouring blocks.
+bool may_take_turns_with_mamba(const StoredAdapter& adapter, const std::string& before, int64_t blocks,
+                               const std::string& after) {
+  if (after.starts_with(".mixer.") || after.starts_with(".mamba.")) return true;
+  if (!after.starts_with(".self_attn.")) return false;
+  const auto has = [&](int64_t block, const std::string& name) {
+    return adapter.spec.changes.contains(fmt::format("{}{}{}", before, block, name));
+  };
+  int64_t count = 0;
+  for (int64_t block = 0; block < blocks; ++block) {
+    if (!has(block, after) && has(block, ".mamba.in_proj")) return true;
+    if (has(block, after) && has(block + 1, after)) return false;
+    count += has(block, after) ? 1 : 0;
+  }
+  return count > 1 && 2 * count <= blocks;
+}
+
 // Whether some families leave this layer out of some blocks, as the adapter seems to.
 bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int64_t layer,
                    const std::string& after) {
@@ -165,6 +183,7 @@ void check_for_gaps(StoredAdapter& adapter) {
   }
   const size_t known = adapter.problems.size();
   for (const auto& [before, after] : around_number) {
+    if (may_take_turns_with_mamba(adapter, before, layers[before], after)) continue;
     for (int64_t layer = 0; layer < layers[before]; ++layer) {
       const std::string path = fmt::format("{}{}{}", before, layer, after);
       if (adapter.config->is_target(path) && !adapter.config->is_saved(path) &&

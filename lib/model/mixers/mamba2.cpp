@@ -4,7 +4,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/softplus.h>
 
-#include <cmath>
 #include <utility>
 
 #include "ops/activation.hpp"
