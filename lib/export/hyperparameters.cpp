@@ -194,7 +194,7 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
 
 Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& config_folder,
                                       const std::string& place) {
-  const Architecture& architecture = form_for(Architecture::of(*spec.family, place), spec);
+  const Architecture& architecture = architecture_of(spec, place);
   Hyperparameters model{place, &architecture};
   model.metadata["general.architecture"] = std::string(architecture.name);
   model.set_count("vocab_size", spec.vocabulary);

@@ -113,10 +113,10 @@ Tensor constant_rows(int64_t count, double factor) { return at::full({count}, fa
 
 }  // namespace
 
-const Architecture& form_for(const Architecture& architecture, const ModelSpec& spec) {
+const Architecture& architecture_of(const ModelSpec& spec, const std::string& place) {
   static constexpr Architecture kWithExperts{"nemotron_h", "nemotron_h_moe", kMamba, 0,
                                              Activation::kReluSquared};
-  return is_nemotron_h(spec) && spec.experts > 0 ? kWithExperts : architecture;
+  return is_nemotron_h(spec) && spec.experts > 0 ? kWithExperts : Architecture::of(*spec.family, place);
 }
 
 void describe_mamba_model(Hyperparameters& model, const ModelSpec& spec, const JsonFields& config) {
@@ -172,6 +172,7 @@ void fold_falcon_multipliers(std::vector<Destination>& all, const ModelSpec& spe
   const std::array widths{mamba.shape.x_width(), mamba.shape.x_width(), mamba.shape.b_width(),
                           mamba.shape.b_width(), mamba.shape.heads};
   std::vector<Tensor> sections;
+  sections.reserve(widths.size());
   for (size_t i = 0; i < widths.size(); ++i)
     sections.push_back(constant_rows(widths.at(i), mamba.multipliers.at(i) * ssm.input_scale));
 

@@ -6,8 +6,8 @@
 // widths.
 namespace peftrun::gguf {
 
-// Nemotron-H with experts has an architecture of its own. Any other stays as it is.
-const Architecture& form_for(const Architecture& architecture, const ModelSpec& spec);
+// As Architecture::of(), but Nemotron-H with experts has one of its own.
+const Architecture& architecture_of(const ModelSpec& spec, const std::string& place);
 
 // Adds the blocks' metadata, with RoPE's.
 void describe_mamba_model(Hyperparameters& model, const ModelSpec& spec, const JsonFields& config);
