@@ -31,6 +31,7 @@ LAYERS = [
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 MOST_FILES = 32
+GGUF_METADATA = ["hyperparameters", "fixed_settings", "mamba_models", "routing_metadata"]
 TORCH = {"ATen", "c10", "torch"}
 
 
@@ -98,7 +99,7 @@ def test_a_folder_holds_one_subject():
         pytest.param(r"codecs::k(?!Dense)|importers::", ("lib/quant/",), id="a stored format"),
         pytest.param(
             r"\b(AttentionConfig|MlpConfig|ExpertsConfig|KeyValueCache)\b",
-            ("lib/model/", "lib/export/hyperparameters.cpp"),
+            ("lib/model/", *(f"lib/export/{name}." for name in GGUF_METADATA)),
             id="a block's parts",
         ),
         pytest.param(r"(\.|->)block_forward\(", ("lib/engine/pass.cpp",), id="the walk over the blocks"),

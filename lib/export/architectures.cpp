@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/strings.hpp"
+#include "export/latent_attention.hpp"
 
 namespace peftrun::gguf {
 namespace {
@@ -73,11 +74,15 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"seed_oss", "seed_oss", kPostAttentionNorm | kQkvBiases},
     {"smollm3", "smollm3", kPermutesRope | kNoRopeInFourth},
 });
+constexpr Architecture kNemotronWithExperts{"nemotron_h", "nemotron_h_moe", kMamba, 0, kReluSquared};
 
 }  // namespace
 
-const Architecture& Architecture::of(const Family& family, const std::string& place) {
-  const auto* const found = std::ranges::find(kArchitectures, family.model_type, &Architecture::model_type);
+const Architecture& Architecture::of(const ModelSpec& spec, const std::string& place) {
+  std::string_view model_type = spec.family->model_type;
+  if (model_type == "nemotron_h" && spec.experts > 0) return kNemotronWithExperts;
+  if (model_type == "mistral3" && latent_attention_in(spec.block(0)) != nullptr) model_type = "mistral4";
+  const auto* const found = std::ranges::find(kArchitectures, model_type, &Architecture::model_type);
   if (found != kArchitectures.end()) return *found;
   std::vector<std::string> known;
   known.reserve(kArchitectures.size());
@@ -85,7 +90,7 @@ const Architecture& Architecture::of(const Family& family, const std::string& pl
   throw InputError(
       "{}: a model of type {} cannot be exported to GGUF; use `peftrun merge`, and then llama.cpp's "
       "convert_hf_to_gguf.py. export takes {}",
-      place, family.model_type, join(known));
+      place, model_type, join(known));
 }
 
 }  // namespace peftrun::gguf

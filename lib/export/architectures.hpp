@@ -14,7 +14,6 @@ enum Trait : unsigned {
   kOwnHead = 1U << 2U,            // lm_head must be in the file,
   kTiedHead = 1U << 3U,           // or cannot be.
   kSquareAttention = 1U << 4U,    // The heads together are as wide as the hidden state.
-  kMamba = 1U << 28U,             // See mamba_models.hpp.
   kQkvBiases = 1U << 5U,
   kAnyBiases = 1U << 6U,
   kNeedsBiases = 1U << 7U,
@@ -34,6 +33,7 @@ enum Trait : unsigned {
   kNoLoraOnOutputs = 1U << 20U,  // It aborts on a LoRA for o_proj or down_proj.
   // It reads whether the chosen experts' weights sum to 1, their scale, and how many first blocks are dense.
   kRoutingRule = 1U << 21U,
+  kMamba = 1U << 22U,  // See mamba_models.hpp.
 };
 
 struct Architecture {
@@ -49,7 +49,7 @@ struct Architecture {
   bool has(Trait trait) const { return (traits & trait) != 0; }
 
   // Throws InputError for a family that cannot be exported. `place` starts the message.
-  static const Architecture& of(const Family& family, const std::string& place);
+  static const Architecture& of(const ModelSpec& spec, const std::string& place);
 };
 
 }  // namespace peftrun::gguf

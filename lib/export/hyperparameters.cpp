@@ -204,10 +204,7 @@ void describe_block(Hyperparameters& model, const ModelSpec& spec, int64_t layer
 
 Hyperparameters Hyperparameters::read(const ModelSpec& spec, const fs::path& config_folder,
                                       const std::string& place) {
-  const bool is_mistral4 =
-      spec.family->model_type == "mistral3" && latent_attention_in(spec.block(0)) != nullptr;
-  const Family family = is_mistral4 ? Family{.model_type = "mistral4"} : *spec.family;
-  const Architecture& architecture = form_for(Architecture::of(family, place), spec);
+  const Architecture& architecture = Architecture::of(spec, place);
   Hyperparameters model{place, &architecture};
   model.metadata["general.architecture"] = std::string(architecture.name);
   model.set_count("vocab_size", spec.vocabulary);

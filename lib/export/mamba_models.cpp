@@ -113,12 +113,6 @@ Tensor constant_rows(int64_t count, double factor) { return at::full({count}, fa
 
 }  // namespace
 
-const Architecture& form_for(const Architecture& architecture, const ModelSpec& spec) {
-  static constexpr Architecture kWithExperts{"nemotron_h", "nemotron_h_moe", kMamba, 0,
-                                             Activation::kReluSquared};
-  return is_nemotron_h(spec) && spec.experts > 0 ? kWithExperts : architecture;
-}
-
 void describe_mamba_model(Hyperparameters& model, const ModelSpec& spec, const JsonFields& config) {
   std::vector<int32_t> kv_heads;
   std::vector<int32_t> widths;
@@ -172,6 +166,7 @@ void fold_falcon_multipliers(std::vector<Destination>& all, const ModelSpec& spe
   const std::array widths{mamba.shape.x_width(), mamba.shape.x_width(), mamba.shape.b_width(),
                           mamba.shape.b_width(), mamba.shape.heads};
   std::vector<Tensor> sections;
+  sections.reserve(widths.size());
   for (size_t i = 0; i < widths.size(); ++i)
     sections.push_back(constant_rows(widths.at(i), mamba.multipliers.at(i) * ssm.input_scale));
 

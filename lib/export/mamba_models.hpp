@@ -6,9 +6,6 @@
 // widths.
 namespace peftrun::gguf {
 
-// Nemotron-H with experts has an architecture of its own. Any other stays as it is.
-const Architecture& form_for(const Architecture& architecture, const ModelSpec& spec);
-
 // Adds the blocks' metadata, with RoPE's.
 void describe_mamba_model(Hyperparameters& model, const ModelSpec& spec, const JsonFields& config);
 

@@ -93,8 +93,8 @@ class Block {
 };
 
 // For a half whose constructor takes the parameters and a config.
-template <typename Half, typename Config>
-auto make_half(Config config) {
+template <typename Half, typename HalfConfig>
+auto make_half(const HalfConfig& config) {
   return [config](BlockParameters& parameters) { return std::make_shared<const Half>(parameters, config); };
 }
 

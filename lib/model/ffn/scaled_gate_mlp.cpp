@@ -22,7 +22,7 @@ void ScaledGateMlp::count_memory(const BlockParameters& parameters, MemoryLedger
   const Cost wide = ledger.linear(parameters[in_], {}, /*is_input_saved=*/false);
   ledger.forward(wide * 2);
   ledger.backward(wide * 2);
-  count_activation(wide, inner, {}, ledger);
+  count_activation(config_, wide, inner, {}, ledger);
   ledger.linear(parameters[out_], inner, /*is_input_saved=*/false);
 }
 
