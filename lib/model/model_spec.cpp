@@ -55,7 +55,8 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
                                  : whole.required(&JsonFields::object, std::string(family.config_section));
   refuse_unimplemented(decoder);
   ModelSpec spec = family.read(family, decoder);
-  spec.tied_head = whole.flag("tie_word_embeddings").value_or(spec.tied_head);
+  if (!whole.has("tie_embedding"))  // LFM2's key, which wins.
+    spec.tied_head = whole.flag("tie_word_embeddings").value_or(spec.tied_head);
   spec.quantized = read_stored_format(whole, folder);
   return spec;
 }
@@ -87,7 +88,7 @@ void update_config(Json& config, const ModelSpec& merged) {
   config["tie_word_embeddings"] = merged.tied_head;
   Json& decoder = family.config_section.empty() ? config : config[family.config_section];
   decoder.update({{"vocab_size", merged.vocabulary}, {"tie_word_embeddings", merged.tied_head}});
-  if (decoder.contains("tie_embedding")) decoder["tie_embedding"] = merged.tied_head;  // LFM2's, which wins.
+  if (decoder.contains("tie_embedding")) decoder["tie_embedding"] = merged.tied_head;
   for (const Module& module : all_modules(merged)) {
     if (!module.bias_key.empty()) decoder[module.bias_key] = module.has_bias;
   }

@@ -69,7 +69,8 @@ def test_a_published_spelling_gives_transformers_loss(tmp_path, family):
 def test_a_merge_has_the_names_that_transformers_saves(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)
     peftrun("merge", families.make_adapter(family, model, tmp_path / "adapter"), "--output", tmp_path / "merged")
-    assert load_file(tmp_path / "merged/model.safetensors").keys() == load_file(model / "model.safetensors").keys()
+    index = json.loads((tmp_path / "merged/model.safetensors.index.json").read_text())
+    assert index["weight_map"].keys() == load_file(model / "model.safetensors").keys()
 
 
 @pytest.mark.parametrize(
