@@ -65,6 +65,13 @@ def test_a_published_spelling_gives_transformers_loss(tmp_path, family):
     assert loss == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("family", ["bailing_hybrid", "kimi_linear", "lfm2_moe", "lfm3"])
+def test_without_the_base_blocks_of_another_kind_are_not_taken_for_lost_tensors(tmp_path, family):
+    model = families.make_model(tmp_path / "model", family)
+    adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter")
+    assert json.loads(peftrun("inspect-adapter", adapter, "--json").stdout)["ok"]
+
+
 @pytest.mark.parametrize("family", ["bailing_hybrid", "kimi_linear"])
 def test_a_merge_has_the_names_that_transformers_saves(tmp_path, family):
     model = families.make_model(tmp_path / "model", family)

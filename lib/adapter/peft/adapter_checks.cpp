@@ -144,7 +144,22 @@ bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int6
   const bool has_others = next != adapter.spec.changes.end() && next->first.starts_with(own);
   const bool is_shared =
       after.ends_with(".v_proj") ? has_others || layer % 6 == 5 : after.ends_with(".k_proj") && has_others;
-  return is_hybrid || is_shared;
+  // LFM2 has a convolution in place of attention in most blocks, and may have experts in place of the MLP.
+  const bool is_lfm = after.starts_with(".conv.") || (after.starts_with(".feed_forward.w") && has_others);
+  return is_hybrid || is_shared || is_lfm;
+}
+
+// By the rest of a path after its block's number, the blocks that have it.
+using BlocksByName = std::map<std::string, std::set<int64_t>>;
+
+// Whether the block has a layer that never lies beside `name`, as a shared expert does not beside a dense
+// MLP.
+bool is_of_another_kind(const BlocksByName& blocks, int64_t layer, const std::string& name) {
+  const std::set<int64_t>& own = blocks.at(name);
+  return std::ranges::any_of(blocks, [&](const auto& other) {
+    return other.second.contains(layer) &&
+           std::ranges::none_of(other.second, [&](int64_t block) { return own.contains(block); });
+  });
 }
 
 // Without the model, a layer is taken to exist if some block has its like and a later block has any.
@@ -154,6 +169,7 @@ void check_for_gaps(StoredAdapter& adapter) {
       adapter.spec.targets(), [](const std::string& path) { return fused_parameter(path).has_value(); });
   std::map<std::string, int64_t> layers;  // By what precedes the number: a vision tower has its own.
   std::set<std::pair<std::string, std::string>> around_number;
+  std::map<std::string, BlocksByName> blocks;
   for (const std::string& path : adapter.spec.targets()) {
     const std::optional<int64_t> layer = layer_of(path);
     const size_t at = layer ? path.find(fmt::format(".{}.", *layer)) : std::string::npos;
@@ -162,13 +178,14 @@ void check_for_gaps(StoredAdapter& adapter) {
     int64_t& count = layers[path.substr(0, at + 1)];
     count = std::clamp(*layer + 1, count, kMostLayers);
     around_number.emplace(path.substr(0, at + 1), path.substr(path.find('.', at + 1)));
+    blocks[path.substr(0, at + 1)][path.substr(path.find('.', at + 1))].insert(*layer);
   }
   const size_t known = adapter.problems.size();
   for (const auto& [before, after] : around_number) {
     for (int64_t layer = 0; layer < layers[before]; ++layer) {
       const std::string path = fmt::format("{}{}{}", before, layer, after);
       if (adapter.config->is_target(path) && !adapter.config->is_saved(path) &&
-          !may_be_absent(adapter, before, layer, after))
+          !may_be_absent(adapter, before, layer, after) && !is_of_another_kind(blocks[before], layer, after))
         adapter.report_missing(path, first_role(adapter));
     }
   }
