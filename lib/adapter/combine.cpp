@@ -134,7 +134,7 @@ void Combiner::add_bias(const Module& module, const Change& trained, LazyChange&
   const bool is_changed = frozen_.is_replaced(module.bias()) || changes_bias(trained, module.has_bias);
   if (!is_changed && !(module.has_bias && (combined.has(Role::kSaved) || combined.has(Role::kScale)))) return;
   const Tensor bias = changed_bias(load(lazy(trained)), frozen_.sources().read_bias(module));
-  if (combined_.type != AdapterType::kSsf || module.kind == Module::Kind::kNorm) {
+  if (combined_.type != AdapterType::kSsf || module.kind != Module::Kind::kLinear) {
     combined.tensors[Role::kBias] = LazyTensor::from(bias);
     return;
   }
@@ -177,7 +177,7 @@ AdapterSpec Combiner::finish(const Adapter& adapter) {
     } else if (!is_chain_ || module.kind != Module::Kind::kLinear) {
       combined = lazy(trained);
     }
-    if (!module.spans_vocabulary()) add_bias(module, trained, combined);
+    add_bias(module, trained, combined);
   }
   std::erase_if(combined_.changes, [](const auto& entry) { return entry.second.tensors.empty(); });
   if (combined_.targets().empty()) add_idle_target();

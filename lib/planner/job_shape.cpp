@@ -1,5 +1,6 @@
 #include "planner/job_shape.hpp"
 
+#include "core/files/files.hpp"
 #include "core/json_fields.hpp"
 #include "model/weights/stored_names.hpp"
 
@@ -18,6 +19,10 @@ at::ScalarType stored_dtype(const fs::path& folder) {
 // Whether a quantized checkpoint's routed experts are plain, though its config does not say so.
 bool has_plain_experts(const fs::path& folder, const ModelSpec& spec) {
   if (!spec.quantized || spec.quantized->importer->reaches_fused_experts) return false;
+  // axolotl's linearized checkpoints have a layer for each expert, which only the weights' names show.
+  if (const fs::path index = folder / "model.safetensors.index.json";
+      fs::exists(index) && read_text_file(index).find(".experts.up_projs.") != std::string::npos)
+    return false;
   const std::string version =
       JsonFields::read(folder / "config.json").text("transformers_version").value_or("4.");
   return spec.family->expert_targets == ExpertTargets::kByParameter || !version.starts_with("4.");

@@ -107,17 +107,15 @@ void respell_decoder(StoredAdapter& adapter, const ModelSpec& model, const Modul
 // In other families these are old names, which PEFT no longer finds.
 void accept_saved_names(StoredAdapter& adapter, const ModelSpec& model) {
   const auto is_as_saved = [&](const auto& entry) {
-    const std::string& path = entry.first.first;
-    std::string name = entry.second;
-    const std::string saved = saved_path(model, path);
+    std::string name = entry.first;
+    const std::optional<TensorKey> key = parse_tensor_key(name);
+    if (!key || is_in_other_part(model, key->path)) return true;
+    const std::string saved = saved_path(model, key->path);
     const size_t at = name.find(saved);
     return at != std::string::npos &&
-           !parse_tensor_key(name.replace(at, saved.size(), path)).value_or(TensorKey()).is_renamed;
+           !parse_tensor_key(name.replace(at, saved.size(), key->path)).value_or(*key).is_renamed;
   };
-  const auto is_in_decoder = [&](const auto& entry) { return !is_in_other_part(model, entry.first.first); };
-  if (std::ranges::any_of(adapter.names,
-                          [&](const auto& entry) { return is_in_decoder(entry) && !is_as_saved(entry); }))
-    return;
+  if (!std::ranges::all_of(adapter.tensors, is_as_saved)) return;
   adapter.has_foreign_names = false;
   std::erase_if(adapter.problems, [](const Problem& problem) {
     return problem.message.find(kForeignNames) != std::string::npos;
