@@ -31,7 +31,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"gemma4_unified", "gemma4", kGemma4, 6, kGeluTanh},
     {"gemma4_unified_text", "gemma4", kGemma4, 6, kGeluTanh},
     {"glm4", "glm4", kQkvBiases | kNoLoraOnOutputs},
-    {"glm4_moe", "glm4moe", kPostAttentionNorm | kQkvBiases | kRoutingRule},
+    {"glm4_moe", "glm4moe", kPostAttentionNorm | kQkvBiases | kRoutingRule | kNoLoraOnOutputs},
     {"gpt2", "gpt2", kAnyBiases | kNeedsBiases | kSquareAttention, 0, kGeluTanh},
     {"gpt_neox", "gptneox", kAnyBiases | kNeedsBiases | kOwnHead | kSquareAttention, 0, kGeluTanh},
     {"gpt_oss", "gpt-oss", kPostAttentionNorm | kOwnHead | kAnyBiases | kNeedsBiases | kNeedsWindow, 2},

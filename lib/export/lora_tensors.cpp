@@ -46,7 +46,8 @@ void check_is_plain_lora(const AdapterSpec& adapter, const std::string& place) {
 bool can_take_lora(const Destination& to, const Architecture& architecture) {
   if (to.name == "per_layer_model_proj") return false;  // llama.cpp would load it, and never apply it.
   return !architecture.has(kNoLoraOnOutputs) ||
-         !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
+         !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down") ||
+           to.name.ends_with("ffn_down_shexp"));
 }
 
 struct Factors {

@@ -1,6 +1,7 @@
 """A tiny model of each family, with every window, cap and expert that the family can have."""
 
 import copy
+import re
 
 import peft
 import python_stack as stack
@@ -225,14 +226,14 @@ def make_adapter(family, model, folder, quantization="none"):
     return stack.make_adapter(stack.load_base(model, quantization), folder, exclude_modules=TOWERS, **settings)
 
 
-def make_expert_adapter(model, folder, rank=3):
+def make_expert_adapter(model, folder, rank=3, left_out=""):
     """On attention, routers and experts, with a pair for each expert's layer. PEFT reads that but cannot write it."""
     torch.manual_seed(1)
     weights = load_file(model / "model.safetensors")
     shapes = {
         name[: -len(".weight")]: weight.shape
         for name, weight in weights.items()
-        if weight.ndim == 2 and ".layers." in name
+        if weight.ndim == 2 and ".layers." in name and not re.fullmatch(left_out, name.removesuffix(".weight"))
     }
     tensors = {}
     for path, (outputs, inputs) in shapes.items():

@@ -86,7 +86,7 @@ SETTINGS = {
 
 
 # Where llama.cpp takes no LoRA.
-NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj"}
+NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj", "glm4_moe": ".*(o|down)_proj"}
 
 
 def some(cases, usual):
@@ -128,6 +128,8 @@ def with_words_for_bytes(model):
 
 
 def lora_for(family, model, folder):
+    if families.has_experts(family) and family in NO_LORA:
+        return families.make_expert_adapter(model, folder, left_out=NO_LORA[family])
     if families.has_experts(family):
         return families.make_adapter(family, model, folder)
     left_out = f"{families.TOWERS}|{NO_LORA.get(family, '')}"
