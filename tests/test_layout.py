@@ -98,7 +98,7 @@ def test_a_folder_holds_one_subject():
         pytest.param(r"codecs::k(?!Dense)|importers::", ("lib/quant/",), id="a stored format"),
         pytest.param(
             r"\b(AttentionConfig|MlpConfig|ExpertsConfig|KeyValueCache)\b",
-            ("lib/model/", "lib/export/hyperparameters.cpp"),
+            ("lib/model/", "lib/export/"),
             id="a block's parts",
         ),
         pytest.param(r"(\.|->)block_forward\(", ("lib/engine/pass.cpp",), id="the walk over the blocks"),

@@ -80,7 +80,8 @@ FORMATS = {
     "MiniMax-M2|Ministral-3-.*Instruct|Mistral-Medium-3|Mistral-Small-4": "fp8",
 }
 # Refused once the model is known. PEFT skips a name that matches no layer, and GLM-4 has no gate_proj or up_proj.
-ABSENT_TARGETS = {"glm4/qlora-32b.yaml"}
+# Ling's `dense` is a name in axolotl's own model code, for what transformers calls o_proj.
+ABSENT_TARGETS = {"glm4/qlora-32b.yaml", "ling3/ling-3.0-flash-qlora.yaml", "ling3/ling-3.0-tiny-lora.yaml"}
 
 
 def download(folder: Path) -> Path:
