@@ -49,7 +49,8 @@ bool can_take_lora(const Destination& to, const Architecture& architecture) {
   if (architecture.name == "deepseek2" && to.modules.front().part == Module::Part::kMixer)
     return to.name.ends_with("attn_output");  // Likewise for the mixer's other layers.
   return !architecture.has(kNoLoraOnOutputs) ||
-         !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down"));
+         !(to.name.ends_with("attn_output") || to.name.ends_with("ffn_down") ||
+           to.name.ends_with("ffn_down_shexp"));
 }
 
 struct Factors {

@@ -99,7 +99,7 @@ SETTINGS = {
 
 
 # Where llama.cpp takes no LoRA.
-NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj"}
+NO_LORA = {"gemma4": ".*per_layer_model_projection", "glm4": ".*(o|down)_proj", "glm4_moe": ".*(o|down)_proj"}
 NO_LORA |= dict.fromkeys(["deepseek_v3", "glm4_moe_lite", "mistral4"], r".*self_attn\.(q|kv)_\w+")
 
 
@@ -142,6 +142,8 @@ def with_words_for_bytes(model):
 
 
 def lora_for(family, model, folder):
+    if family == "glm4_moe":
+        return families.make_expert_adapter(model, folder, left_out=NO_LORA[family])
     if families.has_experts(family) and family not in NO_LORA:
         return families.make_adapter(family, model, folder)
     left_out = f"{families.out_of_reach(family)}|{NO_LORA.get(family, '')}"
