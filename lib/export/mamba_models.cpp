@@ -28,8 +28,6 @@ const Kind* mixer_of_kind(const Block& block) {
   return dynamic_cast<const Kind*>(block.mixer());
 }
 
-bool is_nemotron_h(const ModelSpec& spec) { return spec.family->model_type == "nemotron_h"; }
-
 void describe_mamba(Hyperparameters& model, const Mamba2Config& mamba) {
   const SsdShape& shape = mamba.shape;
   model.require(mamba.least_step == 0 && std::isinf(mamba.most_step), "a time_step_limit");

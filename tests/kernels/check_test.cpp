@@ -193,7 +193,10 @@ Backend faulty_backend() {
   });
   faulty.add<Convolve>([&cpu](const Convolve& call) {
     const int32_t whole[] = {0, static_cast<int32_t>(call.rows)};
-    cpu.run(Convolve{call.type, call.x, call.weight, whole, 1, call.rows, call.width, call.y});
+    Convolve leaking = call;
+    leaking.boundaries = whole;
+    leaking.sequences = 1;
+    cpu.run(leaking);
   });
   faulty.add<ConvolveBackward>([&cpu](const ConvolveBackward& call) {
     ConvolveBackward swapped = call;

@@ -15,7 +15,7 @@ namespace peftrun::kernels {
 namespace {
 
 void check_all(const std::vector<CheckResult>& results) {
-  CHECK(results.size() == 90);
+  CHECK(results.size() == 123);
   for (const CheckResult& result : results) {
     INFO(result.name << ": " << result.detail);
     CHECK(result.ok);
