@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace peftrun::kernels::HWY_NAMESPACE {
 
 // Here `qk` and `kk` include D, and the base's decays are unused.
-struct ChannelDeltaChunk : DeltaChunk {
+struct ChannelDeltaChunk : DeltaChunkBase {
   static constexpr int64_t kRowsAtOnce = 4;
 
   ScratchMatrix steps;                 // Each token's own decay.
@@ -24,13 +24,14 @@ struct ChannelDeltaChunk : DeltaChunk {
   float* whole;                        // a[last]
 
   ChannelDeltaChunk(const DeltaInputs& inputs, ScratchArena& arena)
-      : DeltaChunk(inputs, arena),
+      : DeltaChunkBase(inputs, arena),
         steps(arena.matrix(kDeltaChunk, key_size)),
         reading_q(arena.matrix(kDeltaChunk, key_size)),
         reading_k(arena.matrix(kDeltaChunk, key_size)),
         writing_k(arena.matrix(kDeltaChunk, key_size)),
         whole(arena.floats(key_size)) {}
 
+  int64_t padded_count() const { return hwy::DivCeil(count, kRowsAtOnce) * kRowsAtOnce; }
   StoredRows decay_rows(int64_t head) const {
     return {Type::kFloat32, gate(0, head) * key_size, in.shape.key_width(), count, key_size};
   }
@@ -45,7 +46,7 @@ struct ChannelDeltaChunk : DeltaChunk {
       });
     }
     apply_decays();
-    const int64_t padding = hwy::RoundUpTo(count, kRowsAtOnce) - count;
+    const int64_t padding = padded_count() - count;
     for (const ScratchMatrix& rows : {q, k, steps}) rows.from(count).clear(padding);
     for (int64_t column = 0; column < count; column += kLanes) multiply_pairs(column);
   }

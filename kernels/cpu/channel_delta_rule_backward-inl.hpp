@@ -65,8 +65,7 @@ class ChannelDeltaBackward {
   // The three gradients' first terms, without a and e. The state's gradient moves to the chunk's start.
   void through_states(bool is_first) const {
     const ChannelDeltaChunk& c = chunk_;
-    for (const ScratchMatrix& grad : {q_grad_, k_grad_, written_grad_})
-      grad.clear(hwy::RoundUpTo(c.count, kRowsAtOnce));
+    for (const ScratchMatrix& grad : {q_grad_, k_grad_, written_grad_}) grad.clear(c.padded_count());
     multiply_small(c.delta.left(), pack(state_grad_.transposed(), c.value_size, c.key_size, c.packed),
                    written_grad_.set(), c.count, c.key_size, c.value_size);
     if (is_first) return;

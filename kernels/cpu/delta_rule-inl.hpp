@@ -20,8 +20,8 @@ namespace peftrun::kernels::HWY_NAMESPACE {
 // A smaller decay is far below a sum's rounding, and counts as 0. Subnormal numbers would slow the matmuls.
 constexpr float kLeastDecay = 0x1p-40F;
 
-// What the two directions compute alike, for one chunk.
-struct DeltaChunk {
+// What a chunk has, whether it decays by head or by channel.
+struct DeltaChunkBase {
   const DeltaInputs& in;
   int64_t key_size = in.shape.key_size;
   int64_t value_size = in.shape.value_size;
@@ -42,7 +42,7 @@ struct DeltaChunk {
   float beta[kDeltaChunk] = {};
   float from_start[kDeltaChunk] = {};  // a
 
-  DeltaChunk(const DeltaInputs& inputs, ScratchArena& arena)
+  DeltaChunkBase(const DeltaInputs& inputs, ScratchArena& arena)
       : in(inputs),
         q(arena.matrix(kDeltaChunk, key_size)),
         k(arena.matrix(kDeltaChunk, key_size)),
@@ -75,6 +75,62 @@ struct DeltaChunk {
   StoredRows state_rows(int64_t start) const {
     return {Type::kFloat32, start, value_size, key_size, value_size};
   }
+
+  // From the gradients of the scaled q and k, which it uses up.
+  void store_key_grads(int64_t key_head, const ScratchMatrix& q_grad, const ScratchMatrix& k_grad,
+                       void* array) const {
+    for (int64_t i = 0; i < count; ++i) {
+      through_unit_length(q_grad[i], q[i], q_inverse_lengths[i], q_factor);
+      through_unit_length(k_grad[i], k[i], k_inverse_lengths[i], 1);
+    }
+    q_rows(key_head).store(q_grad, array);
+    k_rows(key_head).store(k_grad, array);
+  }
+
+ protected:
+  void load_unit_rows(int64_t first_token, int64_t end, int64_t key_head) {
+    first = first_token;
+    count = std::min(kDeltaChunk, end - first);
+    q_rows(key_head).load(in.qkv, q);
+    k_rows(key_head).load(in.qkv, k);
+    for (int64_t i = 0; i < count; ++i) {
+      q_inverse_lengths[i] = 1 / std::sqrt(row_dot(q[i], q[i], key_size) + kUnitLengthEpsilon);
+      k_inverse_lengths[i] = 1 / std::sqrt(row_dot(k[i], k[i], key_size) + kUnitLengthEpsilon);
+      scale_row(q[i], q_inverse_lengths[i] * q_factor, key_size);
+      scale_row(k[i], k_inverse_lengths[i], key_size);
+    }
+  }
+
+  // y = factor * x / |x|, so x's gradient is y's without its part along y, times factor / |x|.
+  void through_unit_length(float* grad, const float* y, float inverse_length, float factor) const {
+    add_to_row(grad, y, -row_dot(grad, y, key_size) / (factor * factor), key_size);
+    scale_row(grad, inverse_length * factor, key_size);
+  }
+
+  // The solver without decay, by forward substitution. Since D[i, m] D[m, j] = D[i, j], D then multiplies it.
+  void invert() {
+    constexpr int64_t kVectors = kDeltaChunk / kLanes;
+    for (int64_t i = 0; i < count; ++i) {
+      Floats sums[kVectors];
+      HWY_UNROLL(16)
+      for (int64_t v = 0; v < kVectors; ++v)
+        sums[v] =
+            hn::IfThenElseZero(hn::Eq(hn::Iota(kFloats, v * kLanes), splat(static_cast<float>(i))), splat(1));
+      for (int64_t m = 0; m < i; ++m) {
+        const Floats factor = splat(kk[i][m] * beta[m]);
+        HWY_UNROLL(16)
+        for (int64_t v = 0; v < kVectors; ++v)
+          sums[v] = hn::NegMulAdd(factor, hn::Load(kFloats, solver[m] + v * kLanes), sums[v]);
+      }
+      HWY_UNROLL(16)
+      for (int64_t v = 0; v < kVectors; ++v) hn::Store(sums[v], kFloats, solver[i] + v * kLanes);
+    }
+  }
+};
+
+// What the two directions compute alike, for one chunk.
+struct DeltaChunk : DeltaChunkBase {
+  using DeltaChunkBase::DeltaChunkBase;
 
   // Moves to the chunk that starts at `first_token`, in a sequence that ends at `end`.
   void load_keys(int64_t first_token, int64_t end, int64_t key_head) {
@@ -121,37 +177,7 @@ struct DeltaChunk {
     multiply_small(k.transposed(), delta.right(), state.add(), key_size, value_size, count);
   }
 
-  // From the gradients of the scaled q and k, which it uses up.
-  void store_key_grads(int64_t key_head, const ScratchMatrix& q_grad, const ScratchMatrix& k_grad,
-                       void* array) const {
-    for (int64_t i = 0; i < count; ++i) {
-      through_unit_length(q_grad[i], q[i], q_inverse_lengths[i], q_factor);
-      through_unit_length(k_grad[i], k[i], k_inverse_lengths[i], 1);
-    }
-    q_rows(key_head).store(q_grad, array);
-    k_rows(key_head).store(k_grad, array);
-  }
-
- protected:
-  void load_unit_rows(int64_t first_token, int64_t end, int64_t key_head) {
-    first = first_token;
-    count = std::min(kDeltaChunk, end - first);
-    q_rows(key_head).load(in.qkv, q);
-    k_rows(key_head).load(in.qkv, k);
-    for (int64_t i = 0; i < count; ++i) {
-      q_inverse_lengths[i] = 1 / std::sqrt(row_dot(q[i], q[i], key_size) + kUnitLengthEpsilon);
-      k_inverse_lengths[i] = 1 / std::sqrt(row_dot(k[i], k[i], key_size) + kUnitLengthEpsilon);
-      scale_row(q[i], q_inverse_lengths[i] * q_factor, key_size);
-      scale_row(k[i], k_inverse_lengths[i], key_size);
-    }
-  }
-
-  // y = factor * x / |x|, so x's gradient is y's without its part along y, times factor / |x|.
-  void through_unit_length(float* grad, const float* y, float inverse_length, float factor) const {
-    add_to_row(grad, y, -row_dot(grad, y, key_size) / (factor * factor), key_size);
-    scale_row(grad, inverse_length * factor, key_size);
-  }
-
+ private:
   void load_gates(int64_t head) {
     const auto kept = [](float decay) { return decay < kLeastDecay ? 0 : decay; };
     for (int64_t i = 0; i < count; ++i) {
@@ -166,26 +192,6 @@ struct DeltaChunk {
             hn::IfThenElse(hn::Eq(hn::Iota(kFloats, column), splat(static_cast<float>(i))), splat(1), row),
             decays[i]);
       }
-    }
-  }
-
-  // The solver without decay, by forward substitution. Since D[i, m] D[m, j] = D[i, j], D then multiplies it.
-  void invert() {
-    constexpr int64_t kVectors = kDeltaChunk / kLanes;
-    for (int64_t i = 0; i < count; ++i) {
-      Floats sums[kVectors];
-      HWY_UNROLL(16)
-      for (int64_t v = 0; v < kVectors; ++v)
-        sums[v] =
-            hn::IfThenElseZero(hn::Eq(hn::Iota(kFloats, v * kLanes), splat(static_cast<float>(i))), splat(1));
-      for (int64_t m = 0; m < i; ++m) {
-        const Floats factor = splat(kk[i][m] * beta[m]);
-        HWY_UNROLL(16)
-        for (int64_t v = 0; v < kVectors; ++v)
-          sums[v] = hn::NegMulAdd(factor, hn::Load(kFloats, solver[m] + v * kLanes), sums[v]);
-      }
-      HWY_UNROLL(16)
-      for (int64_t v = 0; v < kVectors; ++v) hn::Store(sums[v], kFloats, solver[i] + v * kLanes);
     }
   }
 };

@@ -7,11 +7,11 @@ The row qwen3.5 has its own work: 2,048 random tokens with recomputation, as mos
 on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary. The row experts has four
 blocks of 128 small experts, 8 to a token, with LoRA on each through `target_parameters`.
 
-The row mamba2 is like qwen3.5, on a twentieth of Granite-4.0-H-1B: two blocks, both with Mamba-2.
-The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
+The rows mamba2, latent, lfm2 and kimi are like qwen3.5, on two blocks of Granite-4.0-H-1B, GLM-4.7-Flash, LFM2 and
+Kimi Linear, without routed experts. latent-deepseek has 1,024 tokens on one block of DeepSeek-V3, and qwen4 has 3,072,
+which is past its indexer's budget.
 
-The row latent is like qwen3.5, on two blocks of GLM-4.7-Flash without their routed experts, and latent-deepseek has
-1,024 tokens on one such block of DeepSeek-V3.
+The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
 """
 
 import argparse
@@ -27,10 +27,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import few_blocks
 import fma
 import gsm8k
 import huggingface_hub
-import latent_models
 import tokenizers
 import turns
 import workbench
@@ -145,10 +145,10 @@ class Bench:
             "QLoRA on GSM8K, batches sorted by length", Work(self.model, self.gsm8k_steps(self.shape.vocabulary))
         )
 
-    def latent(self, title: str, settings: dict[str, Any], length: int) -> None:
-        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, length, latent_models.VOCABULARY)
-        model = latent_models.write_model(self.scratch / settings["model_type"], settings)
-        self.compare(f"QLoRA on the latent attention of {title}, recomputation", Work(model, steps, recompute=True))
+    def blocks(self, title: str, settings: dict[str, Any], length: int) -> None:
+        steps = Steps.of_random_rows(self.scratch, self.options.steps, 1, length, few_blocks.VOCABULARY)
+        model = few_blocks.write_model(self.scratch / settings["model_type"], settings)
+        self.compare(f"QLoRA on blocks of {title}, recomputation", Work(model, steps, recompute=True))
 
     def two_ranks(self) -> None:
         work = Work(self.model, self.random_steps(self.options.steps), dora=True, recompute=True, ranks=2)
@@ -218,8 +218,11 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "qdora": Bench.qdora,
     "experts": Bench.experts,
     "gsm8k": Bench.gsm8k,
-    "latent": lambda bench: bench.latent("GLM-4.7-Flash", latent_models.GLM_47_FLASH, 2048),
-    "latent-deepseek": lambda bench: bench.latent("DeepSeek-V3", latent_models.DEEPSEEK_V3, 1024),
+    "latent": lambda bench: bench.blocks("GLM-4.7-Flash", few_blocks.GLM_47_FLASH, 2048),
+    "latent-deepseek": lambda bench: bench.blocks("DeepSeek-V3", few_blocks.DEEPSEEK_V3, 1024),
+    "lfm2": lambda bench: bench.blocks("LFM2", few_blocks.LFM2, 2048),
+    "kimi": lambda bench: bench.blocks("Kimi Linear", few_blocks.KIMI_LINEAR, 2048),
+    "qwen4": lambda bench: bench.blocks("Qwen4", few_blocks.QWEN4, 3072),
     "two-ranks": Bench.two_ranks,
     "dpo": functools.partial(Bench.preferences, name="DPO"),
     "dpo-recompute": functools.partial(Bench.preferences, name="DPO", recompute=True),

@@ -1,5 +1,6 @@
 """transformers, PEFT and bitsandbytes, run live as the reference, and the tiny models that they run."""
 
+import ctypes
 import random
 
 import bitsandbytes
@@ -14,6 +15,21 @@ transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 # On such CPUs it would evaluate in bfloat16, from weights repacked so that PEFT's DoRA misreads them.
 bitsandbytes.nn.modules.has_avx512bf16 = lambda: False
+
+
+def dequantize_as_one_row(name):
+    """With AVX-512, bitsandbytes takes wrong scales where rows are whole vectors and not whole blocks, as at 48."""
+    kernel = getattr(bitsandbytes.cextension.lib, name)
+
+    def flat(codes, scales, output, block_size, rows, columns):
+        kernel(codes, scales, output, block_size, ctypes.c_longlong(1), ctypes.c_longlong(rows.value * columns.value))
+
+    setattr(bitsandbytes.cextension.lib, name, flat)
+
+
+for codes in ("nf4", "fp4"):
+    for dtype in ("fp32", "bf16", "fp16"):
+        dequantize_as_one_row(f"cdequantize_blockwise_cpu_{codes}_{dtype}")
 
 VOCABULARY = 301
 # No size is a multiple of a vector, of an NF4 block or of 3 ranks, and the vocabulary takes several slices.

@@ -106,7 +106,7 @@ def test_a_pointer_or_a_cut_off_download_as_any_model_file(job, model, name, fau
 @pytest.mark.parametrize(
     ("changes", "parts"),
     [
-        ({"model_type": "mamba"}, ["model_type", "mamba", "llama"]),
+        ({"model_type": "llama5"}, ["model_type", "llama5", "'llama'"]),
         ({"rope_parameters": {"rope_type": "spiral"}}, ["rope_parameters.rope_type", "spiral", "yarn"]),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ["rope_scaling.type", "dynamic"]),
         ({"rope_scaling": {"type": "linear"}}, ["rope_scaling.factor", "missing"]),

@@ -41,6 +41,8 @@ def generated(model, folder, prompts, *arguments, tokens=12, **options):
 
 def greedy(model, prompts, tokens=12, stops=(257,)):
     settings = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": list(stops), "pad_token_id": 0}
+    if hasattr(model.config, "time_step_limit"):
+        settings["use_cache"] = False  # With a cache, transformers applies that limit only to the prompt.
     return [
         model.eval()
         .generate(input_ids=torch.tensor([ids]), attention_mask=torch.ones(1, len(ids), dtype=torch.long), **settings)[

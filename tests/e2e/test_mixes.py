@@ -54,6 +54,8 @@ def draw_adapter(draw, family, model, may_add_tokens):
     kind = draw.choice(["lora", "dora", "dora", "ssf"])
     spared = draw.choice([name for name in linears if name != "gate"])  # Something must be left to adapt.
     saved = some(draw, norms, 0.35) + some(draw, [name for name in linears if name != spared], 0.1)
+    if b"gate.e_score_correction_bias" in (model / "model.safetensors").read_bytes():
+        saved = [name for name in saved if name != "gate"]  # Such a router cannot be trained as a whole.
     saved_embeddings = some(draw, embeddings, 0.2)
     settings = {"adapter.type": kind, "adapter.modules_to_save": saved + saved_embeddings}
     adapted_embeddings = [] if kind == "ssf" or saved_embeddings else some(draw, embeddings[has_embedding_norm:], 0.4)

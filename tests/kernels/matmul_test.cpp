@@ -216,18 +216,18 @@ TEST_CASE("attention and its gradients match float64, with groups, windows and c
 }
 
 TEST_CASE("attention with shared keys and other values matches float64 on whole, padded heads") {
-  const auto [own, shared, value] =
+  const auto [own, shared, value_size] =
       GENERATE(std::array<int64_t, 3>{70, 10, 23}, std::array<int64_t, 3>{3, 2, 90});
   constexpr int64_t kHeads = 3;
   const std::vector<int32_t> boundaries{0, 1, 104, 111};
   const int64_t items = boundaries.back() * kHeads;
   const int64_t key = own + shared;
-  const int64_t pitch = own + value;
-  const int64_t padded = std::max(key, value);
+  const int64_t pitch = own + value_size;
+  const int64_t padded = std::max(key, value_size);
   const Floats q(items * key, 1);
   const Floats kv(items * pitch, 2);
   const Floats shared_k(boundaries.back() * shared, 3);
-  const Floats output_grad(items * value, 4);
+  const Floats output_grad(items * value_size, 4);
 
   std::vector<float> whole(4 * items * padded);  // q, k, v and the output's gradient.
   const auto head = [&](int64_t matrix, int64_t item) { return (matrix * items + item) * padded; };
@@ -235,8 +235,8 @@ TEST_CASE("attention with shared keys and other values matches float64 on whole,
     std::copy_n(q.data() + item * key, key, &whole[head(0, item)]);
     std::copy_n(kv.data() + item * pitch, own, &whole[head(1, item)]);
     std::copy_n(shared_k.data() + item / kHeads * shared, shared, &whole[head(1, item) + own]);
-    std::copy_n(kv.data() + item * pitch + own, value, &whole[head(2, item)]);
-    std::copy_n(output_grad.data() + item * value, value, &whole[head(3, item)]);
+    std::copy_n(kv.data() + item * pitch + own, value_size, &whole[head(2, item)]);
+    std::copy_n(output_grad.data() + item * value_size, value_size, &whole[head(3, item)]);
   }
   const auto matrix = [&](int64_t which) { return Matrix{&whole[head(which, 0)], kHeads * padded}; };
   Attend call{.q = matrix(0),
@@ -257,23 +257,23 @@ TEST_CASE("attention with shared keys and other values matches float64 on whole,
         std::copy_n(&results[head(result, item) + first], count, std::back_inserter(expected));
     }
   };
-  expect({{0, 0, value}});
+  expect({{0, 0, value_size}});
   expect({{1, 0, key}});
-  expect({{2, 0, own}, {3, 0, value}});
+  expect({{2, 0, own}, {3, 0, value_size}});
   expect({{2, own, shared}});
 
   call.q = {q.data(), kHeads * key};
   call.k = {kv.data(), kHeads * pitch};
   call.v = call.k.from(0, own);
   call.head_size = key;
-  call.value_size = value;
+  call.value_size = value_size;
   call.kv_pitch = pitch;
   call.shared_size = shared;
   call.shared_k = {shared_k.data(), shared};
   const auto run = [&] {
     const Floats all(std::ssize(expected));
     const Floats log_sums(items);
-    float* const q_grad = all.data() + items * value;
+    float* const q_grad = all.data() + items * value_size;
     float* const kv_grad = q_grad + items * key;
     call.output = all.data();
     call.log_sums = log_sums.data();

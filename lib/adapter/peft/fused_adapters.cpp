@@ -100,7 +100,9 @@ AdapterSpec with_gate_and_up_joined(AdapterSpec adapter, const ModelSpec& model)
       if (group.size() != 2 || group.front().part != Module::Part::kExpert) continue;
       if (!adapter.changes.contains(group[0].path) && !adapter.changes.contains(group[1].path)) continue;
       const LazyChange gate = take_change(adapter, group[0]);
-      adapter.changes[sibling(group[0].path, "gate_up_proj")] = joined(gate, take_change(adapter, group[1]));
+      // Under Mixtral's own parent it would be taken for one of Granite's.
+      const std::string both = sibling(common_spelling(group[0].path), "gate_up_proj");
+      adapter.changes[both] = joined(gate, take_change(adapter, group[1]));
     }
   }
   return adapter;

@@ -1,4 +1,4 @@
-"""A few blocks with latent attention at its published widths. Each has one MLP, as wide as its shared expert."""
+"""A few blocks of each kind of mixer, at its family's widths. In place of experts, each has an MLP as wide as one."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,21 @@ GLM_47_FLASH = {
     "intermediate_size": 1536,
 }
 DEEPSEEK_V3 = {"model_type": "deepseek_v3", "num_hidden_layers": 1, "intermediate_size": 2048}
+LFM2 = {"model_type": "lfm2", "num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+KIMI_LINEAR = {
+    "model_type": "kimi_linear",
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "mlp_layer_types": ["dense"] * 2,
+    "intermediate_size": 1024,
+    **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"]),
+}
+QWEN4 = {
+    "model_type": "qwen4_text",
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "intermediate_size": 512,
+}
 
 
 def write_model(folder: Path, settings: dict[str, Any]) -> Path:
