@@ -7,9 +7,9 @@ The row qwen3.5 has its own work: 2,048 random tokens with recomputation, as mos
 on a sixth of Qwen3.5-0.8B, which is four of its blocks and that share of its vocabulary. The row experts has four
 blocks of 128 small experts, 8 to a token, with LoRA on each through `target_parameters`.
 
-The rows mamba2, latent, lfm2 and kimi are like qwen3.5, on two blocks of Granite-4.0-H-1B, GLM-4.7-Flash, LFM2 and
-Kimi Linear, without routed experts. latent-deepseek has 1,024 tokens on one block of DeepSeek-V3, and qwen4 has 3,072,
-which is past its indexer's budget.
+The rows mamba2, latent and lfm2 are like qwen3.5, on two blocks of Granite-4.0-H-1B, GLM-4.7-Flash and LFM2, without
+routed experts. latent-deepseek has 1,024 tokens on one block of DeepSeek-V3, and qwen4 has 3,072, which is past its
+indexer's budget. kimi has 512, since the peer needs more than 20 GB for 2,048.
 
 The peer is transformers + PEFT + bitsandbytes. Where it is unquantized, peftrun still has NF4.
 """
@@ -221,7 +221,7 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "latent": lambda bench: bench.blocks("GLM-4.7-Flash", few_blocks.GLM_47_FLASH, 2048),
     "latent-deepseek": lambda bench: bench.blocks("DeepSeek-V3", few_blocks.DEEPSEEK_V3, 1024),
     "lfm2": lambda bench: bench.blocks("LFM2", few_blocks.LFM2, 2048),
-    "kimi": lambda bench: bench.blocks("Kimi Linear", few_blocks.KIMI_LINEAR, 2048),
+    "kimi": lambda bench: bench.blocks("Kimi Linear", few_blocks.KIMI_LINEAR, 512),
     "qwen4": lambda bench: bench.blocks("Qwen4", few_blocks.QWEN4, 3072),
     "two-ranks": Bench.two_ranks,
     "dpo": functools.partial(Bench.preferences, name="DPO"),

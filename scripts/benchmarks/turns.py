@@ -56,6 +56,7 @@ class Work:
             "adapter.type": "dora" if self.dora else "lora",
             "data.train": self.steps.rows,
             "data.shuffle": False,
+            "data.max_length": "none",
             "train.objective": self.objective,
             "train.batch_size": self.steps.batch_size,
             "train.gradient_checkpointing": self.recompute,
