@@ -22,10 +22,11 @@ Tensor choose_experts(Tensor scores, const RoutingRule& rule) {
 // Where it can, it reads only the chosen logits. The others then get no gradient at all, where AdamW would
 // magnify rounding errors into updates.
 Tensor weigh_choices(const Tensor& logits, const Tensor& choices, const RoutingRule& rule) {
-  if (!rule.is_sigmoid)
-    return rule.normalizes ? logits.gather(1, choices).softmax(1, at::kFloat)
-                           : logits.softmax(1, at::kFloat).gather(1, choices);
-  const Tensor scores = logits.gather(1, choices).to(at::kFloat).sigmoid();
+  if (!rule.is_sigmoid && !rule.normalizes) return logits.softmax(1, at::kFloat).gather(1, choices);
+  // In 16 bits, CUDA's backward pass of a gather writes whole words, and so past an odd number of logits.
+  const Tensor chosen = logits.to(at::kFloat).gather(1, choices);
+  if (!rule.is_sigmoid) return chosen.softmax(1);
+  const Tensor scores = chosen.sigmoid();
   return rule.normalizes ? scores / (scores.sum(1, /*keepdim=*/true) + rule.epsilon) : scores;
 }
 
