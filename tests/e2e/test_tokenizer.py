@@ -11,6 +11,7 @@ import random
 import subprocess
 from pathlib import Path
 
+import families
 import huggingface_hub
 import pytest
 from tokenizer_styles import MARKER, STYLES, byte_level, sample_texts
@@ -137,6 +138,23 @@ def assert_same_tokenizer(folder, auto, backend):
 def test_trained_tokenizer_equals_auto_tokenizer(name, tmp_path):
     auto = AutoTokenizer.from_pretrained(STYLES[name].save(tmp_path))
     assert_same_tokenizer(tmp_path, auto, auto.backend_tokenizer)
+
+
+# The class and the file disagree on a space before the text.
+AT_ODDS = [STYLES["llama2"], byte_level(pre_tokenizer=pre.ByteLevel(), settings={"tokenizer_class": "GPT2Tokenizer"})]
+
+
+@pytest.mark.parametrize("style", AT_ODDS)
+def test_each_family_keeps_or_overrules_the_named_class_as_transformers_does(style, tmp_path):
+    style.save(tmp_path)
+    texts = ["hello<s>world", " a b"]
+    for family in families.FAMILIES:
+        (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+        auto = AutoTokenizer.from_pretrained(tmp_path)
+        if type(auto).__name__ not in ("TokenizersBackend", style.settings["tokenizer_class"]):
+            continue  # Qwen's own class, which no such file is published for.
+        replies = probe(tmp_path, [{"text": text, "add_special_tokens": True} for text in texts])[1]
+        assert [reply["ids"] for reply in replies] == auto(texts).input_ids, family
 
 
 def download(model):

@@ -15,6 +15,7 @@ namespace peftrun::text {
 namespace {
 
 constexpr const char* kQwen35Class = "Qwen3_5Tokenizer";
+constexpr const char* kGenericClass = "PreTrainedTokenizerFast";  // It takes tokenizer.json as it is.
 
 JsonFields read_document(const fs::path& path, const TokenizerFileSet& replaced) {
   if (const auto found = replaced.find(path.filename().string()); found != replaced.end()) {
@@ -69,11 +70,22 @@ JsonFields qwen3_5_components() {
   return JsonFields::parse(kComponents, kQwen35Class);
 }
 
-// Qwen3.5's own files name the class of Qwen2, which transformers overrules by the model's type.
-bool is_misnamed_qwen3_5(const std::string& name, const JsonFields& model_config) {
+std::string without_fast(const std::string& name) {
+  return name.ends_with("Fast") ? name.substr(0, name.size() - 4) : name;
+}
+
+// The class that transformers takes for the model's type, where that overrules the one that the files name.
+std::optional<std::string> overruling_class(const std::string& name, const JsonFields& model_config) {
   const std::string type = model_config.text("model_type").value_or("");
-  return is_one_of(name, {"Qwen2Tokenizer", "Qwen2TokenizerFast"}) &&
-         (type.starts_with("qwen3_5") || type == "qwen4_exp");
+  if (name == "Qwen2Tokenizer" && (type.starts_with("qwen3_5") || type == "qwen4_exp")) return kQwen35Class;
+  if (is_one_of(name, {"", "PreTrainedTokenizer", "TokenizersBackend"})) return std::nullopt;
+  if (is_one_of(type, {"beam",          "ernie4_5",   "glm4",        "glm4_moe",
+                       "glm4_moe_lite", "granite",    "granitemoe",  "granitemoehybrid",
+                       "kimi_linear",   "minimax_m2", "ministral",   "ministral3",
+                       "mistral",       "mistral3",   "mixtral",     "nemotron",
+                       "olmo2",         "olmo3",      "olmo_hybrid", "phi3"}))
+    return kGenericClass;
+  return std::nullopt;
 }
 
 // An added token as a file lists it, with the id that the file claims.
@@ -172,11 +184,12 @@ std::string settings_text(Json settings) {
 
 void correct_class_name(TokenizerFileSet& files, const fs::path& folder, const fs::path& model_folder) {
   const JsonFields settings = read_document(folder / "tokenizer_config.json", files);
-  if (!is_misnamed_qwen3_5(settings.text("tokenizer_class").value_or(""),
-                           read_document(model_folder / "config.json", {})))
-    return;
+  const std::optional<std::string> name =
+      overruling_class(without_fast(settings.text("tokenizer_class").value_or("")),
+                       read_document(model_folder / "config.json", {}));
+  if (!name) return;
   Json corrected = settings.json();
-  corrected["tokenizer_class"] = kQwen35Class;
+  corrected["tokenizer_class"] = *name;
   files["tokenizer_config.json"] = settings_text(std::move(corrected));
 }
 
@@ -198,18 +211,14 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& model_fol
 bool TokenizerFiles::has_old_layout() const { return !settings_["added_tokens_decoder"].given(); }
 
 std::string TokenizerFiles::class_name() const {
-  std::string name =
-      settings_.text("tokenizer_class").value_or(model_config_.text("tokenizer_class").value_or(""));
-  if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  return is_misnamed_qwen3_5(name, model_config_) ? kQwen35Class : name;
+  const std::string name = without_fast(
+      settings_.text("tokenizer_class").value_or(model_config_.text("tokenizer_class").value_or("")));
+  return overruling_class(name, model_config_).value_or(name);
 }
 
 // Many models name LlamaTokenizer without being SentencePiece models of Llama's kind.
 bool TokenizerFiles::has_llama_pipeline() const {
-  return class_name() == "LlamaTokenizer" &&
-         !is_one_of(model_config_.text("model_type").value_or(""),
-                    {"mistral", "mixtral", "ministral", "ministral3", "mistral3", "phi3"}) &&
-         !has_byte_level(tokenizer_["pre_tokenizer"], "pretokenizers") &&
+  return class_name() == "LlamaTokenizer" && !has_byte_level(tokenizer_["pre_tokenizer"], "pretokenizers") &&
          !has_byte_level(tokenizer_["decoder"], "decoders");
 }
 
@@ -224,8 +233,9 @@ std::string TokenizerFiles::standalone_class() const {
   };
   const bool drops_steps =
       name == "GPT2Tokenizer" && steps.size() > 1 && std::ranges::none_of(steps, is_overridden);
-  if (name.empty() || drops_steps || (name == "LlamaTokenizer" && !has_llama_pipeline()))
-    return "PreTrainedTokenizerFast";
+  if (name.empty() || name == kGenericClass || drops_steps ||
+      (name == "LlamaTokenizer" && !has_llama_pipeline()))
+    return kGenericClass;
   return settings_.text("tokenizer_class").value_or(name);
 }
 
