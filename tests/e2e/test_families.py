@@ -45,6 +45,7 @@ def test_logits_match_when_packed_and_when_decoded(tmp_path, family, record_prop
     record_property("logits", max(errors))
     assert theirs.std() > 0.1
     assert max(errors) < 1e-4, errors
+    peftrun("inspect-adapter", adapter)  # Without the base, no layer that only some blocks have counts as lost.
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)

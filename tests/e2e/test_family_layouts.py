@@ -124,6 +124,13 @@ def test_the_plan_knows_that_bitsandbytes_left_fused_experts_plain(tmp_path):
     assert planned(tmp_path / "quantized") > 0.95 * planned(model)
 
 
+def test_a_quantized_granites_router_is_found_under_its_stored_name(tmp_path):
+    base = stack.load_base(families.make_model(tmp_path / "model", "granitemoe"))
+    base.save_pretrained(tmp_path / "quantized")
+    loss = Job(tmp_path, tmp_path / "quantized", ROWS).evaluate()["loss"]
+    assert loss == pytest.approx(stack.evaluate(base, ROWS), abs=1e-4)
+
+
 def test_old_pefts_order_is_gpt_oss_own(tmp_path):
     model = families.make_model(tmp_path / "model", "gpt_oss", intermediate_size=40)  # Square, as it is published.
     settings = {"target_modules": [], "target_parameters": ["mlp.experts.down_proj"]}
@@ -161,6 +168,30 @@ def test_llama_4s_linearized_experts_are_read(tmp_path):
 
     edit_tensors(model / "model.safetensors", linearize)
     assert Job(tmp_path, model, ROWS, PLAIN).evaluate()["loss"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_llama_4_without_experts_is_read(tmp_path):
+    model = families.make_model(tmp_path / "model", "llama4_text", moe_layers=[])
+    edit_json(model / "config.json", num_local_experts=0, interleave_moe_layer_step=0)
+    run, loss = train(tmp_path, model)
+    assert loss_in_peft(model, run.folder) == loss
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "ours", "stored"),
+    [("bailing_hybrid", "q_proj", ".self_attn.", ".attention."), ("kimi_linear", "f_a_proj", ".forget_gate.", ".")],
+)
+def test_an_adapter_may_have_the_checkpoints_own_names(tmp_path, family, target, ours, stored):
+    model = families.make_model(tmp_path / "model", family)
+    adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter", target_modules=[target])
+
+    def respell(tensors):
+        for name in list(tensors):
+            tensors[name.replace(ours, stored)] = tensors.pop(name)
+
+    edit_tensors(adapter / "adapter_model.safetensors", respell)
+    loss = Job(tmp_path, model, ROWS, PLAIN).evaluate(adapter=adapter)["loss"]
+    assert loss == pytest.approx(loss_in_peft(model, adapter), abs=1e-5)
 
 
 def test_what_cannot_be_trained_is_refused_with_the_way_that_can(tmp_path):

@@ -153,6 +153,7 @@ bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int6
   // A hybrid has attention in every fourth block, and a gated delta net in the others.
   constexpr int64_t kPeriod = 4;
   if (after.starts_with(".linear_attn.")) return true;
+  if (after.starts_with(".ple.")) return true;  // Qwen4 reads n-grams in a few blocks.
   bool is_hybrid = after.starts_with(".self_attn.") && has(kPeriod - 1, after);
   for (int64_t block = 0; block <= kPeriod; ++block)
     is_hybrid = is_hybrid && (block == kPeriod - 1 || !has(block, after));
@@ -191,12 +192,14 @@ void check_for_gaps(StoredAdapter& adapter) {
   for (const std::string& path : adapter.spec.targets()) {
     const std::optional<int64_t> layer = layer_of(path);
     const size_t at = layer ? path.find(fmt::format(".{}.", *layer)) : std::string::npos;
+    if (at == std::string::npos || fused_parameter(path)) continue;
+    const std::string before = path.substr(0, at + 1);
+    const std::string after = path.substr(path.find('.', at + 1));
+    blocks[before][after].insert(*layer);
     // Blocks with experts may alternate with dense ones.
-    if (at == std::string::npos || (has_experts && !covers_path(path, "self_attn"))) continue;
-    int64_t& count = layers[path.substr(0, at + 1)];
-    count = std::clamp(*layer + 1, count, kMostLayers);
-    around_number.emplace(path.substr(0, at + 1), path.substr(path.find('.', at + 1)));
-    blocks[path.substr(0, at + 1)][path.substr(path.find('.', at + 1))].insert(*layer);
+    if (has_experts && !covers_path(path, "self_attn")) continue;
+    layers[before] = std::clamp(*layer + 1, layers[before], kMostLayers);
+    around_number.emplace(before, after);
   }
   const size_t known = adapter.problems.size();
   for (const auto& [before, after] : around_number) {

@@ -105,6 +105,17 @@ void respell_decoder(StoredAdapter& adapter, const ModelSpec& model, const Modul
   if (adapter.config) adapter.config->is_target = in_either_decoder(adapter.config->is_target, model);
 }
 
+// A model's own code names its modules as the checkpoint does. PEFT renames them as it loads the adapter.
+void respell_stored_paths(StoredAdapter& adapter, const ModelSpec& model, const Modules& modules) {
+  if (model.family->names.respellings.empty()) return;
+  std::map<std::string, std::string> in_memory;
+  for (const Module& module : modules) in_memory[saved_path(model, module.path)] = module.path;
+  adapter.rename([&](const std::string& path) {
+    const auto found = in_memory.find(path);
+    return found == in_memory.end() ? path : found->second;
+  });
+}
+
 // In other families these are old names, which PEFT no longer finds.
 void accept_saved_names(StoredAdapter& adapter, const ModelSpec& model) {
   const auto is_as_saved = [&](const auto& entry) {
@@ -176,6 +187,7 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
   const auto is_gate_and_up = [](const Module& module) { return module.path.ends_with(".0.gate_up_proj"); };
   if (std::ranges::any_of(modules, is_gate_and_up)) join_stored_gate_and_up(*this);
   respell_decoder(*this, model, modules);
+  respell_stored_paths(*this, model, modules);
   respell_experts(*this, modules);
   drop_other_parts(*this, model);
   has_refused_target = std::ranges::any_of(

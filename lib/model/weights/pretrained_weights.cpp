@@ -112,11 +112,12 @@ class TensorMatcher {
     return next != stored_.end() && next->first.starts_with(path + ".");
   }
 
+  // One spelling may lie inside another, as Granite's "router.layer" does in "router".
   std::string stored_path(const Module& module) const {
-    for (const std::string& path : stored_paths(model_.spec, module.path)) {
-      if (has_weight(path)) return path;
-    }
-    return saved_path(model_.spec, module.path);
+    std::vector<std::string> paths = stored_paths(model_.spec, module.path);
+    std::erase_if(paths, [&](const std::string& path) { return !has_weight(path); });
+    return paths.empty() ? saved_path(model_.spec, module.path)
+                         : std::ranges::max(paths, {}, &std::string::size);
   }
 
   // Of a tensor, by its whole name.

@@ -6,20 +6,22 @@
 
 namespace peftrun::families {
 
-inline void read_llama4_experts(Transformer& model, const JsonFields& config) {
-  ExpertsConfig& experts = model.read_experts("num_local_experts", 16, 1);
-  experts.routing.is_sigmoid = experts.weighs_inputs = true;
-  experts.routing.normalizes = false;
-  experts.path = "feed_forward.experts";
-  experts.router = "feed_forward.router";
-  experts.shared = model.mlp_under("feed_forward.shared_expert", experts.expert.width);
-  model.mlp = model.mlp_under("feed_forward", config.count("intermediate_size_mlp").value_or(16384));
-  const int64_t step = config.count("interleave_moe_layer_step").value_or(1);
+inline void read_llama4_ffns(Transformer& model, const JsonFields& config) {
+  const int64_t step = config.size("interleave_moe_layer_step").value_or(1);
   const std::optional<std::vector<double>> sparse = config.numbers("moe_layers");
   for (int64_t layer = 0; layer < model.spec.layers; ++layer) {
-    if (sparse ? std::ranges::count(*sparse, real(layer)) == 0 : (layer + 1) % step != 0)
+    if (sparse ? std::ranges::count(*sparse, real(layer)) == 0 : step == 0 || (layer + 1) % step != 0)
       model.dense_layers.insert(layer);
   }
+  if (std::ssize(model.dense_layers) < model.spec.layers) {
+    ExpertsConfig& experts = model.read_experts("num_local_experts", 16, 1);
+    experts.routing.is_sigmoid = experts.weighs_inputs = true;
+    experts.routing.normalizes = false;
+    experts.path = "feed_forward.experts";
+    experts.router = "feed_forward.router";
+    experts.shared = model.mlp_under("feed_forward.shared_expert", experts.expert.width);
+  }
+  model.mlp = model.mlp_under("feed_forward", config.count("intermediate_size_mlp").value_or(16384));
 }
 
 inline ModelSpec read_llama4(const Family& family, const JsonFields& config) {
@@ -35,7 +37,7 @@ inline ModelSpec read_llama4(const Family& family, const JsonFields& config) {
   model.attention.rule.window =
       config.or_default(&JsonFields::count, "attention_chunk_size", 8192).value_or(0);
   model.read_layer_types("chunked_attention");
-  read_llama4_experts(model, config);
+  read_llama4_ffns(model, config);
 
   const bool norms_heads = model.read_flag("use_qk_norm", true);
   std::optional<QueryGrowth> growth;
