@@ -37,7 +37,8 @@ void ShardedModel::load(const Connect& connect_group) {
       return base;
     };
     if (placement_.memory.expert_units > 0)
-      log::info("each block's experts are gathered in up to {} parts", placement_.memory.expert_units);
+      log::info("each block's experts are gathered apart from it, in up to {} part{}",
+                placement_.memory.expert_units, placement_.memory.expert_units == 1 ? "" : "s");
     shared.base = load_base(setup_.units, setup_.storage, "");
     if (setup_.teacher && !setup_.teacher->shares_base)
       shared.teacher_base = load_base(setup_.teacher->units, setup_.teacher->storage, "the teacher's ");

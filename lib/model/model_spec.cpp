@@ -15,10 +15,14 @@ const Family& find_family(const JsonFields& config) {
   if (family != all_families().end()) return *family;
   std::vector<std::string> known;
   for (const Family& other : all_families()) known.emplace_back(other.model_type);
+  // A maker's types start alike.
+  const std::string lower = lower_case(type);
+  const auto is_unlike = [&](const std::string& name) { return !name.starts_with(lower.substr(0, 3)); };
+  if (!std::ranges::all_of(known, is_unlike)) std::erase_if(known, is_unlike);
   throw config.error("model_type",
                      fmt::format("is '{}', which is not supported; the nearest supported type is '{}'. "
                                  "docs/models.md lists them all, and docs/extending.md shows how to add one",
-                                 type, nearest_name(type, known)));
+                                 type, nearest_name(lower, known)));
 }
 
 void refuse_unimplemented(const JsonFields& config) {

@@ -17,10 +17,13 @@ BATCHES = [ROWS[first : first + 4] for first in range(0, len(ROWS), 4)]
 IN_ORDER = {"data.shuffle": False, "train.batch_size": 4, "train.learning_rate": 3e-3, "train.warmup": 0}
 
 
-def test_an_unknown_family_is_told_the_nearest_one_and_how_to_add_it(job, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "glm5_moe"}))
+@pytest.mark.parametrize(
+    ("name", "nearest"), [("glm5_moe", "glm4_moe"), ("kimi_k2", "kimi_linear"), ("LLAMA", "llama")]
+)
+def test_an_unknown_family_is_told_the_nearest_one_and_how_to_add_it(job, tmp_path, name, nearest):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": name}))
     message = job.refusal({"model.path": tmp_path})
-    assert all(part in message for part in ["'glm5_moe'", "nearest supported type is 'glm4_moe'", "docs/extending.md"])
+    assert all(part in message for part in [f"'{name}'", f"nearest supported type is '{nearest}'", "docs/extending.md"])
 
 
 def test_the_manual_lists_every_family():

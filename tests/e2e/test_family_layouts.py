@@ -150,8 +150,23 @@ def test_a_llama_4_adapter_has_the_multimodal_class_names_and_a_lone_square_pair
     run, loss = train(tmp_path, model, settings)
     assert loss_in_peft(model, run.folder) == loss
     assert stack.evaluate(merged(run.folder), ROWS) == loss
-    report = inspect(run.folder, "--base", model)
-    assert report["peft"]["loads"] and not report["problems"]
+    for report in (inspect(run.folder, "--base", model), inspect(run.folder)):
+        assert report["peft"]["loads"] and not report["problems"]
+
+
+def test_a_repair_does_not_guess_whether_names_are_llama_4s(tmp_path):
+    model = families.make_model(tmp_path / "model", "llama4")
+    run, loss = train(tmp_path, model, {"adapter.targets": ["q_proj", "v_proj"]})
+    assert "--base" in only_error(peftrun("inspect-adapter", run.folder, "--repair", tmp_path / "copy", code=2))
+    peftrun("inspect-adapter", run.folder, "--repair", tmp_path / "copy", "--base", model)
+    assert loss_in_peft(model, tmp_path / "copy") == loss
+
+
+def test_blocks_of_lfm2_with_neither_attention_nor_an_mlp_are_no_gap(tmp_path):
+    kinds = ["full_attention" if block % 3 == 2 else "conv" for block in range(6)]
+    model = families.make_model(tmp_path / "model", "lfm2_moe", num_hidden_layers=6, layer_types=kinds)
+    run, _ = train(tmp_path, model, {"adapter.targets": ["q_proj", "v_proj", "w1"]})
+    assert not inspect(run.folder)["problems"]
 
 
 def test_llama_4s_linearized_experts_are_read(tmp_path):

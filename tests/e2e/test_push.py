@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import families
 import pytest
 from harness import Job, contents, edit_json, environment, hub_environment, only_error, peftrun
 from mock_hub import SIGNATURE, Fault
@@ -146,3 +147,11 @@ def test_an_unfinished_or_damaged_result_is_refused_before_any_request(folder, h
     edit_json(folder / "peftrun.json", finished=False)
     assert "not finished" in refusal(folder)
     assert hub.requests == []
+
+
+def test_a_run_on_layers_that_few_blocks_have_is_not_taken_for_incomplete(tmp_path, push):
+    kinds = ["linear_attention", "linear_attention", "full_attention", "linear_attention"]
+    model = families.make_model(tmp_path / "model", "qwen3_5_text", layer_types=kinds)
+    run = Job(tmp_path, model, token_rows(4), {"adapter.targets": ["q_proj"]}).train()
+    assert "--base MODEL` will tell" in peftrun("inspect-adapter", run.folder, code=1).stdout
+    assert WEIGHTS in push(run.folder, "me/tiny", "--dry-run").stdout

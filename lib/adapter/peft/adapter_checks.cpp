@@ -164,7 +164,8 @@ bool may_be_absent(const StoredAdapter& adapter, const std::string& before, int6
   const bool is_shared =
       after.ends_with(".v_proj") ? has_others || layer % 6 == 5 : after.ends_with(".k_proj") && has_others;
   // LFM2 has a convolution in place of attention in most blocks, and may have experts in place of the MLP.
-  const bool is_lfm = after.starts_with(".conv.") || (after.starts_with(".feed_forward.w") && has_others);
+  const bool is_lfm =
+      after.starts_with(".conv.") || (after.starts_with(".feed_forward.w") && (has_others || has(0, after)));
   return is_hybrid || is_shared || is_lfm;
 }
 
@@ -211,7 +212,10 @@ void check_for_gaps(StoredAdapter& adapter) {
         adapter.report_missing(path, first_role(adapter));
     }
   }
-  for (size_t i = known; i < adapter.problems.size(); ++i) adapter.problems[i].is_guess = true;
+  for (Problem& problem : std::span(adapter.problems).subspan(known)) {
+    problem.is_guess = true;
+    problem.message += ". If the model has no such layer, `peftrun inspect-adapter --base MODEL` will tell";
+  }
 }
 
 // Where an embedding of this name lies, in the first family that has one.

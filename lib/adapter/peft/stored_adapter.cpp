@@ -9,6 +9,7 @@
 #include "adapter/peft/tensor_keys.hpp"
 #include "core/console/log.hpp"
 #include "formats/weight_files.hpp"
+#include "model/weights/stored_names.hpp"
 
 namespace peftrun {
 namespace {
@@ -110,6 +111,14 @@ void place_tensor(StoredAdapter& adapter, const StoredTensor& tensor) {
   }
 }
 
+// Tests for a tensor with `part` in its name, in a decoder that has the name of LLaVA's checkpoints.
+auto in_saved_decoder(std::string_view part) {
+  return [part](const StoredTensors::value_type& entry) {
+    return entry.first.find(".language_model.model.") != std::string::npos &&
+           entry.first.find(part) != std::string::npos;
+  };
+}
+
 }  // namespace
 
 StoredAdapter StoredAdapter::read(const fs::path& folder, Swapped swapped) {
@@ -124,6 +133,11 @@ StoredAdapter StoredAdapter::read(const fs::path& folder, Swapped swapped) {
     adapter.config->swaps_expert_sides = swapped == Swapped::kSincePeft019 && !is_old;
   open_tensors(adapter);
   for (const auto& [name, tensor] : adapter.tensors) place_tensor(adapter, tensor);
+  if (std::ranges::any_of(adapter.tensors, in_saved_decoder(".feed_forward."))) {  // Only Llama 4 has those.
+    ModelSpec model;
+    model.family = &*std::ranges::find(all_families(), "llama4", &Family::model_type);
+    adapter.accept_saved_names(model);
+  }
   split_fused_experts(adapter);
   if (swapped == Swapped::kSincePeft019) adapter.has_swapped_experts = adapter.has_fused_experts && is_old;
   settle_and_check(adapter);
@@ -140,6 +154,28 @@ void StoredAdapter::rename(const std::function<std::string(const std::string&)>&
     names[{path, place.second}] = name;
     if (auto change = spec.changes.extract(place.first)) spec.changes[path] = std::move(change.mapped());
   }
+}
+
+void StoredAdapter::accept_saved_names(const ModelSpec& model) {
+  const auto is_as_saved = [&](const auto& entry) {
+    std::string name = entry.first;
+    const std::optional<TensorKey> key = parse_tensor_key(name);
+    if (!key || is_in_other_part(model, key->path)) return true;
+    const std::string saved = saved_path(model, key->path);
+    const size_t at = name.find(saved);
+    return at != std::string::npos &&
+           !parse_tensor_key(name.replace(at, saved.size(), key->path)).value_or(*key).is_renamed;
+  };
+  if (!std::ranges::all_of(tensors, is_as_saved)) return;
+  has_foreign_names = false;
+  std::erase_if(problems, [](const Problem& problem) {
+    return problem.message.find(kForeignNames) != std::string::npos;
+  });
+}
+
+bool StoredAdapter::may_have_saved_names() const {
+  return std::ranges::any_of(tensors, in_saved_decoder("")) &&
+         std::ranges::none_of(tensors, in_saved_decoder(".mlp."));
 }
 
 void StoredAdapter::require_sound() const {

@@ -58,6 +58,10 @@ struct StoredAdapter {
   void require_sound() const;
 
   bool is_sound() const;
+  // For Family::keeps_saved_names. In other families those are old names, which PEFT no longer finds.
+  void accept_saved_names(const ModelSpec& model);
+  // Whether it may be of such a family, for all that its tensors tell.
+  bool may_have_saved_names() const;
   // Moves tensors to their modules' new paths, unless their place there is taken.
   void rename(const std::function<std::string(const std::string& path)>& new_path);
   void report(Problem::Severity severity, const std::string& tensor, const std::string& fault);

@@ -116,24 +116,6 @@ void respell_stored_paths(StoredAdapter& adapter, const ModelSpec& model, const 
   });
 }
 
-// In other families these are old names, which PEFT no longer finds.
-void accept_saved_names(StoredAdapter& adapter, const ModelSpec& model) {
-  const auto is_as_saved = [&](const auto& entry) {
-    std::string name = entry.first;
-    const std::optional<TensorKey> key = parse_tensor_key(name);
-    if (!key || is_in_other_part(model, key->path)) return true;
-    const std::string saved = saved_path(model, key->path);
-    const size_t at = name.find(saved);
-    return at != std::string::npos &&
-           !parse_tensor_key(name.replace(at, saved.size(), key->path)).value_or(*key).is_renamed;
-  };
-  if (!std::ranges::all_of(adapter.tensors, is_as_saved)) return;
-  adapter.has_foreign_names = false;
-  std::erase_if(adapter.problems, [](const Problem& problem) {
-    return problem.message.find(kForeignNames) != std::string::npos;
-  });
-}
-
 // The embedding and lm_head each need a row for every token that either has.
 void check_new_rows(StoredAdapter& adapter, const ModelSpec& model, int64_t vocabulary) {
   const auto has_new_rows = [&](const std::string& path) {
@@ -179,7 +161,7 @@ void StoredAdapter::check_fit(const ModelSpec& model) {
   } else if (has_swapped_experts && model.family->transposed_experts) {
     *this = read(folder, Swapped::kNever);
   }
-  if (model.family->keeps_saved_names) accept_saved_names(*this, model);
+  if (model.family->keeps_saved_names) accept_saved_names(model);
   std::erase_if(problems, [](const Problem& problem) { return problem.is_guess; });
   const Modules modules = all_modules(model);
   const bool needs_parameters = model.family->expert_targets == ExpertTargets::kByParameter;

@@ -104,7 +104,9 @@ PushedFiles PushedFiles::of(const fs::path& folder) {
   check_finished_run(folder);
   PushedFiles files{.is_adapter = is_adapter_folder(folder)};
   if (files.is_adapter) {
-    const StoredAdapter adapter = StoredAdapter::read(folder);
+    StoredAdapter adapter = StoredAdapter::read(folder);
+    // A run saves all that it trained, and there is no model here to say which blocks have which layers.
+    if (fs::exists(folder / kRunRecordFile)) std::erase_if(adapter.problems, std::mem_fn(&Problem::is_guess));
     adapter.require_sound();
     files.names = {adapter.weights_file.lexically_relative(folder)};
   } else {
