@@ -45,9 +45,14 @@ MACHINES = {
     "narrow-experts-24gb": ("6 blocks of Qwen3-30B-A3B", RecordedJob(NARROW_EXPERTS, [], "rtx3090")),
     "70b-2x24gb": ("Llama 3.1 70B", RecordedJob(SHAPES["llama-3.1-70b"], [], "rtx3090", gpus=2)),
 }
+GLM = RecordedJob(GLM_45_AIR, [], "rtx3090", gpus=4, settings=BESIDE_EXPERTS)
+DEEPSEEK = RecordedJob(DEEPSEEK_V3, [], "h100", gpus=8, settings=BESIDE_EXPERTS)
 LARGEST = {
-    "glm-4.5-air-4x24gb": ("GLM-4.5-Air", RecordedJob(GLM_45_AIR, [], "rtx3090", gpus=4, settings=BESIDE_EXPERTS)),
-    "deepseek-v3-8x80gb": ("DeepSeek-V3", RecordedJob(DEEPSEEK_V3, [], "h100", gpus=8, settings=BESIDE_EXPERTS)),
+    "glm-4.5-air-4x24gb": ("GLM-4.5-Air", GLM),
+    "deepseek-v3-8x80gb": ("DeepSeek-V3", DEEPSEEK),
+    # With less memory, the planner splits their blocks.
+    "glm-4.5-air-4x22gb": ("GLM-4.5-Air", dataclasses.replace(GLM, memory=22 * GIB)),
+    "deepseek-v3-8x64gb": ("DeepSeek-V3", dataclasses.replace(DEEPSEEK, memory=64 * GIB)),
 }
 
 
