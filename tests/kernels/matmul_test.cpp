@@ -216,8 +216,10 @@ TEST_CASE("attention and its gradients match float64, with groups, windows and c
 }
 
 TEST_CASE("attention with shared keys and other values matches float64 on whole, padded heads") {
-  const auto [own, shared, value_size] =
-      GENERATE(std::array<int64_t, 3>{70, 10, 23}, std::array<int64_t, 3>{3, 2, 90});
+  const auto sizes = GENERATE(std::array<int64_t, 3>{70, 10, 23}, std::array<int64_t, 3>{3, 2, 90});
+  const int64_t own = sizes[0];
+  const int64_t shared = sizes[1];
+  const int64_t value_size = sizes[2];
   constexpr int64_t kHeads = 3;
   const std::vector<int32_t> boundaries{0, 1, 104, 111};
   const int64_t items = boundaries.back() * kHeads;
