@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "core/console/log.hpp"
 #include "core/strings.hpp"
 
 namespace peftrun {
@@ -68,6 +69,7 @@ void plant_fault(int rank, std::string_view phase) {
   const auto is = [&](std::string_view kind) { return *fault == fmt::format("{}:{}:{}", rank, kind, phase); };
   if (is("throw")) throw std::runtime_error("a fault planted by PEFTRUN_FAULT");
   if (is("memory")) throw std::bad_alloc();
+  if (is("hang")) log::info("{}: hanging, as PEFTRUN_FAULT asks", phase);
   while (is("hang")) ::pause();
 }
 

@@ -84,8 +84,8 @@ def test_ctrl_c_saves_and_stops_with_the_progress_shown(job):
 
 
 def test_a_second_ctrl_c_ends_a_run_that_cannot_save(job):
-    terminal = Terminal(train_command(job, ENDLESS), env={"PEFTRUN_FAULT": "1:hang:step 2"})
-    terminal.wait_for("step 1/")
+    terminal = Terminal(train_command(job, ENDLESS), env={"PEFTRUN_FAULT": "0:hang:step 2"})
+    terminal.wait_for("step 2: hanging")  # Any sooner, the run could still save after step 1.
     processes = Processes(terminal.process)
     terminal.type(CTRL_C)
     terminal.wait_for("got SIGINT")
