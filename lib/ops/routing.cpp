@@ -22,11 +22,9 @@ Tensor choose_experts(Tensor scores, const RoutingRule& rule) {
 // Where it can, it reads only the chosen logits. The others then get no gradient at all, where AdamW would
 // magnify rounding errors into updates.
 Tensor weigh_choices(const Tensor& logits, const Tensor& choices, const RoutingRule& rule) {
-  if (!rule.is_sigmoid && !rule.normalizes) return logits.softmax(1, at::kFloat).gather(1, choices);
-  // In 16 bits, CUDA's backward pass of a gather writes whole words, and so past an odd number of logits.
-  const Tensor chosen = logits.to(at::kFloat).gather(1, choices);
-  if (!rule.is_sigmoid) return chosen.softmax(1);
-  const Tensor scores = chosen.sigmoid();
+  if (!rule.is_sigmoid)
+    return rule.normalizes ? logits.gather(1, choices).softmax(1) : logits.softmax(1).gather(1, choices);
+  const Tensor scores = logits.gather(1, choices).sigmoid();
   return rule.normalizes ? scores / (scores.sum(1, /*keepdim=*/true) + rule.epsilon) : scores;
 }
 
@@ -34,11 +32,12 @@ Tensor weigh_choices(const Tensor& logits, const Tensor& choices, const RoutingR
 
 Routing route_top_k(const Tensor& logits, const RoutingRule& rule, const Tensor& choice_bias,
                     RouterBalance* balance) {
-  const Tensor plain = logits.detach();
-  const Tensor scores = rule.is_sigmoid ? plain.to(at::kFloat).sigmoid() : plain.softmax(1, at::kFloat);
+  // In 16 bits, CUDA's backward pass of a gather writes whole words, and so past an odd number of logits.
+  const Tensor wide = logits.to(at::kFloat);
+  const Tensor scores = rule.is_sigmoid ? wide.detach().sigmoid() : wide.detach().softmax(1);
   const Tensor choices = choose_experts(choice_bias.defined() ? scores + choice_bias : scores, rule);
   const Tensor weights =
-      weigh_choices(balance != nullptr ? balance->observe(logits, rule.top_k) : logits, choices, rule);
+      weigh_choices(balance != nullptr ? balance->observe(wide, rule.top_k) : wide, choices, rule);
   return {choices, rule.scale == 1 ? weights : weights * rule.scale};
 }
 
