@@ -89,6 +89,16 @@ def edit_tensors(path, edit):
     save_file(tensors, path)
 
 
+def rename(old, new):
+    """An edit for edit_tensors."""
+
+    def edit(tensors):
+        for name in list(tensors):
+            tensors[name.replace(old, new)] = tensors.pop(name)
+
+    return edit
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 

@@ -8,7 +8,7 @@ import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
 from harness import Float32Job as Job
-from harness import edit_json, edit_tensors, peftrun
+from harness import edit_json, edit_tensors, peftrun, rename
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(8)
@@ -93,11 +93,7 @@ def test_a_router_that_is_trained_in_full_reaches_peft(mixtral, tmp_path, router
     assert stack.evaluate(loaded, ROWS) == pytest.approx(after, abs=1e-4)
     assert job.train({"adapter.init_from": run.folder}).column("eval_loss")[0] == pytest.approx(after, abs=1e-5)
 
-    def as_transformers_4_names_it(tensors):
-        for name in list(tensors):
-            tensors[name.replace(".mlp.gate.", ".block_sparse_moe.gate.")] = tensors.pop(name)
-
-    edit_tensors(run.folder / "adapter_model.safetensors", as_transformers_4_names_it)
+    edit_tensors(run.folder / "adapter_model.safetensors", rename(".mlp.gate.", ".block_sparse_moe.gate."))
     assert not inspect(run.folder)["peft"]["loads"]
     assert inspect(run.folder, "--base", mixtral, "--repair", tmp_path / "copy")["peft"]["loads"]
 

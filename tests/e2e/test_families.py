@@ -8,7 +8,7 @@ import pytest
 import python_stack as stack
 import torch
 from adapter_variants import TRAINING, merged
-from harness import ROOT, edit_json, edit_tensors, finish, only_error, peftrun, start
+from harness import ROOT, edit_json, edit_tensors, finish, only_error, peftrun, rename, start
 from harness import Float32Job as Job
 from safetensors.torch import load_file
 
@@ -118,14 +118,6 @@ def test_embeddings_and_whole_modules_train_and_merge(tmp_path, family, targets,
     assert run.losses == pytest.approx(history["loss"], abs=5e-4)
     stack.assert_same_logits(stack.load_adapter(base(), run.folder), expected, ROWS[:3], 2e-3)
     stack.assert_same_logits(stack.load_merged(run.folder / "merged"), expected, ROWS[:3], 2e-3)
-
-
-def rename(old, new):
-    def edit(tensors):
-        for name in list(tensors):
-            tensors[name.replace(old, new)] = tensors.pop(name)
-
-    return edit
 
 
 def as_published_gpt2(tensors):

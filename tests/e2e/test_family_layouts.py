@@ -11,7 +11,7 @@ import torch
 import transformers
 from adapter_variants import TRAINING, merged
 from harness import Float32Job as Job
-from harness import edit_json, edit_tensors, only_error, peftrun
+from harness import edit_json, edit_tensors, only_error, peftrun, rename
 from safetensors.torch import load_file
 
 ROWS = stack.token_rows(8)
@@ -200,11 +200,7 @@ def test_an_adapter_may_have_the_checkpoints_own_names(tmp_path, family, target,
     model = families.make_model(tmp_path / "model", family)
     adapter = stack.make_adapter(stack.load_base(model, "none"), tmp_path / "adapter", target_modules=[target])
 
-    def respell(tensors):
-        for name in list(tensors):
-            tensors[name.replace(ours, stored)] = tensors.pop(name)
-
-    edit_tensors(adapter / "adapter_model.safetensors", respell)
+    edit_tensors(adapter / "adapter_model.safetensors", rename(ours, stored))
     loss = Job(tmp_path, model, ROWS, PLAIN).evaluate(adapter=adapter)["loss"]
     assert loss == pytest.approx(loss_in_peft(model, adapter), abs=1e-5)
 

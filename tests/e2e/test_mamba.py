@@ -10,7 +10,7 @@ import python_stack as stack
 import torch
 from adapter_variants import merged
 from harness import Float32Job as Job
-from harness import edit_json, edit_tensors, peftrun
+from harness import edit_json, edit_tensors, peftrun, rename
 from safetensors.torch import load_file
 from test_family_layouts import PLAIN, ROWS, inspect, loss_in_peft, train
 
@@ -80,11 +80,7 @@ def test_a_quantized_nemotron_merges_an_adapter_of_its_own_code_and_keeps_its_mt
     adapter = stack.make_adapter(stack.load_base(dense, "none"), tmp_path / "adapter", target_modules=["in_proj"])
     expected = stack.load_adapter(stack.load_base(dense, "none"), adapter)
 
-    def under_backbone(tensors):
-        for name in list(tensors):
-            tensors[name.replace(".model.layers.", ".backbone.layers.")] = tensors.pop(name)
-
-    edit_tensors(adapter / "adapter_model.safetensors", under_backbone)
+    edit_tensors(adapter / "adapter_model.safetensors", rename(".model.layers.", ".backbone.layers."))
     peftrun("merge", adapter, "--base", tmp_path / "model", "--output", tmp_path / "merged", "--dtype", "float32")
     stack.assert_same_logits(stack.load_merged(tmp_path / "merged"), expected, ROWS[:3], 1e-3)
     written = load_file(tmp_path / "merged/model-00001-of-00001.safetensors")
