@@ -53,8 +53,7 @@ void repair_adapter(const StoredAdapter& adapter, const fs::path& folder,
   if (model == nullptr && adapter.may_have_saved_names())
     throw InputError(
         "--repair needs --base for names with 'language_model.model', which are right in Llama 4 and "
-        "outdated "
-        "in other families");
+        "outdated in other families");
   AdapterSpec spec = model == nullptr ? adapter.spec : transpose_whole_weights(adapter.spec, *model);
   BaseName base{adapter.config ? adapter.config->base : "", adapter.config ? adapter.config->revision : "",
                 model};
